@@ -1,0 +1,1 @@
+"""Statistics and reports over finished runs. No torch."""

@@ -1,0 +1,1 @@
+"""The terminal's side: one module a command."""

@@ -1,0 +1,1 @@
+"""Compose, check and build: the only code that knows Hydra and OmegaConf."""

@@ -1,0 +1,60 @@
+"""Notices and progress. Both go to standard error, so that standard output holds results alone."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECONDS_BETWEEN_LINES = 15.0
+_muted = False
+
+
+def mute() -> None:
+    """Silence this process: only the first rank speaks."""
+    global _muted
+    _muted = True
+
+
+def printable(text: str) -> str:
+    """Text from data with its control characters spelled out, so that it cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
+
+
+def excerpt(text: object, width: int = 80) -> str:
+    """The start of a cell, on one line."""
+    line = " ".join(str(text)[: width * 4].split())
+    return printable(line if len(line) <= width else line[: width - 3] + "...")
+
+
+def notice(message: str) -> None:
+    if not _muted:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str, total: float, visible: bool = True) -> Iterator[Callable[..., None]]:
+    """Yields update(done, detail=""). A bar in a terminal; elsewhere a plain line now and then."""
+    if _muted or not visible:
+        yield lambda done, detail="": None
+    elif sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        detail_column = TextColumn("{task.fields[detail]}", markup=False)
+        columns = TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+        with Progress(*columns, detail_column, console=Console(stderr=True), transient=True, refresh_per_second=4,
+                      redirect_stdout=False) as bar:  # fmt: skip
+            task = bar.add_task(title, total=total, detail="")
+            yield lambda done, detail="": bar.update(task, completed=done, detail=detail)
+    else:
+        last_line = time.monotonic()
+
+        def update(done: float, detail: str = "") -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                notice(f"{title}: {done / max(total, 1e-9):.0%} {detail}".rstrip())
+
+        yield update

@@ -1,0 +1,1 @@
+"""From files to padded batches. Importing it does not import torch."""

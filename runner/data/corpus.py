@@ -1,0 +1,106 @@
+"""What every source opens to: held-out rows, rows to fit on, and the training rows as a series of windows.
+
+Rows are Arrow tables. Text, audio paths, categories and class names are large strings (text is never null); numbers,
+regression targets and multilabel flags are float64. Beside the columns in use they hold ID, and in a mixture SOURCE.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from runner.errors import UsageError
+
+ID = "_id"  # string: the row's name in predictions.csv and in messages
+SOURCE = "_source"  # string: the source that a mixture's row came from; scores are given for each
+ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
+
+TaskName = Literal["binary", "multiclass", "multilabel", "regression", "language_model", "ctc"]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of the columns in use, by what they hold."""
+
+    text: tuple[str, ...] = ()
+    audio: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.text + self.audio + self.categorical + self.numeric
+
+    @property
+    def used(self) -> tuple[str, ...]:
+        return self.inputs + self.target
+
+
+@dataclass(frozen=True)
+class WindowRequest:
+    """Everything that a window's rows may depend on."""
+
+    seed: int
+    epoch: int
+    index: int  # of the window within the epoch
+    draw: int  # rises with each refresh; while it stays, a table's windows keep their rows
+    cursor: Any  # the `cursor_after` of the window before, across epochs too; None for a run's first
+    changes: Mapping[str, Any]  # what the current stage changes under `data`
+    count_tokens: Callable[[pa.Table], np.ndarray]  # int [rows], for mixing by tokens
+
+
+@dataclass(frozen=True)
+class RowWindow:
+    rows: pa.Table
+    start: float  # the share of the epoch's source rows that came before these
+    end: float  # exactly 1.0 in the epoch's last window, and only there
+    identity: tuple[int, ...]  # seeds the transforms: equal for windows that must give equal items
+    places: np.ndarray | None = None  # where the rows are in Corpus.train, if they are, so its encoding serves
+    cursor_after: Any = None  # plain JSON values; saved in checkpoints
+    report: Mapping[str, float] = field(default_factory=dict)  # logged once the window has been trained on
+
+
+@dataclass(kw_only=True)
+class Corpus(ABC):
+    columns: Columns
+    task: TaskName
+    labels: tuple[str, ...]  # class names, or the target columns; none for language models and CTC
+    origin: Literal["path", "hub", "sample"]
+    digest: str
+    train: pa.Table  # what is fitted on: all training rows, or a bounded sample of a stream's
+    val: pa.Table
+    test: pa.Table
+    head: pa.Table  # the first usable rows as read, before the split, for `inspect`
+    epoch_rows: int  # source rows in an epoch
+    dropped: dict[str, int]  # rows left out, by reason
+    streamed: bool = False  # training rows are not in `train`, so its encoding is not worth caching
+    target_scale: Literal["linear", "log"] = "linear"
+
+    @abstractmethod
+    def window(self, request: WindowRequest) -> RowWindow:
+        """Called from one background thread, mostly in order, but any request must give the same rows any time."""
+
+    def check_changes(self, changes: Mapping[str, Any]) -> None:
+        """Refuse, before training, a stage's `data` changes that `window` would not honour."""
+        for key in changes:
+            raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
+
+    def unlabelled(self) -> pa.Table:
+        """What `predict` reads when it is given no file: the test rows, unscored ones too."""
+        return self.test
+
+    def facts(self) -> dict[str, Any]:
+        """The `data/*` keys of results.json."""
+        return {
+            "data/origin": self.origin,
+            "data/digest": self.digest,
+            "data/train_rows": self.epoch_rows if self.streamed else len(self.train),
+            "data/val_rows": len(self.val),
+            "data/test_rows": len(self.test),
+            "data/dropped_rows": sum(self.dropped.values()),
+            **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
+        }

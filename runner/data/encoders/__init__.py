@@ -1,0 +1,1 @@
+"""Fitted once on training rows; turn columns into arrays."""

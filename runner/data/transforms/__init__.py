@@ -1,0 +1,1 @@
+"""Functions that turn a row into zero, one or many items, and functions on padded batches."""

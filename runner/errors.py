@@ -1,0 +1,44 @@
+"""The errors that end in a short message instead of a traceback, and the phrases they share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UsageError(Exception):
+    """The user's mistake: exit 2. The message names the key, file, line or column, and the fix."""
+
+
+class RunError(Exception):
+    """A fault that is neither the user's nor a bug, such as a source that stays unreachable: exit 1."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the run and its state is saved: exit 128 + the signal's number."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the closest of the known names, and lists them."""
+    names = [str(each) for each in known]
+    by_lower_case = {each.lower(): each for each in names}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    listed = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
+    offer = f"Did you mean '{by_lower_case[close[0]]}'? " if close else ""
+    return f"{offer}Known: {listed or 'none'}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a library that only some runs need, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise UsageError(
+            f"This needs the package {error.name}. In runner's checkout, run: pip install '.[{extra}]'"
+        ) from None

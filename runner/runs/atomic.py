@@ -1,0 +1,45 @@
+"""Writes that a kill or a full disk cannot leave half done."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path for a file or a folder, which becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the target, because a rename is atomic only within one file system.
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.draft")
+    try:
+        yield draft
+        for file in draft.rglob("*") if draft.is_dir() else [draft]:
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        if target.is_dir():
+            shutil.rmtree(target)
+        os.replace(draft, target)
+    finally:
+        _remove(draft)
+
+
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def remove_drafts(folder: Path, name: str = "*") -> None:
+    """Clear what a killed writer left. The caller holds the lock that writers of `name` take."""
+    for draft in folder.glob(f".{name}.*.draft"):
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

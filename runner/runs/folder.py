@@ -1,0 +1,113 @@
+"""A run's folder. docs/runs.md describes each file."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.errors import UsageError
+from runner.runs.atomic import remove_drafts, write_text
+
+FORMAT = 1
+SWEEP_FILE = "sweep.json"
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Valid JSON: NaN and infinities become null."""
+    return json.dumps(_finite(value), indent=indent, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON object of ours that carries a `format` number."""
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        newer = stored["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path} is not a file that runner wrote, or is damaged: {error}") from None
+    if newer:
+        raise UsageError(f"{path} has format {stored['format']}, and this runner reads up to {FORMAT}. Upgrade runner.")
+    return stored
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.load(path.read_text(encoding="utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise UsageError(f"{path} is not a config that runner wrote, or is damaged: {error}") from None
+
+
+def write_yaml(path: Path, config: Mapping[str, Any]) -> None:
+    write_text(path, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"padding": {"side": "left"}} as {"padding.side": "left"}. Lists stay whole."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config_file = self.path / "config.yaml"
+        self.results_file = self.path / "results.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.predictions_file = self.path / "predictions.csv"
+        self.last_checkpoint = self.path / "checkpoints" / "last.ckpt"
+        self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
+        self.model_dir = self.path / "model"
+
+    def exists(self) -> bool:
+        return self.config_file.is_file()
+
+    def config(self) -> dict[str, Any]:
+        return read_yaml(self.config_file)
+
+    def results(self) -> dict[str, Any]:
+        """Empty for a run that was killed before it wrote any."""
+        return read_versioned(self.results_file) if self.results_file.is_file() else {}
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        write_text(self.results_file, to_json({"format": FORMAT, **results}, indent=2) + "\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The logged points. A last line that a kill cut short is left out."""
+        lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.is_file() else []
+        return [json.loads(line) for line in lines]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder, and keep other processes out. The lock goes with the process, however that ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UsageError(f"Another process is using {self.path}. Let it end, or set hydra.run.dir.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}. Set hydra.run.dir.") from None
+        try:
+            remove_drafts(self.path)
+            remove_drafts(self.last_checkpoint.parent)
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """No test touches the user's cache, data or W&B account."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("RUNNER_CACHE", str(home / "cache"))
+        patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+        patch.delenv("RUNNER_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets."""
+    folder = os.environ.get("RUNNER_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("RUNNER_TEST_DATA does not name the folder of real data")
+    return Path(folder).resolve()
