@@ -1,0 +1,56 @@
+""".smi files: a SMILES string a line, then optionally whitespace and a name; with or without a header."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from runner.data.files.columns import fold
+from runner.data.files.dialect import read_head
+from runner.data.files.format import RowFormat
+from runner.data.files.layout import Row
+from runner.data.files.records import line_blocks
+from runner.data.files.request import Request
+
+_MOLECULE = re.compile(r"(?=[A-Za-z\[*])(?:\[[^\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*\d()=#$:/\\.%+~-])+")
+
+
+def is_smiles_file(request: Request) -> bool:
+    """A table that is only called .smi is not one, and bare molecules are one under any name."""
+    named = request.file.name.lower().endswith((".smi", ".smiles"))
+    if request.options.separator or not (named or "smiles" in map(fold, request.names())):
+        return False
+    lines = [line for line in read_head(request)[1][:65536].splitlines() if line.strip() and line[0] != "#"]
+    if not lines or _MOLECULE.fullmatch(lines[0].split()[0]):
+        return bool(lines) and "smiles" not in lines[0].lower()
+    first = lines[0].split()[0]
+    return named and not re.search('[,;|"]', first) and "\t" not in lines[0]
+
+
+class Smiles(RowFormat):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        request.allow("a SMILES file", "header", "encoding", "skip_lines")
+        lines = self._lines()
+        line, first = next(lines, (0, ""))
+        if not first:
+            raise self.empty()
+        headed = request.options.header
+        if headed is None:
+            headed = "smiles" in first.lower() or fold(first.split()[0]) in ("smi", "structure", "molecule")
+        self._header_line = line if headed else 0
+        self.header = first.split() if headed else ["smiles", "name"]
+        if not any("smiles" in fold(name) for name in self.header[1:]):
+            asked = {fold(name) for name in request.names()}
+            self.header[0] = "smiles" if "smiles" in asked - {fold(self.header[0])} else self.header[0]
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for first, block in line_blocks(self.request, self.request.options.skip_lines or 0):
+            for number, line in enumerate(block.splitlines(), first):
+                if (text := line.decode().strip()) and text[0] != "#":
+                    yield number, text
+
+    def rows(self, columns: Sequence[int]) -> Iterator[Row]:
+        width = max(len(self.header), 2)
+        for number, line in self._lines():
+            if number != self._header_line:
+                cells = line.split(None, width - 1) + [""] * width
+                yield number, [cells[column] for column in columns]
