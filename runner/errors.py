@@ -22,6 +22,11 @@ class Interrupted(Exception):
         self.signal_number = signal_number
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
 def nearest(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the closest of the known names, and lists them."""
     names = [str(each) for each in known]

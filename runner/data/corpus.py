@@ -79,6 +79,8 @@ class Corpus(ABC):
     dropped: dict[str, int]  # rows left out, by reason
     streamed: bool = False  # training rows are not in `train`, so its encoding is not worth caching
     target_scale: Literal["linear", "log"] = "linear"
+    class_weights: Literal["balanced"] | dict[str, float] | None = None
+    id_name: str | None = None  # what the files call their id column
 
     @abstractmethod
     def window(self, request: WindowRequest) -> RowWindow:
@@ -89,9 +91,9 @@ class Corpus(ABC):
         for key in changes:
             raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
 
-    def unlabelled(self) -> pa.Table:
-        """What `predict` reads when it is given no file: the test rows, unscored ones too."""
-        return self.test
+    def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
+        """Scores for what a language model wrote, where the data has a way to tell."""
+        return {}
 
     def facts(self) -> dict[str, Any]:
         """The `data/*` keys of results.json."""

@@ -1,0 +1,158 @@
+"""The cells of a data set's files as one table of strings, each row still knowing its file, line and split."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.console import notice
+from runner.data.corpus import ID
+from runner.data.files import ReadOptions, TableFile, TableReader, Wanted
+from runner.data.split import TEST, TRAIN, VAL
+from runner.errors import UsageError
+
+_SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST} | dict.fromkeys(
+    ("val", "valid", "validation", "dev"), VAL
+)
+_TEST_LABELS = 3
+
+
+def sort_into_splits(files: Sequence[TableFile]) -> dict[int, list[TableFile]]:
+    """Files named train, validation and test are official splits. Any others together are one table."""
+    named: dict[int, list[TableFile]] = defaultdict(list)
+    exactly: dict[int, list[TableFile]] = defaultdict(list)
+    for file in files:
+        words = re.findall(r"[a-z]+|\d+", file.name.lower().rsplit(".", 1)[0])
+        splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+        if words == ["test", "labels"]:
+            named[_TEST_LABELS].append(file)
+        elif len(splits) == 1:
+            (exactly if len(words) == 1 else named)[splits.pop()].append(file)
+    by_split = dict(sorted({**named, **exactly}.items()))
+    if len(files) == 1 or not by_split:
+        if len(files) > 1:
+            notice(f"Reading {len(files)} files as one table: {', '.join(file.name for file in files[:5])}")
+        return {TRAIN: list(files)}
+    if TRAIN not in by_split:
+        raise UsageError(
+            f"data.path holds {', '.join(file.name for file in files[:8])}: a held-out file, but none named train. "
+            "Name the training file train, or point data.path at one file."
+        )
+    for several in exactly.values():
+        if len(several) > 1:
+            raise UsageError(f"data.path holds both {several[0]} and {several[1]}. Keep one, or use a glob.")
+    if unread := [file.name for file in files if not any(file in each for each in by_split.values())]:
+        notice(f"Not read, since they are not the train, validation or test file: {', '.join(unread[:8])}")
+    return by_split
+
+
+def open_reader(file: TableFile, wanted: Sequence[Wanted], options: ReadOptions) -> tuple[TableReader, str | None]:
+    """A reader, and the file's name for its id column: the one under data.id, else one that is called `id`."""
+    reader = TableReader(file, wanted, options)
+    for each, name in zip(wanted, reader.names, strict=True):
+        if each.key == "data.id" and name is not None:
+            return reader, name
+    for name in reader.header:
+        if name.strip().lower() == "id":
+            return TableReader(file, [*wanted, Wanted("data.id", name)], options), name
+    return reader, None
+
+
+@dataclass
+class _Part:
+    reader: TableReader
+    names: dict[str, str]  # the first file's name of a column -> this file's
+    start: int
+    stop: int
+
+
+class Cells:
+    """`table` has the wanted columns under the names that the first file gives them, and ID."""
+
+    def __init__(self, files: dict[int, list[TableFile]], wanted: Sequence[Wanted], options: ReadOptions) -> None:
+        self._wanted, self._options = wanted, options
+        self._parts: list[_Part] = []
+        self.dropped: Counter[str] = Counter()
+        first, self.id_name = open_reader(files[TRAIN][0], wanted, options)
+        self._names = [str(name) for name in first.names[: len(wanted)]]
+        tables, splits = [], []
+        for split in (TRAIN, VAL, TEST):
+            rows_before = 0
+            for file in files.get(split, []):
+                table = self._read(file, split, files.get(_TEST_LABELS, []), rows_before)
+                if table is not None:
+                    rows_before += len(table)
+                    tables.append(table)
+                    splits.append(np.full(len(table), split, dtype=np.int8))
+        self.table = pa.concat_tables(tables)
+        self.official_split = np.concatenate(splits)
+
+    def names(self, key: str) -> tuple[str, ...]:
+        """The columns that a config key named."""
+        return tuple(name for each, name in zip(self._wanted, self._names, strict=True) if each.key == key)
+
+    def locate(self, row: int) -> str:
+        part = next(part for part in self._parts if row < part.stop)
+        return part.reader.locate(int(row) - part.start)
+
+    def looks_numeric(self, cells: pa.Array | pa.ChunkedArray) -> bool:
+        return self._parts[0].reader.looks_numeric(cells)
+
+    def numbers(self, column: str, cells: pa.ChunkedArray | None = None) -> np.ndarray:
+        """float64, NaN where missing. Each file has its own decimal mark. `cells` stands in for the column's own."""
+        cells = self.table[column] if cells is None else cells
+        parts = self._parts
+        return np.concatenate([p.reader.numbers(cells[p.start : p.stop], p.names.get(column, column)) for p in parts])
+
+    def _read(self, file: TableFile, split: int, label_files: list[TableFile], rows_before: int) -> pa.Table | None:
+        # A position means the first file's column: a Kaggle test file, without targets, has others in its place.
+        by_name = self._parts and self._parts[0].reader.header[:1] != ["0"]
+        wanted = [
+            replace(each, column=name if by_name else each.column, optional=split == TEST and each.key == "data.target")
+            for each, name in zip(self._wanted, self._names, strict=True)
+        ]
+        reader, id_name = open_reader(file, wanted, self._options)
+        names = {ours: theirs for ours, theirs in zip(self._names, reader.names, strict=False) if theirs is not None}
+        missing = [name for name in self._names if name not in names]
+        if missing and not label_files:
+            notice(f"{file} has no column '{missing[0]}', so it serves `predict` only; test rows are held out instead.")
+            return None
+        read = self._whole(reader)
+        columns = {ours: read[theirs] for ours, theirs in names.items()}
+        numbered = pa.array(np.arange(len(read)) + rows_before).cast(pa.large_string())
+        columns[ID] = read[id_name] if id_name else numbered
+        if missing:
+            columns |= self._labels_by_id(label_files[0], missing, columns[ID], id_name)
+        start = self._parts[-1].stop if self._parts else 0
+        self._parts.append(_Part(reader, names, start, start + len(read)))
+        self.dropped.update(reader.dropped)
+        return pa.table({name: columns[name] for name in [*self._names, ID]})
+
+    def _labels_by_id(
+        self, file: TableFile, targets: list[str], ids: pa.ChunkedArray, id_name: str | None
+    ) -> dict[str, pa.ChunkedArray]:
+        if id_name is None:
+            raise UsageError(f"{file} is matched to the test rows by id, and they have none. Set data.id.")
+        wanted = [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)]
+        reader = TableReader(file, wanted, self._options)
+        labels = self._whole(reader)
+        label_ids = labels[reader.names[0]].combine_chunks()
+        if len(pc.unique(label_ids)) < len(label_ids):
+            raise UsageError(f"{file} has an id twice, so it cannot be matched to the test rows. Keep one row an id.")
+        places = pc.index_in(ids, value_set=label_ids)
+        return {
+            ours: pc.fill_null(labels[theirs].take(places), "")
+            for ours, theirs in zip(targets, reader.names[1:], strict=True)
+        }
+
+    @staticmethod
+    def _whole(reader: TableReader) -> pa.Table:
+        chunks = list(reader.chunks())
+        for message in reader.notices:
+            notice(message)
+        empty = {name: pa.array([], pa.large_string()) for name in reader.names if name is not None}
+        return pa.concat_tables(chunks) if chunks else pa.table(empty)

@@ -1,0 +1,51 @@
+"""A hub data set as local files, so that it is read like any other table. HF_TOKEN is taken from the environment."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from runner.errors import RunError, UsageError, nearest
+from runner.data.sources.origin import why_not_served
+
+
+def download_files(hub_id: str, names: Sequence[str], revision: str | None) -> Path:
+    """The folder that holds these files of the repository, byte for byte."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        paths = [hf_hub_download(hub_id, name, repo_type="dataset", revision=revision) for name in names]
+    except Exception as error:
+        raise _failure(hub_id, error) from None
+    return Path(paths[0]).parent
+
+
+def download_splits(hub_id: str, name: str | None, split: str | None, revision: str | None, folder: Path) -> Path:
+    """Write each split to `folder` as Parquet, with class numbers turned back into their names."""
+    import datasets
+
+    try:
+        splits = datasets.load_dataset(hub_id, name, revision=revision)
+    except Exception as error:
+        raise _failure(hub_id, error) from None
+    if split is not None and split not in splits:
+        raise UsageError(f"data.split: {hub_id} has no split '{split}'. {nearest(split, splits)}")
+    for split_name, rows in ({"train": splits[split]} if split else splits).items():
+        table = rows.with_format("arrow")[:]
+        for column, feature in rows.features.items():
+            if isinstance(feature, datasets.ClassLabel):
+                names = [None if n is None or n < 0 else feature.names[n] for n in table[column].to_pylist()]
+                table = table.set_column(table.column_names.index(column), column, pa.array(names, pa.string()))
+        pq.write_table(table.replace_schema_metadata(), folder / f"{split_name}.parquet")
+    return folder
+
+
+def _failure(hub_id: str, error: Exception) -> Exception:
+    if refusal := why_not_served(hub_id):
+        return UsageError(
+            f"data.path: {hub_id} is not a local path, and {refusal}. Check the spelling, the network and HF_TOKEN."
+        )
+    if isinstance(error, ValueError | FileNotFoundError):
+        return UsageError(f"The hub data set {hub_id} did not load: {error}\nCheck data.subset and data.revision.")
+    return RunError(f"The download of {hub_id} broke off: {error}\nRun the same command again.")

@@ -1,0 +1,69 @@
+"""Tables of SMILES. Spellings of one molecule stay in one split, and strings that are no molecule are left out."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.console import excerpt, notice, progress
+from runner.data.corpus import Columns
+from runner.data.sources.table import GROUP, Table
+from runner.errors import import_extra, require
+
+
+@cache
+def chemistry() -> Any:
+    """rdkit.Chem, which would otherwise print a line for every invalid string."""
+    import_extra("rdkit.RDLogger", "smiles").DisableLog("rdApp.*")
+    return import_extra("rdkit.Chem", "smiles")
+
+
+def canonical(smiles: str) -> str | None:
+    """None for a string that is no molecule. RDKit would take what follows a space for a name."""
+    molecule = chemistry().MolFromSmiles(smiles) if len(smiles.split()) == 1 and smiles.isascii() else None
+    return None if molecule is None else chemistry().MolToSmiles(molecule)
+
+
+def write_nci_sample(folder: Path) -> None:
+    """The 4,999 molecules of the National Cancer Institute's open set that RDKit ships."""
+    shipped = Path(import_extra("rdkit.RDConfig", "smiles").RDDataDir) / "NCI" / "first_5K.smi"
+    shutil.copy(shipped, folder)
+
+
+@dataclass(kw_only=True)
+class Molecules(Table):
+    def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
+        require(len(columns.text) == 1, "Name one column of SMILES under data.text.")
+        column = columns.text[0]
+        stripped = pc.utf8_trim_whitespace(rows[column])
+        spellings, forms = stripped.to_pylist(), []
+        with progress("Checking molecules", len(spellings)) as update:
+            for done, smiles in enumerate(spellings):
+                forms.append(canonical(smiles))
+                update(done)
+        invalid = np.array([form is None for form in forms])
+        require(not invalid.all(), f"data.text: no cell of '{column}' is a molecule. Name the column of SMILES.")
+        if named := [excerpt(spellings[row], 60) for row in np.flatnonzero(invalid) if spellings[row]]:
+            notice(f"Invalid molecules: {', '.join(named[:10])}" + (" ..." if len(named) > 10 else ""))
+        rows = rows.set_column(rows.column_names.index(column), column, stripped)
+        return rows.append_column(GROUP, pa.array(forms, pa.large_string())), {"invalid_molecule": invalid}
+
+    def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]]:
+        trained_on = train[GROUP]
+
+        def scores(samples: list[str]) -> dict[str, float | None]:
+            valid = [form for form in map(canonical, samples) if form is not None]
+            unique = set(valid)
+            return {
+                "validity": len(valid) / len(samples),
+                "uniqueness": len(unique) / len(valid) if valid else None,
+                "novelty": len(unique - set(trained_on.to_pylist())) / len(unique) if unique else None,
+            }
+
+        return scores
