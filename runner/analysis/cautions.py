@@ -1,0 +1,104 @@
+"""What the numbers of a comparison do and do not show, in plain words."""
+
+from collections.abc import Iterator, Sequence
+
+from runner.analysis.contrasts import Contrast
+from runner.analysis.metric import Metric
+from runner.analysis.records import Run
+from runner.analysis.settings import REPEATS
+from runner.analysis.variants import Variant, varying
+
+_HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
+
+
+def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
+    repeated = {
+        key for index, key in enumerate(REPEATS) for each in variants if len({r.repeat[index] for r in each.runs}) > 1
+    }
+    if not repeated:
+        yield "One run of each cannot show how much is noise. For intervals and verdicts, sweep seed=0,1,2,3,4."
+    elif repeated == {"seed"}:
+        yield "The runs are seeds on one split: their spread measures training noise, not the luck of the split."
+    else:
+        yield (
+            f"The runs differ in {' and '.join(key for key in REPEATS if key in repeated)}: their spread measures the "
+            f"luck of the split as well as training noise. {'Folds' if 'data.fold' in repeated else 'Splits'} share "
+            "training rows, so the runs are not independent, and the intervals and p-values are too hopeful."
+        )
+
+
+def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
+    runs = [run for each in variants for run in each.runs]
+    keys = varying(runs)
+    if any(run.on_sample for run in runs):
+        which = "These" if all(run.on_sample for run in runs) else "Some"
+        yield f"{which} runs used the built-in sample, not the real data."
+    if len({run.data for run in runs}) > 1:
+        yield "The variants read different data. Ranks and differences across data sets do not compare like with like."
+    elif causes := _held_out_differences(variants, keys):
+        yield (
+            f"The variants are scored on different held-out rows ({', '.join(causes)}), "
+            "so a difference may come from the rows and not from the model."
+        )
+    per_token = any(run.results.get("task") in ("language_model", "ctc") for run in runs)
+    is_loss = metric.key.endswith(("/loss", "/perplexity"))
+    if per_token and is_loss and any(key.partition(".")[0] == "tokenizer" for key in keys):
+        yield "The tokenizers differ. Loss and perplexity are per token, so they cannot be compared across tokenizers."
+    if len({str(run.results.get("monitor")) for run in runs}) > 1:
+        yield f"The runs chose their best checkpoints by different scores. This compares {metric.key}."
+    if metric.mode is None:
+        yield f"Nothing says whether a higher {metric.key} is better. The highest comes first."
+    if metric.key.startswith("test/") and len(variants) > 1:
+        yield "Choosing a variant by its test score makes that score too hopeful."
+
+
+def _held_out_differences(variants: Sequence[Variant], keys: Sequence[str]) -> list[str]:
+    causes = [key for key in _HELD_OUT if key in keys]
+    if len({frozenset(run.repeat[1:] for run in each.runs) for each in variants}) > 1:
+        causes.append("other folds or split seeds")
+    refreshed = (each.settings.get("refresh.splits", "") for each in variants)
+    if any("val" in each or "test" in each for each in refreshed) and any(key.startswith("refresh") for key in keys):
+        causes.append("refresh.splits")
+    # A user's own source may choose its rows by keys that are not known here.
+    sizes: dict[tuple, set] = {}
+    for run in (run for each in variants for run in each.runs):
+        sizes.setdefault(run.repeat[1:], set()).add((run.number("data/val_rows"), run.number("data/test_rows")))
+    return causes or (["their counts differ"] if any(len(each) > 1 for each in sizes.values()) else [])
+
+
+def about_names(runs: Sequence[Run], axes: Sequence[str]) -> Iterator[str]:
+    """A key outside the named groups may follow from an option, or from a file edited between two launches."""
+    named = {axis.partition(".")[0] for axis in axes}
+    keys = varying(runs)
+    changed_options = {key for key in keys if "." not in key}
+    groups = ((key, key.partition(".")[0]) for key in keys)
+    unnamed = [key for key, group in groups if group not in named and (key == group or group not in changed_options)]
+    if unnamed:
+        more = f" and {len(unnamed) - 8} more" if len(unnamed) > 8 else ""
+        yield f"Along with {', '.join(axes)}, these differ too: {', '.join(unnamed[:8])}{more}."
+
+
+def about_contrasts(others: Sequence[Variant], contrasts: Sequence[Contrast], free: Sequence[str]) -> Iterator[str]:
+    """`others` are the variants that are not a baseline, and `free` the varying keys that --baseline does not name."""
+    if mixed := [key for key in free if any(_differ(each, key) for each in contrasts)]:
+        yield f"Some variants differ from their baseline in {', '.join(mixed)} too, which may be the cause."
+    if alone := [each.label for each in others if all(contrast.variant is not each for contrast in contrasts)]:
+        yield (
+            f"No finished baseline has the other settings of: {'; '.join(alone)}. "
+            "To compare everything with one variant, repeat --baseline for each of its keys."
+        )
+    if any(each.difference.n < max(len(each.variant.runs), len(each.baseline.runs)) for each in contrasts):
+        yield "A difference uses only the seeds and folds that both sides have, so it may not equal the gap in means."
+    if (tests := sum(each.p is not None for each in contrasts)) > 1:
+        yield (
+            f"Verdicts follow p, which is Holm-corrected for {tests} comparisons. The intervals are not corrected: "
+            "one can miss zero and still get no 'better' or 'worse'."
+        )
+    if any(each.repeats_needed for each in contrasts):
+        yield "'Cannot tell' does not mean equal. The number that would tell takes the difference seen at face value."
+
+
+def _differ(contrast: Contrast, key: str) -> bool:
+    """Not where the key is part of an option that differs anyway."""
+    one, other, group = contrast.variant.settings, contrast.baseline.settings, key.partition(".")[0]
+    return one.get(key) != other.get(key) and (group == key or one.get(group) == other.get(group))

@@ -1,0 +1,125 @@
+"""The report's figures, as SVG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from runner.analysis.comparison import Comparison
+from runner.analysis.curves import AXIS, band, read_curves
+from runner.analysis.tables import differences as differences_table
+from runner.analysis.tables import plain
+from runner.analysis.variants import Variant
+
+MOST_VARIANTS = 20  # Ten colours in two styles; more lines than that cannot be told apart.
+_WIDTH = 11.0
+_VERDICT_COLOURS = {"better": "#1a7f37", "worse": "#c62828", "higher": "#0b5cad", "lower": "#0b5cad"}
+_STYLE = {
+    "text.parse_math": False,  # Or a label with two dollar signs is read as a formula.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "runner",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+}
+
+
+def svg(draw: Callable[[Comparison], Figure | None], comparison: Comparison) -> str:
+    """Empty if there is nothing to draw."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
+        if (figure := draw(comparison)) is None:
+            return ""
+        text = io.StringIO()
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def differences(comparison: Comparison) -> Figure | None:
+    if not comparison.contrasts:
+        return None
+    table = differences_table(comparison)
+    labels = [_wrapped(row[0]) for row in table.rows]
+    row_height = 0.14 + 0.18 * max(each.count("\n") + 1 for each in labels)
+    figure = Figure((_WIDTH, 0.9 + row_height * len(labels)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color="black", linewidth=0.8)
+    for row, contrast in enumerate(comparison.contrasts):
+        colour, value = _VERDICT_COLOURS.get(contrast.verdict, "#666666"), contrast.difference
+        if value.low is not None and value.high is not None:
+            axes.plot([value.low, value.high], [row, row], color=colour, linewidth=2)
+        if value.mean is not None:
+            axes.plot(value.mean, row, "o", color=colour)
+        axes.text(1.01, row, contrast.verdict, color=colour, va="center", transform=axes.get_yaxis_transform())
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=_wrapped(table.title, 90))
+    return figure
+
+
+def learning_curves(comparison: Comparison) -> Figure | None:
+    variants = comparison.variants[:MOST_VARIANTS]
+    scores = comparison.metric.key.replace("test/", "val/", 1), str(comparison.runs[0].results.get("monitor"))
+    wanted = list(dict.fromkeys([*(key for key in scores if key.startswith("val/")), "val/loss", "train/loss"]))
+    logged = {run: read_curves(run, wanted) for variant in variants for run in variant.runs}
+    if not (keys := [key for key in wanted if any(key in each for each in logged.values())]):
+        return None
+    figure = _with_legend(variants)
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        axes.set(xlabel=AXIS, title=plain(key))
+        for index, variant in enumerate(variants):
+            if not (curves := [logged[run][key] for run in variant.runs if key in logged[run]]):
+                continue
+            look = _look(index)
+            epochs, mean, sd = band(curves)
+            axes.fill_between(epochs, mean - sd, mean + sd, color=look["color"], alpha=0.15, linewidth=0)
+            axes.plot(epochs, mean, **look, markersize=3 if len(epochs) < 30 else 0)
+            for curve in curves:
+                tail = curve[:, curve[0] >= epochs[-1]] if len(epochs) else curve
+                axes.plot(*tail, color=look["color"], linewidth=0.6, alpha=0.6)
+    return figure
+
+
+def quality_against_time(comparison: Comparison) -> Figure | None:
+    variants, keys = comparison.variants[:MOST_VARIANTS], ("time/train_s", comparison.metric.key)
+    if keys[0] == keys[1]:
+        keys = keys[0], str(comparison.runs[0].results.get("monitor"))
+    points = [[[run.number(key) for key in keys] for run in each.runs] for each in variants]
+    points = [[point for point in each if None not in point] for each in points]
+    if not any(points):
+        return None
+    figure = _with_legend(variants)
+    axes = figure.subplots()
+    for index, own in enumerate(map(np.array, points)):
+        if len(own):
+            look: dict = _look(index) | {"linestyle": "none"}
+            axes.plot(*own.T, **look, markersize=4, alpha=0.45)
+            axes.plot(*own.mean(axis=0), **look, markersize=10, markeredgecolor="white")
+    axes.set(xlabel="training time in seconds", ylabel=plain(keys[1]))
+    axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
+    return figure
+
+
+def _look(index: int) -> dict:
+    return {"color": f"C{index % 10}", "linestyle": "-" if index < 10 else "--", "marker": "o" if index < 10 else "s"}
+
+
+def _with_legend(variants: Sequence[Variant]) -> Figure:
+    labels = [_wrapped(each.label) for each in variants]
+    columns = max(1, min(4, 110 // (6 + max(len(line) for each in labels for line in each.split("\n")))))
+    lines = -(-len(labels) // columns) * max(each.count("\n") + 1 for each in labels)
+    figure = Figure((_WIDTH, 3.8 + 0.22 * lines), layout="constrained")
+    handles = [Line2D([], [], **_look(index)) for index in range(len(labels))]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def _wrapped(text: str, width: int = 48) -> str:
+    return textwrap.fill(plain(text), width, max_lines=4, placeholder="...", break_on_hyphens=False)

@@ -1,0 +1,48 @@
+"""The key of results.json that a comparison ranks by, and which way is better."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runner.analysis.records import Run
+from runner.errors import UsageError, nearest
+
+# A score goes by its middle name, as in test/auc/threat; a cost by its whole key or its section.
+_HIGHER = {"auc", "accuracy", "f1", "samples/validity", "speed"}
+_LOWER = {"loss", "rmse", "rmsle", "perplexity", "wer", "cer", "time", "memory", "padding", "data/dropped_rows"}
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    mode: str | None  # "max", "min", or None where nothing says which is better.
+    test_key: str | None  # The test score shown beside it.
+
+
+def choose_metric(runs: Sequence[Run], key: str | None) -> Metric:
+    monitors = {str(run.results.get("monitor") or "val/loss") for run in runs}
+    monitor = monitors.pop() if len(monitors) == 1 else "val/loss"  # Every task has a loss.
+    known = sorted({each for run in runs for each in run.results if run.number(each) is not None} - {"format", "seed"})
+    if key is None and monitor not in known:
+        key = next((each for each in (_on_test(monitor), "val/loss") if each in known), None)
+    key = key or monitor
+    if key not in known:
+        raise UsageError(f"No finished run has a number for '{key}'. Choose another --metric. {nearest(key, known)}")
+    test_key = _on_test(key if key.startswith(("val/", "test/")) else monitor)
+    return Metric(key, _mode(key, runs), test_key if test_key in known and test_key != key else None)
+
+
+def _on_test(key: str) -> str:
+    return f"test/{key.partition('/')[2]}"
+
+
+def _mode(key: str, runs: Sequence[Run]) -> str | None:
+    name = _name(key)
+    stated = {run.results.get("monitor/mode") for run in runs if _name(str(run.results.get("monitor"))) == name}
+    if stated in ({"max"}, {"min"}):
+        return stated.pop()
+    return "max" if {key, name} & _HIGHER else "min" if {key, name} & _LOWER else None
+
+
+def _name(key: str) -> str:
+    section, _, rest = key.partition("/")
+    return rest.partition("/")[0] if section in ("train", "val", "test") else section

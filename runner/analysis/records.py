@@ -1,0 +1,100 @@
+"""Finds the runs under some folders, and reads their settings and results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.analysis.settings import REPEATS, key_of, settings_of
+from runner.console import excerpt
+from runner.errors import UsageError
+from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
+
+_DEEPEST = 4  # Enough for outputs/study/date/sweep/job; a home folder given by mistake still ends soon.
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    settings: dict[str, str]
+    repeat: tuple[str | None, ...]  # The values of REPEATS.
+    options: frozenset[str]  # The settings that are a group's option.
+    overridden: frozenset[str]
+    results: dict[str, Any]
+
+    def number(self, key: str | None) -> float | None:
+        return as_number(self.results.get(key or ""))
+
+    @property
+    def on_sample(self) -> bool:
+        return self.results.get("data/origin") == "sample"
+
+    @property
+    def data(self) -> tuple[str, bool]:
+        """Equal for runs that read the same data."""
+        return str(self.results.get("data/digest")), self.on_sample
+
+    def left_out(self, status: str, detail: str = "") -> "LeftOut":
+        return LeftOut(str(self.path), status, excerpt(self.results.get("name") or ""), detail)
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    path: str
+    status: str
+    name: str
+    detail: str = ""
+
+
+def as_number(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and math.isfinite(value) else None
+
+
+def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
+    """The finished runs, and the others. A folder that is reached twice is read once."""
+    found: dict[Path, Run | LeftOut] = {}
+    for folder in (Path(each).expanduser() for each in folders):
+        try:
+            if not folder.is_dir():
+                raise UsageError(f"{folder} is not a folder. Give a run, a sweep, or a folder that holds them.")
+            inside = list(_search(folder, _DEEPEST))
+        except OSError as error:
+            raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        if not inside:
+            raise UsageError(f"{folder} holds no run. A run's folder has config.yaml and results.json.")
+        for each in inside:
+            found.setdefault(Path(each.path).resolve(), each)
+    finished = [each for each in found.values() if isinstance(each, Run)]
+    return finished, [each for each in found.values() if isinstance(each, LeftOut)]
+
+
+def _search(path: Path, depth: int) -> Iterator[Run | LeftOut]:
+    folder = RunFolder(path)
+    if folder.exists():
+        config = folder.config()
+        if folder.results_file.is_file() or "choice" in config:  # Other programs write a config.yaml too.
+            yield _read(path, config, folder.results())
+            return
+    if depth:
+        # Shorter names first, so that job 10 follows job 9.
+        for child in sorted(path.iterdir(), key=lambda child: (len(child.name), child.name)):
+            if child.is_dir() and child.name != "wandb" and not child.name.startswith("."):
+                yield from _search(child, depth - 1)
+    if (path / SWEEP_FILE).is_file():
+        for number, overrides in enumerate(read_versioned(path / SWEEP_FILE).get("jobs") or []):
+            if not RunFolder(job := path / str(number)).exists():
+                yield LeftOut(str(job), "not started", excerpt(" ".join(map(str, overrides))))
+
+
+def _read(path: Path, config: dict[str, Any], results: dict[str, Any]) -> Run | LeftOut:
+    settings = settings_of(config)
+    repeat = tuple(settings.pop(key, None) for key in REPEATS)
+    overridden = frozenset(key_of(str(each)) for each in results.get("overrides") or [])
+    run = Run(path, settings, repeat, frozenset(config.get("choice") or ()), overridden, results)
+    status = results.get("status", "running")
+    if status == "finished":
+        return run
+    if status == "running":
+        return run.left_out("unfinished", "still running, or killed")
+    return run.left_out(excerpt(status), excerpt(results.get("error") or "", 160))

@@ -1,0 +1,83 @@
+"""A comparison as one HTML file, with no script and nothing to fetch."""
+
+from html import escape
+
+from runner.analysis import figures, tables
+from runner.analysis.comparison import Comparison
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1100px; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.6rem; margin-bottom: 0 }
+h2 { font-size: 1.15rem; margin: 2rem 0 .5rem }
+p, li { color: #4b535d }
+p { margin: .3rem 0 }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .6rem; text-align: left; border-bottom: 1px solid #e4e7eb }
+th { border-bottom-color: #1f2328; vertical-align: bottom }
+tbody tr:hover { background: #f6f8fa }
+.number { text-align: right; white-space: nowrap }
+.better { color: #1a7f37; font-weight: 600 }
+.worse { color: #c62828; font-weight: 600 }
+svg { width: 100%; min-width: 700px; height: auto; margin-top: .5rem }
+</style>"""
+
+
+def html(comparison: Comparison) -> str:
+    title = _text(f"Comparison by {', '.join(comparison.axes)}" if comparison.axes else "Summary of one variant")
+    variants = len(comparison.variants)
+    best = f" Only the best {figures.MOST_VARIANTS} variants are drawn." if variants > figures.MOST_VARIANTS else ""
+    parts = [
+        _HEAD,
+        f"<title>{title}</title>\n<h1>{title}</h1>",
+        f"<p>Runs: {len(comparison.runs)}. Variants: {variants}. Left out: {len(comparison.left_out)}.</p>",
+        _table(tables.scores(comparison)),
+        _table(tables.differences(comparison)),
+        _figure("", "Paired differences with their 95% intervals.", figures.svg(figures.differences, comparison)),
+        f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in comparison.notes)}</ul>",
+        _figure(
+            "Learning curves",
+            "The mean and one standard deviation, as far as all of a variant's runs got. "
+            f"Thin lines are the runs that went on.{best}",
+            figures.svg(figures.learning_curves, comparison),
+        ),
+        _figure(
+            "Quality against time",
+            f"Small marks are runs, and large ones are means.{best}",
+            figures.svg(figures.quality_against_time, comparison),
+        ),
+        _table(tables.config_differences(comparison)),
+        _table(tables.left_out(comparison)),
+        "</html>\n",
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _text(text: str) -> str:
+    return escape(tables.plain(text))
+
+
+def _table(table: tables.Table) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        kinds = (
+            "number" if index in table.numeric else cell if cell in ("better", "worse") else "text"
+            for index, cell in enumerate(cells)
+        )
+        marked = (f'<{tag} class="{kind}">{_text(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
+        return f"<tr>{''.join(marked)}</tr>\n"
+
+    if not table.rows:
+        return ""
+    inside = f"<thead>{row(table.header, 'th')}</thead><tbody>{''.join(row(each, 'td') for each in table.rows)}</tbody>"
+    return f'<h2>{_text(table.title)}</h2>\n<div class="wide"><table>{inside}</table></div>'
+
+
+def _figure(title: str, caption: str, svg: str) -> str:
+    heading = f"<h2>{title}</h2>\n" if title else ""
+    return f'{heading}<div class="wide" role="img" aria-label="{caption}">{svg}</div>\n<p>{caption}</p>' if svg else ""

@@ -1,0 +1,124 @@
+"""A comparison as tables of rounded, plain text. Each output format escapes the cells in its own way."""
+
+import math
+from dataclasses import dataclass
+
+from runner.analysis.comparison import COSTS, Comparison
+from runner.analysis.contrasts import Contrast
+from runner.analysis.statistics import MOST_REPEATS, Estimate
+from runner.analysis.variants import label, varying
+from runner.console import printable
+
+MISSING = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]  # The first column names the row.
+    rows: list[list[str]]
+    numeric: range = range(0)  # The columns that align to the right.
+
+
+def plain(text: str) -> str:
+    """On one line, with no control character, and none that UTF-8 cannot hold."""
+    spelled = printable(text).replace("\n", "\\n").replace("\t", "\\t")
+    return spelled.encode(errors="backslashreplace").decode()
+
+
+def main_tables(comparison: Comparison) -> list[Table]:
+    return [each for each in (scores(comparison), differences(comparison), left_out(comparison)) if each.rows]
+
+
+def scores(comparison: Comparison) -> Table:
+    metric, digits = comparison.metric, _decimals(comparison, comparison.metric.key)
+    test = [metric.test_key] if metric.test_key else []
+    rows = []
+    for rank, variant in zip(comparison.ranks(), comparison.variants, strict=True):
+        score = variant.estimate(metric.key)
+        share, speed, seconds = (variant.estimate(key).mean for key in COSTS)
+        rows.append(
+            [variant.label, str(rank), str(score.n), _number(score.mean, digits), _number(score.sd, digits)]
+            + [_interval(score, digits)]
+            + [_number(variant.estimate(key).mean, _decimals(comparison, key)) for key in test]
+            + [MISSING if share is None else f"{share:.1%}", _number(speed, 0)]
+            + [MISSING if seconds is None else f"{seconds:,.1f}"]
+        )
+    header = ["variant", "rank", "n", "mean", "sd", "95% interval", *test, "padding", "tokens/s", "train s"]
+    direction = {"max": " (higher is better)", "min": " (lower is better)", None: ""}[metric.mode]
+    return Table(metric.key + direction, header, rows, range(1, len(header)))
+
+
+def differences(comparison: Comparison) -> Table:
+    metric, digits = comparison.metric, _decimals(comparison, comparison.metric.key)
+    test = [metric.test_key] if metric.test_key else []
+    shared = shared_baseline(comparison)
+    unit = "seeds" if len({run.repeat[1:] for run in comparison.runs}) == 1 else "pairs"
+    rows = [
+        [each.variant.label if shared else f"{each.variant.label} vs {each.baseline.label}"]
+        + [str(each.difference.n), _number(each.difference.mean, digits, "+"), _interval(each.difference, digits, "+")]
+        + [_number(each.test_difference, _decimals(comparison, key), "+") for key in test]
+        + [_p(each.p_holm), _verdict(each, unit)]
+        for each in comparison.contrasts
+    ]
+    header = ["variant", "pairs", "difference", "95% interval", *test, "p (Holm)", "verdict"]
+    return Table(f"{metric.key}: variant minus {shared or 'baseline'}", header, rows, range(1, len(header) - 1))
+
+
+def shared_baseline(comparison: Comparison) -> str | None:
+    """One name for the baselines of all contrasts, where one will do."""
+    baselines = {each.baseline for each in comparison.contrasts}
+    if len(baselines) == 1:
+        return baselines.pop().label
+    names = set()
+    for each in comparison.contrasts:
+        changed = [key for key in comparison.axes if each.baseline.settings.get(key) != each.variant.settings.get(key)]
+        names.add(label(each.baseline.settings, changed))
+    return f"{names.pop()}, other settings alike" if len(names) == 1 else None
+
+
+def left_out(comparison: Comparison) -> Table:
+    rows = [[each.path, each.name, each.status, each.detail] for each in comparison.left_out]
+    return Table("Left out", ["folder", "run", "status", "detail"], rows)
+
+
+def config_differences(comparison: Comparison) -> Table:
+    keys = varying(comparison.runs)
+    rows = [[each.label, *(each.settings.get(key, MISSING) for key in keys)] for each in comparison.variants]
+    return Table("Config differences", ["variant", *keys], rows if keys else [])
+
+
+def _verdict(contrast: Contrast, unit: str) -> str:
+    if contrast.verdict == "no verdict":
+        return f"no verdict: {'only one seed' if contrast.difference.n else 'no seed and split'} in common"
+    if contrast.verdict != "cannot tell":
+        return contrast.verdict
+    if contrast.difference.sd == 0:
+        return "cannot tell: identical scores"
+    if contrast.repeats_needed is None:
+        return f"cannot tell, even with {MOST_REPEATS:,} {unit}"
+    return f"cannot tell: about {contrast.repeats_needed} {unit} would"
+
+
+def _decimals(comparison: Comparison, key: str) -> int:
+    """Four significant digits of the largest value, so that a column lines up."""
+    largest = max(abs(run.number(key) or 0.0) for run in comparison.runs)
+    return max(0, 3 - math.floor(math.log10(largest or 1.0)))
+
+
+def _number(value: float | None, decimals: int, sign: str = "") -> str:
+    if value is None:
+        return MISSING
+    if 0 < abs(value) < 10**-decimals or abs(value) >= 1e12:  # Rounded to zero, it would hide its side of zero.
+        return f"{value:{sign}.1e}"
+    return f"{value:{sign},.{decimals}f}"
+
+
+def _interval(value: Estimate, decimals: int, sign: str = "") -> str:
+    if value.low is None:
+        return MISSING
+    return f"{_number(value.low, decimals, sign)} to {_number(value.high, decimals, sign)}"
+
+
+def _p(p: float | None) -> str:
+    return MISSING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"

@@ -1,0 +1,91 @@
+"""Groups runs into variants, which differ only in their repeats, and names each by what sets it apart."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from runner.analysis.records import LeftOut, Run
+from runner.analysis.statistics import Estimate, estimate
+from runner.errors import UsageError
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    label: str
+    runs: list[Run]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return self.runs[0].settings
+
+    def estimate(self, key: str | None) -> Estimate:
+        return estimate([value for run in self.runs if (value := run.number(key)) is not None])
+
+
+def group(runs: Sequence[Run], metric: str) -> tuple[list[Variant], list[str], list[LeftOut]]:
+    """The variants, the keys that name them, and the runs that would have counted twice."""
+    _check_data(runs)
+    groups: dict[frozenset, dict[tuple, Run]] = {}
+    duplicates = []
+    for run in runs:
+        first = groups.setdefault(frozenset(run.settings.items()), {}).setdefault(run.repeat, run)
+        if first.number(metric) != run.number(metric):
+            raise UsageError(
+                f"{first.path} and {run.path} are the same run twice: equal settings, seed and split. Their {metric} "
+                f"differs ({first.number(metric)} and {run.number(metric)}), so leave one of them out."
+            )
+        if first is not run:
+            copied = first.results.get("run_id") == run.results.get("run_id")
+            duplicates.append(run.left_out("duplicate", f"{'a copy' if copied else 'a rerun'} of {first.path}"))
+    axes = _axes(runs)
+    members = [list(each.values()) for each in groups.values()]
+    return [Variant(label(each[0].settings, axes), each) for each in members], axes, duplicates
+
+
+def label(settings: dict[str, str], keys: Sequence[str]) -> str:
+    named = " ".join(f"{key}={settings[key]}" for key in keys if key in settings)
+    return named or (f"{', '.join(keys)} unset" if keys else "all runs")
+
+
+def varying(runs: Sequence[Run]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    return [key for key in keys if _combinations(runs, [key]) > 1]
+
+
+def determines(runs: Sequence[Run], keys: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether runs that agree on `keys` always agree on `others`."""
+    return _combinations(runs, [*keys, *others]) == _combinations(runs, keys)
+
+
+def _combinations(runs: Sequence[Run], keys: Iterable[str]) -> int:
+    return len({tuple(map(run.settings.get, keys)) for run in runs})
+
+
+def _axes(runs: Sequence[Run]) -> list[str]:
+    """The varying keys that the user set, and as few others as it takes to tell the variants apart."""
+    options = {key for run in runs for key in run.options}
+    overridden = {key for run in runs for key in run.overridden}
+
+    def precedence(key: str) -> tuple[bool, bool, int]:
+        # Among options the finest comes first, since a study's arm picks the options of other groups.
+        return key not in options, key not in overridden, -_combinations(runs, [key]) if key in options else 0
+
+    keys = sorted(varying(runs), key=precedence)
+    axes: list[str] = []
+    for key in keys:
+        if key in overridden or not determines(runs, axes, [key]):
+            axes.append(key)
+    return axes
+
+
+def _check_data(runs: Sequence[Run]) -> None:
+    """Where no setting asks for other data, other data would pass for noise, or for a setting's effect."""
+    firsts: dict[frozenset, Run] = {}
+    for run in runs:
+        asked_for = frozenset(item for item in run.settings.items() if item[0].partition(".")[0] == "data")
+        first = firsts.setdefault(asked_for, run)
+        if first.data != run.data:
+            one, other = (
+                f"{each.path} (data/origin {each.results.get('data/origin')}, data/digest {each.data[0]})"
+                for each in (first, run)
+            )
+            raise UsageError(f"{one} and {other} ran on different data. Compare each data set's runs on their own.")

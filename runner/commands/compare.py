@@ -1,0 +1,60 @@
+"""Compare finished runs over their seeds and folds: what differs, by how much, and whether it is more than noise."""
+
+import argparse
+from pathlib import Path
+
+from runner.analysis import exports
+from runner.analysis.comparison import Comparison, compare
+from runner.analysis.terminal import show
+from runner.console import notice
+from runner.errors import UsageError
+from runner.runs.atomic import write_text
+
+
+def _html(comparison: Comparison) -> str:
+    from runner.analysis.report import html  # matplotlib would double the start of every other use.
+
+    return html(comparison)
+
+
+_FORMATS = {
+    ".html": _html,
+    ".md": exports.markdown,
+    ".tex": exports.latex,
+    ".csv": exports.spreadsheet,
+    ".json": exports.json,
+}
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m runner compare", description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of these")
+    parser.add_argument(
+        "--baseline", action="append", default=[], metavar="KEY=VALUE", help="what to compare with; repeat to narrow it"
+    )
+    parser.add_argument("--metric", metavar="KEY", help="a key of results.json (default: the monitored score)")
+    parser.add_argument("--json", action="store_true", help="print JSON, unrounded, instead of tables")
+    parser.add_argument(
+        "--out", action="append", default=[], type=Path, metavar="FILE", help=f"also write {', '.join(_FORMATS)}"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    for file in options.out:
+        if file.suffix.lower() not in _FORMATS or file.expanduser().is_dir():
+            raise UsageError(f"--out {file}: name a file that ends in one of {', '.join(_FORMATS)}.")
+    for folder in options.folders:
+        if "=" in str(folder) and not folder.expanduser().exists():
+            raise UsageError(f"{folder} is not a folder. If it is a baseline, write: --baseline {folder}")
+
+    comparison = compare(options.folders, options.baseline, options.metric)
+    for file in options.out:
+        text = _FORMATS[file.suffix.lower()](comparison)
+        try:
+            write_text(file.expanduser(), text)
+        except OSError as error:
+            raise UsageError(f"Cannot write {file}: {error.strerror}. Give another --out.") from None
+        notice(f"Wrote {file}")
+    if options.json:
+        print(exports.json(comparison), end="")
+    else:
+        show(comparison)
+    return 0
