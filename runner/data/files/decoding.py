@@ -15,6 +15,7 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c\x1d]")  # 9% of random bytes
 # French, German and Nordic, Spanish, Portuguese, Italian, Danish and Norwegian, Finnish and Estonian.
 _ALPHABETS = ("àâæçéèêëîïôœùûüÿ", "äöüßåé", "áéíóúñüªº", "áàâãçéêíóôõúªº", "àèéìòù", "æøåé", "äöõüšž", "µ")
 _ODD_INSIDE_A_WORD = re.compile(r"[a-zà-ÿ][À-ÖØ-ÞŠŒŽŸ]|[^\W\d_][‚ƒ„†‡ˆ‰‹˜›¡-¬¯-³¶¸-¾¿×÷]+[a-zà-ÿ]|[¹³¥¾¼¯¨¸¦¤][a-z]")
@@ -69,7 +70,7 @@ def _declared(request: Request, start: bytes) -> str | None:
         if re.search("[\n\r]", start[:65536].decode(encoding, "ignore")):
             request.note(f"read as {encoding}. If that is wrong, set data.encoding.")
             return encoding
-    if even + odd > len(start[:4096]) / 500:
+    if len(_BINARY.findall(start[:4096])) > len(start[:4096]) / 20:
         raise UsageError(
             f"{request.file} is not text, Parquet or Excel. If it is text after all, set data.encoding, e.g. to utf-16."
         )

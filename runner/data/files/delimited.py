@@ -1,11 +1,13 @@
 """CSV, TSV and one-column text.
 
-Arrow parses each block of whole records (200 MB/s). A block that it refuses, or that has blank rows, goes to Python's
+Arrow parses each block of whole records. A block that it refuses, or that has blank rows, goes to Python's
 csv module instead, which knows the line of each row.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +16,12 @@ from pyarrow import csv
 from runner.console import excerpt
 from runner.data.files.dialect import Dialect, sniff
 from runner.data.files.format import CHUNK_BYTES, GridFormat
-from runner.data.files.layout import Row, is_blank
+from runner.data.files.layout import Row, is_blank, is_labelled_total
 from runner.data.files.records import NO_SEPARATOR, BrokenQuotes, has_stray_quotes, line_blocks, record_blocks
 from runner.data.files.request import Request
 
 _BLANK = r"^[\s\pZ\x0b\x1c-\x1f\x85]*$"  # what str.strip removes
+_DOUBLED_QUOTE = re.compile(rb'""[^\t\r\n]')
 
 
 class Delimited(GridFormat):
@@ -32,7 +35,8 @@ class Delimited(GridFormat):
         self._start, self._headed = layout.first[0], layout.header is not None
         if len(self.header) == 1 and self._headed:
             self.hint += " If the file has several columns, set data.separator."
-        # Programs differ in whether they end the header, the rows or both with empty cells.
+        # Programs differ in whether they end the header, the rows or both with empty cells. So a row needs
+        # `_needed` cells, may have values in `_named`, and as a rule has `_width`.
         self._needed = max(self.places) + 1
         widths = {len(cells) for _, cells in layout.body}
         self._width = widths.pop() if len(widths) == 1 and min(widths) >= self._needed else reading.width
@@ -49,45 +53,51 @@ class Delimited(GridFormat):
 
     def _is_quoted(self) -> bool:
         """A TSV may quote its cells or hold stray quotes, and the line that tells can be its last: one more pass."""
-        skip, tidy, spans_lines = self._start - 1, True, False
+        skip, tidy, spans_lines, escapes = self._start - 1, True, False, False
         try:
-            for _, block in record_blocks(self.request, skip, self.separator):
+            for line, block in record_blocks(self.request, skip, self.separator):
+                if self._headed and line == self._start and block.startswith(b'"'):
+                    return True
                 tidy = tidy and not has_stray_quotes(block, self.separator)
-                spans_lines = spans_lines or (b'"' in block and any(_spans_lines(block)))
+                spans_lines = spans_lines or any(b"\n" in cell or b"\r" in cell for cell in block.split(b'"')[1::2])
+                escapes = escapes or bool(_DOUBLED_QUOTE.search(block))
         except BrokenQuotes:
             tidy = False
+        if tidy and (escapes or not spans_lines):
+            return True
         if self.separator == NO_SEPARATOR:
-            if tidy and spans_lines:
+            if tidy:
                 self.request.note("quoted text over several lines is read as one row. If not, set data.quoting=false.")
             return tidy
-        if tidy and not spans_lines:
-            return True
+        # Two stray quotes can pass for one quoted cell. Then each line between them is still a whole row.
         tabs = range(self._needed - 1, max(self._width, self._named))
         lines = (line for _, block in line_blocks(self.request, skip) for line in block.splitlines())
         return not all(line.count(b"\t") in tabs or not line.strip() for line in lines)
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        if not self._dialect.quoting:
-            yield from line_blocks(self.request, self._start - 1)
-            return
+    def _blocks(self) -> Iterator[tuple[int, bytes, bool]]:
+        """(number of the first line, whole records, whether they are the last)."""
+        blocks = line_blocks(self.request, self._start - 1)
+        if self._dialect.quoting:
+            blocks = record_blocks(self.request, self._start - 1, self.separator, self._spaced)
         try:
-            yield from record_blocks(self.request, self._start - 1, self.separator, self._spaced)
+            for (line, block), (_, following) in pairwise(chain(blocks, [(0, b"")])):
+                yield line, block, not following
         except BrokenQuotes as error:
             fix = 'Close the cell, and write a quote inside it as "". If quotes are only text, set data.quoting=false.'
             raise self.request.refuse(error.line, f"{error.problem}. {fix}") from None
 
     def rows(self, columns: Sequence[int]) -> Iterator[Row]:
         places = [self.places[column] for column in columns]
-        for line, block in self._blocks():
-            yield from self._parse(line, block, places)
+        for line, block, final in self._blocks():
+            yield from self._parse(line, block, final, places)
 
     def chunks(self, columns: Sequence[int]) -> Iterator[list[pa.Array | pa.ChunkedArray]]:
         places = [self.places[column] for column in columns]
         parts, size = [], 0
-        for line, block in self._blocks():
+        for line, block, final in self._blocks():
             arrays = self._parse_quickly(line, block, places)
             if arrays is None:
-                arrays = self.transposed([cells for _, cells in self._parse(line, block, places)])
+                arrays = self.transposed([cells for _, cells in self._parse(line, block, final, places)])
             if arrays:
                 parts.append(arrays)
                 size += len(block)
@@ -97,11 +107,10 @@ class Delimited(GridFormat):
         if parts:
             yield [pa.concat_arrays(arrays) for arrays in zip(*parts, strict=True)]
 
-    def _parse(self, first_line: int, block: bytes, places: list[int]) -> Iterator[Row]:
+    def _parse(self, first_line: int, block: bytes, final: bool, places: list[int]) -> Iterator[Row]:
         widest = max(self._width, self._named)
-        for line, cells in self._dialect.parse(block.decode(), first_line):
-            if (self._headed and line == self._start) or not self.is_row(cells):
-                continue
+        rows = islice(self._dialect.parse(block.decode(), first_line), self._headed and first_line == self._start, None)
+        for line, cells in self.data_rows(rows, final):
             if not self._needed <= len(cells) <= widest or not is_blank(cells[self._named :]):
                 raise self._ragged(line, cells)
             yield line, [cells[place] for place in places]
@@ -137,12 +146,9 @@ class Delimited(GridFormat):
             return None
         if any(pc.any(pc.utf8_length(extra).cast(pa.bool_())).as_py() for extra in cells[self._named :]):
             return None
-        return [cells[place].combine_chunks() for place in places] if len(cells[0]) else []
-
-
-def _spans_lines(block: bytes) -> Iterator[bool]:
-    """For text whose quotes pair up: whether each quoted stretch holds a line break."""
-    return (b"\n" in quoted or b"\r" in quoted for quoted in block.split(b'"')[1::2])
+        if not len(cells[0]) or is_labelled_total([column[-1].as_py() for column in cells]):
+            return None
+        return [cells[place].combine_chunks() for place in places]
 
 
 def _any_row_matches(columns: list[pa.ChunkedArray], patterns: list[str]) -> bool:

@@ -10,6 +10,7 @@ from itertools import islice
 from runner.data.files import limits
 from runner.data.files.columns import count_found
 from runner.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, is_blank
+from runner.data.files.numbers import is_number
 from runner.data.files.records import NO_SEPARATOR, line_blocks
 from runner.data.files.request import SEPARATOR_NAMES, Request
 
@@ -103,29 +104,23 @@ def _read(request: Request, dialect: Dialect, text: str, line: int, whole: bool)
 
 
 def _rank(request: Request, reading: Reading, readings: list[Reading]) -> tuple[float, ...]:
+    """The wanted names count most; then a table whose rows fit; then one column."""
     layout, mark = reading.layout, reading.dialect.separator
-    # A wrong separator can only look right by passing the real header off as a title.
-    late = any(each.width > 1 and each.fit == 1 and each.layout.first[0] < layout.first[0] for each in readings)
-    several = len({each.column for each in request.wanted or () if not each.optional}) > 1
-    prose = mark == "," and layout.header is None and not several and _is_spaced(reading)
-    prose = prose and all(each.column in (0, "0") for each in request.wanted or () if not each.optional)
-    # One column is the last resort: a file with a few broken rows must be refused, not read as lines.
+    positions = {each.column for each in request.wanted or () if not each.optional}
+    several = bool(positions - {0, "0"}) and (len(positions) > 1 or not request.names(required=True))
+    sentences = mark in ",;" and layout.header is None and not several and _is_spaced(reading)
+    # A table with a few broken rows must stay a table, and be refused.
     enough = 0.5 if layout.header or several or mark == "\t" else 0.9
-    is_table = reading.width > 1 and reading.fit >= enough and not prose
-    return (
-        reading.names_found,
-        is_table,
-        not (is_table and late),
-        reading.fit if is_table else several and reading.width,
-        mark == NO_SEPARATOR,
-    )
+    if reading.width == 1 or reading.fit < enough or sentences:
+        return reading.names_found, False, several and reading.width > 1, reading.fit * several, mark == NO_SEPARATOR
+    # A wrong separator can look right by passing the real header off as a title.
+    late = any(each.width > 1 and each.fit == 1 and each.layout.first[0] < layout.first[0] for each in readings)
+    has_numbers = bool(layout.body) and any(map(is_number, layout.body[0][1]))
+    return reading.names_found, True, not late, reading.fit, has_numbers, not _is_spaced(reading)
 
 
 def _is_spaced(reading: Reading) -> bool:
-    rows = [cells for _, cells in (reading.layout.first, *reading.layout.body[:100]) if len(cells) > 1]
-    return (
-        bool(rows)
-        and all(cells[1][:1] in ("", " ") for cells in rows)
-        and all(cell[:1] == " " for cell in rows[0][1:] if cell)
-        and not is_blank(rows[0][1:])
-    )
+    """Whether the first row has a space after every separator, and the others after their first."""
+    first = reading.layout.first[1][1:]
+    seconds = [cells[1] for _, cells in reading.layout.body[:100] if len(cells) > 1]
+    return not is_blank(first) and all(cell[:1] in ("", " ") for cell in first + seconds)

@@ -60,16 +60,19 @@ class Excel(GridFormat):
     def _choose_sheet(self, book: CalamineWorkbook) -> Layout:
         """The first visible sheet with the most of the wanted columns."""
         names, sheets = self.request.names(required=True), self._candidates(book)
+        columns = [each.column for each in self.request.wanted or () if not each.optional]
         best: tuple[int, str, list[list[Any]], Layout] | None = None
         for sheet in sheets:
             self._values: list[list[Any]] = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
             rows = (row for row in self._grid(1 + (self.request.options.skip_lines or 0)) if not is_blank(row[1]))
             if head := list(islice(rows, HEAD_ROWS)):
                 layout = find_layout(self.request, head)
-                score = 2 * count_found(names, layout.first[1]) + (len(head) > 1)
+                width = len(layout.columns())
+                found = count_found(names, layout.first[1]) + sum(each in range(width) for each in columns)
+                score = 2 * found + (len(head) > 1)
                 if best is None or score > best[0]:
                     best = score, sheet, self._values, layout
-                if score > 2 * len(names):
+                if score > 2 * len(columns):
                     break
         if best is None:
             raise self.empty()
@@ -99,9 +102,8 @@ class Excel(GridFormat):
         for column, place in zip(columns, places, strict=True):
             if any(isinstance(values[place], float) and not values[place].is_integer() for values in self._values):
                 self.typed.add(column)
-        for number, cells in self._grid(self._start):
-            if self.is_row(cells):
-                yield number, [cells[place] for place in places]
+        for number, cells in self.data_rows(self._grid(self._start)):
+            yield number, [cells[place] for place in places]
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """What a file format gives the reader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -85,7 +85,7 @@ class GridFormat(RowFormat):
 
     def adopt(self, layout: Layout) -> None:
         self.check_width(len(layout.first[1]))
-        columns = layout.columns()
+        self.layout, columns = layout, layout.columns()
         self.places, self.header = list(columns), list(columns.values())
         self.header_cells = layout.header[1] if layout.header and len(columns) > 1 else None
         self.hint = f"The header is taken from {self.unit} {layout.first[0]}; see data.skip_lines and data.header."
@@ -93,10 +93,16 @@ class GridFormat(RowFormat):
             self.hint = "The file is read as having no header (data.header), so its columns go by position."
         layout.report(self.request, self.unit)
 
-    def is_row(self, cells: list[str]) -> bool:
-        """False for a blank row, and for the header again, as in files that were joined end to end."""
-        header = self.header_cells
-        if header and cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
-            self.request.dropped["repeated_header"] += 1
-            return False
-        return not is_blank(cells)
+    def data_rows(self, rows: Iterable[Row], final: bool = True) -> Iterator[Row]:
+        """Without blank rows, the header again (files joined end to end) and, if these rows end the file, totals."""
+        header, filled = self.header_cells, (row for row in rows if not is_blank(row[1]))
+        following = next(filled, None)
+        while row := following:
+            following, cells = next(filled, None), row[1]
+            if header and cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
+                self.request.dropped["repeated_header"] += 1
+            elif final and following is None and self.layout.is_totals(row):
+                self.request.dropped["totals_row"] += 1
+                self.request.note(f"{self.unit} {row[0]} holds totals, and is left out.")
+            else:
+                yield row

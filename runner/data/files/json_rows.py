@@ -24,10 +24,8 @@ _KEY_SEARCH_BYTES = 64 * limits.MB  # under a second, so that a mistyped column 
 
 def is_json(request: Request) -> bool:
     start = next((block for block in utf8_blocks(request) if block.strip()), b"").lstrip()
-    if request.options.separator:
-        return False
     if request.file.name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return start.startswith((b"{", b"["))
+        return start.startswith((b"{", b"[", b"//", b"/*", b"#"))
     return bool(re.match(rb'\{\s*("[^\n]*?"\s*:|\}\s*\n)|\[\s*(\{\s*["}]|\[\s*["\d]|"|\]\s*$)', start[:65536]))
 
 
@@ -60,9 +58,9 @@ class Json(RowFormat):
 
     def _is_json_lines(self) -> bool:
         """Whether the first line is a whole value, and more follows."""
-        start = b""
+        start = bytearray()
         for block in utf8_blocks(self.request):
-            start = (start + block).lstrip()
+            start += block if start else block.lstrip()
             if len(start) > limits.ROW_BYTES or re.search(rb"[\r\n]\s*+\S", start[-len(block) - 2 :]):
                 break
         first, *rest = re.split(rb"[\r\n]", start, maxsplit=1)

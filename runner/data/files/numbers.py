@@ -75,8 +75,13 @@ def is_missing(cell: str) -> bool:
     return len(cell) < 100 and cell.strip().lower() in _MISSING
 
 
+def readings(cell: str) -> list[float]:
+    """What the cell would be with a decimal point, and with a decimal comma."""
+    return list(_spelling(cell).values.values())
+
+
 def is_number(cell: str) -> bool:
-    return bool(_spelling(cell).values)
+    return bool(readings(cell))
 
 
 def looks_numeric(cells: pa.Array | pa.ChunkedArray) -> bool:

@@ -22,6 +22,7 @@ from runner.errors import UsageError
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _NOT_TABLES = {
     rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": "a 7z, rar, zstd or tar archive. Unpack it first",
+    rb"```\w*\r?\n": "in a Markdown code fence. Remove the lines with ```",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|\?xml )": "a web page or XML, perhaps a failed download",
     rb"%PDF-|SQLite format|ARROW1\0|\x80[\x02-\x05]": "a PDF, SQLite, Arrow or pickle file. Save it as CSV or Parquet",

@@ -57,8 +57,8 @@ def record_blocks(request: Request, skip: int, separator: str, spaced: bool = Fa
         text = b"".join(pending)
         end = _end(records, text) if b'"' in text else len(text)
         if end:
-            yield line, text[:end]
-            line += count_lines(text[:end])
+            yield line, (whole := text[:end])
+            line += count_lines(whole)
         rest = text[end:]
         if rest and (not block or not open_cell.fullmatch(rest)):
             raise BrokenQuotes(line, "a cell opens with a quote, but does not end with one")
@@ -88,11 +88,12 @@ def _end(pattern: re.Pattern[bytes], text: bytes) -> int:
 
 @cache
 def _patterns(separator: str, spaced: bool, strays: bool = True) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """(any number of whole records, a record that stops inside a quoted cell)."""
+    """(as many whole records as there are, a record that stops inside a quoted cell)."""
     mark = re.escape(separator)
     at_start = rf"(?:(?<![^{mark}\r\n])|(?<={mark} ))" if spaced else rf"(?<![^{mark}\r\n])"
-    plain, opened = r'[^"\r\n]*+', rf'{at_start}"[^"]*+(?:""[^"]*+)*'
+    opened = rf'{at_start}"[^"]*+(?:""[^"]*+)*'
     quote = rf'{opened}"(?=[{mark}\r\n])' + (rf'|(?!{at_start})"' if strays else "")
-    cells = rf"{plain}(?:(?:{quote}){plain})*"
-    records, open_cell = rf"(?:{cells}[\r\n])*", cells + opened
+    # Jumping from quote to quote, then backing up to a line's end, is several times faster than matching each line.
+    quotes = rf'(?:[^"]*+(?>{quote}))*'
+    records, open_cell = rf'{quotes}[^"]*[\r\n]', rf'{quotes}[^"]*+{opened}'
     return re.compile(records.encode(errors="surrogateescape")), re.compile(open_cell.encode(errors="surrogateescape"))

@@ -22,7 +22,8 @@ def is_smiles_file(request: Request) -> bool:
     if not lines or _MOLECULE.fullmatch(lines[0].split()[0]):
         return bool(lines) and "smiles" not in lines[0].lower()
     first = lines[0].split()[0]
-    return named and not re.search('[,;|"]', first) and "\t" not in lines[0]
+    is_tsv = "\t" in lines[0] and (lines[0].count("\t") > 1 or " " in lines[0] or fold(first) != "smiles")
+    return named and not re.search('[,;|"]', first) and not is_tsv
 
 
 class Smiles(RowFormat):
