@@ -1,0 +1,32 @@
+# @package _global_
+# Labelled tables, mixed by weight. See docs/streams.md.
+#   data=mix data.text=review data.target=label +data.sources.a.path=a.csv +data.sources.b.path=b.csv
+data:
+  _target_: runner.data.streams.tables.TableMix
+  name: mix
+  sources: {}         # each takes path, weight, on_end, rename_labels, and a table's keys for columns and reading
+  text: null          # these four and the two sizes serve every source that does not set its own
+  target: null
+  categorical: null
+  numeric: null
+  val_size: null
+  test_size: null
+  task: null
+  labels: null
+  class_weights: null
+  target_scale: linear
+  mix_by: rows        # what the weights count: rows or tokens
+  on_end: restart     # when a source runs out: restart it, stop training, or drop it and go on
+  epoch_rows: null    # null: as many as the sources hold
+  split_seed: 0
+  limit: null
+  origin: null
+  suggested:
+    max_length: 256
+    batch_size: 32
+    lr: 1e-3
+    max_epochs: 5
+    vocab_size: 30000
+    lowercase: true
+    dropout: 0.2
+    augment: ${presets.text_augment}

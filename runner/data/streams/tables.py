@@ -1,0 +1,196 @@
+"""Labelled tables, mixed like text. Each is read and split as a table of its own, then given the first one's names."""
+
+import re
+from dataclasses import astuple, dataclass, field, fields
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from runner.data.corpus import ID, SOURCE, Columns, Corpus, TaskName
+from runner.data.sources.table import ColumnNames, Table
+from runner.data.split import hash_rows
+from runner.data.streams.mixture import Mixture, Part, in_turns
+from runner.data.streams.passes import TablePasses
+from runner.data.streams.settings import MixSettings, OnEnd
+from runner.errors import UsageError, require
+
+Label = str | int | bool
+_CLASSES = {"binary", "multiclass"}
+_SHARED = "text", "target", "categorical", "numeric", "val_size", "test_size"  # under `data` they serve every source
+_NOT_FOR_TABLE = "weight", "on_end", "rename_labels"
+
+
+@dataclass(kw_only=True)
+class TableSource:
+    """Beside the first three, the keys are those of `data=table`."""
+
+    weight: float = 1.0
+    on_end: OnEnd | None = None
+    rename_labels: dict[str | int, Label] = field(default_factory=dict)  # this table's class -> the mixture's
+
+    path: str | None = None
+    hub: str | None = None
+    subset: str | None = None
+    split: str | None = None
+    revision: str | None = None
+    text: ColumnNames = None
+    target: ColumnNames = None
+    categorical: ColumnNames = None
+    numeric: ColumnNames = None
+    id: str | int | None = None
+    group: ColumnNames = None
+    drop_labels: list[Label] = field(default_factory=list)
+    val_size: float | None = None
+    test_size: float | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+    skip_lines: int | None = None
+
+    def renames(self) -> dict[str, str]:
+        return {_spelled(old): _spelled(new) for old, new in self.rename_labels.items()}
+
+
+@dataclass(kw_only=True)
+class TableMix(MixSettings):
+    sources: dict[str, TableSource] = field(default_factory=dict)
+    text: ColumnNames = None
+    target: ColumnNames = None
+    categorical: ColumnNames = None
+    numeric: ColumnNames = None
+    task: TaskName | None = None
+    labels: list[Label] | None = None
+    class_weights: Literal["balanced"] | dict[str | int, float] | None = None
+    target_scale: Literal["linear", "log"] = "linear"
+
+    def __post_init__(self) -> None:
+        self.check({name: source.weight for name, source in self.sources.items()})
+        require(self.origin != "sample", f"data={self.name} has no built-in sample. Remove data.origin.")
+        for key in _SHARED:
+            used = getattr(self, key) is None or any(getattr(each, key) is None for each in self.sources.values())
+            require(used, f"data.{key} cannot apply: every source sets its own. Remove it.")
+
+    def open(self) -> Corpus:
+        limits = self.limits(len(self.sources))
+        corpora = {name: self._open(name, limit) for name, limit in zip(self.sources, limits, strict=True)}
+        first = next(iter(corpora.values()))
+        task, labels = self._task_and_labels(corpora)
+        train, val, test, head = (
+            [self._aligned(name, getattr(each, split), each.columns, first.columns) for name, each in corpora.items()]
+            for split in ("train", "val", "test", "head")
+        )
+
+        def inputs(rows: pa.Table) -> np.ndarray:
+            return hash_rows([rows[name] for name in first.columns.inputs], 0)
+
+        held_out, parts = inputs(pa.concat_tables(val + test)), []
+        for number, (name, source) in enumerate(self.sources.items()):
+            copies = np.isin(inputs(train[number]), held_out)
+            rows = train[number] = train[number].filter(~copies)
+            require(len(rows) > 0, f"Source {name} has no rows to train on: another source holds them all out.")
+            passes, on_end = TablePasses(rows, first.columns.text), source.on_end or self.on_end
+            parts.append(Part(name, source.weight, on_end, passes, len(rows), held_out=int(copies.sum())))
+        dropped = {"copy_of_held_out": sum(part.held_out for part in parts)}
+        for each in corpora.values():
+            dropped |= {reason: dropped.get(reason, 0) + count for reason, count in each.dropped.items()}
+        return Mixture(
+            columns=first.columns,
+            task=task,
+            labels=labels,
+            origin="hub" if any(each.origin == "hub" for each in corpora.values()) else "path",
+            digest=xxhash.xxh3_64_hexdigest("".join(each.digest for each in corpora.values()).encode()),
+            train=pa.concat_tables(train),
+            val=pa.concat_tables(val),
+            test=pa.concat_tables(test),
+            head=in_turns(head),
+            epoch_rows=self.epoch_rows or sum(part.size or 0 for part in parts if part.weight),
+            dropped={reason: count for reason, count in dropped.items() if count},
+            target_scale=self.target_scale,
+            class_weights=first.class_weights,
+            parts=parts,
+            by_tokens=self.mix_by == "tokens",
+        )
+
+    def _open(self, name: str, limit: int | None) -> Corpus:
+        source = self.sources[name]
+        own = {each.name: getattr(source, each.name) for each in fields(source) if each.name not in _NOT_FOR_TABLE}
+        shared = {key: getattr(self, key) for key in _SHARED if own[key] is None and getattr(self, key) is not None}
+        try:
+            return Table(
+                **own | shared,
+                name=f"{self.name}/{name}",
+                origin=None if source.path else self.origin,
+                task=self.task,
+                labels=self.labels and list(dict.fromkeys([*map(_spelled, self.labels), *source.renames()])),
+                class_weights=self.class_weights,
+                target_scale=self.target_scale,
+                split_seed=self.split_seed,
+                limit=limit,
+            ).open()
+        except UsageError as error:
+            keys = "|".join(key for key in own if key not in shared)
+            message = re.sub(rf"(?<![\w/.-])data\.({keys})\b", rf"data.sources.{name}.\1", str(error))
+            raise UsageError(f"Source {name}: {message}") from None
+
+    def _task_and_labels(self, corpora: dict[str, Corpus]) -> tuple[TaskName, tuple[str, ...]]:
+        first_name, first = next(iter(corpora.items()))
+        classes = {}
+        for name, each in corpora.items():
+            if each.task != first.task and not {each.task, first.task} <= _CLASSES:
+                raise UsageError(f"Source {first_name} is {first.task} and source {name} {each.task}. Set data.task.")
+            for role in fields(Columns):
+                counts = [len(getattr(corpus.columns, role.name)) for corpus in (first, each)]
+                require(
+                    counts[0] == counts[1],
+                    f"data.sources.{name}.{role.name} must name as many columns as source {first_name}: {counts[0]}.",
+                )
+            renames = self.sources[name].renames()
+            for label in renames.keys() - set(each.labels if each.task in _CLASSES else ()):
+                raise UsageError(f"data.sources.{name}.rename_labels: the source has no class '{label}'. Remove it.")
+            classes[name] = dict.fromkeys(renames.get(label, label) for label in each.labels)
+        if first.task not in _CLASSES:
+            return first.task, first.labels
+        found = {label for each in classes.values() for label in each}
+        labels = [_spelled(label) for label in self.labels] if self.labels else _in_order(found)
+        for label in found - set(labels):
+            raise UsageError(f"rename_labels gives the class '{label}', which is not among data.labels. Add it there.")
+        for name, own in classes.items():
+            others = {label for other, each in classes.items() if other != name for label in each}
+            require(
+                not others or bool(others & own.keys()),
+                f"Source {name} has the classes {', '.join(list(own)[:5])} and the others "
+                f"{', '.join(sorted(others)[:5])}. Match them with data.sources.{name}.rename_labels, "
+                "or keep them all by listing them in data.labels.",
+            )
+        require(len(labels) > 1, "rename_labels leaves one class, so there is nothing to learn. Keep two apart.")
+        require(self.task != "binary" or len(labels) == 2, f"data.task=binary needs two classes, not {len(labels)}.")
+        return self.task or ("binary" if len(labels) == 2 else "multiclass"), tuple(labels)
+
+    def _aligned(self, name: str, rows: pa.Table, own: Columns, common: Columns) -> pa.Table:
+        """Columns are matched by name where two sources use the same names, else by position."""
+        columns: dict[str, pa.ChunkedArray] = {}
+        for theirs, ours in zip(astuple(own), astuple(common), strict=True):
+            columns |= dict(zip(ours, (rows[each] for each in (ours if {*ours} == {*theirs} else theirs)), strict=True))
+        if renames := self.sources[name].renames():
+            labels = columns[common.target[0]].to_pylist()
+            columns[common.target[0]] = pa.array([renames.get(each, each) for each in labels], pa.large_string())
+        source = pa.scalar(name, pa.large_string())
+        columns[ID] = pc.binary_join_element_wise(source, rows[ID], pa.scalar("/", pa.large_string()))
+        return pa.table({**columns, SOURCE: pa.repeat(source, len(rows))})
+
+
+def _spelled(label: Label) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def _in_order(labels: set[str]) -> list[str]:
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        return sorted(labels)

@@ -1,0 +1,159 @@
+"""Text for language models: `Text` is one corpus and `TextMix` several. Here their settings become lists of files."""
+
+import glob
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Literal
+
+from runner.data.corpus import Corpus
+from runner.data.files import ReadOptions
+from runner.data.sources.origin import Origin, is_hub_id, settle
+from runner.data.streams.formats import Reader, Unit
+from runner.data.streams.settings import OnEnd, TextSettings
+from runner.data.streams.shards import Splits, check_url, choose_splits, hub_splits, is_url, local_splits, url_splits
+from runner.data.streams.text_corpus import Located, open_text
+from runner.data.streams.transport import Patience
+from runner.errors import UsageError
+
+_OWN = "text"
+
+
+@dataclass(kw_only=True)
+class _Files:
+    path: str | None = None  # a file, a folder, a glob, a URL or a hub id
+    hub: str | None = None  # the hub id to use when there is no path
+    subset: str | None = None  # what the hub calls a configuration's name
+    revision: str | None = None
+    split: str | None = None  # the one to train on
+    text: str | int | list[str | int] | None = None
+    unit: Unit | None = None  # what a row of plain text is; a line if unset
+    encoding: str | None = None
+    weight: float = 1.0
+
+
+@dataclass(kw_only=True)
+class TextSource(_Files):
+    on_end: OnEnd | None = None
+
+
+@dataclass(kw_only=True)
+class TextMix(TextSettings):
+    path: str | None = None  # a folder that holds a file or a folder named after each source
+    sources: dict[str, TextSource] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        sources = self._sources()
+        self.check({name: source.weight for name, source in sources.items()})
+        for name, source in sources.items():
+            key = self._key(name)
+            if source.path and is_url(source.path):
+                check_url(source.path, f"{key}.path")
+            if source.path and self.origin == "sample":
+                raise UsageError(f"data.origin=sample does not go with {key}.path. Remove one of them.")
+            if source.path == "" or source.text == []:
+                raise UsageError(f"{key}.{'text' if source.text == [] else 'path'} is empty. Give it a value.")
+            try:
+                ReadOptions(encoding=source.encoding)
+            except UsageError as error:
+                raise UsageError(str(error).replace("data.", f"{key}.", 1)) from None
+        if self._root() and all(source.path for source in sources.values()):
+            raise UsageError("data.path cannot apply: every source has a path of its own. Remove it.")
+
+    def open(self) -> Corpus:
+        sources = self._sources()
+        given = {name: source.path for name, source in sources.items() if source.path}
+        local = {name: path for name, path in given.items() if self.origin == "path" or not is_hub_id(path)}
+        # Local files first: a mistake in them shows before the hub is asked anything.
+        splits = {name: self._splits(name, "path", path) for name, path in local.items()}
+        places: dict[str, tuple[Origin, str]] = {
+            name: ("hub", path) for name, path in given.items() if name not in local
+        }
+        places |= self._settle([name for name in sources if name not in given], typed_hub_id=bool(places))
+        splits |= {name: self._splits(name, *place) for name, place in places.items()}
+        located = [
+            Located(self._reader(name), splits.get(name, {}), source.weight, source.on_end or self.on_end)
+            for name, source in sources.items()
+        ]
+        from_hub = any(origin == "hub" for origin, _ in places.values())
+        return open_text(self, located, "hub" if from_hub else "path" if splits else "sample")
+
+    def _sources(self) -> dict[str, TextSource]:
+        return self.sources
+
+    def _key(self, name: str) -> str:
+        return f"data.sources.{name}"
+
+    def _root(self) -> str | None:
+        return self.path
+
+    def _settle(self, names: list[str], typed_hub_id: bool) -> dict[str, tuple[Origin, str]]:
+        """Where the sources without a path are; nothing if the sample stands in, as it does for all or for none."""
+        sources = self._sources()
+        places: dict[str, tuple[Origin, str]] = {}
+        saved = None if typed_hub_id else self.origin  # there a saved "hub" says nothing about the other sources
+        fallback: Literal["sample", "error"] = self.fallback if len(names) == len(sources) else "error"
+        for name in names:
+            key = self._key(name)
+            how = f"Set {key}.path to a file, a folder, a glob, a URL or a hub id"
+            how += f", or leave the source out with '~{key}'." if len(sources) > 1 else "."
+            origin, place = settle(self.name, self._root(), sources[name].hub, fallback, saved, how)
+            if origin == "sample":
+                return {}
+            if self._root() and not Path(place).expanduser().is_dir():
+                raise UsageError(
+                    f"data.path: {place} is not a folder. For one source's file or hub id, set {key}.path."
+                )
+            places[name] = origin, self._inside(place, name) if origin == "path" else place
+        return places
+
+    def _inside(self, folder: str, name: str) -> str:
+        entry = Path(folder, name).expanduser()
+        if entry.exists():
+            return str(entry)
+        if glob.glob(pattern := f"{glob.escape(str(entry))}.*"):
+            return pattern
+        raise UsageError(f"{folder} holds no file or folder named {name}. Add one, or set {self._key(name)}.path.")
+
+    def _splits(self, name: str, origin: Origin, place: str) -> Splits:
+        source, key = self._sources()[name], self._key(name)
+        if origin == "hub":
+            return choose_splits(hub_splits(place, source.subset, source.revision, key), source.split, key)
+        # Beside `hub`, a subset is part of the address that the path replaces.
+        if source.revision or (source.subset and not source.hub):
+            unused = "revision" if source.revision else "subset"
+            raise UsageError(f"{key}.{unused} is for the hub, and this source is read from files. Remove it.")
+        return choose_splits(
+            url_splits(place) if is_url(place) else local_splits(place, f"{key}.path"), source.split, key
+        )
+
+    def _reader(self, name: str) -> Reader:
+        source = self._sources()[name]
+        columns = () if source.text is None else tuple(source.text) if isinstance(source.text, list) else (source.text,)
+        return Reader(
+            name, self._key(name), columns, source.unit, source.encoding, Patience(self.retries, self.retry_wait_s)
+        )
+
+
+@dataclass(kw_only=True)
+class Text(TextMix, _Files):
+    """One source, `text`, whose keys are directly under `data`. More may stand beside it, or in its place."""
+
+    def _sources(self) -> dict[str, TextSource]:
+        own = TextSource(**{each.name: getattr(self, each.name) for each in fields(_Files)})
+        if _OWN in self.sources:
+            raise UsageError(f"data.sources.{_OWN}: that is the name of the source at data.path. Choose another.")
+        if self.sources and not (own.path or own.hub):
+            for each in fields(_Files):
+                if getattr(own, each.name) != each.default:
+                    raise UsageError(f"data.{each.name} needs data.path. Set data.sources.NAME.{each.name} instead.")
+            return self.sources
+        return {_OWN: own, **self.sources}
+
+    def _key(self, name: str) -> str:
+        return "data" if name == _OWN else super()._key(name)
+
+    def _root(self) -> None:
+        return None
+
+    def _inside(self, folder: str, name: str) -> str:
+        return folder if name == _OWN else super()._inside(folder, name)

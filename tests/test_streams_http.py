@@ -1,0 +1,171 @@
+"""Remote sources, against a server on loopback that misbehaves, and that also stands in for the hub."""
+
+import gzip
+import itertools
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from test_streams_kit import lines, run, streamed, texts, walk  # noqa: F401
+
+from runner.data.files import decoding
+from runner.data.streams import transport, unpacking
+from runner.data.streams.text import Text
+from runner.errors import RunError, UsageError
+
+ROWS = lines("a", 1500)
+PLAIN = "".join(f"{row}\n" for row in ROWS).encode()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        server, path = self.server, unquote(urlsplit(self.path).path)
+        server.logins[path] = self.headers.get("Authorization")
+        fault, body = next(server.faults, None), server.files.get(path)
+        self.close_connection = True
+        if isinstance(fault, int) or body is None:
+            return self.answer(fault or 404, {"Content-Length": 0, "Retry-After": 7, "X-Error-Code": "EntryNotFound"})
+        if fault == "hang up":
+            return None
+        ranged = server.style == "ranges" and "Range" in self.headers
+        start = int(self.headers["Range"][6:].partition("-")[0]) if ranged else 0
+        headers = {"ETag": f'"{len(body)}"', "X-Repo-Commit": "c" * 40}
+        if ranged:
+            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
+        body = body[start:]
+        if server.style == "chunked":
+            headers["Transfer-Encoding"], body = "chunked", b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+        elif server.style != "unsized":
+            headers["Content-Length"] = len(body)
+        return self.answer(206 if ranged else 200, headers, body[: len(body) // 3] if fault == "drop" else body)
+
+    do_HEAD = do_POST = do_GET
+
+    def answer(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in {**headers, "Connection": "close"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.faults, server.style, server.logins = {"/a.txt": PLAIN}, iter(()), "ranges", {}
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr(transport, "time", type("Clock", (), {"sleep": waits.append}))
+    return waits
+
+
+def remote(url, **settings):
+    return Text(name="text", path=url, val_size=0, test_size=0, on_end="stop", **settings).open()
+
+
+def encoded(form, rows):
+    if form == "parquet":
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table({"text": rows}), sink, row_group_size=200)
+        return sink.getvalue().to_pybytes()
+    if form == "jsonl.gz":
+        return gzip.compress("".join(json.dumps({"text": row}) + "\n" for row in rows).encode())
+    return "".join(f"{row}\n" for row in rows).encode()
+
+
+@pytest.mark.parametrize(
+    ("form", "style"),
+    [("txt", "ranges"), ("txt", "whole"), ("txt", "chunked"), ("jsonl.gz", "ranges"), ("parquet", "ranges")],
+)
+@pytest.mark.usefixtures("streamed")
+def test_no_row_is_lost_or_repeated(server, waits, monkeypatch, form, style):
+    monkeypatch.setattr(unpacking, "_BUFFER", 2048)
+    monkeypatch.setattr(decoding, "BLOCK_BYTES", 2048)
+    server.files = {f"/part-0{shard}.{form}": encoded(form, ROWS[shard::3]) for shard in range(3)}
+    server.style, server.faults = style, itertools.cycle(["drop", 429, "drop", 503, "hang up", None])
+    corpus = remote(f"{server.url}/part-{{00..02}}.{form}")
+    steps = list(walk(corpus))
+    assert sorted(texts(window for _, window in steps)) == sorted(ROWS)
+    assert corpus.window(steps[4][0]) == steps[4][1]
+    assert len(waits) > 15
+
+
+@pytest.mark.parametrize("fault", [503, "hang up", 404])
+@pytest.mark.usefixtures("streamed")
+def test_a_lasting_fault_stops_the_run_and_the_same_request_works_later(server, waits, fault):
+    corpus = remote(f"{server.url}/a.txt", retries=5)
+    server.faults = itertools.chain(["drop"], itertools.repeat(fault))
+    with pytest.raises(RunError, match="Source text: cannot read"):
+        run(corpus)
+    assert waits == {503: [1, 7, 7, 8, 16], "hang up": [1, 2, 4, 8, 16], 404: [1]}[fault]
+    server.faults = iter(())
+    assert texts(run(corpus)) == ROWS
+
+
+def test_a_file_replaced_between_two_connections_is_noticed(server, waits):
+    def faults():
+        yield "drop"
+        server.files["/a.txt"] = PLAIN * 2
+
+    server.faults = faults()
+    with pytest.raises(UsageError, match="has changed"):
+        remote(f"{server.url}/a.txt")
+
+
+def test_urls_that_cannot_be_trusted_are_refused(server):
+    with pytest.raises(UsageError, match="HTTP 404.*data.path"):
+        remote(f"{server.url}/b.txt")
+    for url in f"{server.url}/a.txt?token=hunter2", server.url.replace("//", "//me:hunter2@"):
+        with pytest.raises(UsageError, match="netrc") as refusal:
+            remote(url)
+        assert "hunter2" not in str(refusal.value)
+    server.style = "unsized"
+    with pytest.raises(UsageError, match="would look like its end"):
+        remote(f"{server.url}/a.txt")
+
+
+def test_a_hub_id_is_read_at_its_commit_with_the_token(server, tmp_path):
+    commit, repo = "c" * 40, "owner/corpus"
+    splits = "[{split: train, path: a.txt}, {split: validation, path: b.txt}]"
+    card = f"---\nconfigs:\n- config_name: en\n  data_files: {splits}\n---\n"
+    files = {"README.md": card.encode(), "a.txt": PLAIN, "b.txt": encoded("txt", lines("b", 30))}
+    tree = [{"type": "file", "path": name, "size": len(body), "oid": commit} for name, body in files.items()]
+    info = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+    answers = {"": info, f"/revision/{commit}": info, f"/tree/{commit}": tree, f"/paths-info/{commit}": tree}
+    server.files = {f"/api/datasets/{repo}{route}": json.dumps(answer).encode() for route, answer in answers.items()}
+    for revision in "main", commit:
+        server.files |= {f"/datasets/{repo}/resolve/{revision}/{name}": body for name, body in files.items()}
+    # The hub's client reads its address once, at import. Its metadata service has another address, so it is off.
+    code = f"""if True:
+        import datasets
+        datasets.config.USE_PARQUET_EXPORT = False
+        from runner.data.streams.text import Text
+        corpus = Text(name="text", path="{repo}", subset="en").open()
+        print(corpus.origin, corpus.epoch_rows, len(corpus.val), len(corpus.test))"""
+    hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "hf_made_up", "HF_HUB_OFFLINE": "0"}
+    hub |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | hub, capture_output=True, text=True)
+    assert done.stdout == "hub 1350 30 150\n", done.stderr
+    assert server.logins[f"/datasets/{repo}/resolve/{commit}/a.txt"] == "Bearer hf_made_up"
+    assert "hf_made_up" not in done.stderr
