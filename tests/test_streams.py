@@ -275,7 +275,7 @@ def test_json_lines_with_a_stray_first_line_are_not_read_as_plain_text(tmp_path)
 def test_an_empty_shard_is_passed_over(tmp_path):
     write(tmp_path / "0.jsonl", [])
     write(tmp_path / "1.jsonl", ['{"body": "a"}'])
-    assert texts(run(one(tmp_path, text="body"))) == ["a"]
+    assert one(tmp_path, text="body").train["body"].to_pylist() == ["a"]
 
 
 def test_official_splits_win(tmp_path, capsys):
