@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from types import ModuleType
 
 
@@ -14,12 +16,20 @@ class RunError(Exception):
     """A fault that is neither the user's nor a bug, such as a source that stays unreachable: exit 1."""
 
 
-class Interrupted(Exception):
-    """A signal stopped the run and its state is saved: exit 128 + the signal's number."""
+class Interrupted(BaseException):
+    """A signal stopped the run: exit 128 + its number. Like KeyboardInterrupt, it passes `except Exception`."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+@dataclass(frozen=True)
+class Between:
+    """`Annotated[float, Between(0, 1)]` has the config check refuse a value outside these bounds, which are allowed."""
+
+    low: float
+    high: float = math.inf
 
 
 def require(condition: object, message: str) -> None:
@@ -27,13 +37,17 @@ def require(condition: object, message: str) -> None:
         raise UsageError(message)
 
 
+def closest(name: object, known: Iterable[object]) -> str | None:
+    by_lower_case = {str(each).lower(): str(each) for each in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    return by_lower_case[close[0]] if close else None
+
+
 def nearest(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the closest of the known names, and lists them."""
     names = [str(each) for each in known]
-    by_lower_case = {each.lower(): each for each in names}
-    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
     listed = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
-    offer = f"Did you mean '{by_lower_case[close[0]]}'? " if close else ""
+    offer = f"Did you mean '{close}'? " if (close := closest(name, names)) else ""
     return f"{offer}Known: {listed or 'none'}."
 
 

@@ -1,7 +1,11 @@
 import os
 from pathlib import Path
 
-import pytest
+# Before torch is imported. Tests run side by side, and tiny models gain nothing from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest  # noqa: E402
+from support import write_reviews  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,7 +17,8 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("RUNNER_CACHE", str(home / "cache"))
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-        patch.delenv("RUNNER_DATA", raising=False)
+        for name in ("RUNNER_DATA", "WANDB_DIR", "WANDB_PROJECT"):
+            patch.delenv(name, raising=False)
         yield
 
 
@@ -24,3 +29,8 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("RUNNER_TEST_DATA does not name the folder of real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def reviews(tmp_path_factory):
+    return write_reviews(tmp_path_factory.mktemp("reviews") / "reviews.csv")

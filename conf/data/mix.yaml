@@ -26,7 +26,6 @@ data:
     batch_size: 32
     lr: 1e-3
     max_epochs: 5
-    vocab_size: 30000
     lowercase: true
     dropout: 0.2
     augment: ${presets.text_augment}

@@ -37,7 +37,6 @@ data:
     batch_size: 16
     lr: 1e-3
     max_epochs: 1
-    vocab_size: 8000
     lowercase: false
     dropout: 0.1
     augment: ${presets.text_augment}

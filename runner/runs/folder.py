@@ -14,6 +14,8 @@ from runner.runs.atomic import remove_drafts, write_text
 
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
+MODEL_WEIGHTS = "model.safetensors"
+MODEL_SIZES = "sizes.json"
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -71,6 +73,8 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.predictions_file = self.path / "predictions.csv"
         self.last_checkpoint = self.path / "checkpoints" / "last.ckpt"
+        self.previous_checkpoint = self.path / "checkpoints" / "previous.ckpt"
+        self.encoding_dir = self.path / "checkpoints" / "encoding"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
         self.model_dir = self.path / "model"
 

@@ -1,6 +1,12 @@
 """Cells for CSV files that people open in spreadsheets."""
 
+import csv
 import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from runner.runs.atomic import replacing
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -11,3 +17,14 @@ def as_text(cell: object) -> object:
         return cell
     runs = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
     return f"'{cell}" if runs else cell
+
+
+def write_rows(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    """The default line ending stays, since only with it is a lone carriage return in a cell quoted."""
+    csv.writer(file).writerows([as_text(cell) for cell in row] for row in rows)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        write_rows(file, [header])
+        write_rows(file, rows)

@@ -1,6 +1,7 @@
 """The cells of a data set's files as one table of strings, each row still knowing its file, line and split."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -62,6 +63,19 @@ def open_reader(file: TableFile, wanted: Sequence[Wanted], options: ReadOptions)
     return reader, None
 
 
+def _tell(reader: TableReader) -> None:
+    while reader.notices:
+        notice(reader.notices.pop(0))
+
+
+def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Labels and categories that look the same are the same: no spaces around them, one spelling of each accent."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    distinct = pc.unique(trimmed)
+    composed = [unicodedata.normalize("NFC", each) for each in distinct.to_pylist()]  # Arrow's does not compose
+    return pa.chunked_array([pa.array(composed, pa.large_string())]).take(pc.index_in(trimmed, distinct))
+
+
 @dataclass
 class _Part:
     reader: TableReader
@@ -105,8 +119,11 @@ class Cells:
     def numbers(self, column: str, cells: pa.ChunkedArray | None = None) -> np.ndarray:
         """float64, NaN where missing. Each file has its own decimal mark. `cells` stands in for the column's own."""
         cells = self.table[column] if cells is None else cells
-        parts = self._parts
-        return np.concatenate([p.reader.numbers(cells[p.start : p.stop], p.names.get(column, column)) for p in parts])
+        numbers = []
+        for part in self._parts:
+            numbers.append(part.reader.numbers(cells[part.start : part.stop], part.names.get(column, column)))
+            _tell(part.reader)
+        return np.concatenate(numbers)
 
     def _read(self, file: TableFile, split: int, label_files: list[TableFile], rows_before: int) -> pa.Table | None:
         # A position means the first file's column: a Kaggle test file, without targets, has others in its place.
@@ -152,7 +169,6 @@ class Cells:
     @staticmethod
     def _whole(reader: TableReader) -> pa.Table:
         chunks = list(reader.chunks())
-        for message in reader.notices:
-            notice(message)
+        _tell(reader)
         empty = {name: pa.array([], pa.large_string()) for name in reader.names if name is not None}
         return pa.concat_tables(chunks) if chunks else pa.table(empty)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from runner.errors import RunError, UsageError, nearest
 from runner.data.sources.origin import why_not_served
+from runner.errors import RunError, UsageError, nearest
 
 
 def download_files(hub_id: str, names: Sequence[str], revision: str | None) -> Path:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
 from runner.data.corpus import TaskName
-from runner.data.sources.cells import Cells
+from runner.data.sources.cells import Cells, tidy_names
 from runner.errors import UsageError
 
 MOST_INTEGER_CLASSES = 20
@@ -31,7 +31,7 @@ def read_targets(
     columns = cells.names("data.target")
     if task == "language_model":
         return Targets(task, (), {}, {}, None)
-    text = {column: pc.utf8_trim_whitespace(cells.table[column]) for column in columns}
+    text = {column: tidy_names(cells.table[column]) for column in columns}
     unscored = np.zeros(len(cells.table), dtype=bool)
     spellings = pa.array([*drop_labels, *(f"{label}.0" for label in drop_labels)], pa.large_string())
     for column in columns:

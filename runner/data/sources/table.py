@@ -16,7 +16,7 @@ from runner.console import notice
 from runner.data.corpus import ID, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions, TableFile, Wanted, find_files
 from runner.data.sources import hub
-from runner.data.sources.cells import Cells, sort_into_splits
+from runner.data.sources.cells import Cells, sort_into_splits, tidy_names
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.origin import Origin, settle
 from runner.data.sources.table_corpus import TableCorpus
@@ -36,6 +36,7 @@ class Table:
     origin: Origin | None = None
     fallback: Literal["sample", "error"] = "error"
     sample: str | None = None  # a function that writes the built-in sample into a folder
+    sample_name: str | None = None
     how_to_get: str = ""
     hub: str | None = None
     hub_files: list[str] | None = None
@@ -86,12 +87,14 @@ class Table:
             require(self.test_size is None, "data.test_size cannot apply: with data.folds, the fold is the test split.")
         if self.task == "language_model":
             for key in ("target", "categorical", "numeric"):
-                require(getattr(self, key) in (None, []), f"data.{key} cannot apply to a language model. Set it to null.")
-            require(len(_listed(self.text)) <= 1, "A language model takes one column under data.text.")
+                require(
+                    getattr(self, key) in (None, []), f"data.{key} cannot apply to a language model. Set it to null."
+                )
+            require(len(listed(self.text)) <= 1, "A language model takes one column under data.text.")
 
     def wanted(self) -> list[Wanted]:
         keys = ("text", "categorical", "numeric", "target", "extra", "group", "id")
-        return [Wanted(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
+        return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
@@ -173,10 +176,12 @@ class Table:
 
     def _parse(self, cells: Cells, columns: Columns, targets: Targets) -> pa.Table:
         parsed = {name: cells.table[name] for name in cells.table.column_names} | targets.values
-        parsed |= {name: pc.utf8_trim_whitespace(parsed[name]) for name in columns.categorical}
+        parsed |= {name: tidy_names(parsed[name]) for name in columns.categorical}
         parsed |= {name: pa.array(cells.numbers(name), from_pandas=True) for name in columns.numeric}
         if self.target_scale == "log":
-            require(targets.task == "regression", f"data.target_scale=log needs regression, and this is {targets.task}.")
+            require(
+                targets.task == "regression", f"data.target_scale=log needs regression, and this is {targets.task}."
+            )
             for name in columns.target:
                 for row in np.flatnonzero(parsed[name].to_numpy() < 0)[:1]:
                     raise UsageError(f"{cells.locate(row)}: '{name}' is negative. Set data.target_scale=linear.")
@@ -205,7 +210,9 @@ class Table:
         """TRAIN, VAL or TEST for each row, and -1 for those left out."""
         content = [rows[name] for name in ((GROUP,) if GROUP in rows.column_names else columns.inputs)]
         by_content = by_group = hash_rows(content, self.split_seed)
-        if groups := [pc.utf8_trim_whitespace(rows[name].cast(pa.large_string())) for name in cells.names("data.group")]:
+        if groups := [
+            pc.utf8_trim_whitespace(rows[name].cast(pa.large_string())) for name in cells.names("data.group")
+        ]:
             ungrouped = np.all([pc.equal(pc.fill_null(each, ""), "") for each in groups], axis=0)
             by_group = np.where(ungrouped, by_content, hash_rows(groups, self.split_seed))
         splits = np.full(len(rows), -1, dtype=np.int8)
@@ -247,7 +254,7 @@ class Table:
         return self.class_weights
 
 
-def _listed(names: ColumnNames) -> list[str | int]:
+def listed(names: ColumnNames) -> list[str | int]:
     return [] if names is None else names if isinstance(names, list) else [names]
 
 

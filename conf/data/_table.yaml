@@ -1,0 +1,41 @@
+# @package data
+# The keys of every table. See docs/tables.md.
+_target_: runner.data.sources.table.Table
+name: table
+path: null  # a file, a folder, a glob or a hub id
+origin: null  # settled at launch: path, hub or sample
+fallback: error
+subset: null  # these three are for a hub data set
+split: null
+revision: null
+
+text: null  # each takes a name, a position or a list
+target: null
+categorical: null
+numeric: null
+extra: null  # read for your transforms only
+id: null  # null: a column called id, else the row's number
+group: null  # rows that are equal in it stay in one split
+
+task: null  # null: inferred
+labels: null  # the classes and their order; the second of two is the positive one
+drop_labels: []  # values that mean "not labelled"
+class_weights: null  # balanced, or {label: weight}
+target_scale: linear  # or log
+
+val_size: null  # 0.1 each, where the data has no such split
+test_size: null
+split_seed: 0
+folds: null
+fold: null
+limit: null
+epoch_rows: null
+window_rows: 100000
+
+header: null  # how to read the file; null: worked out. See docs/files.md.
+separator: null
+encoding: null
+quoting: null
+decimal: null
+sheet: null
+skip_lines: null

@@ -1,0 +1,1 @@
+_target_: runner.training.loggers.Logger

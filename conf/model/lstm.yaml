@@ -1,0 +1,5 @@
+defaults:
+  - gru
+  - _self_
+
+cell: lstm

@@ -1,0 +1,5 @@
+defaults:
+  - _shared
+  - _self_
+
+_target_: runner.data.padding.Fixed

@@ -1,0 +1,46 @@
+# `data` comes after the groups that it picks options for. It passes them values through `data.suggested`, which they
+# read with ${suggested:KEY,DEFAULT}, so that nothing leaks into an option of your own.
+defaults:
+  - _self_
+  - tokenizer: word
+  - padding: bucketed
+  - refresh: never
+  - model: gru
+  - optim: adamw
+  - trainer: default
+  - logger: wandb
+  - data: toxic
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+name: null  # null: after the overrides
+cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}
+
+monitor:
+  metric: null  # picks the best checkpoint; null: the task's own, such as val/auc
+  mode: null  # min or max; needed only for a metric of your own
+  patience: null  # stop after this many validations without a better score
+
+checkpoint:  # beside the one after each validation
+  every_n_steps: null
+  every_n_minutes: 10
+
+samples:  # what a language model writes at the end
+  count: ${suggested:sample_count,4}
+  max_length: ${suggested:sample_length,64}
+  temperature: 1.0
+
+presets:
+  text_augment:
+    - {_target_: runner.data.transforms.text.token_dropout, p: 0.1}
+    - {_target_: runner.data.transforms.text.token_swap, p: 0.05}
+
+hydra:
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${unique:}_sweep
+    subdir: ${hydra.job.num}

@@ -1,0 +1,6 @@
+_target_: runner.data.encoders.vocabulary.Spacy
+name: en
+vocab_size: 30000
+min_count: 2
+lowercase: ${suggested:lowercase,true}
+fit_fraction: 1.0

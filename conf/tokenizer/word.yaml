@@ -1,0 +1,5 @@
+_target_: runner.data.encoders.vocabulary.Words
+vocab_size: 30000
+min_count: 2
+lowercase: ${suggested:lowercase,true}
+fit_fraction: 1.0

@@ -1,0 +1,17 @@
+max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows; 0: only evaluate
+max_steps: null
+max_time: null  # DD:HH:MM:SS
+accelerator: auto  # a GPU if there is one
+devices: 1
+num_nodes: 1
+precision: auto  # bf16-mixed on a GPU that has it, else 32-true
+accumulate_grad_batches: 1
+gradient_clip_val: 1.0
+gradient_clip_algorithm: norm
+check_val_every_n_epoch: ${suggested:check_val_every_n_epoch,1}
+val_check_interval: null  # also within an epoch: a share of it, or a number of batches
+log_every_n_steps: 50
+deterministic: false
+detect_anomaly: false
+enable_progress_bar: true
+profiler: null

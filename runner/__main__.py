@@ -1,0 +1,47 @@
+"""Picks the command, and turns errors into messages and exit codes. Imports nothing heavy."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from runner.console import printable
+from runner.errors import Interrupted, RunError, UsageError, nearest
+
+COMMANDS = ("inspect", "resume", "predict", "compare", "workspace", "cache")
+
+
+def main(arguments: Sequence[str]) -> int:
+    arguments = list(arguments)
+    try:
+        first = next((each for each in arguments if not each.startswith(("-", "~")) and "=" not in each), None)
+        if first in COMMANDS:
+            arguments.remove(first)
+        elif first is not None and first is arguments[0] and "." not in first:
+            raise UsageError(f"'{first}' is neither a command nor a KEY=VALUE override. {nearest(first, COMMANDS)}")
+        return int(
+            importlib.import_module(f"runner.commands.{first if first in COMMANDS else 'train'}").main(arguments)
+        )
+    except (UsageError, RunError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except Interrupted as interruption:
+        return 128 + interruption.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _stop(number: int, frame: Any) -> None:
+    raise Interrupted(number)
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or reading a local file would call the hub
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    signal.signal(signal.SIGTERM, _stop)
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,80 @@
+"""What `inspect` found, for a reader."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from runner.console import excerpt, printable
+from runner.data.batch import Batch
+from runner.data.encoders.tokenizer import Tokenizer
+
+_BAR = 40
+_BATCH_ROWS, _BATCH_STEPS = 4, 6
+
+
+def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch | None, tokenizer: Tokenizer) -> None:
+    lines = [
+        f"Data: {facts['data/origin']}, digest {facts['data/digest']}, task {facts['task']}",
+        f"Epoch {facts['epoch']}: {facts['epoch/items']:,} items, {facts['epoch/tokens']:,} real tokens, "
+        f"{facts['epoch/steps']:,} steps",
+        *(
+            f"  left out ({key.rpartition('/')[2]}): {value:,}"
+            for key, value in facts.items()
+            if key.startswith("data/dropped/")
+        ),
+        *(f"  {key}: {value:.4g}" for key, value in facts.items() if key.startswith("source/")),
+    ]
+    if "tokenizer/vocab_size" in facts:
+        lines.append(
+            f"Vocabulary: {facts['tokenizer/vocab_size']:,} tokens; {_share(facts['tokenizer/unknown_share'])} "
+            "of held-out tokens are unknown"
+        )
+    for name, counts in lengths.items():
+        lines += ["", f"Lengths of '{name}'", *_histogram(counts)]
+    lines += ["", f"{'Strategy':<14}{'padding':>10}{'items cut':>12}{'tokens lost':>13}"]
+    for name, shares in {**facts["strategies"], "as configured": facts}.items():
+        padding, cut, lost = (
+            _share(shares[f"padding/{key}"]) for key in ("share", "truncated_share", "lost_token_share")
+        )
+        lines.append(f"{name:<14}{padding:>10}{cut:>12}{lost:>13}")
+    if facts["label_counts"]:
+        lines += ["", "Label balance"]
+        for label, count in list(facts["label_counts"].items())[:30]:
+            lines.append(f"  {excerpt(label, 24):<24}{count:>9,}{_share(count / facts['epoch/items']):>8}")
+    lines += ["", "First items", *(f"  {excerpt(item, 110)}" for item in facts["items"])]
+    if batch is not None:
+        lines += _batch(batch, tokenizer)
+    print(printable("\n".join(lines)))
+
+
+def _share(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def _histogram(counts: Counter[int]) -> list[str]:
+    """Bins that double, since lengths have a long tail."""
+    bins: Counter[int] = Counter()
+    for length, count in counts.items():
+        bins[length.bit_length()] += count
+    return [
+        f"  {2**n // 2:>7,} to {2**n - 1:<7,} {'#' * round(_BAR * bins[n] / max(bins.values())):<{_BAR}} {bins[n]:,}"
+        for n in range(min(bins), max(bins) + 1)
+    ]
+
+
+def _batch(batch: Batch, tokenizer: Tokenizer) -> list[str]:
+    lines = []
+    for name, field in batch.fields.items():
+        values, mask = np.asarray(field.values), np.asarray(field.mask)
+        lines += ["", f"First batch, '{name}': shape {list(values.shape)}, {_share(1 - mask.mean())} padding (_)"]
+        for ids, real in zip(values[:_BATCH_ROWS], mask, strict=False) if values.dtype.kind == "i" else []:
+            tokens = [
+                excerpt(tokenizer.decode([n]), 12) or "·" if is_real else "_"
+                for n, is_real in zip(ids.tolist(), real, strict=True)
+            ]
+            ends = (
+                tokens if len(tokens) <= 2 * _BATCH_STEPS else [*tokens[:_BATCH_STEPS], "...", *tokens[-_BATCH_STEPS:]]
+            )
+            lines.append(f"  {real.sum():>5} real | {' '.join(ends)}")
+    return lines + [f"  {name}: shape {list(values.shape)}" for name, values in batch.dense.items()]

@@ -1,0 +1,62 @@
+"""Opening a job's data, and telling the user what it is."""
+
+import json
+from typing import Any
+
+from runner.console import excerpt, notice
+from runner.data.corpus import Corpus
+from runner.training.experiment import Experiment
+
+
+class OpenData:
+    """The latest corpus, kept for the next job of a sweep, and the origins that this launch has settled."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[str, Corpus] | None = None
+        self._origins: dict[str, str] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A launcher's processes get the origins alone, and read the rows themselves."""
+        return {"_latest": None, "_origins": self._origins}
+
+    def settle_origin(self, config: dict[str, Any]) -> None:
+        if "origin" in config["data"] and config["data"]["origin"] is None:
+            config["data"]["origin"] = self._origins.get(_place(config))
+
+    def keep_origin(self, config: dict[str, Any], origin: str | None) -> None:
+        if origin:
+            self._origins[_place(config)] = origin
+
+    def open(self, experiment: Experiment, config: dict[str, Any]) -> Corpus:
+        key = json.dumps(config["data"] | {"origin": None}, default=str)
+        if self._latest is None or self._latest[0] != key:
+            self._latest = None  # so that two tables are never in memory at once
+            self._latest = key, experiment.source.open()
+            _announce(self._latest[1], config)
+        corpus = self._latest[1]
+        self.keep_origin(config, corpus.origin)
+        self.settle_origin(config)
+        return corpus
+
+
+def _place(config: dict[str, Any]) -> str:
+    return json.dumps([config["data"].get(key) for key in ("name", "path", "hub", "sources", "fallback")], default=str)
+
+
+def sample_name(config: dict[str, Any]) -> str:
+    return str(config["data"].get("sample_name") or "synthetic sample")
+
+
+def sample_warning(config: dict[str, Any]) -> str:
+    how = config["data"].get("how_to_get") or "Give data.path, or each source's path, to use the real data."
+    return f"This is the built-in {sample_name(config)}, not the real data: its scores say nothing about that. {how}"
+
+
+def _announce(corpus: Corpus, config: dict[str, Any]) -> None:
+    if corpus.origin == "sample":
+        notice(sample_warning(config))
+    facts = corpus.facts()
+    rows = ", ".join(f"{facts[f'data/{split}_rows']:,} {split}" for split in ("train", "val", "test", "dropped"))
+    inferred = " (inferred; data.task overrides it)" if config["data"].get("task") is None else ""
+    labels = f": {excerpt(', '.join(corpus.labels), 160)}" if corpus.labels else ""
+    notice(f"Rows: {rows}. Task: {corpus.task}{inferred}{labels}")

@@ -1,0 +1,144 @@
+"""A resolved config as objects. Every key is checked here, before anything slow is imported or any folder made."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
+
+from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
+from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
+from runner.data.cache import Cache
+from runner.data.corpus import Corpus, TaskName
+from runner.data.encoders.encoding import Encoding
+from runner.data.encoders.tokenizer import Tokenizer
+from runner.errors import Between, UsageError, nearest, require
+from runner.models.sizes import OFFERED, Sizes
+from runner.training.experiment import Experiment, Source
+from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
+
+TASKS = {
+    "binary": "runner.tasks.classify.Binary",
+    "multiclass": "runner.tasks.classify.Multiclass",
+    "multilabel": "runner.tasks.classify.Multilabel",
+    "regression": "runner.tasks.regress.Regression",
+    "language_model": "runner.tasks.language_model.LanguageModel",
+    "ctc": "runner.tasks.ctc.Ctc",
+}
+_SECTIONS = (
+    "data",
+    "tokenizer",
+    "padding",
+    "refresh",
+    "model",
+    "optim",
+    "trainer",
+    "monitor",
+    "checkpoint",
+    "samples",
+    "logger",
+)
+_TOP_LEVEL = ("seed", "name", "cache_dir", *_SECTIONS, "experiment", "choice")
+_BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
+_INSTEAD_OF_TRAINER_KEY = {
+    **dict.fromkeys(
+        ("limit_train_batches", "limit_val_batches", "limit_test_batches", "overfit_batches"), _BATCH_LIMITS
+    ),
+    "fast_dev_run": "is not supported. Use data.limit=200 trainer.max_epochs=1.",
+    "reload_dataloaders_every_n_epochs": "is set by the run. Use refresh.every_n_epochs.",
+    "default_root_dir": "is set by the run. Use hydra.run.dir.",
+}
+
+
+def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Experiment:
+    """`given` are the keys that the user set: some only matter then, and are refused where they cannot apply."""
+    refuse_unknown(config, _TOP_LEVEL, "")
+    convert(config.get("name"), str | None, "name")
+    sections = {name: section(config.get(name), name) for name in _SECTIONS}
+    for name in sections["trainer"].keys() & _INSTEAD_OF_TRAINER_KEY:
+        raise UsageError(f"trainer.{name} {_INSTEAD_OF_TRAINER_KEY[name]}")
+    fit_fraction = convert(sections["tokenizer"].get("fit_fraction", 1.0), float, "tokenizer.fit_fraction")
+    require(0 < fit_fraction <= 1, "tokenizer.fit_fraction is a share of the training rows: above 0, and 1 at most.")
+    tokenizer = build_tokenizer(config)
+    require(fit_fraction == 1 or tokenizer.learns, "tokenizer.fit_fraction cannot apply: this tokenizer is not fitted.")
+    return Experiment(
+        seed=convert(config.get("seed"), Annotated[int, Between(0)], "seed"),
+        cache=Cache(convert(config.get("cache_dir"), str, "cache_dir")),
+        tokenizer=tokenizer,
+        fit_fraction=fit_fraction,
+        refresh=build_refresh(config, given),
+        eval_padding=build_eval_padding(config),
+        optim=build(Optim, sections["optim"], "optim"),
+        trainer=build(TrainerSettings, sections["trainer"], "trainer"),
+        monitor=build(Monitor, sections["monitor"], "monitor"),
+        checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
+        samples=build(Sampling, sections["samples"], "samples"),
+        logger=build_target(sections["logger"], "logger"),
+        source=build_source(config),
+        make_task=task_maker(config),
+        make_model=model_maker(config),
+    )
+
+
+def refuse_what_cannot_apply(given: Collection[str], corpus: Corpus) -> None:
+    """Keys whose use shows only once the data is open."""
+    for key in sorted(given):
+        group = key.partition(".")[0]
+        require(
+            group != "samples" or corpus.task == "language_model",
+            f"{key} cannot apply: only language models write samples.",
+        )
+        has_tokens = corpus.columns.text or corpus.task == "ctc"
+        require(group != "tokenizer" or has_tokens, f"{key} cannot apply: the data has no text.")
+
+
+def build_tokenizer(config: dict[str, Any]) -> Tokenizer:
+    tokenizer = build_target(config.get("tokenizer"), "tokenizer", also=("fit_fraction",))
+    require(isinstance(tokenizer, Tokenizer), "tokenizer._target_ must name a subclass of runner's Tokenizer.")
+    return tokenizer
+
+
+def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+    """The class and settings under data.task, if it names a class and not a kind."""
+    task = config["data"].get("task")
+    if task is None or task in typing.get_args(TaskName):
+        return None
+    if isinstance(task, str) and "." not in task:
+        raise UsageError(f"data.task={task} is no task. {nearest(task, TASKS)}")
+    values = {"_target_": task} if isinstance(task, str) else section(task, "data.task")
+    target = locate(values.pop("_target_", None), "data.task._target_")
+    require(getattr(target, "kind", None) in TASKS, "data.task must name a subclass of runner.Task that has a `kind`.")
+    return target, arguments_for(target, values, "data.task", supplied=("encoding",))
+
+
+def build_source(config: dict[str, Any]) -> Source:
+    own = _own_task(config)
+    source: Source = build_target(config["data"] | ({"task": own[0].kind} if own else {}), "data")
+    return source
+
+
+def task_maker(config: dict[str, Any]) -> Callable[[Encoding], Any]:
+    own = _own_task(config)
+    return lambda encoding: own[0](encoding, **own[1]) if own else locate(TASKS[encoding.task], "data.task")(encoding)
+
+
+def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
+    values = section(config.get("model"), "model")
+    inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
+    target = locate(values.pop("_target_", None), "model._target_")
+    arguments = arguments_for(target, values, "model", supplied=OFFERED)
+
+    def make(sizes: Sizes) -> Any:
+        import torch
+
+        from runner.models.base import Model
+        from runner.models.whole import WholeModel
+
+        wanted = inspect.signature(target).parameters
+        model = target(**{name: value for name, value in sizes.offered().items() if name in wanted} | arguments)
+        require(
+            isinstance(model, torch.nn.Module), f"model._target_ gave a {type(model).__name__}, not a torch.nn.Module."
+        )
+        require(not inputs or not isinstance(model, Model), "model.inputs applies to a module of your own only.")
+        return model if isinstance(model, Model) else WholeModel(model, inputs)
+
+    return make

@@ -1,0 +1,123 @@
+"""From overrides to one resolved config of plain values: what config.yaml holds, and all that the rest ever sees."""
+
+import glob
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.loader import ROOT_CONFIG, Loader, short
+from runner.config.overrides import parse
+from runner.data.sources.origin import is_hub_id
+from runner.errors import UsageError
+
+
+@dataclass
+class Composed:
+    config: dict[str, Any]
+    overrides: list[str]
+    folder: Path
+
+    @property
+    def given(self) -> set[str]:
+        """The keys that were set on the command line."""
+        return {line.partition("=")[0].lstrip("+~") for line in self.overrides}
+
+
+def compose(overrides: Sequence[str], loader: Loader | None = None) -> Composed:
+    """`overrides` have been through `quote_overrides`."""
+    loader = loader or Loader()
+    composed = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
+    HydraConfig.instance().set_config(composed)
+    return resolve(composed, composed.hydra, loader, "run")
+
+
+def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Composed:
+    try:
+        config: dict[str, Any] = {}
+        for key in composed:
+            if key not in ("hydra", "presets"):
+                value = composed[key]
+                is_container = OmegaConf.is_config(value)
+                config[str(key)] = (
+                    OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if is_container else value
+                )
+        folder = Path(hydra.run.dir if mode == "run" else hydra.runtime.output_dir)
+    except OmegaConfBaseException as error:
+        raise UsageError(f"The config cannot be resolved: {short(error)}") from None
+    for group in ("data", "model"):
+        for published in ("suggested", "requires"):
+            _section(config, group).pop(published, None)
+    _make_paths_absolute(config)
+    stages = _section(config, "refresh").get("stages")
+    for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages or [])]:
+        if isinstance(holder, dict) and holder.get(key) is not None:
+            holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
+    config["choice"] = {group: option for group, option in hydra.runtime.choices.items() if "/" not in group and option}
+    config["choice"] = dict(sorted(config["choice"].items()))
+    return Composed(config, list(hydra.overrides.task), folder)
+
+
+def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
+    section = config.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _spell_out_option(patch: Any, base: dict[str, Any], loader: Loader) -> Any:
+    """`fixed` or `{option: fixed, ...}` as that option's `_target_` and own keys, so a saved config needs no conf/."""
+    patch = {"option": patch} if isinstance(patch, str) else patch
+    if not isinstance(patch, dict) or "option" not in patch:
+        return patch
+    option = patch.pop("option")
+    loader.check_option("padding", option)
+    other = loader.load_configuration(ROOT_CONFIG, [f"padding={option}"], RunMode.RUN).padding
+    own = {key: other[key] for key in other if key == "_target_" or key not in base}
+    return {**OmegaConf.to_container(OmegaConf.create(own), resolve=True), **patch}  # type: ignore[dict-item]
+
+
+def _make_paths_absolute(config: dict[str, Any]) -> None:
+    """So that a run can be resumed from any folder. Hub ids and URLs stay."""
+
+    def visit(node: Any) -> None:
+        if isinstance(node, dict):
+            if isinstance(path := node.get("path"), str) and path and "://" not in path and not is_hub_id(path):
+                node["path"] = _absolute(path)
+            for value in node.values():
+                visit(value)
+
+    visit(config.get("data"))
+    model, tokenizer = _section(config, "model"), _section(config, "tokenizer")
+    for section, key in ((config, "cache_dir"), (model, "vectors")):
+        if isinstance(section.get(key), str):
+            section[key] = _absolute(section[key])
+    for section in (model, tokenizer):
+        if isinstance(section.get("name"), str) and (Path(section["name"]).expanduser() / "config.json").is_file():
+            section["name"] = _absolute(section["name"])
+
+
+def _absolute(path: str) -> str:
+    expanded = Path(path).expanduser()
+    is_pattern = glob.has_magic(path) and not expanded.exists()
+    return str(Path(glob.escape(str(Path.cwd()))) / expanded if is_pattern else expanded.absolute())
+
+
+def with_values(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A saved config with plain KEY=VALUE overrides set in it."""
+    for override in map(parse, overrides):
+        *path, last = override.key_or_group.split(".")
+        if not path and isinstance(config.get(last), dict):
+            raise UsageError(
+                f"{override.input_line}: options cannot be picked here. Set single keys, as in {last}.KEY=VALUE."
+            )
+        node = config
+        for name in path:
+            node[name] = dict(_section(node, name))
+            node = node[name]
+        node[last] = override.value()
+    _make_paths_absolute(config)
+    return config

@@ -1,0 +1,180 @@
+"""Hydra's loader, with the user's ./conf in front of ours, and with values applied by our own rules.
+
+Hydra picks the options. Values are set here, with or without a `+`, and `build` then checks every key against the code
+that reads it. Sweepers and launchers compose through this class too, so a job's config is that of a single run.
+"""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.overrides import parse
+from runner.errors import UsageError, nearest, require
+
+_PACKAGE = Path(__file__).parents[1]
+BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
+ROOT_CONFIG = "runner"  # not "config", which a user's own ./conf is likely to hold
+_ALTERNATIVES = ("batch_size", "batch_tokens")
+
+
+def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
+    """${suggested:lr,0.001}: what the model, else the data, publishes for the other groups."""
+    for group in ("model", "data"):
+        published = OmegaConf.select(_root_, f"{group}.suggested")
+        if published is not None and key in published:
+            return published[key]
+    return default
+
+
+def register_resolvers() -> None:
+    version.setbase("1.3")
+    setup_globals()
+    JobRuntime().set("name", "runner")
+    OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
+    OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
+
+
+class Loader(ConfigLoaderImpl):
+    def __init__(self) -> None:
+        register_resolvers()
+        search_path = create_config_search_path(str(BUILT_IN))
+        self.folders = [BUILT_IN]
+        if (own := Path.cwd() / "conf").is_dir() and own.resolve() != BUILT_IN.resolve():
+            search_path.prepend("user", f"file://{own}", anchor="main")
+            self.folders.insert(0, own)
+        super().__init__(search_path)
+
+    def options(self) -> dict[str, list[str]]:
+        """By group. Files that start with an underscore hold what options share."""
+        found: dict[str, set[str]] = {}
+        for file in (file for folder in self.folders for file in folder.glob("*/[!_]*.yaml")):
+            found.setdefault(file.parent.name, set()).add(file.stem)
+        return {group: sorted(names) for group, names in sorted(found.items()) if group != "hydra"}
+
+    def check_option(self, group: str, option: Any) -> None:
+        known = self.options()[group]
+        if option not in known and not any((each / group / f"{option}.yaml").is_file() for each in self.folders):
+            raise UsageError(f"There is no option {group}={option}. {nearest(option, known)}")
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        from_shell: bool = True,
+        validate_sweep_overrides: bool = True,
+    ) -> DictConfig:
+        register_resolvers()  # a launcher's process has none yet
+        parsed, groups = [parse(line) for line in overrides], self.options()
+        task = [each for each in parsed if not each.is_hydra_override()]
+        picks = [each for each in task if each.key_or_group in groups and not each.is_sweep_override()]
+        values = [each for each in task if each.key_or_group not in groups and not each.is_sweep_override()]
+        chosen = {each.key_or_group: None if each.is_delete() else each.value() for each in picks}
+        for group, option in chosen.items():
+            if option is not None:
+                self.check_option(group, option)
+
+        def compose(choices: dict[str, Any]) -> DictConfig:
+            declared = {folder.name for folder in BUILT_IN.iterdir()}  # a user's own group has to be appended
+            lines = [
+                f"{'' if group in declared else '+'}{group}={option}" for group, option in choices.items() if option
+            ]
+            lines += [str(each.input_line) for each in parsed if each.is_hydra_override()]
+            return ConfigLoaderImpl.load_configuration(
+                self, config_name, lines, run_mode, from_shell, validate_sweep_overrides
+            )
+
+        try:
+            config = compose(chosen)
+            for group, option in (OmegaConf.select(config, "model.requires") or {}).items():
+                model = config.hydra.runtime.choices.model
+                require(
+                    chosen.get(group, option) == option,
+                    f"model={model} needs {group}={option}. Remove {group}={chosen.get(group)}.",
+                )
+                if config.hydra.runtime.choices[group] != option:
+                    config = compose(chosen := chosen | {group: option})
+            with open_dict(config):
+                _set_values(config, values)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+            raise UsageError(f"The config cannot be composed: {short(error.__cause__ or error)}") from None
+        config.hydra.overrides.task = [each.input_line for each in task]
+        naming = config.hydra.job.config.override_dirname
+        config.hydra.job.override_dirname = get_overrides_dirname(
+            task, naming.exclude_keys, naming.item_sep, naming.kv_sep
+        )
+        return config
+
+
+def short(error: BaseException) -> str:
+    """A library's message without its search paths and object types."""
+    lines = str(error).partition("Config search path")[0].strip().splitlines()
+    return " ".join(line.strip() for line in lines if line.strip() and "object_type=" not in line)
+
+
+def _set_values(config: DictConfig, overrides: list[Override]) -> None:
+    for each in overrides:
+        group, _, key = each.key_or_group.rpartition(".")
+        if key == "_target_" and group in config and config[group].get(key) != each.value():
+            config[group] = {}  # the option's other keys were for another target
+    given = {each.key_or_group for each in overrides if each.value() is not None}
+    for each in overrides:
+        key = each.key_or_group
+        require(not {"suggested", "requires", "presets", "choice"} & set(key.split(".")), f"{key} is not a setting.")
+        *path, last = key.split(".")
+        parent = _container_at(config, path, key)
+        place = _place_in(parent, last, key)
+        if each.is_delete():
+            require(isinstance(place, int) or place in parent, f"~{key}: there is no such key. {nearest(last, parent)}")
+            del parent[place]
+        elif isinstance(value := each.value(), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
+            parent[place] = OmegaConf.merge(OmegaConf.to_container(parent[place]), value)
+        else:
+            parent[place] = value
+    _clear_the_other_batch_limit(config.get("padding") or {}, given)
+
+
+def _container_at(config: Any, path: list[str], key: str) -> Any:
+    node = config
+    for name in path:
+        place = _place_in(node, name, key)
+        child = node[place] if isinstance(place, int) else node.get(place)
+        if isinstance(child, DictConfig | ListConfig) and OmegaConf.is_interpolation(node, place):
+            node[place] = OmegaConf.to_container(child, resolve=True)  # a copy, so that the change stays here
+        elif not isinstance(child, DictConfig | ListConfig):
+            # padding.eval=fixed padding.eval.side=left
+            node[place] = {"option": child} if isinstance(child, str) and name in ("eval", "padding") else {}
+        node = node[place]
+    return node
+
+
+def _place_in(container: Any, name: str, key: str) -> Any:
+    if not isinstance(container, ListConfig):
+        return name
+    require(
+        name.isdigit() and int(name) < len(container), f"{key}: that list has {len(container)} entries, counted from 0."
+    )
+    return int(name)
+
+
+def _clear_the_other_batch_limit(padding: Any, given: set[str]) -> None:
+    """The command line beats a file, and a file beats what the data suggests."""
+
+    def strength(key: str) -> int:
+        return 2 if f"padding.{key}" in given else 0 if OmegaConf.is_interpolation(padding, key) else 1
+
+    if all(padding.get(key) is not None for key in _ALTERNATIVES):
+        weaker, stronger = sorted(_ALTERNATIVES, key=strength)
+        if strength(weaker) < strength(stronger):
+            padding[weaker] = None

@@ -1,0 +1,123 @@
+"""The `padding` and `refresh` sections as objects. A stage is a patch over the settings before it."""
+
+import inspect
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
+
+from runner.config.arguments import arguments_for, build_target, convert, locate, section
+from runner.data.background import cores
+from runner.data.padding import Padding
+from runner.data.refresh import Refresh, Stage
+from runner.data.transforms.apply import Transform
+from runner.data.transforms.batches import BatchTransform
+from runner.errors import Between, nearest, require
+
+_STAGED_KEYS = ("every_n_epochs", "transforms", "batch_transforms")
+_REFRESH_KEYS = (*_STAGED_KEYS, "splits", "stages", "workers")
+_STAGE_KEYS = ("epoch", "padding", "data", *_STAGED_KEYS)
+_MOST_WORKERS = 8
+
+
+def refuse_unknown(values: dict[str, Any], known: Collection[str], key: str) -> None:
+    for name in values:
+        require(name in known, f"{key}{name} is not a key. {nearest(name, known)}")
+
+
+def build_padding(values: Any, key: str = "padding") -> Padding:
+    padding = build_target(values, key, also=("eval",))
+    require(isinstance(padding, Padding), f"{key}._target_ must name a subclass of runner.Padding.")
+    return padding
+
+
+def patched_padding(base: dict[str, Any], patch: Any, key: str) -> dict[str, Any]:
+    patch = section(patch or {}, key)
+    require("eval" not in patch, f"{key}.eval cannot apply: evaluation is padded in one way, under padding.eval.")
+    if "_target_" in patch:  # another strategy keeps the settings that it has too
+        accepted = inspect.signature(locate(patch["_target_"], f"{key}._target_")).parameters
+        base = {name: value for name, value in base.items() if name in accepted}
+    if patch.get("batch_size") is not None or patch.get("batch_tokens") is not None:
+        base = {name: value for name, value in base.items() if name not in ("batch_size", "batch_tokens")}
+    return base | patch
+
+
+def build_eval_padding(config: dict[str, Any]) -> Padding:
+    base = section(config.get("padding"), "padding")
+    return build_padding(patched_padding(base, base.get("eval"), "padding.eval"), "padding.eval")
+
+
+def _transform(values: Any, key: str, offered: tuple[str, ...]) -> Transform:
+    values = {"_target_": values} if isinstance(values, str) else section(values, key)
+    function = locate(values.pop("_target_", None), f"{key}._target_")
+    leading = list(inspect.signature(function).parameters)[:2]
+    require(
+        len(leading) == 2 and leading[1] not in values,
+        f"{key}: a transform takes two arguments first, as in f(row, rng).",
+    )
+    return Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered)))
+
+
+def _batch_transform(values: Any, key: str) -> BatchTransform:
+    values = {"_target_": values} if isinstance(values, str) else section(values, key)
+    probability = convert(values.pop("probability", 1.0), Annotated[float, Between(0, 1)], f"{key}.probability")
+    specs = {key: values}
+    if "rotate" in values:
+        refuse_unknown(values, ("rotate", "probability"), f"{key}.")
+        specs = {f"{key}.rotate.{n}": each for n, each in enumerate(convert(values["rotate"], list, f"{key}.rotate"))}
+        require(specs, f"{key}.rotate lists no transforms.")
+    return BatchTransform(
+        [_transform(spec, name, ("columns", "task", "tokenizer")) for name, spec in specs.items()], probability
+    )
+
+
+def _stage(settings: dict[str, Any], key: str) -> Stage:
+    def entries(name: str) -> list[tuple[Any, str]]:
+        return [
+            (each, f"{key}.{name}.{n}")
+            for n, each in enumerate(convert(settings.get(name) or [], list, f"{key}.{name}"))
+        ]
+
+    return Stage(
+        epoch=convert(settings["epoch"], int, f"{key}.epoch"),
+        padding=build_padding(settings["padding"], "padding" if key == "refresh" else f"{key}.padding"),
+        every_n_epochs=convert(
+            settings.get("every_n_epochs") or 0, Annotated[int, Between(0)], f"{key}.every_n_epochs"
+        ),
+        transforms=[_transform(each, name, ("columns", "task")) for each, name in entries("transforms")],
+        batch_transforms=[_batch_transform(each, name) for each, name in entries("batch_transforms")],
+        data=settings["data"],
+    )
+
+
+def _merged(base: Any, patch: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(patch, dict)):
+        return patch
+    return base | {name: _merged(base.get(name), value) for name, value in patch.items()}
+
+
+def build_refresh(config: dict[str, Any], given: Collection[str]) -> Refresh:
+    refresh = section(config.get("refresh"), "refresh")
+    refuse_unknown(refresh, _REFRESH_KEYS, "refresh.")
+    settings = {**refresh, "epoch": 0, "padding": section(config.get("padding"), "padding"), "data": {}}
+    stages = [_stage(settings, "refresh")]
+    for number, patch in enumerate(convert(refresh.get("stages") or [], list, "refresh.stages")):
+        key = f"refresh.stages.{number}"
+        refuse_unknown(patch := section(patch, key), _STAGE_KEYS, f"{key}.")
+        require("epoch" in patch, f"{key} needs an `epoch` to start at.")
+        padding = patched_padding(settings["padding"], patch.get("padding"), f"{key}.padding")
+        data = _merged(settings["data"], section(patch.get("data") or {}, f"{key}.data"))
+        settings = {**settings, **patch, "padding": padding, "data": data}
+        stages.append(_stage(settings, key))
+
+    names = convert(refresh.get("splits", ["train"]), list[Literal["train", "val", "validation"]], "refresh.splits")
+    splits = ["train" if name == "train" else "val" for name in names]
+    workers = convert(refresh.get("workers"), Annotated[int, Between(0)] | None, "refresh.workers")
+    if any(stage.transforms for stage in stages):
+        require(splits, "refresh.splits is empty, so the transforms would apply to nothing.")
+    else:
+        idle = {"every_n_epochs": stages[0].every_n_epochs, "splits": splits != ["train"]}
+        for name, is_set in idle.items():
+            require(
+                not is_set or f"refresh.{name}" not in given,
+                f"refresh.{name} cannot apply: there are no refresh.transforms. Add some, or pick refresh=augment.",
+            )
+    return Refresh(stages, splits, max(1, min(cores() - 1, _MOST_WORKERS)) if workers is None else workers)

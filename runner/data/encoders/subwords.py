@@ -1,0 +1,133 @@
+"""Subword tokenizers, on the `tokenizers` library: one that is trained here, and a pretrained model's own."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import tokenizers
+import xxhash
+
+from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer
+from runner.data.pretrained import load_pretrained
+from runner.errors import require
+
+_BYTES = 256
+
+
+def _encode(backend: Any, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    ids = [each.ids for each in backend.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)]
+    lengths = np.fromiter(map(len, ids), np.int64, len(ids))
+    return np.fromiter(itertools.chain.from_iterable(ids), np.int32, lengths.sum()), lengths
+
+
+@dataclass(kw_only=True)
+class BytePairs(Tokenizer):
+    """Byte-level BPE, so no text is unknown. The special ids are kept apart, so a text cannot spell them."""
+
+    vocab_size: int = 8000
+    min_count: int = 2
+    lowercase: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least = _BYTES + len(SPECIAL_TOKENS)
+        require(self.vocab_size >= least, f"tokenizer.vocab_size must be {least} or more: a token for every byte.")
+        require(self.min_count >= 1, "tokenizer.min_count must be 1 or more.")
+        self._backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+
+    @property
+    def size(self) -> int:
+        return len(SPECIAL_TOKENS) + self._backend.get_vocab_size()
+
+    def identity(self) -> Any:
+        return [super().identity(), tokenizers.__version__]
+
+    def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        """Augmented texts are not needed: their bytes are all in the vocabulary."""
+        if self.lowercase:
+            self._backend.normalizer = tokenizers.normalizers.Lowercase()
+        self._backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        self._backend.decoder = tokenizers.decoders.ByteLevel()
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=self.vocab_size - len(SPECIAL_TOKENS),
+            min_frequency=self.min_count,
+            initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        chunks = (texts[start : start + 1000].to_pylist() for start in range(0, len(texts), 1000))
+        self._backend.train_from_iterator(chunks, trainer)
+
+    def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        ids, lengths = _encode(self._backend, texts)
+        return ids + len(SPECIAL_TOKENS), lengths
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self._backend.decode([n - len(SPECIAL_TOKENS) for n in ids if n >= len(SPECIAL_TOKENS)])
+        return text.removeprefix(" ")
+
+    def save(self, folder: Path) -> None:
+        self._backend.save(str(folder / "tokenizer.json"))
+
+    def load(self, folder: Path) -> None:
+        self._backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+@dataclass(kw_only=True)
+class Pretrained(Tokenizer):
+    name: str | None = None
+    revision: str | None = None
+
+    learns: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.name, "Name the pretrained model or tokenizer, with model.name or tokenizer.name.")
+        self._loaded: Any = None
+
+    @property
+    def size(self) -> int:
+        return len(self._loaded)
+
+    def identity(self) -> Any:
+        if self._loaded is None:
+            self._use(load_pretrained("AutoTokenizer", str(self.name), revision=self.revision))
+        return [super().identity(), xxhash.xxh3_64_hexdigest(self._backend.to_str().encode())]
+
+    def _use(self, loaded: Any) -> None:
+        require(hasattr(loaded, "backend_tokenizer"), f"{self.name} has no fast tokenizer. Choose another model.")
+        self._loaded = loaded
+        self._backend = tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+
+        def first_of(*names: str) -> int:
+            return next((n for name in names if (n := getattr(loaded, f"{name}_token_id")) is not None), 0)
+
+        # GPT-2 has no pad token. Any id will do, since masks go by position.
+        self.pad_id = first_of("pad", "eos")
+        self.start_id, self.end_id = first_of("bos", "cls", "eos"), first_of("eos", "sep")
+        self.unknown_id = None if loaded.unk_token_id == loaded.eos_token_id else loaded.unk_token_id
+
+    def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        self.identity()
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        example = self._backend.encode("a")
+        inner = [place for place, special in enumerate(example.special_tokens_mask) if not special]
+        return example.ids[: inner[0]], example.ids[inner[-1] + 1 :]
+
+    def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        return _encode(self._backend, texts)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(list(ids), skip_special_tokens=False))
+
+    def save(self, folder: Path) -> None:
+        self._loaded.save_pretrained(folder)
+
+    def load(self, folder: Path) -> None:
+        self._use(load_pretrained("AutoTokenizer", str(folder)))

@@ -1,0 +1,100 @@
+"""What every tokenizer offers, and the chunked, threaded encoding that they share."""
+
+import dataclasses
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from runner.console import progress
+from runner.data.background import cores, in_order
+from runner.data.items import steps_within
+
+T = TypeVar("T")
+SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(kw_only=True)
+class Tokenizer(ABC):
+    learns: ClassVar[bool] = True  # from the training texts
+
+    def __post_init__(self) -> None:
+        self.pad_id, self.start_id, self.end_id = 0, 2, 3
+        self.unknown_id: int | None = 1
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        """Learn from training texts, and from what the transforms make of some of them."""
+
+    @abstractmethod
+    def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """All token ids end to end, and how many each text has. Called from several threads."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def load(self, folder: Path) -> None: ...
+
+    def words(self) -> list[str] | None:
+        """The token of each id, where tokens are plain words that a file of word vectors could hold."""
+        return None
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before and after a text which is classified."""
+        return [], []
+
+    def close(self) -> None:  # noqa: B027
+        """Stop what was started for encoding."""
+
+    def identity(self) -> Any:
+        """For cache keys: the settings, and the code of the class and its bases, so that an edit is a new key."""
+        modules = [sys.modules[each.__module__] for each in type(self).__mro__ if issubclass(each, Tokenizer)]
+        code = xxhash.xxh3_64_hexdigest("".join(map(inspect.getsource, modules)).encode())
+        return [type(self).__qualname__, code, dataclasses.asdict(self), pa.__version__]
+
+    def encode(
+        self, texts: pa.ChunkedArray, frame: tuple[list[int], list[int]], title: str | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """int32 ids and int64 lengths, chunk by chunk, with `frame` around each text."""
+        before, after = frame
+        for ids, lengths in map_chunks(self.encode_chunk, texts, title):
+            if before or after:
+                ends = np.cumsum(lengths := lengths + len(before) + len(after))
+                framed = np.empty(ends[-1], dtype=np.int32)
+                inner = lengths - len(before) - len(after)
+                framed[np.repeat(ends - lengths + len(before), inner) + steps_within(inner)] = ids
+                framed[(ends - lengths)[:, None] + np.arange(len(before))] = before
+                framed[(ends - len(after))[:, None] + np.arange(len(after))] = after
+                ids = framed
+            yield ids.astype(np.int32, copy=False), lengths.astype(np.int64, copy=False)
+
+
+def map_chunks(function: Callable[[pa.Array], T], texts: pa.ChunkedArray, title: str | None = None) -> Iterator[T]:
+    """`function` over about a megabyte of texts at a time, on every core: Arrow and `tokenizers` release the GIL."""
+    if not len(texts):
+        return
+    bytes_up_to = np.cumsum(pc.binary_length(texts).to_numpy())
+    ends = [*(np.flatnonzero(np.diff(bytes_up_to // _CHUNK_BYTES)) + 1).tolist(), len(texts)]
+    chunks = ((pa.concat_arrays(texts[start:end].chunks),) for start, end in zip([0, *ends], ends, strict=False))
+    with ThreadPoolExecutor(cores()) as threads, progress(title or "", len(ends), visible=bool(title)) as update:
+        for done, result in enumerate(in_order(threads, function, chunks, 2 * cores()), start=1):
+            update(done)
+            yield result

@@ -1,0 +1,171 @@
+"""Tokenizers that cut a text by a rule and number the commonest tokens: words, characters, SMILES atoms, spaCy's."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.data.background import Workers, cores
+from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks
+from runner.errors import UsageError, import_extra, require
+
+
+@dataclass(kw_only=True)
+class Vocabulary(Tokenizer):
+    vocab_size: int | None = None  # the special tokens included
+    min_count: int = 1
+    lowercase: bool = False
+
+    joiner: ClassVar[str] = " "
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.vocab_size is None or self.vocab_size > 4, "tokenizer.vocab_size must exceed its 4 special tokens."
+        )
+        require(self.min_count >= 1, "tokenizer.min_count must be 1 or more.")
+        self._tokens = pa.array([], pa.large_string())
+
+    @abstractmethod
+    def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """All tokens end to end, and how many each text has."""
+
+    @property
+    def size(self) -> int:
+        return len(SPECIAL_TOKENS) + len(self._tokens)
+
+    def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        # The larger count and not the sum, so that augmenting does not lift rare words over min_count.
+        both = pa.concat_tables([self._count(texts), self._count(augmented)])
+        counts = both.group_by("token").aggregate([("count", "max")])
+        counts = counts.filter(pc.field("count_max") >= self.min_count)
+        counts = counts.sort_by([("count_max", "descending"), ("token", "ascending")])
+        room = len(counts) if self.vocab_size is None else self.vocab_size - len(SPECIAL_TOKENS)
+        self._tokens = counts["token"][:room].combine_chunks()
+        require(
+            len(self._tokens), "The vocabulary is empty. Lower tokenizer.min_count, or raise tokenizer.fit_fraction."
+        )
+
+    def _count(self, texts: pa.ChunkedArray) -> pa.Table:
+        def count_chunk(chunk: pa.Array) -> pa.Table:
+            return pa.table(pc.value_counts(self._cut_cased(chunk)[0]).flatten(), names=["token", "count"])
+
+        def summed(tables: list[pa.Table]) -> pa.Table:
+            sums = pa.concat_tables(tables).group_by("token").aggregate([("count", "sum")])
+            return pa.table({"token": sums["token"], "count": sums["count_sum"]})
+
+        parts = [pa.table({"token": pa.array([], pa.large_string()), "count": pa.array([], pa.int64())})]
+        for part in map_chunks(count_chunk, texts, "Counting tokens"):
+            parts = [summed([*parts, part])] if len(parts) >= 64 else [*parts, part]
+        return summed(parts)
+
+    def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return self.cut(pc.utf8_lower(texts) if self.lowercase else texts)
+
+    def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        tokens, lengths = self._cut_cased(texts)
+        ids = pc.add(pc.index_in(tokens, value_set=self._tokens), len(SPECIAL_TOKENS))
+        return pc.fill_null(ids, self.unknown_id).to_numpy(), lengths
+
+    def words(self) -> list[str]:
+        return [*SPECIAL_TOKENS, *self._tokens.to_pylist()]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        first = len(SPECIAL_TOKENS)
+        return self.joiner.join(SPECIAL_TOKENS[n] if n < first else self._tokens[n - first].as_py() for n in ids)
+
+    def save(self, folder: Path) -> None:
+        (folder / "vocabulary.json").write_text(json.dumps(self.words()))
+
+    def load(self, folder: Path) -> None:
+        words = json.loads((folder / "vocabulary.json").read_text())
+        self._tokens = pa.array(words[len(SPECIAL_TOKENS) :], pa.large_string())
+
+
+def _cut_around(pattern: str, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Split at white space, with each match of the RE2 `pattern` as a token of its own."""
+    lists = pc.utf8_split_whitespace(pc.replace_substring_regex(texts, pattern, r" \0 "))
+    tokens = lists.flatten()
+    real = pc.not_equal(tokens, "")
+    return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(texts))
+
+
+@dataclass(kw_only=True)
+class Words(Vocabulary):
+    """Runs of letters and digits, in any script. Every other sign is a token by itself."""
+
+    def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return _cut_around(r"[^\pL\pN\pM_\s]", texts)
+
+
+@dataclass(kw_only=True)
+class Atoms(Vocabulary):
+    """SMILES: a bracketed atom, Br, Cl and a two-digit ring number are one token each."""
+
+    joiner: ClassVar[str] = ""
+
+    def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return _cut_around(r"\[[^\]]*\]|Br|Cl|%\d\d|\S", texts)
+
+
+@dataclass(kw_only=True)
+class Characters(Vocabulary):
+    """Unicode code points, white space among them."""
+
+    joiner: ClassVar[str] = ""
+
+    def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        # The same bytes as one string a character: a new offset at each byte that starts a UTF-8 sequence.
+        data = b"".join(texts.cast(pa.large_binary()).to_pylist())
+        offsets = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80), len(data))
+        characters = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+        return characters, pc.utf8_length(texts).to_numpy()
+
+
+@dataclass(kw_only=True)
+class Spacy(Vocabulary):
+    """spaCy's rules for the language `name`. They hold the GIL, so each core gets a process."""
+
+    name: str = "en"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._workers = Workers(cores())
+
+    def identity(self) -> Any:
+        return [super().identity(), import_extra("spacy.about", "spacy").__version__]
+
+    def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        (lists,) = self._workers.map(_cut_with_spacy, [(self.name, texts)])
+        return lists.flatten(), pc.list_value_length(lists).to_numpy()
+
+    def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        tokens, lengths = self.cut(texts)  # before lower-casing: its rules tell "Mr." from "mr."
+        return pc.utf8_lower(tokens) if self.lowercase else tokens, lengths
+
+    def close(self) -> None:
+        self._workers.close()
+        self._workers = Workers(cores())
+
+
+@cache
+def _spacy_rules(language: str) -> Any:
+    try:
+        return import_extra("spacy", "spacy").blank(language).tokenizer
+    except ImportError:
+        raise UsageError(
+            f"tokenizer.name={language}: spaCy cannot load that language. Give a code such as en."
+        ) from None
+
+
+def _cut_with_spacy(language: str, texts: pa.Array) -> pa.Array:
+    documents = _spacy_rules(language).pipe(texts.to_pylist())
+    tokens = [[token.text for token in document if not token.is_space] for document in documents]
+    return pa.array(tokens, pa.list_(pa.large_string()))

@@ -1,0 +1,221 @@
+"""The pipeline. An epoch's batches are a pure function of (config, seed, epoch), and for a stream of its cursor:
+
+    window of rows -> transforms -> encode -> plan -> pad -> batch transforms
+
+Every rank works out the same steps, and pads only its own batches of each.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from runner.data.background import Workers
+from runner.data.batch import Batch
+from runner.data.cache import Cache
+from runner.data.corpus import ROW, Corpus, RowWindow, WindowRequest
+from runner.data.encoders.encoding import Encoding
+from runner.data.items import Items
+from runner.data.padding import BatchPlan
+from runner.data.padding.collate import collate
+from runner.data.padding.steps import count_positions, plan_steps
+from runner.data.refresh import Refresh, Stage
+from runner.data.seeds import Purpose, generator
+from runner.data.transforms.apply import Transform, apply_transforms
+from runner.errors import require
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a run stands. Plain values, saved in checkpoints."""
+
+    epoch: int = 0
+    window: int = 0
+    steps: int = 0  # done in this window
+    cursor: Any = None  # the source's, at the start of this window
+    epoch_steps: int = 0  # done in this epoch
+
+
+@dataclass
+class Window:
+    epoch: int
+    index: int
+    cursor: Any
+    source: RowWindow
+    stage: Stage
+    table: pa.Table  # the items before encoding; `items.rows` points into it
+    items: Items
+    steps: list[list[BatchPlan]]
+    progress: np.ndarray  # [steps + 1]: progress/epoch before the first step and after each
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.items.lengths
+
+
+@dataclass(frozen=True)
+class Step:
+    """One optimizer step, over all ranks."""
+
+    window: Window
+    number: int  # in the window
+    epoch_step: int  # in the epoch, from 1
+    progress_before: float
+    progress: float
+    after: Position
+    report: Mapping[str, float] = field(default_factory=dict)  # the source's, if the step ends a window
+
+    @property
+    def ends_epoch(self) -> bool:
+        return self.after.epoch > self.window.epoch
+
+    @property
+    def batches(self) -> list[BatchPlan]:
+        return self.window.steps[self.number]
+
+    def counts(self) -> Counter[str]:
+        return count_positions(self.batches, self.window.lengths, self.window.stage.padding)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A batch's place in its step."""
+
+    step: Step
+    index: int
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """(epoch, the batch's number in it over all ranks): what its random choices are seeded by."""
+        return self.step.window.epoch, (self.step.epoch_step - 1) * len(self.step.batches) + self.index
+
+
+@dataclass
+class Pipeline:
+    corpus: Corpus
+    encoding: Encoding
+    refresh: Refresh
+    cache: Cache
+    workers: Workers
+    seed: int
+    epochs: int
+    batches_a_step: int = 1  # ranks x accumulation
+    _drawn: tuple[Any, pa.Table, Items] | None = None  # the latest transformed window, kept until the next refresh
+
+    @cached_property
+    def untransformed(self) -> Items:
+        """All of `corpus.train`, encoded once, in the cache."""
+        return self.encoding.encode(self.corpus.train, self.cache)
+
+    @property
+    def offered(self) -> dict[str, Any]:
+        """What a batch transform is handed if it has a parameter of that name."""
+        return {"columns": self.corpus.columns, "task": self.corpus.task, "tokenizer": self.encoding.tokenizer}
+
+    def window(self, epoch: int, index: int, cursor: Any) -> Window:
+        stage, transforms, draw = self.refresh.stage(epoch), self._transforms(epoch), self.refresh.draw(epoch)
+        source = self._rows(epoch, index, cursor)
+        if transforms:
+            key = (transforms, draw, source.identity)
+            if self._drawn is None or self._drawn[0] != key:
+                table = apply_transforms(
+                    transforms, source.rows, self.corpus, self.workers, self.seed, draw, *source.identity
+                )
+                self._drawn = key, table, self.encoding.encode(table)
+            _, table, items = self._drawn
+        elif source.places is not None:
+            table, items = (
+                source.rows,
+                replace(self.untransformed.take(source.places), rows=np.arange(len(source.rows))),
+            )
+        else:
+            table, items = source.rows, self.encoding.encode(source.rows)
+        items = self.encoding.cut(items, stage.padding)
+        rng = generator(self.seed, Purpose.PLAN, epoch, index)
+        steps = plan_steps(stage.padding, items.lengths, self.batches_a_step, rng)
+        source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
+        sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
+        progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
+        return Window(epoch, index, cursor, source, stage, table, items, steps, progress)
+
+    def windows(self, start: Position) -> Iterator[Window]:
+        """From the one that `start` is in to the run's last."""
+        epoch, index, cursor = start.epoch, start.window, start.cursor
+        while epoch < self.epochs:
+            window = self.window(epoch, index, cursor)
+            yield window
+            cursor = window.source.cursor_after
+            epoch, index = (epoch + 1, 0) if window.source.end == 1 else (epoch, index + 1)
+
+    def start_of(self, epoch: int) -> Position:
+        """Reads the rows of the epochs before, since a stream's cursor depends on them, but does nothing with them."""
+        current, index, cursor = 0, 0, None
+        while current < epoch:
+            source = self._rows(current, index, cursor)
+            current, index, cursor = current + (source.end == 1), (index + 1) * (source.end < 1), source.cursor_after
+        return Position(epoch, cursor=cursor)
+
+    def pad(self, slot: Slot) -> Batch:
+        window = slot.step.window
+        return replace(collate(window.items, slot.step.batches[slot.index], window.stage.padding), position=slot)
+
+    def transform_batch(self, batch: Batch) -> Batch:
+        """The last stage, on tensors."""
+        slot: Slot = batch.position
+        for number, transform in enumerate(slot.step.window.stage.batch_transforms):
+            rng = generator(self.seed, Purpose.BATCH_TRANSFORM, *slot.key, number)
+            batch = replace(transform(batch, slot.key[1], rng, **self.offered), position=slot)
+        return batch
+
+    def _transforms(self, epoch: int) -> Sequence[Transform]:
+        return self.refresh.stage(epoch).transforms if "train" in self.refresh.splits else ()
+
+    def _rows(self, epoch: int, index: int, cursor: Any) -> RowWindow:
+        draw = self.refresh.draw(epoch) if self._transforms(epoch) else epoch
+        changes = self.refresh.stage(epoch).data
+        return self.corpus.window(WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens))
+
+    def _count_tokens(self, rows: pa.Table) -> np.ndarray:
+        lengths = self.encoding.encode(rows.select(self.corpus.columns.inputs)).lengths.sum(axis=1)
+        return lengths - self.encoding.predicts_next_token  # the start token is never a target
+
+
+def _share_done(steps: list[list[BatchPlan]], source_rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[steps + 1], from 0 to 1. A row's items share its weight by size; rows without items are spread over all."""
+    weights = sizes / np.bincount(source_rows, weights=sizes)[source_rows]
+    done = np.cumsum([0.0, *(sum(weights[batch.items].sum() * batch.weight for batch in step) for step in steps)])
+    return done / (done[-1] or 1)
+
+
+def steps_from(start: Position, windows: Iterator[Window]) -> Iterator[Step]:
+    """The steps after `start`, given `Pipeline.windows(start)`. They end early if a stream runs out for good."""
+    window, skip, epoch_steps = next(windows, None), start.steps, start.epoch_steps
+    while window is not None:
+        following: Window | None = None
+        if not window.steps and window.source.end == 1 and not epoch_steps:
+            require(
+                not len(window.source.rows) and not window.index,
+                f"The transforms leave no items in epoch {window.epoch}. Loosen the filters in refresh.",
+            )
+            return
+        for number in range(skip, len(window.steps)):
+            epoch_steps += 1
+            progress, report = float(window.progress[number + 1]), {}
+            after = Position(window.epoch, window.index, number + 1, window.cursor, epoch_steps)
+            if number + 1 == len(window.steps):
+                # Whether this step ends the epoch shows only past any windows that have no items.
+                last = window
+                while last.source.end < 1 and not (following := next(windows)).steps:
+                    last, following = following, None
+                report = dict(last.source.report)
+                if following is None:
+                    progress, after = window.epoch + 1.0, Position(window.epoch + 1, cursor=last.source.cursor_after)
+                else:
+                    after = Position(window.epoch, following.index, 0, following.cursor, epoch_steps)
+            yield Step(window, number, epoch_steps, float(window.progress[number]), progress, after, report)
+            epoch_steps = after.epoch_steps
+        window, skip = following or next(windows, None), 0

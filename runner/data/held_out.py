@@ -1,0 +1,37 @@
+"""Rows to score or predict, as batches that depend on neither the seed, the stage nor the number of ranks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from runner.data.batch import Batch
+from runner.data.cache import Cache
+from runner.data.encoders.encoding import Encoding
+from runner.data.items import Items
+from runner.data.padding import BatchPlan, Padding
+from runner.data.padding.collate import collate
+from runner.data.padding.steps import count_positions, evened, plan_steps
+from runner.data.seeds import Purpose, generator
+
+
+@dataclass
+class HeldOut:
+    table: pa.Table
+    items: Items
+    padding: Padding
+    plans: list[BatchPlan]
+
+    @classmethod
+    def of(cls, table: pa.Table, encoding: Encoding, padding: Padding, cache: Cache | None = None) -> "HeldOut":
+        items = encoding.cut(encoding.encode(table, cache), padding)
+        steps = plan_steps(padding, items.lengths, 1, generator(0, Purpose.PLAN))
+        return cls(table, items, padding, sorted((step[0] for step in steps), key=lambda plan: -plan.positions))
+
+    def batches(self, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
+        for plan in evened(self.plans, ranks)[rank::ranks]:
+            yield collate(self.items, plan, self.padding)
+
+    def counts(self) -> Counter[str]:
+        return count_positions(self.plans, self.items.lengths, self.padding)

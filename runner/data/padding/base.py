@@ -1,0 +1,132 @@
+"""What all strategies share. A strategy overrides `plan`, `widths`, or both."""
+
+import copy
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from runner.data.items import Truncate
+from runner.errors import UsageError, nearest, require
+
+NO_LIMIT = 2**40
+Length = int | str  # steps, or seconds of audio such as "12.5s"
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    items: np.ndarray
+    widths: np.ndarray  # [sequence fields]
+    lanes: np.ndarray | None = None  # when packed: each item's row in the batch, in rising order
+    weight: float = 1.0
+
+    @property
+    def height(self) -> int:
+        return len(self.items) if self.lanes is None else int(self.lanes[-1]) + 1
+
+    @property
+    def positions(self) -> int:
+        return self.height * int(self.widths.sum())
+
+
+@dataclass(kw_only=True)
+class Padding:
+    max_length: Length | list[Length] | dict[str, Length] | None = None
+    batch_size: int | None = None
+    batch_tokens: Length | None = None
+    side: Literal["right", "left"] = "right"
+    truncate: Truncate = "head"
+    mask: bool = True
+    min_width: Length = 1
+    multiple_of: int = 1
+
+    packs: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.batch_size is None and self.batch_tokens is None:
+            self.batch_size = 64
+        require(
+            self.batch_size is None or self.batch_tokens is None,
+            "Give one of padding.batch_size and padding.batch_tokens, and leave the other null.",
+        )
+        for key in ("batch_size", "multiple_of"):
+            require(getattr(self, key) is None or getattr(self, key) >= 1, f"padding.{key} must be 1 or more.")
+        # Until `for_fields` sets them:
+        self.limits = np.array([NO_LIMIT])
+        self.budget: int | None = None
+        self._narrowest = 1
+        self._rate: float | None = None
+
+    def for_fields(self, steps_per_second: Mapping[str, float | None]) -> Self:
+        """A copy that knows the sequence fields (None for text, which has no seconds), and so its limits in steps."""
+        names, given = list(steps_per_second), self.max_length
+        if isinstance(given, dict):
+            for name in given:
+                require(name in names, f"padding.max_length names '{name}', no text field. {nearest(name, names)}")
+            for name in names:
+                require(name in given, f"padding.max_length gives no limit for the field '{name}'. Add one.")
+            given = [given[name] for name in names]
+        each = given if isinstance(given, list) else [given] * len(names)
+        require(len(each) == len(names), f"padding.max_length lists {len(each)} limits for the fields {names}.")
+        rates = list(steps_per_second.values())
+        fitted = copy.copy(self)
+        fitted._rate = rates[0] if rates else None
+        limits = [NO_LIMIT if n is None else _steps("max_length", n, rate) for n, rate in zip(each, rates, strict=True)]
+        fitted.limits = np.array(limits, dtype=np.int64)
+        fitted.budget = None if self.batch_tokens is None else fitted.in_steps("batch_tokens", self.batch_tokens)
+        fitted._narrowest = fitted.in_steps("min_width", self.min_width)
+        require(
+            fitted._narrowest <= max(limits, default=NO_LIMIT),
+            f"padding.min_width={self.min_width} is above padding.max_length={self.max_length}. Raise that, or "
+            "lower it.",
+        )
+        require(names or fitted.budget is None, "padding.batch_tokens cannot apply to data with no text or audio.")
+        if (fitted.limits < NO_LIMIT).all():
+            fitted._check_budget(int(fitted.rounded(fitted.limits).sum()))
+        return fitted
+
+    def in_steps(self, key: str, length: Length) -> int:
+        return _steps(key, length, self._rate)
+
+    def rounded(self, lengths: np.ndarray) -> np.ndarray:
+        return -(-np.maximum(lengths, self._narrowest) // self.multiple_of) * self.multiple_of
+
+    def widths(self, lengths: np.ndarray) -> np.ndarray:
+        """[items, fields]: the least width that each item may be padded to. A batch takes its widest."""
+        return self.rounded(lengths)
+
+    def plan(self, lengths: np.ndarray, rng: np.random.Generator) -> list[BatchPlan]:
+        """Every item once. `lengths` is [items, fields], already cut to the limits. The caller shuffles the batches."""
+        return self.cut(rng.permutation(len(lengths)), self.widths(lengths))
+
+    def cut(self, order: np.ndarray, widths: np.ndarray) -> list[BatchPlan]:
+        """Batches of the items in `order`, as large as batch_size or batch_tokens lets them be."""
+        batches, start = [], 0
+        while start < len(order):
+            size = self.batch_size
+            if self.budget is not None:
+                self._check_budget(first := int(widths[order[start]].sum()))
+                widest = np.maximum.accumulate(widths[order[start : start + self.budget // first]]).sum(axis=1)
+                size = int((widest * np.arange(1, len(widest) + 1) <= self.budget).sum())
+            items = order[start : start + (size or 1)]
+            batches.append(BatchPlan(items, widths[items].max(axis=0)))
+            start += len(items)
+        return batches
+
+    def _check_budget(self, width: int) -> None:
+        require(
+            self.budget is None or width <= self.budget,
+            f"padding.batch_tokens={self.batch_tokens} cannot hold one row of {width} positions. "
+            "Raise it, or lower padding.max_length.",
+        )
+
+
+def _steps(key: str, length: Length, per_second: float | None) -> int:
+    if isinstance(length, str):
+        if per_second is None or not re.fullmatch(r"\d+\.?\d*s", length):
+            raise UsageError(f"padding.{key}={length}: give a whole number, or for audio seconds such as 10s.")
+        length = round(float(length[:-1]) * per_second)
+    require(length >= 1, f"padding.{key} must be 1 or more.")
+    return length

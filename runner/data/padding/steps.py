@@ -1,0 +1,61 @@
+"""From a strategy's batches to optimizer steps, and what they cost in padding and truncation."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from runner.data.padding.base import BatchPlan, Padding
+
+
+def plan_steps(
+    padding: Padding, lengths: np.ndarray, batches_a_step: int, rng: np.random.Generator
+) -> list[list[BatchPlan]]:
+    """Steps in random order, each of `batches_a_step` (ranks x accumulation) batches of like cost."""
+    if not len(lengths):
+        return []
+    batches = padding.plan(np.minimum(lengths, padding.limits), rng)
+    planned = np.sort(np.concatenate([batch.items for batch in batches]))
+    if not np.array_equal(planned, np.arange(len(lengths))):
+        raise ValueError(f"{type(padding).__name__}.plan must put each of the {len(lengths)} items in one batch.")
+    batches = evened(sorted(batches, key=lambda batch: -batch.positions), batches_a_step)
+    starts = rng.permutation(len(batches) // batches_a_step) * batches_a_step
+    return [batches[start : start + batches_a_step] for start in starts]
+
+
+def evened(batches: list[BatchPlan], multiple: int) -> list[BatchPlan]:
+    """With weightless one-item batches added, since a rank that has no batch would leave the others waiting."""
+    if not batches:
+        return batches
+    last = batches[-1]
+    filler = replace(last, items=last.items[:1], lanes=None if last.lanes is None else last.lanes[:1], weight=0.0)
+    return batches + [filler] * (-len(batches) % multiple)
+
+
+def count_positions(batches: Iterable[BatchPlan], lengths: np.ndarray, padding: Padding) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for batch in batches:
+        if batch.weight:
+            whole = lengths[batch.items]
+            lost = np.maximum(whole - padding.limits, 0)
+            counts["items"] += len(whole)
+            counts["truncated_items"] += int(lost.any(axis=1).sum())
+            counts["lost_tokens"] += int(lost.sum())
+            counts["real_tokens"] += int((whole - lost).sum())
+            counts["positions"] += batch.positions
+    return counts
+
+
+def padding_shares(counts: Mapping[str, int]) -> dict[str, float | None]:
+    """The `padding/*` keys: null where nothing was counted."""
+
+    def share(part: int, whole: int) -> float | None:
+        return part / whole if whole else None
+
+    count = Counter(counts)
+    return {
+        "padding/share": share(count["positions"] - count["real_tokens"], count["positions"]),
+        "padding/truncated_share": share(count["truncated_items"], count["items"]),
+        "padding/lost_token_share": share(count["lost_tokens"], count["lost_tokens"] + count["real_tokens"]),
+    }

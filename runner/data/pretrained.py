@@ -1,0 +1,24 @@
+"""The one door to `transformers`: quiet, with no remote code, and with its errors made short."""
+
+from typing import Any
+
+from runner.errors import UsageError, import_extra
+
+
+def transformers() -> Any:
+    library = import_extra("transformers", "pretrained")
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
+
+
+def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
+    loader = getattr(transformers(), auto_class)
+    try:
+        return loader.from_pretrained(name, trust_remote_code=False, **arguments)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise UsageError(
+            f"model.name: {auto_class} cannot load '{name}': {reason}\n"
+            "Give a hub id or a folder; a private model needs HF_TOKEN."
+        ) from None

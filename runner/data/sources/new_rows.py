@@ -1,0 +1,84 @@
+"""Rows to predict: the input columns of any table, a chunk at a time. No row is left out, and no target is needed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from runner.console import notice
+from runner.data.corpus import ID, Columns
+from runner.data.files import ReadOptions, TableFile, Wanted, find_files
+from runner.data.sources.cells import open_reader, tidy_names
+from runner.data.sources.table import ColumnNames, listed
+from runner.errors import require
+
+_ROLES = ("text", "audio", "categorical", "numeric")
+
+
+@dataclass(frozen=True)
+class NewRows(ReadOptions):
+    """How to read the file, and its names for the columns where they are not those of the training data."""
+
+    text: ColumnNames = None
+    audio: ColumnNames = None
+    categorical: ColumnNames = None
+    numeric: ColumnNames = None
+    id: str | int | None = None
+
+    def read(self, paths: Sequence[str], columns: Columns, trained_on: Mapping[str, Any]) -> Iterator[pa.Table]:
+        return self.read_files([file for path in paths for file in find_files(path)], columns, trained_on)
+
+    def read_files(
+        self, files: Sequence[TableFile], columns: Columns, trained_on: Mapping[str, Any]
+    ) -> Iterator[pa.Table]:
+        """`trained_on` is the run's `data` section."""
+        wanted, done = self._wanted(columns, trained_on), 0
+        for file in files:
+            reader, id_name = open_reader(file, wanted + self._wanted_id(trained_on), self._options)
+            first_row = 0
+            for chunk in reader.chunks():
+                rows = {ours: chunk[theirs] for ours, theirs in zip(columns.inputs, reader.names, strict=False)}
+                rows |= {name: tidy_names(rows[name]) for name in columns.categorical}
+                for ours, theirs in zip(columns.inputs, reader.names, strict=False):
+                    if ours in columns.numeric:
+                        rows[ours] = pa.array(reader.numbers(rows[ours], str(theirs), first_row), from_pandas=True)
+                rows[ID] = chunk[id_name] if id_name else pa.array(np.arange(len(chunk)) + done).cast(pa.large_string())
+                first_row, done = first_row + len(chunk), done + len(chunk)
+                if len(chunk):
+                    yield pa.table(rows)
+            for message in reader.notices + [f"Not predicted: {n} ({why})" for why, n in reader.dropped.items() if n]:
+                notice(message)
+
+    def id_name(self, file: TableFile, trained_on: Mapping[str, Any]) -> str | None:
+        return open_reader(
+            file, self._wanted_id(trained_on) or [Wanted("data.id", "id", optional=True)], self._options
+        )[1]
+
+    @property
+    def _options(self) -> ReadOptions:
+        return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
+
+    def _wanted(self, columns: Columns, trained_on: Mapping[str, Any]) -> list[Wanted]:
+        wanted = []
+        for role in _ROLES:
+            names = getattr(columns, role)
+            # A file without a header had its columns named after their positions.
+            saved = [
+                int(name) if name.isdigit() and int(name) in listed(trained_on.get(role)) else name for name in names
+            ]
+            chosen = saved if getattr(self, role) is None else listed(getattr(self, role))
+            require(
+                len(chosen) == len(names), f"data.{role}: the model reads {len(names)} such columns: {list(names)}."
+            )
+            wanted += [Wanted(f"data.{role}", column) for column in chosen]
+        return wanted
+
+    def _wanted_id(self, trained_on: Mapping[str, Any]) -> list[Wanted]:
+        if self.id is not None:
+            return [Wanted("data.id", self.id)]
+        # Kaggle calls the ids of a training file train_id, and those of its test file test_id.
+        names = listed(trained_on.get("id"))
+        names += [name.replace("train", "test") for name in names if isinstance(name, str) and "train" in name]
+        return [Wanted("data.id", name, optional=True) for name in names]

@@ -1,0 +1,33 @@
+"""Changing how often each class is seen."""
+
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+
+from runner.data.corpus import Columns
+from runner.errors import Between, require
+
+
+def resample_classes(
+    table: pa.Table,
+    rng: np.random.Generator,
+    columns: Columns,
+    task: str,
+    balance: Annotated[float, Between(0, 1)] = 1.0,
+) -> pa.Table:
+    """Draw about as many items as there are rows: at `balance` 1 equally many of each class, at 0 as they come.
+
+    A multilabel row's class is its rarest label. No row is repeated before all of its class are taken.
+    """
+    require(task in ("binary", "multiclass", "multilabel"), f"Resampling classes cannot apply to a {task} task.")
+    if task == "multilabel":
+        flags = np.stack([table[name].to_numpy() for name in columns.target], axis=1)
+        classes = (flags * (np.argsort(np.argsort(-flags.sum(axis=0), kind="stable")) + 1)).max(axis=1)
+    else:
+        classes = table[columns.target[0]].combine_chunks().dictionary_encode().indices.to_numpy()
+    members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
+    shares = np.array([len(each) for each in members]) ** (1.0 - balance)
+    counts = np.round(shares / shares.sum() * len(table)).astype(int)
+    drawn = [np.resize(rng.permutation(each), count) for each, count in zip(members, counts, strict=True)]
+    return table.take(np.sort(np.concatenate(drawn)))

@@ -1,0 +1,116 @@
+"""Transforms of text. A token here is a word between spaces, or with `unit: char` a character, since the tokenizer
+comes later. `column` names the text column; dropout and swap take all of them by default, the others the first."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.data.corpus import Columns
+from runner.errors import Between, nearest, require
+
+Row = dict[str, Any]
+Unit = Literal["word", "char"]
+Share = Annotated[float, Between(0, 1)]
+Count = Annotated[int, Between(1)]
+
+
+def _chosen(columns: Columns, column: str | None) -> tuple[str, ...]:
+    require(columns.text, "A text transform cannot apply: the data has no text column. Remove it from refresh.")
+    if column is not None and column not in columns.text:
+        require(False, f"A transform's column '{column}' is no text column. {nearest(column, columns.text)}")
+    return columns.text if column is None else (column,)
+
+
+def _split(text: str, unit: Unit) -> list[str]:
+    return text.split() if unit == "word" else list(text)
+
+
+def _join(tokens: list[str], unit: Unit) -> str:
+    return (" " if unit == "word" else "").join(tokens)
+
+
+def token_dropout(
+    row: Row, rng: np.random.Generator, columns: Columns, p: Share = 0.1, unit: Unit = "word", column: str | None = None
+) -> Row:
+    """Delete each token with probability `p`, but never all of them."""
+    for name in _chosen(columns, column):
+        tokens = _split(row[name], unit)
+        keeps = (rng.random(len(tokens)) >= p).tolist()
+        if any(keeps) and not all(keeps):
+            row[name] = _join([token for token, keep in zip(tokens, keeps, strict=True) if keep], unit)
+    return row
+
+
+def token_swap(
+    row: Row,
+    rng: np.random.Generator,
+    columns: Columns,
+    p: Share = 0.05,
+    unit: Unit = "word",
+    column: str | None = None,
+) -> Row:
+    """Swap each token with the next one with probability `p`."""
+    for name in _chosen(columns, column):
+        tokens = _split(row[name], unit)
+        if places := np.flatnonzero(rng.random(max(len(tokens) - 1, 0)) < p).tolist():
+            for place in places:
+                tokens[place], tokens[place + 1] = tokens[place + 1], tokens[place]
+            row[name] = _join(tokens, unit)
+    return row
+
+
+def random_crop(
+    row: Row, rng: np.random.Generator, columns: Columns, length: Count, unit: Unit = "word", column: str | None = None
+) -> Row:
+    """Keep a random run of `length` tokens of a longer text."""
+    name = _chosen(columns, column)[0]
+    tokens = _split(row[name], unit)
+    if len(tokens) > length:
+        start = rng.integers(len(tokens) - length + 1)
+        row[name] = _join(tokens[start : start + length], unit)
+    return row
+
+
+def chunks(
+    row: Row,
+    rng: np.random.Generator,
+    columns: Columns,
+    length: Count,
+    overlap: Annotated[int, Between(0)] = 0,
+    unit: Unit = "word",
+    column: str | None = None,
+) -> Iterator[Row]:
+    """Cut a long text into items of at most `length` tokens, each with the row's other columns."""
+    require(overlap < length, f"chunks: overlap={overlap} must be below length={length}.")
+    name = _chosen(columns, column)[0]
+    tokens = _split(row[name], unit)
+    if len(tokens) <= length:
+        yield row
+        return
+    for start in range(0, len(tokens) - overlap, length - overlap):
+        yield {name: _join(tokens[start : start + length], unit)}
+
+
+def filter_length(
+    row: Row,
+    rng: np.random.Generator,
+    columns: Columns,
+    shortest: Annotated[int, Between(0)] = 0,
+    longest: Count | None = None,
+    unit: Unit = "word",
+    column: str | None = None,
+) -> Row | None:
+    """Keep the rows that have from `shortest` to `longest` tokens."""
+    length = len(_split(row[_chosen(columns, column)[0]], unit))
+    return row if shortest <= length and (longest is None or length <= longest) else None
+
+
+def keep_shortest(
+    table: pa.Table, rng: np.random.Generator, columns: Columns, share: Share = 0.5, column: str | None = None
+) -> pa.Table:
+    """Keep the `share` of a window's rows that have the fewest characters."""
+    lengths = pc.utf8_length(table[_chosen(columns, column)[0]]).to_numpy()
+    return table.filter(lengths <= np.quantile(lengths, share))

@@ -1,0 +1,97 @@
+"""How a backbone becomes a model: embed each field, run it, pool it, join the other columns, and add a head."""
+
+from collections.abc import Callable
+from collections.abc import Sequence as Names
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.data.batch import Batch, Sequence
+from runner.errors import require
+from runner.models.base import Model, as_told, unpadded
+from runner.models.sizes import Sizes
+
+_DEFAULT_POOLING = ("mean", "max")
+_HEAD_HIDDEN_WITH_COLUMNS = 64  # a linear head could not let the columns interact
+
+
+class Assembler(Model):
+    """`backbone()` is called once a field, and gives a module from Sequence to Sequence that has a `width`."""
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        front: nn.Module | None,
+        backbone: Callable[[], Any],
+        pooling: Names[str] | str | None,
+        dropout: float,
+        head_hidden: int | None,
+    ) -> None:
+        super().__init__()
+        require(pooling is None or not sizes.per_step, "model.pooling cannot apply: this task scores every step.")
+        require(pooling is None or pooling, "model.pooling is empty. List some of mean, max and last.")
+        encoding = sizes.encoding
+        self.pooling = () if sizes.per_step else [pooling] if isinstance(pooling, str) else pooling or _DEFAULT_POOLING
+        self.front = front or nn.Identity()
+        self.facts = getattr(front, "facts", {})
+        backbones = [backbone() for _ in encoding.columns.text + encoding.columns.audio]
+        self.backbones = nn.ModuleList(backbones)
+        category_widths = [min(16, size) for size in encoding.categories.sizes]
+        self.categories = nn.ModuleList(map(nn.Embedding, encoding.categories.sizes, category_widths))
+        for table in self.categories.parameters():
+            nn.init.normal_(table, std=0.1)
+        column_width = sum(category_widths) + encoding.quantiles.width
+        width = sum(each.width for each in backbones) * max(len(self.pooling), 1) + column_width
+        head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if column_width else None)
+        self.dropout = nn.Dropout(dropout / 2)
+        hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
+        output = nn.Linear(head_hidden or width, sizes.num_outputs)
+        if rates := encoding.target.rates:  # start from how common each label is
+            prior = torch.tensor(rates[-sizes.num_outputs :]).clamp(1e-4, 1 - 1e-4)
+            output.bias.data = prior.log() if encoding.task == "multiclass" else prior.logit()
+        self.head = nn.Sequential(*hidden, output)
+
+    def forward(self, batch: Batch) -> Tensor:
+        features = []
+        for backbone, field in zip(self.backbones, batch.fields.values(), strict=True):
+            hidden = backbone(self.front(as_told(field, batch.masked)))
+            if not self.pooling:
+                return self.head(self.dropout(hidden.values))
+            features += [self.dropout(_POOLS[name](hidden)) for name in self.pooling]
+        features += [table(batch.dense["categorical"][:, column]) for column, table in enumerate(self.categories)]
+        if "numeric" in batch.dense:
+            features.append(batch.dense["numeric"].to(next(self.head.parameters()).dtype))
+        return self.head(torch.cat(features, dim=-1))
+
+    def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
+        backbone: Any = self.backbones[0]
+        if hasattr(backbone, "advance"):
+            newest = unpadded(field, tokens if memory is None else tokens[:, -1:]).fields[field]
+            hidden, memory = backbone.advance(self.front(newest).values, memory)
+        else:
+            hidden = backbone(self.front(unpadded(field, tokens).fields[field])).values
+        return self.head(hidden[:, -1]), memory
+
+    def save_extras(self, folder: Path) -> None:
+        for backbone in self.backbones[:1]:
+            getattr(backbone, "save_extras", lambda folder: None)(folder)
+
+
+def _mean(hidden: Sequence) -> Tensor:
+    real = hidden.mask[..., None]
+    return torch.where(real, hidden.values, 0).sum(1) / real.sum(1).clamp(min=1)
+
+
+def _max(hidden: Sequence) -> Tensor:
+    real = hidden.mask[..., None]
+    return torch.where(real.any(1), torch.where(real, hidden.values, -torch.inf).max(1).values, 0)
+
+
+def _last(hidden: Sequence) -> Tensor:
+    rows = torch.arange(len(hidden.mask), device=hidden.mask.device)
+    return torch.where(hidden.mask.any(1, keepdim=True), hidden.values[rows, hidden.mask.cumsum(1).argmax(1)], 0)
+
+
+_POOLS = {"mean": _mean, "max": _max, "last": _last}  # each gives zeros for an empty text

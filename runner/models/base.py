@@ -1,0 +1,50 @@
+"""What training and prediction ask of every model: a Batch in, logits out."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.data.batch import Batch, Sequence
+
+
+class Model(nn.Module):
+    facts: dict[str, float] = {}  # for results.json
+
+    def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
+        """[B, vocabulary] for the token after `tokens` [B, T], and a memory that may spare the next call some work."""
+        return self(unpadded(field, tokens))[:, -1], None
+
+    def save_extras(self, folder: Path) -> None:
+        """Write what, beside the weights, building this model again would otherwise have to download."""
+
+
+def unpadded(field: str, tokens: Tensor) -> Batch:
+    rows = torch.arange(len(tokens), device=tokens.device)
+    sequence = Sequence(tokens, torch.ones_like(tokens, dtype=torch.bool))
+    return Batch({field: sequence}, {}, None, rows, torch.ones_like(rows, dtype=torch.float32), masked=True)
+
+
+def as_told(sequence: Sequence, masked: bool) -> Sequence:
+    """With padding.mask=false, the model takes every position for a real one."""
+    return sequence if masked else replace(sequence, mask=torch.ones_like(sequence.mask), side="right")
+
+
+def positions_of(sequence: Sequence) -> Tensor:
+    """[B, T]: each real step's place in its own item."""
+    return (sequence.mask.cumsum(1) - 1).clamp(min=0) if sequence.positions is None else sequence.positions
+
+
+def reorder(values: Tensor, steps: Tensor) -> Tensor:
+    """values[b, steps[b, t]]. Selecting whole rows is several times faster than `gather`, forwards and backwards."""
+    height, width = steps.shape
+    flat = steps + torch.arange(height, device=steps.device)[:, None] * width
+    return values.flatten(0, 1).index_select(0, flat.flatten()).view_as(values)
+
+
+def roll(values: Tensor, shifts: Tensor) -> Tensor:
+    """Each row moved left by its own `shifts` [B, 1], around the end."""
+    width = values.shape[1]
+    return reorder(values, (torch.arange(width, device=values.device) + shifts) % width)

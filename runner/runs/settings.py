@@ -1,0 +1,30 @@
+"""Which settings make two launches the same run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.errors import UsageError
+from runner.runs.folder import RunFolder, flatten
+
+# Data is told by its digest, so it may move.
+_NO_EFFECT_ON_RESULTS = (
+    *("name", "cache_dir", "checkpoint", "logger", "choice.logger", "refresh.workers", "data.origin", "data.fallback"),
+    *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler"),
+)
+REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
+
+
+def affects_results(key: str) -> bool:
+    is_path = key.startswith("data.") and key.endswith(".path")
+    return not is_path and not any(key == each or key.startswith(f"{each}.") for each in _NO_EFFECT_ON_RESULTS)
+
+
+def refuse_changes(saved: Mapping[str, Any], now: Mapping[str, Any], folder: RunFolder) -> None:
+    before, after = flatten(saved), flatten(now)
+    changed = [key for key in before | after if affects_results(key) and before.get(key) != after.get(key)]
+    if changed:
+        lines = "".join(f"\n  {key}: {before.get(key)} then, {after.get(key)} now" for key in changed[:20])
+        raise UsageError(
+            f"{folder.path} holds a run with other settings:{lines}\n"
+            "A run can go on only as it began. Use the same settings, or another hydra.run.dir."
+        )

@@ -1,0 +1,81 @@
+"""Next-token prediction. Padding is told by position and never by id, so a real end token always counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runner.data.batch import Batch, Sequence
+from runner.models.base import Model
+from runner.tasks.base import Metrics, Scored, Task, checked
+
+_SAMPLES_AT_ONCE = 250
+_IGNORED = -100
+
+
+class LanguageModel(Task):
+    kind = "language_model"
+    per_step = True
+    causal = True
+
+    @property
+    def num_outputs(self) -> int:
+        return self.encoding.tokenizer.size
+
+    def shaped(self, logits: Any, batch: Batch) -> Tensor:
+        (field,) = batch.fields.values()
+        # Pretrained models often round their vocabulary up.
+        width = (
+            max(self.num_outputs, logits.shape[-1])
+            if isinstance(logits, Tensor) and logits.dim() == 3
+            else self.num_outputs
+        )
+        return checked(logits, (*field.mask.shape, width), "rows, steps, vocabulary")
+
+    def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        target = batch.target
+        assert isinstance(target, Sequence)
+        wanted = target.values.masked_fill(~target.mask, _IGNORED)
+        losses = functional.cross_entropy(
+            logits.flatten(0, 1), wanted.flatten(), ignore_index=_IGNORED, reduction="none"
+        )
+        if target.segments is None:
+            return losses.view_as(wanted).sum(1), target.mask.sum(1)
+        items, zeros = target.segments.flatten().clamp(min=0), losses.new_zeros(len(batch.rows))
+        return zeros.index_add(0, items, losses), zeros.index_add(0, items, target.mask.flatten().float())
+
+    def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
+        return np.zeros((len(batch.rows), 0))
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        loss = scored.loss
+        return {
+            "perplexity": math.exp(loss) if loss is not None and loss < 700 else None,
+            "tokens": int(scored.counts.sum()),
+        }
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        means = (scored.losses / scored.counts).tolist()
+        return ["loss", "tokens"], [[loss, int(count)] for loss, count in zip(means, scored.counts, strict=True)]
+
+    @torch.no_grad()
+    def sample(self, model: Model, count: int, length: int, temperature: float, seed: int) -> list[str]:
+        """Texts drawn from the start token to the end token, or to `length` tokens."""
+        tokenizer, device = self.encoding.tokenizer, next(model.parameters()).device
+        generator, texts = torch.Generator(device).manual_seed(seed), []
+        unwritable = [each for each in (tokenizer.pad_id, tokenizer.start_id) if each != tokenizer.end_id]
+        for start in range(0, count, _SAMPLES_AT_ONCE):
+            tokens = torch.full((min(_SAMPLES_AT_ONCE, count - start), 1), tokenizer.start_id, device=device)
+            memory = None
+            while tokens.shape[1] <= length and not (tokens[:, 1:] == tokenizer.end_id).any(1).all():
+                logits, memory = model.next_logits(self.encoding.columns.text[0], tokens, memory)
+                logits = logits[:, : tokenizer.size].float() / temperature
+                logits[:, unwritable] = -torch.inf
+                tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1, generator=generator)], dim=1)
+            for ids in tokens[:, 1:].tolist():
+                texts.append(tokenizer.decode(ids[: ids.index(tokenizer.end_id)] if tokenizer.end_id in ids else ids))
+        return texts

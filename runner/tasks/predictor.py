@@ -1,0 +1,86 @@
+"""A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from runner.data.files import as_strings
+from runner.data.held_out import HeldOut
+from runner.data.padding import Padding
+from runner.data.sources.cells import tidy_names
+from runner.errors import UsageError, nearest, require
+from runner.models.base import Model
+from runner.tasks.base import Scored, Task
+from runner.tasks.language_model import LanguageModel
+
+_ROWS_AT_ONCE = 50_000
+_LONGEST_SAMPLE = 256
+
+
+@dataclass
+class Predictor:
+    model: Model
+    task: Task
+    padding: Padding
+
+    @property
+    def labels(self) -> list[str]:
+        return self.task.target.labels
+
+    def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Any]:
+        """For each text, or dict of the input columns: {label: probability}, or the one predicted value."""
+        require(
+            not isinstance(inputs, str | Mapping), "predict takes a list. Put a single input in one: predict([text])."
+        )
+        rows = self._table(inputs.to_dict("records") if hasattr(inputs, "to_dict") else list(inputs))
+        answers = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            header, values = self.task.table(self.score(rows.slice(start, _ROWS_AT_ONCE)))
+            answers += [
+                each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
+            ]
+        return answers
+
+    def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
+        """Texts that a language model writes from nothing, of at most padding.max_length tokens."""
+        if not isinstance(self.task, LanguageModel):
+            raise UsageError(f"Only a language model can write samples, and this is a {self.task.kind} model.")
+        require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
+        length = min(max_length or _LONGEST_SAMPLE, int(self.padding.limits[0]))
+        return self.task.sample(self.model.eval(), count, length, temperature, seed)
+
+    @torch.no_grad()
+    def score(self, rows: pa.Table) -> Scored:
+        device = next(self.model.eval().parameters()).device
+        batches = (
+            batch.tensors().map(lambda each: each.to(device))
+            for batch in HeldOut.of(rows, self.task.encoding, self.padding).batches()
+        )
+        return Scored.joined([self.task.score(self.model(batch), batch) for batch in batches])
+
+    def _table(self, inputs: list[Any]) -> pa.Table:
+        columns = self.task.encoding.columns
+        rows = []
+        for number, each in enumerate(inputs):
+            if not isinstance(each, Mapping):
+                require(
+                    len(columns.inputs) == 1, f"This model reads {', '.join(columns.inputs)}. Give a dict for each row."
+                )
+                each = {columns.inputs[0]: each}
+            for name in columns.inputs:
+                if name not in each:
+                    raise UsageError(
+                        f"Input {number} has no '{name}'; give None where it is missing. {nearest(name, each)}"
+                    )
+            rows.append(each)
+        table = {}
+        for name in columns.inputs:
+            try:
+                values = pa.array([row[name] for row in rows], from_pandas=True)
+                table[name] = values.cast(pa.float64()) if name in columns.numeric else as_strings(values)
+            except pa.ArrowException as error:
+                raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
+        return pa.table(table | {name: tidy_names(table[name]) for name in columns.categorical})

@@ -1,0 +1,44 @@
+"""Regression. The loss is on standardised targets; predictions and metrics are in the file's units."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from runner.data.batch import Batch
+from runner.data.encoders.encoding import Encoding
+from runner.tasks.base import Metrics, Scored, Task
+
+
+class Regression(Task):
+    kind = "regression"
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__(encoding)
+        self.monitor = "rmsle" if self.target.log else "rmse"
+
+    def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        losses = (logits - torch.as_tensor(batch.target)).square().mean(1)
+        return losses, torch.ones_like(losses)
+
+    def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
+        return self.target.in_original_units(logits.cpu().double().numpy())
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        truth, predicted = self.target.truth(rows), scored.predictions
+        metrics: Metrics = {
+            "rmse": _root_mean_square(predicted - truth),
+            "mae": float(np.abs(predicted - truth).mean()),
+        }
+        if (truth >= 0).all():
+            metrics["rmsle"] = _root_mean_square(np.log1p(np.maximum(predicted, 0)) - np.log1p(truth))
+        return metrics
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()
+
+
+def _root_mean_square(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.square(errors).mean()))

@@ -1,0 +1,34 @@
+"""Which validation is the best so far."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.errors import UsageError, nearest, require
+from runner.training.settings import Monitor
+
+_MODES = dict.fromkeys(("loss", "perplexity", "rmse", "rmsle", "mae", "wer", "cer"), "min") | dict.fromkeys(
+    ("auc", "accuracy", "f1"), "max"
+)
+
+
+def settle_monitor(given: Monitor, default: str, known: list[str]) -> Monitor:
+    """With the metric as a key of results.json, and its direction."""
+    metric = (given.metric or default).removeprefix("val/")
+    if metric not in known:
+        raise UsageError(
+            f"monitor.metric: there is no val/{metric}. {nearest(f'val/{metric}', [f'val/{k}' for k in known])}"
+        )
+    mode: Any = given.mode or _MODES.get(metric.partition("/")[0])
+    require(mode, f"Say whether more {metric} is better, with monitor.mode=max or monitor.mode=min.")
+    return Monitor(metric=f"val/{metric}", mode=mode, patience=given.patience)
+
+
+def improves(scores: Mapping[str, Any], best: Mapping[str, Any], monitor: Monitor) -> bool:
+    """Ties, as when the metric is at its ceiling or undefined, go to the lower loss."""
+
+    def merit(of: Mapping[str, Any]) -> tuple[float, float]:
+        value, loss = of.get(str(monitor.metric)), of.get("val/loss")
+        signed = -float("inf") if value is None or value != value else value if monitor.mode == "max" else -value
+        return signed, -float("inf") if loss is None or loss != loss else -loss
+
+    return not best or merit(scores) > merit(best)

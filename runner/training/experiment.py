@@ -1,0 +1,128 @@
+"""One job's parts, built from its config, and the data made ready for them. No torch until a model is asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from runner.data.background import Workers
+from runner.data.cache import Cache
+from runner.data.corpus import ROW, Corpus
+from runner.data.encoders.encoding import Encoding
+from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.epoch import Pipeline
+from runner.data.held_out import HeldOut
+from runner.data.padding import Padding
+from runner.data.padding.base import NO_LIMIT
+from runner.data.prepare import augmented_samples, fit_stages
+from runner.data.refresh import Refresh
+from runner.data.transforms.apply import apply_transforms
+from runner.errors import require
+from runner.models.sizes import Sizes
+from runner.training.loggers import Logger
+from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
+
+
+class Source(Protocol):
+    def open(self) -> Corpus: ...
+
+
+@dataclass(kw_only=True)
+class Experiment:
+    seed: int
+    cache: Cache
+    source: Source
+    tokenizer: Tokenizer
+    fit_fraction: float
+    refresh: Refresh
+    eval_padding: Padding
+    make_task: Callable[[Encoding], Any]
+    make_model: Callable[[Sizes], Any]
+    optim: Optim
+    trainer: TrainerSettings
+    monitor: Monitor
+    checkpoint: Checkpointing
+    samples: Sampling
+    logger: Logger
+
+
+class Prepared:
+    """A context manager: leaving it stops the worker processes. `fitted` is a resumed run's saved encoding."""
+
+    def __init__(self, experiment: Experiment, corpus: Corpus, fitted: Path | None = None) -> None:
+        self.experiment, self.corpus = experiment, corpus
+        settings = experiment.trainer
+        self.epochs = settings.epochs(corpus.epoch_rows)
+        refresh = experiment.refresh.within(self.epochs) if self.epochs else experiment.refresh
+        require(
+            len(corpus.val) or "val" not in refresh.splits,
+            "refresh.splits names val, and there are no validation rows.",
+        )
+        self.workers = Workers(refresh.workers)
+        try:
+            if fitted is None:
+                augmented = augmented_samples(corpus, refresh, self.workers)
+                self.encoding = Encoding.fit(
+                    corpus, augmented, experiment.tokenizer, experiment.fit_fraction, experiment.cache
+                )
+            else:
+                self.encoding = Encoding.load(fitted, experiment.tokenizer)
+            self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)
+            batches_a_step = settings.devices * settings.num_nodes * settings.accumulate_grad_batches
+            refresh = fit_stages(refresh, corpus, self.encoding)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.pipeline = Pipeline(
+            corpus, self.encoding, refresh, experiment.cache, self.workers, experiment.seed, self.epochs, batches_a_step
+        )
+        self._redrawn_val: tuple[Any, HeldOut] | None = None
+
+    def __enter__(self) -> "Prepared":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.workers.close()
+        self.experiment.tokenizer.close()
+
+    def encode(self) -> None:
+        """Fill the cache now, so that this counts as preparing and not as training."""
+        refresh = self.pipeline.refresh
+        plain = "train" not in refresh.splits or any(
+            not refresh.stage(each.epoch).transforms for each in refresh.stages
+        )
+        if plain and self.epochs and not self.corpus.streamed:
+            _ = self.pipeline.untransformed
+        _ = self.plain_val, self.test
+
+    @cached_property
+    def test(self) -> HeldOut:
+        return HeldOut.of(self.corpus.test, self.encoding, self.eval_padding, self.experiment.cache)
+
+    @cached_property
+    def plain_val(self) -> HeldOut:
+        return HeldOut.of(self.corpus.val, self.encoding, self.eval_padding, self.experiment.cache)
+
+    def val(self, epoch: int) -> HeldOut:
+        refresh = self.pipeline.refresh
+        transforms, draw = refresh.stage(epoch).transforms, refresh.draw(epoch)
+        if "val" not in refresh.splits or not transforms:
+            return self.plain_val
+        if self._redrawn_val is None or self._redrawn_val[0] != (transforms, draw):
+            # Drawn with a constant seed, so that runs over seeds are scored on the same items.
+            table = apply_transforms(transforms, self.corpus.val, self.corpus, self.workers, 0, draw).drop_columns(ROW)
+            require(len(table), f"The transforms leave no validation items in epoch {epoch}. Loosen the filters.")
+            self._redrawn_val = (transforms, draw), HeldOut.of(table, self.encoding, self.eval_padding)
+        return self._redrawn_val[1]
+
+    @property
+    def paddings(self) -> list[Padding]:
+        return [*(stage.padding for stage in self.pipeline.refresh.stages), self.eval_padding]
+
+    def sizes(self, task: Any) -> Sizes:
+        widest = max(int(each.rounded(each.limits).max(initial=0)) for each in self.paddings)
+        packed = any(each.packs for each in self.paddings)
+        return Sizes(
+            self.encoding, task.num_outputs, task.per_step, task.causal, widest if widest < NO_LIMIT else None, packed
+        )

@@ -1,0 +1,162 @@
+"""One run, from prepared data to a finished folder: build and check the model, train or go on, test the best."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from runner.console import notice, progress
+from runner.data.corpus import SOURCE
+from runner.data.held_out import HeldOut
+from runner.data.padding.steps import padding_shares
+from runner.data.seeds import Purpose, generator, integer_seed
+from runner.errors import UsageError, require
+from runner.runs.folder import RunFolder, to_json
+from runner.runs.settings import refuse_changes
+from runner.tasks.base import Scored, Task
+from runner.tasks.checks import check_model
+from runner.training import outputs
+from runner.training.best import settle_monitor
+from runner.training.conductor import Conductor
+from runner.training.datamodule import DataModule
+from runner.training.experiment import Prepared
+from runner.training.module import Module, seed_everything
+from runner.training.ranks import Ranks
+from runner.training.settings import Monitor
+from runner.training.signals import StopRequest
+from runner.training.state import RunState, load_checkpoint, load_latest, state_of, weights_digest
+from runner.training.trainer import choose_device, make_trainer
+
+_ROWS_TO_CHECK = 3
+
+
+class Job:
+    """Making one writes nothing, and refuses whatever can be told before training."""
+
+    def __init__(self, prepared: Prepared, ranks: Ranks, threads: int | None = None) -> None:
+        if threads:  # a resumed run's: sums come out a little differently with another number
+            torch.set_num_threads(threads)
+        self.prepared, self.ranks, self.experiment = prepared, ranks, prepared.experiment
+        self.device, self.precision = choose_device(self.experiment.trainer)
+        self.task: Task = self.experiment.make_task(prepared.encoding)
+        seed_everything(integer_seed(self.experiment.seed, Purpose.INITIAL_WEIGHTS))
+        self.model = self.experiment.make_model(prepared.sizes(self.task))
+        self.monitor = self._check()
+        self.state = RunState()
+        self.results: dict[str, Any] = {}
+
+    def _check(self) -> Monitor:
+        prepared, corpus = self.prepared, self.prepared.corpus
+        rows = corpus.train.slice(0, _ROWS_TO_CHECK)
+        batch = next(HeldOut.of(rows, prepared.encoding, prepared.eval_padding).batches()).tensors()
+        for stage in prepared.pipeline.refresh.stages:
+            for each in stage.batch_transforms:
+                each.check(batch.map(torch.clone), generator(0, Purpose.BATCH_TRANSFORM), **prepared.pipeline.offered)
+        scored = check_model(self.model, self.task, batch, prepared.sizes(self.task).packed)
+        trainable = [each for each in self.model.parameters() if each.requires_grad]
+        require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
+        self.experiment.optim.build(trainable)
+        scored = Scored.joined([scored])
+        known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
+        if SOURCE in corpus.val.column_names:
+            known += [f"{metric}/{source}" for metric in known for source in corpus.val[SOURCE].unique().to_pylist()]
+        given = self.experiment.monitor
+        require(len(corpus.val) or given == Monitor(), "monitor.* cannot apply: there are no validation rows.")
+        if "val" in prepared.pipeline.refresh.splits:
+            notice(
+                "The validation rows are redrawn too, so their scores move with each refresh and not only "
+                "with the model."
+            )
+        return settle_monitor(given, self.task.monitor, known)
+
+    def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
+        """`results` holds what is known so far, also when this raises."""
+        optimizer_state = None
+        if checkpoint := load_latest(folder, self.model):
+            refuse_changes(json.loads(checkpoint["settings"]), config, folder)
+            self.state, optimizer_state = state_of(checkpoint), next(iter(checkpoint["optimizer_states"]), None)
+            notice(f"Resuming at epoch {self.state.progress:.4g}, after step {self.state.step}.")
+        del checkpoint
+        module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
+        module.optimizer_state = optimizer_state
+        data = DataModule(self.prepared, self.state, self.ranks)
+        conductor = Conductor(module, data, folder, self.monitor, stop, to_json(config))
+        trainer = make_trainer(self.experiment.trainer, conductor, bool(len(self.prepared.corpus.val)), folder.path)
+        try:
+            self._train(trainer, module, data, conductor)
+        finally:
+            data.close()
+            self.results |= self._training_results()
+        self.results["weights/digest"] = weights_digest(self.model)
+        if load_checkpoint(folder.best_checkpoint, self.model) is None:
+            raise UsageError(f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.")
+        self._test(trainer, module, data, folder)
+        if self.ranks.first:
+            outputs.write_model(module, config, folder)
+            self.model.to(trainer.strategy.root_device)
+            self.results |= outputs.write_samples(module, folder)
+
+    def _train(self, trainer: Any, module: Module, data: DataModule, conductor: Conductor) -> None:
+        state = self.state
+
+        def validate() -> None:
+            if len(self.prepared.corpus.val):
+                trainer.validate(module, datamodule=data, verbose=False)
+            else:
+                conductor.conclude({})
+
+        if state.validation_due:
+            validate()
+        if not state.done and self.prepared.epochs:
+            data.start()
+            with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
+                conductor.show_progress = show
+                try:
+                    trainer.fit(module, datamodule=data)
+                except Exception:
+                    if data.failed:  # the weights are sound, and the source or the transform may be mended
+                        conductor.save_last_whole_step()
+                    raise
+            if not state.done:
+                notice(f"The data ran out at epoch {state.progress:.4g} of {self.prepared.epochs}.")
+        state.done = True
+        if state.validated_step != state.step:
+            state.validation_due = True
+            validate()
+        self.ranks.greatest(0)  # the best checkpoint is written before any rank reads it
+
+    def _test(self, trainer: Any, module: Module, data: DataModule, folder: RunFolder) -> None:
+        rows = self.prepared.corpus.test
+        if not len(rows):
+            return
+        trainer.test(module, datamodule=data, verbose=False)
+        scored = module.collect_scored()
+        self.results |= {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
+        if self.ranks.first:
+            outputs.write_predictions(module, scored, rows, folder)
+
+    def _training_results(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            **state.best,
+            "progress/epoch": state.progress,
+            "progress/steps": state.step,
+            "progress/max_epochs": self.prepared.epochs,
+            **padding_shares(state.counts or self.prepared.test.counts()),
+            "speed/real_tokens_per_s": state.counts.get("real_tokens", 0) / state.step_seconds if state.step else None,
+            "time/train_s": state.train_seconds,
+            **state.source_report,
+        }
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "task": self.prepared.corpus.task,
+            "monitor": self.monitor.metric,
+            "monitor/mode": self.monitor.mode,
+            "model/parameters": sum(each.numel() for each in self.model.parameters()),
+            **self.model.facts,
+            "device": self.device,
+            "precision": self.precision,
+            "threads": torch.get_num_threads(),
+        }

@@ -1,0 +1,131 @@
+"""Where metrics go beside the run's folder, which is always the record."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.console import notice
+
+AXIS = "progress/epoch"
+_CONNECT_TIMEOUT_S = 20
+
+
+@dataclass(frozen=True)
+class RunIdentity:
+    run_id: str
+    name: str
+    variant: str  # the name without the seed and fold
+    folder: Path  # which holds the logger's files: the sweep's, else the run's
+    group: str | None = None
+    job_type: str = "train"
+
+
+@dataclass(kw_only=True)
+class Logger:
+    """Logs nothing."""
+
+    def start(self, identity: RunIdentity, config: Mapping[str, Any]) -> None: ...
+
+    def log(self, point: Mapping[str, Any]) -> None: ...
+
+    def log_table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def log_model(self, folder: Path) -> None: ...
+
+    def finish(self, summary: Mapping[str, Any], exit_code: int) -> None: ...
+
+
+@dataclass(kw_only=True)
+class Wandb(Logger):
+    project: str = "runner"
+    entity: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    mode: Literal["auto", "online", "offline"] = "auto"
+    dir: str | None = None
+    save_model: bool = False
+
+    def __post_init__(self) -> None:
+        self._run: Any = None
+        self._warned = False
+
+    @contextmanager
+    def _never_fatal(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._warned:
+                notice(
+                    f"W&B failed ({type(error).__name__}: {error}). Training goes on; metrics.jsonl has every point."
+                )
+            self._warned = True
+
+    def start(self, identity: RunIdentity, config: Mapping[str, Any]) -> None:
+        with self._never_fatal():
+            import wandb
+
+            folder = Path(self.dir or os.environ.get("WANDB_DIR") or identity.folder).expanduser()
+            folder.mkdir(parents=True, exist_ok=True)
+            wandb.setup(wandb.Settings(silent=True))
+            mode = os.environ.get("WANDB_MODE", "auto") if self.mode == "auto" else self.mode
+            if mode in ("auto", "online"):
+                mode = "online" if wandb.login(prompt=False, verify=False) else "offline"
+
+            def begin(mode: Any) -> Any:
+                settings = wandb.Settings(silent=True, console="off", init_timeout=_CONNECT_TIMEOUT_S, disable_git=True)
+                return wandb.init(
+                    project=self.project, entity=self.entity, tags=self.tags, group=self.group or identity.group,
+                    id=identity.run_id, name=identity.name, job_type=identity.job_type, dir=folder, mode=mode,
+                    config={**config, "variant": identity.variant}, resume="allow" if mode == "online" else None,
+                    reinit="create_new", settings=settings,
+                )  # fmt: skip
+
+            try:
+                self._run = begin(mode)
+            except wandb.Error as error:
+                if mode != "online":
+                    raise
+                notice(f"W&B cannot be reached ({type(error).__name__}).")
+                wandb.teardown()
+                self._run = begin(mode := "offline")
+            self._run.define_metric(AXIS)
+            self._run.define_metric("*", step_metric=AXIS)
+            if mode == "offline":
+                notice(
+                    "W&B is offline. To upload: wandb login && wandb sync "
+                    f"{shlex.quote(str(Path(self._run.dir).parent))}"
+                )
+            elif mode == "online":
+                notice(f"W&B: {self._run.url}")
+
+    def log(self, point: Mapping[str, Any]) -> None:
+        if self._run is not None:
+            with self._never_fatal():
+                self._run.log({key: value for key, value in point.items() if isinstance(value, int | float | str)})
+
+    def log_table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        if self._run is not None:
+            with self._never_fatal():
+                import wandb
+
+                self._run.log(
+                    {name: wandb.Table(columns=list(header), data=[list(row) for row in rows], allow_mixed_types=True)}
+                )
+
+    def log_model(self, folder: Path) -> None:
+        if self._run is not None and self.save_model:
+            with self._never_fatal():
+                self._run.log_artifact(str(folder), name=f"model-{self._run.id}", type="model")
+
+    def finish(self, summary: Mapping[str, Any], exit_code: int) -> None:
+        """Always called, or a sweep's next job would find this run still open."""
+        run, self._run = self._run, None
+        if run is not None:
+            with self._never_fatal():
+                run.summary.update(dict(summary))
+            with self._never_fatal():
+                run.finish(exit_code=exit_code)

@@ -1,0 +1,100 @@
+"""Any model with any task, as Lightning's module."""
+
+import random
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as lightning
+import torch
+from torch import Tensor
+
+from runner.data.batch import Batch
+from runner.data.epoch import Slot
+from runner.data.seeds import Purpose, integer_seed
+from runner.models.base import Model
+from runner.tasks.base import Scored, Task
+from runner.training.experiment import Prepared
+from runner.training.ranks import Ranks
+from runner.training.state import RunState
+
+
+def seed_everything(seed: int, device: torch.device | None = None) -> None:
+    """Dropout draws from torch's global generator, Wav2Vec2's masking from numpy's, and users' code from any."""
+    # torch.manual_seed would also record a stack trace for each kind of accelerator, which takes a millisecond.
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, model: Model, task: Task, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
+        super().__init__()
+        self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
+        self.optimizer_state: dict[str, Any] | None = None  # a resumed run's
+        self.learning_rate = 0.0
+        self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
+        self.scored: list[Scored] = []
+        self._step_counts: list[Tensor] = []
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        optimizer = self.prepared.experiment.optim.build(
+            [each for each in self.model.parameters() if each.requires_grad]
+        )
+        if self.optimizer_state is not None:
+            optimizer.load_state_dict(self.optimizer_state)
+            self.optimizer_state = None
+        return optimizer
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        experiment, step = self.prepared.experiment, batch.position.step
+        seed_everything(integer_seed(experiment.seed, Purpose.STEP, *batch.position.key), self.device)
+        # The middle of the step, so that neither the first nor the last is taken at a rate of 0.
+        done = (step.progress_before + step.progress) / 2 / self.prepared.epochs
+        if experiment.trainer.max_steps:
+            done = max(done, (self.state.step + 0.5) / experiment.trainer.max_steps)
+        self.learning_rate = experiment.optim.rate(done)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.learning_rate
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        losses, counts = self.task.training_losses(self.task.shaped(self.model(batch), batch), batch)
+        total, count = (losses * batch.weights).sum(), (counts * batch.weights).sum()
+        self.losses.append((batch.position, total.detach(), count))
+        if self.prepared.pipeline.batches_a_step == 1:
+            return total / count.clamp(min=1)
+        self._step_counts.append(count)
+        return total
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Lightning has averaged the gradients of summed losses over the batches. Make that the mean over all items."""
+        if self._step_counts:
+            count = self.ranks.sum(torch.stack(self._step_counts).sum())
+            gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+            torch._foreach_mul_(gradients, self.prepared.pipeline.batches_a_step / count.clamp(min=1))
+            self._step_counts.clear()
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Done here, since under mixed precision Lightning refuses to clip for a fused optimizer."""
+        settings = self.prepared.experiment.trainer
+        if not settings.gradient_clip_val:
+            return
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
+            scaler.unscale_(optimizer)
+        clip = {"norm": torch.nn.utils.clip_grad_norm_, "value": torch.nn.utils.clip_grad_value_}
+        clip[settings.gradient_clip_algorithm](self.model.parameters(), settings.gradient_clip_val)  # type: ignore[operator]
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.scored.append(self.task.score(self.model(batch), batch))
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def collect_scored(self) -> Scored:
+        """Every row of the split that was just evaluated, once, from all ranks."""
+        parts, self.scored = self.ranks.gather(self.scored), []
+        return Scored.joined([each for part in parts for each in part])

@@ -1,0 +1,73 @@
+"""What a finished training leaves in its folder: model/, predictions, the worst of them, and samples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+
+from runner.console import excerpt
+from runner.data.corpus import ID
+from runner.data.seeds import Purpose, integer_seed
+from runner.runs.atomic import replacing
+from runner.runs.folder import MODEL_SIZES, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.spreadsheet import write_csv
+from runner.tasks.base import Scored
+from runner.tasks.predictor import Predictor
+from runner.training.module import Module
+
+_WORST_ROWS = 20
+_SAMPLES_LOGGED = 100
+
+
+def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) -> None:
+    sizes = module.prepared.sizes(module.task)
+    with replacing(folder.model_dir) as draft:
+        draft.mkdir()
+        write_yaml(draft / "config.yaml", config)
+        (draft / MODEL_SIZES).write_text(to_json({"max_length": sizes.max_length, "packed": sizes.packed}))
+        module.prepared.encoding.save(draft)
+        module.model.save_extras(draft)
+        # One copy of tied weights. They are cloned since safetensors refuses the views that cuDNN makes of an RNN's.
+        distinct = {(tensor.data_ptr(), tensor.shape): name for name, tensor in module.model.state_dict().items()}
+        weights = module.model.state_dict()
+        safetensors.torch.save_file(
+            {name: weights[name].cpu().contiguous().clone() for name in distinct.values()}, draft / MODEL_WEIGHTS
+        )
+    module.prepared.experiment.logger.log_model(folder.model_dir)
+
+
+def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: RunFolder) -> None:
+    header, predictions = module.task.table(scored)
+    ids = rows[ID].to_pylist()
+    write_csv(
+        folder.predictions_file,
+        ["id", *header],
+        ([each, *values] for each, values in zip(ids, predictions, strict=True)),
+    )
+
+    places = np.argsort(-module.task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
+    columns = module.prepared.corpus.columns
+    worst = [
+        [ids[place], *(excerpt(row[name], 500) for name in columns.used), *predictions[place]]
+        for place, row in zip(places, rows.take(places).to_pylist(), strict=True)
+    ]
+    worst_header = ["id", *(f"{'true' if name in columns.target else 'input'}: {name}" for name in columns.used)]
+    worst_header += [f"model: {name}" for name in header]
+    write_csv(folder.path / "worst.csv", worst_header, worst)
+    module.prepared.experiment.logger.log_table("worst", worst_header, worst)
+
+
+def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
+    """Gives the `samples/*` keys."""
+    experiment = module.prepared.experiment
+    settings = experiment.samples
+    if not module.task.causal or not settings.count:
+        return {}
+    predictor = Predictor(module.model, module.task, module.prepared.eval_padding)
+    seed = integer_seed(experiment.seed, Purpose.SAMPLING)
+    samples = predictor.sample(settings.count, settings.temperature, settings.max_length, seed)
+    write_csv(folder.path / "samples.csv", ["sample"], ([each] for each in samples))
+    experiment.logger.log_table("samples", ["sample"], [[each] for each in samples[:_SAMPLES_LOGGED]])
+    return {f"samples/{key}": value for key, value in module.prepared.corpus.judge_samples(samples).items()}

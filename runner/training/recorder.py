@@ -1,0 +1,117 @@
+"""metrics.jsonl, a line a step, and the same points for the logger. Its sums live in the RunState, so they resume."""
+
+import math
+import os
+from collections import Counter
+from typing import Any
+
+import xxhash
+
+from runner.console import excerpt, notice
+from runner.data.cache import digest_texts
+from runner.data.corpus import ID
+from runner.data.epoch import Slot, Step, Window
+from runner.data.padding.steps import padding_shares
+from runner.data.split import as_plain_text
+from runner.errors import RunError
+from runner.runs.folder import RunFolder, to_json
+from runner.training.module import Module
+
+_EXAMPLES = 3
+
+
+class Recorder:
+    def __init__(self, module: Module, folder: RunFolder) -> None:
+        self.module, self.folder, self.state = module, folder, module.state
+        self.logger = module.prepared.experiment.logger
+        self.latest_loss: float | None = None
+        if module.ranks.first:
+            folder.metrics_file.touch()
+            os.truncate(folder.metrics_file, min(self.state.metrics_bytes, folder.metrics_file.stat().st_size))
+
+    def add_step(self, step: Step, seconds: float, log: bool) -> None:
+        state, counts = self.state, step.counts()
+        state.counts = dict(Counter(state.counts) + counts)
+        state.step_seconds += seconds
+        self._add({**counts, "seconds": seconds})
+        if step.report:
+            state.source_report = dict(step.report)
+        state.point |= {**step.report, **self._refresh_summary(step)}
+        if self.module.device.type == "cpu":  # elsewhere this would make the host wait for the device
+            self.read_losses()
+        if log or state.point:
+            self.read_losses()
+            sums, state.since_logged = state.since_logged, {}
+            self.latest_loss = sums["loss"] / sums["count"] if sums["count"] else None
+            state.point = {
+                "step": state.step,
+                "progress/epoch": state.progress,
+                "progress/epoch_step": step.epoch_step,
+                "train/loss": self.latest_loss,
+                "train/lr": self.module.learning_rate,
+                "padding/share": padding_shares({key: int(value) for key, value in sums.items()})["padding/share"],
+                "speed/real_tokens_per_s": sums["real_tokens"] / sums["seconds"],
+                **state.point,
+            }
+
+    def read_losses(self) -> None:
+        """Bring the losses to the host, and stop at one that is not finite."""
+        pending, self.module.losses = self.module.losses, []
+        own = [(float(total), float(count)) for _, total, count in pending]
+        for rank, losses in enumerate(self.module.ranks.gather(own)):
+            for (slot, _, _), (total, count) in zip(pending, losses, strict=True):
+                if not math.isfinite(total):
+                    raise self._not_finite(Slot(slot.step, slot.index - self.module.ranks.rank + rank), total)
+                self._add({"loss": total, "count": count})
+
+    def write(self, more: dict[str, Any] | None = None) -> None:
+        state = self.state
+        point, state.point = state.point | (more or {}), {}
+        if point and self.module.ranks.first:
+            point = {"step": state.step, "progress/epoch": state.progress, **point, "time/train_s": state.train_seconds}
+            with self.folder.metrics_file.open("ab") as file:
+                file.write(to_json(point).encode() + b"\n")
+                state.metrics_bytes = file.tell()
+            self.logger.log(point)
+
+    def _add(self, amounts: dict[str, float]) -> None:
+        for key, amount in amounts.items():
+            self.state.since_logged[key] = self.state.since_logged.get(key, 0) + amount
+
+    def _not_finite(self, slot: Slot, total: float) -> RunError:
+        window = slot.step.window
+        ids = window.table[ID].take(window.items.rows[slot.step.batches[slot.index].items]).to_pylist()
+        return RunError(
+            f"The loss is {total} at step {slot.step.epoch_step} of epoch {window.epoch}, on the rows with ids "
+            f"{excerpt(', '.join(ids), 600)}. Earlier checkpoints are kept. Lower optim.lr, or look at those rows."
+        )
+
+    def _refresh_summary(self, step: Step) -> dict[str, Any]:
+        """The `refresh/*` keys, once all windows of an epoch whose items were redrawn have been seen."""
+        window, sums = step.window, self.state.refresh
+        refresh = self.module.prepared.pipeline.refresh
+        if "train" not in refresh.splits or not refresh.refreshes_at(window.epoch):
+            return {}
+        if step.number == 0:
+            sums.setdefault("examples", self._examples(window))
+            sums["items"] = sums.get("items", 0) + len(window.table)
+            sums["tokens"] = sums.get("tokens", 0) + int(window.lengths.sum())
+            columns = [
+                as_plain_text(window.table[name]) for name in window.table.column_names if not name.startswith("_")
+            ]
+            # A sum, because the windows come in a new order each epoch.
+            sums["digest"] = (sums.get("digest", 0) + xxhash.xxh32_intdigest(digest_texts(columns).encode())) % 2**32
+        if not sums or not (window.source.end == 1 or step.ends_epoch):
+            return {}
+        self.state.refresh, sums["digest"] = {}, f"{sums['digest']:08x}"
+        if window.epoch < _EXAMPLES or window.epoch == window.stage.epoch:
+            shown = "".join(f"\n  {each}" for each in sums["examples"])
+            notice(
+                f"Refresh at epoch {window.epoch}: {sums['items']:,} items, {sums['tokens']:,} tokens, digest "
+                f"{sums['digest']}{shown}"
+            )
+        return {f"refresh/{key}": value for key, value in sums.items()}
+
+    def _examples(self, window: Window) -> list[str]:
+        column = self.module.prepared.corpus.columns.inputs[0]
+        return [excerpt(each, 100) for each in window.table[column][:_EXAMPLES].to_pylist()]
