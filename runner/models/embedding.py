@@ -48,7 +48,7 @@ class TokenEmbedding(nn.Module):
 
 
 def _copy_vectors(path: Path, words: list[str], weight: Tensor) -> int:
-    """Lines of a word and its numbers, after fastText's `count width` line if there is one. Gives how many were used."""
+    """Lines of a word and its numbers, perhaps after fastText's `count width` line. Gives how many were used."""
     require(path.is_file(), f"model.vectors: there is no file {path}.")
     missing = {word: place for place, word in enumerate(words) if place >= len(SPECIAL_TOKENS)}
     wanted, width, checked = len(missing), weight.shape[1], False

@@ -1,7 +1,6 @@
 """The cells of a data set's files as one table of strings, each row still knowing its file, line and split."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -70,10 +69,7 @@ def _tell(reader: TableReader) -> None:
 
 def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Labels and categories that look the same are the same: no spaces around them, one spelling of each accent."""
-    trimmed = pc.utf8_trim_whitespace(cells)
-    distinct = pc.unique(trimmed)
-    composed = [unicodedata.normalize("NFC", each) for each in distinct.to_pylist()]  # Arrow's does not compose
-    return pa.chunked_array([pa.array(composed, pa.large_string())]).take(pc.index_in(trimmed, distinct))
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(cells), "NFC")
 
 
 @dataclass
