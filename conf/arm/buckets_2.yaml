@@ -1,0 +1,6 @@
+# @package _global_
+# Two buckets, padded to their boundaries, and the model sees the padding.
+defaults:
+  - override /padding: bucketed
+
+padding: {mask: false, buckets: 2}

@@ -1,0 +1,7 @@
+# @package _global_
+# As sorted, with more dropout.
+defaults:
+  - override /padding: bucketed
+
+padding: {mask: false}
+model: {dropout: 0.5}
