@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ARGS ?=
+
+.PHONY: install run test test-gpu lint bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/python -m runner data=toxic padding=bucketed $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-gpu: install
+	$(BIN)/python -m pytest tests/test_gpu.py $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(if $(RUNNER_TEST_DATA),--data '$(RUNNER_TEST_DATA)') $(ARGS)
