@@ -25,7 +25,7 @@ data:
     layers: 2
     dropout: 0.0
     lr: 5e-3
-    max_epochs: 8
+    max_epochs: 5
     sample_count: 1000
     sample_length: 128
     augment:

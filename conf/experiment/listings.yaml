@@ -2,6 +2,7 @@
 # Nightly prices of Inside Airbnb listings, from text, categorical and numeric columns: experiment=listings data.path=...
 defaults:
   - override /data: table
+  - override /tokenizer: word
   - _self_
 
 data:
@@ -10,9 +11,14 @@ data:
   categorical: [neighbourhood_cleansed, property_type, room_type, bathrooms_text, instant_bookable]
   numeric: [accommodates, bedrooms, beds, minimum_nights, number_of_reviews, review_scores_rating]
   target: price
-  task: regression
+  task: {_target_: runner.tasks.regress.Regression, huber: 1.0}  # prices run from 0 to a million
   target_scale: log
   how_to_get: Give a listings.csv from insideairbnb.com, with plain numbers as prices, as data.path.
   suggested:
     max_length: [20, 100, 50]
     lr: 3e-3
+    dropout: 0.4
+    max_epochs: 5
+refresh:
+  batch_transforms:
+    - {_target_: runner.data.transforms.batches.mask_tokens, p: 0.2}

@@ -1,26 +1,36 @@
 """Regression. The loss is on standardised targets; predictions and metrics are in the file's units."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from runner.data.batch import Batch
 from runner.data.encoders.encoding import Encoding
+from runner.errors import Between
 from runner.tasks.base import Metrics, Scored, Task
 
 
 class Regression(Task):
     kind = "regression"
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, huber: Annotated[float, Between(0.001)] | None = None) -> None:
+        """In training, errors beyond `huber` standard deviations count linearly. For targets with wild values."""
         super().__init__(encoding)
+        self.huber = huber
         self.monitor = "rmsle" if self.target.log else "rmse"
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         losses = (logits - torch.as_tensor(batch.target)).square().mean(1)
+        return losses, torch.ones_like(losses)
+
+    def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.huber is None:
+            return self.losses(logits, batch)
+        losses = 2 * functional.huber_loss(logits, torch.as_tensor(batch.target), "none", self.huber).mean(1)
         return losses, torch.ones_like(losses)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
