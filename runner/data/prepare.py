@@ -8,6 +8,7 @@ import pyarrow as pa
 from runner.data.background import Workers
 from runner.data.corpus import Corpus
 from runner.data.encoders.encoding import Encoding
+from runner.data.encoders.targets import Target
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
 from runner.data.transforms.apply import apply_transforms
@@ -31,7 +32,10 @@ def augmented_samples(corpus: Corpus, refresh: Refresh, workers: Workers) -> lis
     rows = corpus.train.take(
         np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:_ROWS_TO_AUGMENT])
     )
-    return [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
+    samples = [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
+    for sample in samples if corpus.labels else []:
+        Target.fit(corpus).truth(sample)  # refuses a label that the data does not have
+    return samples
 
 
 def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:

@@ -1,0 +1,123 @@
+import random
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support import TESTS, TINY, inspect, refuse, succeed, table, train
+
+from runner.config.build import build_experiment
+from runner.config.compose import compose
+from runner.config.loader import Loader
+from runner.config.overrides import parse, quote_overrides
+
+OPTIONS = [f"{group}={option}" for group, options in Loader().options().items() for option in options]
+
+
+def config(*overrides):
+    return yaml.safe_load(succeed("--cfg", *overrides).out)
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_shipped_option_builds(option):
+    needs = {
+        "model=pretrained": ["model.name=some/model"],
+        "tokenizer=pretrained": ["tokenizer.name=some/model"],
+        "data=mix": ["data.sources.a.path=a.csv"],
+    }
+    composed = compose([*["experiment=padding_study"] * option.startswith("arm="), option, *needs.get(option, [])])
+    build_experiment(composed.config, composed.given)
+    group, name = option.split("=")
+    assert composed.config["choice"][group] == name
+
+
+@pytest.mark.parametrize(
+    ("typo", "offer"),
+    [
+        ("paddding=fixed", "'padding'"),
+        ("padding=bucketd", "'bucketed'"),
+        ("padding.max_lenght=5", "'padding.max_length'"),
+        ("+padding.max_lenght=5", "'padding.max_length'"),
+        ("padding.side=lft", "'left'"),
+        ("padding.eval.sied=left", "'padding.eval.side'"),
+        ("++model.hiden=5", "'model.hidden'"),
+        ("trainer.max_epoch=5", "'trainer.max_epochs'"),
+        ("optim.lr=fast", "a number"),
+        ("model.dropout=1.5", "from 0 to"),
+        ("sede=1", "'seed'"),
+        ("data.task=binery", "'binary'"),
+        ("data.text=reveiw", "'review'"),
+        ("data.path=/nowhere/reviews.csv", "/nowhere/reviews.csv"),
+        ("trainer.limit_val_batches=2", "data.limit"),
+        ("samples.count=3", "only language models"),
+        ("seed=1,2", "Add -m"),
+        ("--multirn", "'--multirun'"),
+    ],
+)
+def test_a_mistake_gets_the_nearest_name_and_leaves_no_folder(reviews, tmp_path, typo, offer):
+    message = refuse(*table(reviews), typo, f"hydra.run.dir={tmp_path / 'run'}")
+    assert offer in message and len(message.splitlines()) <= 3
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_typo_is_found_before_anything_slow_is_imported(reviews, tmp_path):
+    script = f"""
+import sys
+from runner.__main__ import main
+codes = [main([*{table(reviews)}, typo]) for typo in ("padding=fixd", "trainer.devics=2", "data.text=reveiw")]
+print(codes, {{"torch", "pytorch_lightning", "datasets", "wandb", "transformers"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=TESTS.parent, text=True) == "[2, 2, 2] set()\n"
+
+
+def test_help_lists_commands_groups_and_options():
+    text = succeed("--help").out
+    assert all(word in text for word in ("inspect", "resume", "predict", "compare", "bucketed", "padding_study"))
+
+
+def test_data_brings_its_own_options_and_the_command_line_wins():
+    assert {"tokenizer": "smiles", "model": "lstm", "refresh": "augment"}.items() <= config("data=smiles")["choice"].items()
+    for overrides in (["data=smiles", "model=gru", "model.hidden=7"], ["model.hidden=7", "model=gru", "data=smiles"]):
+        assert {"cell": "gru", "hidden": 7}.items() <= config(*overrides)["model"].items()
+
+
+def test_another_target_drops_the_options_other_keys():
+    assert config("data=smiles", "model._target_=mine.Net", "model.width=3")["model"] == {"_target_": "mine.Net", "width": 3}
+
+
+def test_a_pretrained_model_picks_its_tokenizer_and_refuses_another():
+    assert config("model=pretrained", "model.name=a/b")["tokenizer"]["name"] == "a/b"
+    assert "needs tokenizer=pretrained" in refuse("--cfg", "model=pretrained", "tokenizer=word")
+
+
+def test_a_users_conf_adds_options_and_replaces_ours(reviews, tmp_path, monkeypatch):
+    (tmp_path / "conf" / "padding").mkdir(parents=True)
+    (tmp_path / "conf" / "__init__.py").touch()
+    (tmp_path / "conf/padding/mine.yaml").write_text("defaults: [fixed, _self_]\nmax_length: 9\n")
+    (tmp_path / "conf/padding/longest.yaml").write_text("_target_: runner.data.padding.Longest\nbatch_size: 3\n")
+    monkeypatch.chdir(tmp_path)
+    assert train(tmp_path / "run", *table(reviews), *TINY, "padding=mine", "trainer.max_epochs=0").config()["padding"]["max_length"] == 9
+    assert inspect(*table(reviews), "padding=longest")["epoch/steps"] == 32
+
+
+def test_any_path_reaches_the_config_as_typed():
+    rng = random.Random(0)
+    for _ in range(400):
+        path = "/" + "".join(rng.choices("ab1 =é語()[]{}~,:'\"\\*?#%&;!@+-_./", k=rng.randint(1, 12)))
+        for key in ("data.path", "hydra.run.dir"):
+            assert parse(quote_overrides([f"{key}={path}"], sweep=False)[0]).value() == path
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("Price (€)", "Price (€)"),
+        ("a=b", "a=b"),
+        ("user's review", "user's review"),
+        ("[Titre é,Price (€),2]", ["Titre é", "Price (€)", 2]),
+        ("'a,b'", "a,b"),
+        ("3", 3),
+    ],
+)
+def test_column_names_are_quoted_for_the_user(typed, value):
+    assert config(f"data.text={typed}")["data"]["text"] == value

@@ -1,0 +1,90 @@
+import gzip
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from support import TINY, prepare, read_csv, refuse, table, train
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from runner.data.batch import Sequence
+from runner.data.held_out import HeldOut
+from runner.data.padding import Bucketed, Fixed, Longest
+from runner.models.recurrent import Recurrent
+from runner.tasks.predictor import Predictor
+
+MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]
+
+
+def built(prepared):
+    task = prepared.experiment.make_task(prepared.encoding)
+    torch.manual_seed(0)
+    model = prepared.experiment.make_model(prepared.sizes(task))
+    for each in model.parameters():  # large, so that a leak is too
+        torch.nn.init.normal_(each, std=0.4)
+    return model, task
+
+
+def outputs(prepared, model, task, strategy, **settings):
+    padding = prepared.encoding.fit_padding(strategy(max_length=24, **settings))
+    return Predictor(model, task, padding).score(prepared.corpus.train).predictions
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda each: each[0])
+def test_a_masked_rows_output_ignores_padding_side_and_batch_mates(reviews, model):
+    # Some titles are empty.
+    with prepare(*table(reviews, "stars"), "data.text=[review,title]", *TINY, *model) as prepared:
+        parts = (prepared, *built(prepared))
+        alone = outputs(*parts, Longest, batch_size=1)
+        assert alone.std(axis=0).min() > 1e-3
+        for strategy in (Fixed, Longest, Bucketed):
+            for side in ("left", "right"):
+                padded = outputs(*parts, strategy, side=side, batch_size=13, multiple_of=5)
+                np.testing.assert_allclose(padded, alone, atol=1e-5, rtol=0)
+        unmasked = [outputs(*parts, Fixed, mask=False, side=side) for side in ("left", "right")]
+        assert np.abs(unmasked[1] - alone).max() > 1e-2 and np.abs(unmasked[0] - unmasked[1]).max() > 1e-3
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_two_one_way_passes_equal_torchs_packed_bidirectional_layer(cell):
+    torch.manual_seed(0)
+    ours = Recurrent(cell, 5, 4, layers=2, dropout=0, bidirectional=True)
+    theirs = getattr(torch.nn, cell.upper())(5, 4, 2, batch_first=True, bidirectional=True)
+    for layers, suffix in ((ours.forwards, ""), (ours.backwards, "_reverse")):
+        for depth, layer in enumerate(layers):
+            for name, weight in layer.named_parameters():
+                getattr(theirs, name.replace("l0", f"l{depth}") + suffix).data.copy_(weight)
+    values, lengths = torch.randn(4, 9, 5), torch.tensor([3, 9, 1, 6])
+    mask = torch.arange(9) < lengths[:, None]
+    packed = theirs(pack_padded_sequence(values, lengths, batch_first=True, enforce_sorted=False))[0]
+    torch.testing.assert_close(ours(Sequence(values, mask)).values[mask], pad_packed_sequence(packed, True)[0][mask])
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda each: each[0])
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_dropout_0_turns_all_dropout_off(reviews, model, dropout):
+    with prepare(*table(reviews), *TINY, *model, f"model.dropout={dropout}") as prepared:
+        network = built(prepared)[0].train()
+        batch = next(HeldOut.of(prepared.corpus.train, prepared.encoding, prepared.eval_padding).batches()).tensors()
+        assert torch.equal(network(batch), network(batch)) == (dropout == 0)
+
+
+@pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
+def test_each_model_learns(reviews, tmp_path, model):
+    sizes = ["model.hidden=16", "model.dropout=0", "optim.lr=0.02", "padding.batch_size=8", "trainer.max_epochs=6"]
+    folder = train(tmp_path, *table(reviews), f"model={model}", *TINY, *sizes)
+    assert folder.results()["test/auc"] > 0.95
+    assert len(read_csv(folder.predictions_file)) == folder.results()["data/test_rows"]
+
+
+@pytest.mark.parametrize("kind", ["glove", "fasttext", "gzip-crlf"])
+def test_word_vectors_are_copied_and_their_coverage_reported(reviews, tmp_path, kind):
+    lines = ["good " + " ".join(["0.5"] * 8), "absent " + " ".join(["1"] * 8), "bad " + " ".join(["-0.25"] * 8)]
+    text = "\n".join(["3 8"] * (kind == "fasttext") + lines).encode()
+    (tmp_path / "vectors").write_bytes(gzip.compress(text.replace(b"\n", b"\r\n")) if kind == "gzip-crlf" else text)
+    settings = [*table(reviews), *TINY, f"model.vectors={tmp_path / 'vectors'}", "trainer.max_epochs=1"]
+    folder = train(tmp_path / "run", *settings, "model.freeze_vectors=true")
+    weights = safetensors.torch.load_file(folder.model_dir / "model.safetensors")["front.table.weight"]
+    assert [(weights == value).all(1).sum() for value in (0.5, -0.25, 1)] == [1, 1, 0]
+    assert folder.results()["vectors/coverage"] == 2 / (len(weights) - 4)
+    assert "Set model.embedding=8" in refuse(*settings, "model.embedding=6", f"hydra.run.dir={tmp_path / 'other'}")
