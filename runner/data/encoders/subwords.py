@@ -1,6 +1,7 @@
 """Subword tokenizers, on the `tokenizers` library: one that is trained here, and a pretrained model's own."""
 
-import itertools
+import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tokenizers
 import xxhash
 
+from runner.data.encoders.pieces import Memo, Pieces, spaces_after_words
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer
 from runner.data.pretrained import load_pretrained
 from runner.errors import require
@@ -18,10 +21,31 @@ from runner.errors import require
 _BYTES = 256
 
 
-def _encode(backend: Any, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    ids = [each.ids for each in backend.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)]
-    lengths = np.fromiter(map(len, ids), np.int64, len(ids))
-    return np.fromiter(itertools.chain.from_iterable(ids), np.int32, lengths.sum()), lengths
+def _safe_cuts(backend: Any) -> np.ndarray | None:
+    """GPT-2's and BERT's rules start anew at a space that follows a word. Others are not known to."""
+    rule, normalizer = backend.pre_tokenizer, type(backend.normalizer).__name__
+    like_gpt2 = type(rule).__name__ == "ByteLevel" and rule.use_regex and normalizer in ("NoneType", "Lowercase")
+    like_bert = type(rule).__name__ == "BertPreTokenizer" and normalizer in ("NoneType", "BertNormalizer")
+    added_tokens_stay_within_words = all(
+        re.fullmatch("[!-~]+", each.content) and not each.rstrip for each in backend.get_added_tokens_decoder().values()
+    )
+    repeatable = not getattr(backend.model, "dropout", None)
+    return spaces_after_words() if (like_gpt2 or like_bert) and added_tokens_stay_within_words and repeatable else None
+
+
+class _Encoder:
+    def __init__(self, backend: Any) -> None:
+        self._backend, self._safe_cuts, self._memo = backend, _safe_cuts(backend), Memo()
+
+    def __call__(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        pieces = Pieces.of(texts, self._safe_cuts)
+        packed = self._memo.recall(pieces.distinct, self._packed_ids)
+        lengths = pc.binary_length(packed).to_numpy() // 4
+        return pieces.joined(np.frombuffer(packed.buffers()[2], np.int32, lengths.sum()), lengths)
+
+    def _packed_ids(self, texts: list[str]) -> list[bytes]:
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [array("i", each.ids).tobytes() for each in encodings]
 
 
 @dataclass(kw_only=True)
@@ -38,6 +62,7 @@ class BytePairs(Tokenizer):
         require(self.vocab_size >= least, f"tokenizer.vocab_size must be {least} or more: a token for every byte.")
         require(self.min_count >= 1, "tokenizer.min_count must be 1 or more.")
         self._backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+        self._encode = _Encoder(self._backend)
 
     @property
     def size(self) -> int:
@@ -60,9 +85,10 @@ class BytePairs(Tokenizer):
         )
         chunks = (texts[start : start + 1000].to_pylist() for start in range(0, len(texts), 1000))
         self._backend.train_from_iterator(chunks, trainer)
+        self._encode = _Encoder(self._backend)
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        ids, lengths = _encode(self._backend, texts)
+        ids, lengths = self._encode(texts)
         return ids + len(SPECIAL_TOKENS), lengths
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -74,6 +100,7 @@ class BytePairs(Tokenizer):
 
     def load(self, folder: Path) -> None:
         self._backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._encode = _Encoder(self._backend)
 
 
 @dataclass(kw_only=True)
@@ -103,6 +130,7 @@ class Pretrained(Tokenizer):
         self._backend = tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
+        self._encode = _Encoder(self._backend)
 
         def first_of(*names: str) -> int:
             return next((n for name in names if (n := getattr(loaded, f"{name}_token_id")) is not None), 0)
@@ -121,7 +149,7 @@ class Pretrained(Tokenizer):
         return example.ids[: inner[0]], example.ids[inner[-1] + 1 :]
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        return _encode(self._backend, texts)
+        return self._encode(texts)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=False))

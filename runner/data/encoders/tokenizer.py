@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ import xxhash
 
 from runner.console import progress
 from runner.data.background import cores, in_order
+from runner.data.encoders import pieces
 from runner.data.items import steps_within
 
 T = TypeVar("T")
@@ -67,8 +69,7 @@ class Tokenizer(ABC):
     def identity(self) -> Any:
         """For cache keys: the settings, and the code of the class and its bases, so that an edit is a new key."""
         modules = [sys.modules[each.__module__] for each in type(self).__mro__ if issubclass(each, Tokenizer)]
-        code = xxhash.xxh3_64_hexdigest("".join(map(inspect.getsource, modules)).encode())
-        return [type(self).__qualname__, code, dataclasses.asdict(self), pa.__version__]
+        return [type(self).__qualname__, source_digest([*modules, pieces]), dataclasses.asdict(self), pa.__version__]
 
     def encode(
         self, texts: pa.ChunkedArray, frame: tuple[list[int], list[int]], title: str | None = None
@@ -85,6 +86,10 @@ class Tokenizer(ABC):
                 framed[(ends - len(after))[:, None] + np.arange(len(after))] = after
                 ids = framed
             yield ids.astype(np.int32, copy=False), lengths.astype(np.int64, copy=False)
+
+
+def source_digest(modules: Sequence[ModuleType]) -> str:
+    return xxhash.xxh3_64_hexdigest("".join(map(inspect.getsource, modules)).encode())
 
 
 def map_chunks(function: Callable[[pa.Array], T], texts: pa.ChunkedArray, title: str | None = None) -> Iterator[T]:

@@ -1,10 +1,10 @@
 """Tokenizers that cut a text by a rule and number the commonest tokens: words, characters, SMILES atoms, spaCy's."""
 
+import importlib.metadata
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.background import Workers, cores
-from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks
-from runner.errors import UsageError, import_extra, require
+from runner.data.encoders import spacy_rules
+from runner.data.encoders.pieces import Memo, Pieces, every_space
+from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
+from runner.errors import import_extra, require
 
 
 @dataclass(kw_only=True)
@@ -37,6 +39,10 @@ class Vocabulary(Tokenizer):
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         """All tokens end to end, and how many each text has."""
 
+    def safe_cuts(self) -> np.ndarray | None:
+        """The spaces that `cut` never looks across, so that each distinct piece is cut once. See pieces.py."""
+        return None
+
     @property
     def size(self) -> int:
         return len(SPECIAL_TOKENS) + len(self._tokens)
@@ -55,7 +61,11 @@ class Vocabulary(Tokenizer):
 
     def _count(self, texts: pa.ChunkedArray) -> pa.Table:
         def count_chunk(chunk: pa.Array) -> pa.Table:
-            return pa.table(pc.value_counts(self._cut_cased(chunk)[0]).flatten(), names=["token", "count"])
+            pieces = Pieces.of(chunk, self.safe_cuts())
+            tokens, lengths = self._cut_cased(pieces.distinct)
+            encoded = tokens.dictionary_encode()
+            counts = np.bincount(encoded.indices.to_numpy(), np.repeat(pieces.counts, lengths))
+            return pa.table({"token": encoded.dictionary, "count": counts.astype(np.int64)})
 
         def summed(tables: list[pa.Table]) -> pa.Table:
             sums = pa.concat_tables(tables).group_by("token").aggregate([("count", "sum")])
@@ -70,9 +80,10 @@ class Vocabulary(Tokenizer):
         return self.cut(pc.utf8_lower(texts) if self.lowercase else texts)
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        tokens, lengths = self._cut_cased(texts)
+        pieces = Pieces.of(texts, self.safe_cuts())
+        tokens, lengths = self._cut_cased(pieces.distinct)
         ids = pc.add(pc.index_in(tokens, value_set=self._tokens), len(SPECIAL_TOKENS))
-        return pc.fill_null(ids, self.unknown_id).to_numpy(), lengths
+        return pieces.joined(pc.fill_null(ids, self.unknown_id).to_numpy(), lengths)
 
     def words(self) -> list[str]:
         return [*SPECIAL_TOKENS, *self._tokens.to_pylist()]
@@ -103,6 +114,9 @@ class Words(Vocabulary):
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return _cut_around(r"[^\pL\pN\pM_\s]", texts)
+
+    def safe_cuts(self) -> np.ndarray | None:
+        return every_space() if type(self).cut is Words.cut else None  # a subclass's rule may span words
 
 
 @dataclass(kw_only=True)
@@ -137,14 +151,27 @@ class Spacy(Vocabulary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._workers = Workers(cores())
+        self._workers, self._memo = Workers(cores()), Memo()
+        self._safe_cuts: list[np.ndarray | None] = []
 
     def identity(self) -> Any:
-        return [super().identity(), import_extra("spacy.about", "spacy").__version__]
+        try:
+            version = importlib.metadata.version("spacy")  # importing it takes seconds, and only the workers need to
+        except importlib.metadata.PackageNotFoundError:
+            version = import_extra("spacy", "spacy").__version__
+        return [super().identity(), version, source_digest([spacy_rules])]
+
+    def safe_cuts(self) -> np.ndarray | None:
+        if type(self).cut is not Spacy.cut:
+            return None
+        self._safe_cuts = self._safe_cuts or self._workers.map(spacy_rules.safe_cuts, [(self.name,)])
+        return self._safe_cuts[0]
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        (lists,) = self._workers.map(_cut_with_spacy, [(self.name, texts)])
-        return lists.flatten(), pc.list_value_length(lists).to_numpy()
+        ended = self._memo.recall(texts, lambda new: self._workers.map(spacy_rules.cut, [(self.name, new)])[0])
+        lists = pc.split_pattern(ended, spacy_rules.TOKEN_END)
+        tokens = lists.flatten().cast(pa.large_string())
+        return tokens.filter(pc.not_equal(tokens, "")), pc.list_value_length(lists).to_numpy() - 1
 
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         tokens, lengths = self.cut(texts)  # before lower-casing: its rules tell "Mr." from "mr."
@@ -152,20 +179,4 @@ class Spacy(Vocabulary):
 
     def close(self) -> None:
         self._workers.close()
-        self._workers = Workers(cores())
-
-
-@cache
-def _spacy_rules(language: str) -> Any:
-    try:
-        return import_extra("spacy", "spacy").blank(language).tokenizer
-    except ImportError:
-        raise UsageError(
-            f"tokenizer.name={language}: spaCy cannot load that language. Give a code such as en."
-        ) from None
-
-
-def _cut_with_spacy(language: str, texts: pa.Array) -> pa.Array:
-    documents = _spacy_rules(language).pipe(texts.to_pylist())
-    tokens = [[token.text for token in document if not token.is_space] for document in documents]
-    return pa.array(tokens, pa.list_(pa.large_string()))
+        self._workers, self._memo = Workers(cores()), Memo()
