@@ -1,0 +1,189 @@
+import csv
+import gzip
+import json
+import zipfile
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from support import TINY, inspect, prepare, read_csv, refuse, succeed, table, train
+
+SPLITS = ("train", "val", "test")
+HEADER = ["id", "text", "label", "size"]
+TEXTS = ["très bien", "NA", "null", "007", "12e345", 'she said "no", twice', "two\nlines", "a;b\tc", "garçon €5"]
+ROWS = [[f"{n:03}", f"{TEXTS[n % 9]}{'' if n < 9 else f' {n}'}", "oui" if n % 2 else "non", 1000 + n / 4] for n in range(45)]
+
+
+def write(path, rows, encoding="utf-8", before="", **dialect):
+    with open(path, "w", newline="", encoding=encoding) as file:
+        file.write(before)
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def write_excel(path):
+    book = openpyxl.Workbook()
+    for row in [["Reviews, 2024"], [], HEADER, *ROWS]:
+        book.active.append(row)
+    book.save(path)
+
+
+def write_zip(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write(write(path.with_name("inner.csv"), [HEADER, *ROWS]), "inner.csv")
+
+
+def records():
+    return [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+SAVED_AS = {
+    "semicolons_and_decimal_commas": lambda path: write(
+        path, [HEADER, *([*row[:3], str(row[3]).replace(".", ",")] for row in ROWS)], delimiter=";"
+    ),
+    "tabs": lambda path: write(path, [HEADER, *ROWS], delimiter="\t"),
+    "sep_line": lambda path: write(path, [HEADER, *ROWS], before="sep=|\r\n", delimiter="|"),
+    "bom": lambda path: write(path, [HEADER, *ROWS], "utf-8-sig"),
+    "utf16": lambda path: write(path, [HEADER, *ROWS], "utf-16", delimiter="\t"),
+    "windows": lambda path: write(path, [HEADER, *ROWS], "cp1252"),
+    "old_mac": lambda path: path.write_bytes(write(path, [HEADER, *ROWS], lineterminator="\n").read_bytes().replace(b"\n", b"\r")),
+    "title": lambda path: write(path, [["Reviews of 2024"], [], HEADER, *ROWS]),
+    "empty_rows_and_columns": lambda path: write(path, [["", *row, ""] for row in [HEADER, [""] * 4, *ROWS, [""] * 4]]),
+    "shouted_header": lambda path: write(path, [[f" {name.upper()} " for name in HEADER], *ROWS]),
+    "all_quoted": lambda path: write(path, [HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "json": lambda path: path.write_text(json.dumps(records(), indent=1)),
+    "json_lines": lambda path: path.write_text("\n".join(map(json.dumps, records()))),
+    "parquet": lambda path: pyarrow.parquet.write_table(pa.Table.from_pylist(records()), path),
+    "gzip": lambda path: path.write_bytes(gzip.compress(write(path, [HEADER, *ROWS]).read_bytes())),
+    "zip": write_zip,
+    "excel": write_excel,
+}
+
+
+def read(path, *columns):
+    columns = columns or ("data.text=text", "data.target=label", "data.numeric=size")
+    return inspect("data=table", f"data.path={path}", "tokenizer=char", *columns, "--rows", "9")
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return read(write(tmp_path_factory.mktemp("clean") / "clean.csv", [HEADER, *ROWS]))
+
+
+def test_text_stays_as_written(clean):
+    assert [row["text"] for row in clean["rows"]] == TEXTS
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_table_saved_another_way_has_the_same_digest(clean, tmp_path, way):
+    SAVED_AS[way](tmp_path / "saved")  # no ending: the content decides the format
+    assert read(tmp_path / "saved")["data/digest"] == clean["data/digest"]
+
+
+def test_a_table_without_a_header_has_the_same_digest_and_a_changed_cell_another(clean, tmp_path):
+    bare = read(write(tmp_path / "bare.csv", ROWS), "data.text=1", "data.target=2", "data.numeric=3")
+    assert bare["data/digest"] == clean["data/digest"]
+    changed = write(tmp_path / "changed.csv", [HEADER, *ROWS[:-1], [*ROWS[-1][:3], 1]])
+    assert read(changed)["data/digest"] != clean["data/digest"]
+
+
+@pytest.mark.parametrize(
+    ("target", "more", "task", "labels"),
+    [
+        ("mood", [], "binary", ["happy", "sad"]),
+        ("liked", [], "binary", ["0", "1"]),
+        ("shop", [], "multiclass", ["a", "b", "c"]),
+        ("stars", [], "multiclass", ["1", "2", "4", "5"]),
+        ("stars", ["data.task=regression"], "regression", ["stars"]),
+        ("price", [], "regression", ["price"]),
+        ("[liked,long]", [], "multilabel", ["liked", "long"]),
+        ("mood", ["data.labels=[sad,happy]"], "binary", ["sad", "happy"]),
+    ],
+)
+def test_the_task_is_inferred_and_labels_keep_their_names(reviews, target, more, task, labels):
+    facts = inspect(*table(reviews, target), *more)
+    assert (facts["task"], facts["labels"]) == (task, labels)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("01", "-1"), (("yes", "no"), "Yes"), ("123", "?"), ("012", "-1")])
+def test_an_odd_label_is_refused_with_its_line_and_can_be_left_out(tmp_path, usual, odd):
+    rows = [[f"text {n}", odd if n == 7 else "" if n == 9 else usual[n % len(usual)]] for n in range(60)]
+    settings = table(write(tmp_path / "odd.csv", [["review", "mood"], *rows]))
+    message = refuse("inspect", *settings)
+    assert "line 9" in message and f"'{odd}'" in message and "data.drop_labels" in message
+    facts = inspect(*settings, f"data.drop_labels=['{odd}']")
+    assert facts["data/dropped_rows"] == 2
+    assert sum(facts[f"data/{split}_rows"] for split in SPLITS) == 58
+    assert set(facts["labels"]) == set(usual)
+
+
+def split_column(name, *settings):
+    with prepare(*settings) as prepared:
+        return [set(getattr(prepared.corpus, split)[name].to_pylist()) for split in SPLITS]
+
+
+def test_the_folds_test_every_row_once(reviews):
+    folds = [split_column("_id", *table(reviews), "data.folds=5", f"data.fold={fold}") for fold in range(5)]
+    assert sorted(each for _, _, test in folds for each in test) == sorted(row["id"] for row in read_csv(reviews))
+    assert all(len(train | val | test) == len(train) + len(val) + len(test) == 120 for train, val, test in folds)
+
+
+def test_groups_and_duplicates_stay_in_one_split(tmp_path):
+    rows = [[f"text {n % 100}", n % 2, f"author {n % 25}"] for n in range(300)]
+    settings = table(write(tmp_path / "groups.csv", [["review", "mood", "author"], *rows]))
+    assert sum(map(len, split_column("review", *settings))) == 100
+    assert sum(map(len, split_column("author", *settings, "data.extra=author"))) > 25
+    assert sum(map(len, split_column("author", *settings, "data.extra=author", "data.group=author"))) == 25
+
+
+def test_a_limit_keeps_that_many_rows_and_counts_the_rest(reviews):
+    facts = inspect(*table(reviews), "data.limit=50")
+    assert [facts[f"data/{split}_rows"] for split in (*SPLITS, "dropped")] == pytest.approx([40, 5, 5, 70], abs=1)
+    assert sum(facts[f"data/{split}_rows"] for split in (*SPLITS, "dropped")) == 120
+
+
+def test_a_folders_own_splits_win_and_a_glob_joins_files(tmp_path):
+    for name, rows in [("train", ROWS[:30]), ("validation", ROWS[30:36]), ("test", ROWS[36:])]:
+        write(tmp_path / f"{name}.csv", [HEADER, *rows])
+    facts = read(tmp_path)
+    assert [facts[f"data/{split}_rows"] for split in SPLITS] == [30, 6, 9]
+    assert "data.val_size cannot apply" in refuse(
+        "inspect", "data=table", f"data.path={tmp_path}", "data.text=text", "data.target=label", "data.val_size=0.2"
+    )
+    for number in range(3):
+        write(tmp_path / f"part-{number}.csv", [HEADER, *ROWS[15 * number : 15 * number + 15]])
+    assert sum(read(tmp_path / "part-*.csv")[f"data/{split}_rows"] for split in SPLITS) == 45
+
+
+def test_each_text_field_has_its_own_limit(reviews):
+    settings = [*table(reviews), "data.text=[review,title]", "padding=fixed", "padding.max_length={review:9,title:3}"]
+    with prepare(*settings) as prepared:
+        fields = next(prepared.test.batches()).fields
+    assert {name: field.values.shape[1] for name, field in fields.items()} == {"review": 9, "title": 3}
+
+
+@pytest.mark.parametrize(("role", "column"), [("categorical", "mood"), ("numeric", "price")])
+def test_a_categorical_or_numeric_column_alone_can_carry_the_answer(reviews, tmp_path, role, column):
+    settings = [*table(reviews, "liked"), *TINY, "data.text=title", f"data.{role}={column}", "optim.lr=0.02"]
+    assert train(tmp_path, *settings, "trainer.max_epochs=8").results()["test/auc"] > 0.95
+
+
+def test_mercaris_layout_gives_rmsle_and_a_submission(tmp_path):
+    names = ["name", "item_condition_id", "category_name", "brand_name", "price", "shipping", "item_description"]
+    rows = [[f'{n}" monitor', n % 5 + 1, f"Tech/Screens/{n % 3}", "Acme" * (n % 2), n % 40, n % 2, "used"] for n in range(80)]
+    for file, header in [("train.tsv", ["train_id", *names]), ("test.tsv", ["test_id", *names[:4], *names[5:]])]:
+        kept = [[n, *(row if "price" in header else row[:4] + row[5:])] for n, row in enumerate(rows)]
+        (tmp_path / file).write_text("\n".join("\t".join(map(str, row)) for row in [header, *kept]))
+    folder = train(tmp_path / "run", "data=mercari", f"data.path={tmp_path}", *TINY, "trainer.max_epochs=1")
+    results = folder.results()
+    assert results["monitor"] == "val/rmsle" and results["test/rmsle"] > 0
+    assert sum(results[f"data/{split}_rows"] for split in SPLITS) == 80
+    lines = succeed("predict", folder.path).out.splitlines()
+    assert lines[0] == "test_id,price" and len(lines) == 81
+
+
+def test_the_listings_experiment_reads_every_kind_of_column(real_data):
+    facts = inspect("experiment=listings", f"data.path={real_data / 'listings'}", "--rows", "1")
+    assert sum(facts[f"data/{split}_rows"] for split in (*SPLITS, "dropped")) == 7256
+    assert {"description", "room_type", "beds", "price"} <= facts["rows"][0].keys()
