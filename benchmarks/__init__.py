@@ -1,0 +1,1 @@
+"""The product against the scripts that it replaces. See docs/performance.md."""

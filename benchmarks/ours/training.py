@@ -1,0 +1,61 @@
+"""The product's own command under the meter, and the bare loop that does the same arithmetic and nothing else."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.meter import feed, metered
+from benchmarks.ours.preparing import batches, prepare
+from runner.__main__ import main
+from runner.data.batch import Batch
+from runner.data.seeds import Purpose, integer_seed
+from runner.runs.folder import RunFolder
+from runner.training.job import Job
+from runner.training.ranks import Ranks
+from runner.training.state import weights_digest
+
+
+def tell_meter(batch: Batch, rng: np.random.Generator) -> Batch:
+    (field,) = batch.fields.values()
+    feed(field.mask)
+    return batch
+
+
+def train(repeat: int, overrides: list[str], steps: int | None = None) -> dict[str, Any]:
+    """To the run's end, or for `steps` timed steps."""
+    watched = f"refresh.batch_transforms=[{{_target_:{__name__}.tell_meter}}]"
+    with tempfile.TemporaryDirectory() as folder:
+        with metered(steps and 1 + steps) as meter:
+            if code := main([*overrides, watched, f"seed={repeat}", f"hydra.run.dir={folder}"]):
+                raise RuntimeError(f"The run ended with code {code}.")
+        results = {} if steps else RunFolder(folder).results()
+    return {**meter.sample(), "auc": results.get("val/auc"), "weights": results.get("weights/digest")}
+
+
+def bare_loop(repeat: int, overrides: list[str]) -> dict[str, Any]:
+    """Batches, seeds and learning rates are all made beforehand. On a CPU it ends with the product's very weights."""
+    with prepare([*overrides, f"seed={repeat}"]) as prepared:
+        job, settings, ready = Job(prepared, Ranks()), prepared.experiment, []
+        for batch in batches(prepared):
+            step = batch.position.step
+            rate = settings.optim.rate((step.progress_before + step.progress) / 2 / prepared.epochs)
+            seed = integer_seed(settings.seed, Purpose.STEP, *batch.position.key)
+            ready.append((batch.map(lambda tensor: tensor.to(job.device)), rate, seed))
+    model, task = job.model.to(job.device).train(), job.task
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, weight_decay=settings.optim.weight_decay, fused=True)
+    generator = torch.cuda.default_generators[0] if job.device == "cuda" else torch.default_generator
+    with metered() as meter:
+        for batch, rate, seed in ready:
+            feed(next(iter(batch.fields.values())).mask)
+            generator.manual_seed(seed)
+            optimizer.param_groups[0]["lr"] = rate
+            with torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16-mixed"):
+                losses, counts = task.training_losses(task.shaped(model(batch), batch), batch)
+            optimizer.zero_grad()
+            (losses.sum() / counts.sum()).backward()
+            torch.nn.utils.clip_grad_norm_(parameters, settings.trainer.gradient_clip_val or torch.inf)
+            optimizer.step()
+    return {**meter.sample(), "weights": weights_digest(model)}

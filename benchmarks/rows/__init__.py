@@ -1,0 +1,22 @@
+"""The rows of the table, in its order. Each says what is compared at which size, and holds its own targets."""
+
+from collections.abc import Callable
+
+from benchmarks.report import Result
+from benchmarks.rows import launching, scale, text, training
+from benchmarks.sitting import Sitting
+
+ROWS: dict[str, Callable[[Sitting], Result]] = {
+    "training": training.same_settings,
+    "best": training.best_settings,
+    "sweep": launching.sweep,
+    "words": text.words,
+    "subwords": text.subwords,
+    "batches": text.batches,
+    "finetuning": training.finetuning,
+    "smiles": training.redrawn_smiles,
+    "large": scale.with_words,
+    "spacy": scale.with_spacy,
+    "launch": launching.first_step,
+    "profile": training.profile,
+}

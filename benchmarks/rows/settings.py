@@ -1,0 +1,17 @@
+"""The product's overrides that match the peers' scripts. They are spelled out, so that a new default moves no row."""
+
+from pathlib import Path
+
+GPT2 = "distilbert/distilgpt2"
+
+
+def toxic(folder: Path, device: str = "cpu", min_count: int = 2) -> list[str]:
+    return [
+        *("data=toxic", f"data.path={folder}", "trainer.max_epochs=1", f"trainer.accelerator={device}"),
+        *("tokenizer.vocab_size=30000", f"tokenizer.min_count={min_count}", "padding.max_length=200"),
+        *("model.embedding=128", "model.hidden=64", "model.dropout=0.5"),
+    ]
+
+
+SAME = ["padding.batch_size=64", "optim.lr=8e-3"]
+BEST = ["padding.batch_tokens=8192", "optim.lr=1.2e-2"]  # chosen on the validation rows, with seeds that no repeat uses

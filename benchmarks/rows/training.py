@@ -1,0 +1,114 @@
+"""Real tokens a second over training steps. These rows run on a GPU if there is one."""
+
+import statistics
+
+from benchmarks import inputs
+from benchmarks.report import Result, Sample, column, median, speedup, table
+from benchmarks.rows.settings import BEST, GPT2, SAME, toxic
+from benchmarks.sitting import Call, Sitting
+
+_RATE = "tokens/s"
+_TRAINER = "the Trainer, grouped by length"
+
+
+def same_settings(sitting: Sitting) -> Result:
+    # 12,800 rows are four whole groups of the Trainer's sampler, and with min_count=1 they fill the vocabulary.
+    folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
+    ours = {"overrides": [*toxic(folder, sitting.device, min_count=1), *SAME]}
+    theirs = {"folder": folder, "device": sitting.device, "min_count": 1}
+    steps = sitting.size(50, 2)
+    samples = sitting.in_turn(
+        {
+            "bare": Call("ours.training:bare_loop", ours),
+            "ours": Call("ours.training:train", ours),
+            "trainer": Call("peers.trainer_script:train", theirs),
+            "lightning": Call("peers.lightning_script:train", {**theirs, "steps": 1 + steps}),
+        }
+    )
+    if sitting.device == "cpu" and column(samples["ours"], "weights") != column(samples["bare"], "weights"):
+        raise RuntimeError("The bare loop no longer ends with the product's weights.")
+    work = "training, same settings"
+    lines = [
+        speedup(work, "the usual Lightning script", samples["ours"], samples["lightning"], 3, 4, _RATE),
+        speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.1, 1.5, _RATE),
+        speedup(work, "the bare loop", samples["ours"], samples["bare"], 0.95, 1, _RATE),
+    ]
+    shares = ", ".join(f"{name} {median(samples[name], 'padding'):.1%}" for name in ("ours", "trainer", "lightning"))
+    note = f"an epoch of {rows:,} comments; {steps} steps of the Lightning script. Share of padding: {shares}."
+    return Result(lines, note, samples)
+
+
+def best_settings(sitting: Sitting) -> Result:
+    folder, rows = inputs.comments(sitting, sitting.size(None, 640), sitting.size(None, 256))
+    theirs = {"folder": folder, "device": sitting.device, "min_count": 2, "validate": True}
+    samples = sitting.in_turn(
+        {
+            "ours": Call("ours.training:train", {"overrides": [*toxic(folder, sitting.device), *BEST]}),
+            "trainer": Call("peers.trainer_script:train", theirs),
+        }
+    )
+    work = "training, our best settings at no worse validation AUC"
+    line = speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.3, 2, _RATE)
+    line.qualifies = median(samples["ours"], "auc") >= median(samples["trainer"], "auc")
+    line.ours += f", AUC {median(samples['ours'], 'auc'):.4f}"
+    line.theirs += f", AUC {median(samples['trainer'], 'auc'):.4f}"
+    aucs = "; ".join(f"{name} {', '.join(f'{each:.4f}' for each in column(samples[name], 'auc'))}" for name in samples)
+    return Result([line], f"an epoch of {rows:,} comments with `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
+
+
+def finetuning(sitting: Sitting) -> Result:
+    size, steps = sitting.size((16, 40) if sitting.device == "cuda" else (4, 4), (2, 1))
+    length = sitting.size(256, 32)
+    overrides = [
+        *("data=web_mix", f"data.sources.c4.path={sitting.data / 'c4' / 'c4_en_sample.jsonl'}"),
+        f"data.sources.wikitext.path={sitting.data / 'wikitext2'}",
+        *("data.epoch_rows=1000", "model=pretrained", f"model.name={GPT2}", f"trainer.accelerator={sitting.device}"),
+        *("padding=packed", f"padding.max_length={length}", f"padding.batch_size={size}"),
+    ]
+    theirs = {"name": GPT2, "device": sitting.device, "max_length": length, "batch_size": size, "steps": steps}
+    theirs["documents"] = inputs.web_documents(sitting, overrides)
+    samples = sitting.in_turn(
+        {
+            "ours": Call("ours.training:train", {"overrides": overrides, "steps": steps}),
+            "trainer": Call("peers.finetuning_script:train", theirs),
+        }
+    )
+    work, against = "fine-tuning distilgpt2 on the web mixture, packed", "the Trainer, padding to the longest"
+    note = (
+        f"{steps} steps of {size} rows of at most {length} tokens. Share of padding: ours "
+        f"{median(samples['ours'], 'padding'):.1%}, the Trainer's {median(samples['trainer'], 'padding'):.1%} "
+        f"({median(samples['trainer'], 'epoch_padding'):.1%} over a whole epoch)."
+    )
+    return Result([speedup(work, against, samples["ours"], samples["trainer"], 1.3, 2, _RATE)], note, samples)
+
+
+def redrawn_smiles(sitting: Sitting) -> Result:
+    rows, epochs, threads = sitting.size(1000, 100), sitting.size(3, 2), max(1, sitting.threads - 1)
+    overrides = [
+        *("data=smiles", f"data.path={inputs.molecules(sitting, rows)}", f"trainer.max_epochs={epochs}"),
+        *("data.val_size=0.02", "data.test_size=0.02", "samples.count=0", "refresh.workers=1"),
+        f"trainer.accelerator={sitting.device}",
+    ]
+    samples = sitting.in_turn(
+        {
+            name: Call("ours.training:train", {"overrides": [*overrides, f"refresh.every_n_epochs={every}"]}, threads)
+            for name, every in (("redrawn", 1), ("once", 0))
+        }
+    )
+    work, against = "SMILES redrawn every epoch, with a core to spare", "the same run on data redrawn once"
+    note = f"{epochs} epochs of {rows:,} molecules; threads that train: {threads}, beside one worker process."
+    return Result([speedup(work, against, samples["redrawn"], samples["once"], 0.9, 1, _RATE)], note, samples)
+
+
+def profile(sitting: Sitting) -> Result:
+    folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
+    overrides, steps = [*toxic(folder, sitting.device, min_count=1), *SAME], sitting.size(60, 3)
+    samples = sitting.in_turn({"ours": Call("ours.phases:profile", {"overrides": overrides, "steps": steps})})
+    return Result([], f"{steps} steps of the `training` row's run.", samples, _phase_table(samples["ours"]))
+
+
+def _phase_table(samples: list[Sample]) -> str:
+    phases = {name: statistics.median(each["phases"][name] for each in samples) for name in samples[0]["phases"]}
+    total = sum(phases.values())
+    rows = [[name, f"{1000 * each:.2f}", f"{each / total:.1%}"] for name, each in {**phases, "all": total}.items()]
+    return table(["where a step's time goes", "ms", "share"], rows)

@@ -1,0 +1,77 @@
+"""What the rows of one sitting share, and how contenders take turns."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from joblib.externals.loky import ProcessPoolExecutor
+
+from benchmarks.report import Sample, Samples, number
+
+T = TypeVar("T")
+
+
+@dataclass
+class Call:
+    """`function(repeat, **arguments)` in a process of its own, which serves all repeats and idles between them.
+
+    So imports are paid for once, and no contender's libraries, threads or allocator settings reach another.
+    """
+
+    function: str  # module:name under `benchmarks`
+    arguments: dict[str, Any]
+    threads: int | None = None
+
+
+@dataclass
+class Sitting:
+    data: Path
+    scratch: Path
+    repeats: int
+    threads: int
+    device: str  # of the training rows
+    quick: bool = False
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+    @property
+    def log(self) -> Path:
+        """Where the contenders' own output goes."""
+        return self.scratch / "output.log"
+
+    def in_turn(self, contenders: Mapping[str, Call | Callable[[int], Sample]]) -> Samples:
+        """Every other repeat runs backwards, so that no contender always follows the same one."""
+        samples: Samples = {name: [] for name in contenders}
+        with ExitStack() as stack:
+            takers = {
+                name: self._in_process(each, stack) if isinstance(each, Call) else each
+                for name, each in contenders.items()
+            }
+            for repeat in range(self.repeats):
+                for name in reversed(takers) if repeat % 2 else takers:
+                    samples[name].append(sample := takers[name](repeat))
+                    shown = ", ".join(f"{key} {number(each)}" for key, each in sample.items() if type(each) is float)
+                    print(f"  {repeat + 1}/{self.repeats} {name}: {shown}", file=sys.stderr, flush=True)
+        return samples
+
+    def _in_process(self, call: Call, stack: ExitStack) -> Callable[[int], Sample]:
+        environment = {"OMP_NUM_THREADS": str(call.threads or self.threads)}
+        pool = ProcessPoolExecutor(1, initializer=_write_to, initargs=(self.log,), env=environment)
+        stack.callback(pool.shutdown, kill_workers=True)
+        return lambda repeat: pool.submit(_call, call, repeat).result()
+
+
+def _write_to(log: Path) -> None:
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+
+
+def _call(call: Call, repeat: int) -> Sample:
+    return pkgutil.resolve_name(f"benchmarks.{call.function}")(repeat, **call.arguments)
