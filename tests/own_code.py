@@ -52,3 +52,8 @@ def forget_row(df, rng):
 def fill(batch, rng, token: int):
     batch.fields["review"].values = batch.fields["review"].values * 0 + token
     return batch
+
+
+def empty_file(batch, rng, path: str):
+    open(path, "w").close()
+    return batch

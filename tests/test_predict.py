@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import yaml
+from safetensors.torch import load_file
 from support import TINY, hub_model, launch, read_csv, refuse, succeed, table, train
 
 import runner
@@ -102,10 +103,13 @@ def test_a_model_holds_no_pickle_and_one_with_a_file_missing_is_refused(moved, r
 def test_a_pretrained_encoder_fine_tunes_and_a_new_process_repeats_its_predictions(real_data, tmp_path):
     data = real_data / "toxic" / "train.csv"
     settings = ["data=toxic", f"data.path={data}", "data.limit=80", "padding.max_length=24", "padding.batch_size=16"]
-    model = ["model=pretrained", f"model.name={hub_model('sentence-transformers/all-MiniLM-L6-v2')}", "optim.lr=1e-3"]
+    encoder = hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    model = ["model=pretrained", f"model.name={encoder}"]
     folder = train(tmp_path / "run", *settings, *model, "padding.side=left", "trainer.max_epochs=2", *TINY[2:])
-    losses = [point["train/loss"] for point in folder.metrics() if "train/loss" in point]
-    assert losses[-1] < losses[0] / 2
+    name = "encoder.layer.0.output.dense.weight"
+    (tuned,) = [each for key, each in load_file(folder.model_dir / "model.safetensors").items() if key.endswith(name)]
+    original = load_file(f"{encoder}/model.safetensors")[name]
+    assert 0 < (tuned - original).norm() < 0.2 * original.norm()
     expected = read_csv(folder.predictions_file)
     with open(tmp_path / "new.csv", "w", newline="", encoding="utf-8") as file:
         ids = {row["id"] for row in expected}

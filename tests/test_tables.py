@@ -106,7 +106,7 @@ def test_the_task_is_inferred_and_labels_keep_their_names(reviews, target, more,
     assert (facts["task"], facts["labels"]) == (task, labels)
 
 
-@pytest.mark.parametrize(("usual", "odd"), [("01", "-1"), (("yes", "no"), "Yes"), ("123", "?"), ("012", "-1")])
+@pytest.mark.parametrize(("usual", "odd"), [("01", "-1"), (("yes", "no"), "Yes"), ("123", "n.a"), ("012", "-1")])
 def test_an_odd_label_is_refused_with_its_line_and_can_be_left_out(tmp_path, usual, odd):
     rows = [[f"text {n}", odd if n == 7 else "" if n == 9 else usual[n % len(usual)]] for n in range(60)]
     settings = table(write(tmp_path / "odd.csv", [["review", "mood"], *rows]))

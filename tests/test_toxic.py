@@ -1,6 +1,7 @@
 """The headline data set: Kaggle's layout, and the order in which its origin is settled."""
 
 import csv
+import hashlib
 import json
 import shutil
 import threading
@@ -45,7 +46,8 @@ def hub(kaggle):
             body = (kaggle / name).read_bytes() if is_file else json.dumps({"id": "a/b", "sha": "0" * 40}).encode()
             broken = server.mode == "break" and is_file
             self.send_response(401 if server.mode == "refuse" else 400 if broken else 200)
-            for key, value in {"Content-Length": len(body), "ETag": f'"{name}"', "X-Repo-Commit": "0" * 40}.items():
+            tag = f'"{hashlib.sha1(body).hexdigest()}"'
+            for key, value in {"Content-Length": len(body), "ETag": tag, "X-Repo-Commit": "0" * 40}.items():
                 self.send_header(key, str(value))
             self.end_headers()
             return body
@@ -99,7 +101,9 @@ def test_the_hub_then_the_sample_and_a_broken_download_is_an_error(kaggle, hub, 
         address = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_CACHE": str(tmp_path / mode)}
         return launch("inspect", "--json", "data=toxic", *overrides, env={**address, "HF_HUB_OFFLINE": "0"})
 
-    served = json.loads(ask("serve").out)
+    served = ask("serve")
+    assert served.code == 0, served.err
+    served = json.loads(served.out)
     assert (served["data/origin"], served["data/digest"]) == ("hub", inspect(f"data.path={kaggle}")["data/digest"])
     assert json.loads(ask("refuse", "data.limit=300").out)["data/origin"] == "sample"
     assert ask("refuse", "data.fallback=error").code == 2

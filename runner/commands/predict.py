@@ -21,7 +21,7 @@ from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
 from runner.data.split import TEST
 from runner.errors import UsageError, require
-from runner.runs.atomic import replacing
+from runner.runs.atomic import WriteError, replacing
 from runner.runs.folder import read_yaml
 from runner.runs.spreadsheet import write_rows
 
@@ -109,5 +109,7 @@ def _output(path: str | None) -> Iterator[TextIO]:
     try:
         with replacing(Path(path).expanduser()) as draft, draft.open("w", newline="", encoding="utf-8") as file:
             yield file
+    except WriteError:
+        raise
     except OSError as error:
         raise UsageError(f"Cannot write --out {path}: {error.strerror}.") from None

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from runner.console import notice
 from runner.errors import UsageError
-from runner.runs.atomic import remove_drafts, replacing
+from runner.runs.atomic import WriteError, remove_drafts, replacing
 
 KINDS = ("tokenizers", "tokens")
 _CHECKSUMS = "checksums.json"
@@ -59,7 +59,8 @@ class Cache:
                     build(draft)
                     (draft / _CHECKSUMS).write_text(json.dumps(checksums(draft)))
         except OSError as error:
-            raise UsageError(f"Cannot write the cache in {self.root}: {error}. Free space, or set cache_dir.") from None
+            problem = error if isinstance(error, WriteError) else f"Cannot write {self.root}: {error.strerror}."
+            raise UsageError(f"{problem} Or put the cache elsewhere, with cache_dir.") from None
         return folder
 
 

@@ -1,30 +1,57 @@
 """Writes that a kill or a full disk cannot leave half done."""
 
+import errno
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from runner.errors import RunError
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EACCES, errno.EPERM)
+
+
+class WriteError(RunError, OSError):
+    """The disk is full, or may not be written to."""
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turns what a full or read-only disk raises into a message."""
+    try:
+        yield
+    except Exception as error:
+        # safetensors and tokenizers are written in Rust, and give the number in their text alone.
+        spelled = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(spelled[1]) if spelled else getattr(error, "errno", None)
+        if number not in _DISK_ERRORS:
+            raise
+        raise WriteError(
+            f"Cannot write {target}: {os.strerror(number)}. Mend that, and run the same command or `resume`."
+        ) from None
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path for a file or a folder, which becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one file system.
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.draft")
-    try:
-        yield draft
-        for file in draft.rglob("*") if draft.is_dir() else [draft]:
-            if file.is_file():
-                with file.open("rb+") as written:
-                    os.fsync(written.fileno())
-        if target.is_dir():
-            shutil.rmtree(target)
-        os.replace(draft, target)
-    finally:
-        _remove(draft)
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            for file in draft.rglob("*") if draft.is_dir() else [draft]:
+                if file.is_file():
+                    with file.open("rb+") as written:
+                        os.fsync(written.fileno())
+            if target.is_dir():
+                shutil.rmtree(target)
+            os.replace(draft, target)
+        finally:
+            _remove(draft)
 
 
 def write_text(target: Path, text: str) -> None:

@@ -14,6 +14,7 @@ from runner.data.epoch import Slot, Step, Window
 from runner.data.padding.steps import padding_shares
 from runner.data.split import as_plain_text
 from runner.errors import RunError
+from runner.runs.atomic import writing
 from runner.runs.folder import RunFolder, to_json
 from runner.training.module import Module
 
@@ -69,7 +70,7 @@ class Recorder:
         point, state.point = state.point | (more or {}), {}
         if point and self.module.ranks.first:
             point = {"step": state.step, "progress/epoch": state.progress, **point, "time/train_s": state.train_seconds}
-            with self.folder.metrics_file.open("ab") as file:
+            with writing(self.folder.metrics_file), self.folder.metrics_file.open("ab") as file:
                 file.write(to_json(point).encode() + b"\n")
                 state.metrics_bytes = file.tell()
             self.logger.log(point)

@@ -46,6 +46,7 @@ def _failure(hub_id: str, error: Exception) -> Exception:
         return UsageError(
             f"data.path: {hub_id} is not a local path, and {refusal}. Check the spelling, the network and HF_TOKEN."
         )
-    if isinstance(error, ValueError | FileNotFoundError):
+    # The hub's library calls a failed connection a file that is not found locally.
+    if isinstance(error, ValueError | FileNotFoundError) and type(error).__name__ != "LocalEntryNotFoundError":
         return UsageError(f"The hub data set {hub_id} did not load: {error}\nCheck data.subset and data.revision.")
     return RunError(f"The download of {hub_id} broke off: {error}\nRun the same command again.")
