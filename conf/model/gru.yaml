@@ -9,3 +9,4 @@ pooling: null  # of mean, max and last; null: mean and max
 head_hidden: null  # a hidden layer in the head; null: 64 with categorical or numeric columns, else none
 vectors: null  # a GloVe or fastText text file
 freeze_vectors: false
+subsample: ${suggested:subsample,null}  # speech: frames of 10 ms to a step; null: 2

@@ -4,7 +4,12 @@ revision: null
 dropout: null  # null: the model's own
 pooling: null  # null: mean
 head_hidden: null
+adapter: null  # speech: a last layer that halves the steps; null: the model's own, and yes for an untaught Wav2Vec2-BERT
+freeze_front: false  # speech: do not train the layers below the transformer
+mask_time_prob: null  # speech: the share of steps that the model itself hides in training; null: its own
 requires:
-  tokenizer: pretrained
+  tokenizer: ${suggested:pretrained_tokenizers,pretrained}
 suggested:
   lr: 5e-5
+  sample_rate: null
+  mel_bins: null

@@ -8,5 +8,6 @@ pooling: null
 head_hidden: null
 vectors: null
 freeze_vectors: false
+subsample: ${suggested:subsample,null}  # speech: frames of 10 ms to a step; null: 2
 suggested:
   lr: 2e-3

@@ -49,9 +49,9 @@ def main(arguments: list[str]) -> int:
     corpus = OpenData().open(experiment, composed.config)
     refuse_what_cannot_apply(composed.given, corpus)
     with Prepared(experiment, corpus) as prepared:
-        survey = _survey(prepared, flags.epoch, flags.rows)
+        survey, speech = _survey(prepared, flags.epoch, flags.rows), prepared.encoding.speech
         facts = {
-            **corpus.facts(),
+            **prepared.corpus.facts(),
             **padding_shares(survey.counts),
             "task": corpus.task,
             "labels": list(corpus.labels),
@@ -63,6 +63,7 @@ def main(arguments: list[str]) -> int:
             "label_counts": {label: survey.labels[label] for label in corpus.labels} if survey.labels else {},
             "strategies": {name: padding_shares(counts) for name, counts in survey.by_strategy.items()},
             **_tokenizer_facts(prepared),
+            **({"audio/steps_per_second": speech.features.steps_per_second} if speech else {}),
             "rows": corpus.head.select(corpus.columns.used).slice(0, flags.rows).to_pylist(),
             "items": survey.items[: flags.rows],
         }
@@ -81,7 +82,8 @@ def _survey(prepared: Prepared, epoch: int, items_wanted: int) -> Survey:
     pipeline.epochs = epoch + 1
     start = pipeline.start_of(epoch)
     columns = prepared.corpus.columns
-    shown = columns.text + columns.audio or columns.inputs
+    speech = prepared.encoding.speech
+    shown = columns.audio + columns.target if speech else columns.text or columns.inputs
     for step in steps_from(start, pipeline.windows(start)):
         window = step.window
         survey.steps += 1
@@ -91,6 +93,8 @@ def _survey(prepared: Prepared, epoch: int, items_wanted: int) -> Survey:
         for plan in step.batches:
             if plan.weight and len(survey.items) < items_wanted:
                 rows = window.table.select(shown).take(window.items.rows[plan.items]).to_pylist()
+                if speech:
+                    rows = [row | {shown[1]: speech.normalizer(row[shown[1]])} for row in rows]
                 survey.items += [row[shown[0]] if len(shown) == 1 else row for row in rows]
         if window is not latest:
             _add_window(survey, prepared, latest := window)
@@ -122,7 +126,8 @@ def _tokenizer_facts(prepared: Prepared) -> dict[str, Any]:
     """The unknown share is of held-out rows: on training rows, the vocabulary would flatter itself."""
     tokenizer = prepared.encoding.tokenizer
     held_out = prepared.plain_val if len(prepared.corpus.val) else prepared.test
-    columns = [each for each in held_out.items.sequences.values() if isinstance(each, Tokens)]
+    sequences = [held_out.items.target] if prepared.encoding.speech else [*held_out.items.sequences.values()]
+    columns = [each for each in sequences if isinstance(each, Tokens)]
     if not columns:
         return {}
     ids = np.concatenate([column.gather(column.lengths, "head") for column in columns])

@@ -1,5 +1,6 @@
 """What `inspect` found, for a reader."""
 
+import os
 from collections import Counter
 from typing import Any
 
@@ -30,6 +31,11 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
             f"Vocabulary: {facts['tokenizer/vocab_size']:,} tokens; {_share(facts['tokenizer/unknown_share'])} "
             "of held-out tokens are unknown"
         )
+    if "audio/steps_per_second" in facts:
+        lines.append(
+            f"Audio: {facts['data/train_hours']:.3g} hours to train on; a second is "
+            f"{facts['audio/steps_per_second']:,g} tokens"
+        )
     for name, counts in lengths.items():
         lines += ["", f"Lengths of '{name}'", *_histogram(counts)]
     lines += ["", f"{'Strategy':<14}{'padding':>10}{'items cut':>12}{'tokens lost':>13}"]
@@ -42,10 +48,17 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
         lines += ["", "Label balance"]
         for label, count in list(facts["label_counts"].items())[:30]:
             lines.append(f"  {excerpt(label, 24):<24}{count:>9,}{_share(count / facts['epoch/items']):>8}")
-    lines += ["", "First items", *(f"  {excerpt(item, 110)}" for item in facts["items"])]
+    lines += ["", "First items", *(f"  {_item(item, facts['task'])}" for item in facts["items"])]
     if batch is not None:
         lines += _batch(batch, tokenizer)
     print(printable("\n".join(lines)))
+
+
+def _item(item: Any, task: str) -> str:
+    if task != "ctc":
+        return excerpt(item, 110)
+    clip, transcript = item.values()
+    return f"{os.path.basename(clip)}: {excerpt(transcript, 110)}"
 
 
 def _share(share: float | None) -> str:

@@ -16,6 +16,9 @@ from runner.config.compose import with_values
 from runner.config.overrides import quote_overrides
 from runner.config.saved import find_model, load_predictor, refuse_foreign_code
 from runner.console import notice, printable
+from runner.data.audio.faults import some_of
+from runner.data.audio.new_clips import read_clips, with_full_paths
+from runner.data.audio.source import Audio
 from runner.data.corpus import ID
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
@@ -31,7 +34,9 @@ _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip
 def main(arguments: list[str]) -> int:
     parser = Flags("predict", "Predict with a trained model. With no FILE, predict the data set's test file.")
     parser.add_argument("folder", metavar="DIR", help="a run's folder, or its model/")
-    parser.add_argument("rest", nargs="*", metavar="FILE", help="then, if needed, how to read it: data.text=NAME ...")
+    parser.add_argument(
+        "rest", nargs="*", metavar="FILE", help="a table or clips; then how to read it: data.text=NAME ..."
+    )
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
     parser.add_argument("--samples", type=count, metavar="N", help="have a language model write N texts")
     parser.add_argument("--seed", type=count, help="for --samples (default 0)")
@@ -65,7 +70,9 @@ def main(arguments: list[str]) -> int:
                 print(*(printable(each).replace("\n", "\\n") for each in samples), sep="\n")
         elif paths:
             reading = build(NewRows, with_values({}, overrides).get("data", {}), "data")
-            _write(output, predictor, reading.read(paths, predictor.task.encoding.columns, config["data"]), "id", False)
+            columns, data = predictor.task.encoding.columns, config["data"]
+            chunks = read_clips(paths, reading, columns, data) if columns.audio else reading.read(paths, columns, data)
+            _write(output, predictor, chunks, "id", False)
         else:
             if not flags.trust_code:
                 refuse_foreign_code(config, ("data",))
@@ -79,7 +86,10 @@ def _predict_test_file(output: TextIO, predictor: Any, config: dict[str, Any]) -
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, Table) and (files := source.files(Path(scratch))[1].get(TEST)):
             reading = NewRows(**vars(source.read_options()))
-            chunks = reading.read_files(files, predictor.task.encoding.columns, config["data"])
+            columns = predictor.task.encoding.columns
+            chunks = reading.read_files(files, columns, config["data"])
+            if isinstance(source, Audio):
+                chunks = (with_full_paths(rows, columns, source.folders) for rows in chunks)
             _write(output, predictor, chunks, reading.id_name(files[0], config["data"]) or "id", True)
             return
     corpus = source.open()
@@ -89,16 +99,20 @@ def _predict_test_file(output: TextIO, predictor: Any, config: dict[str, Any]) -
 
 
 def _write(output: TextIO, predictor: Any, chunks: Iterator[pa.Table], id_name: str, named_target: bool) -> None:
-    written = 0
+    written, unread = 0, []
     for rows in chunks:
-        header, values = predictor.task.table(predictor.score(rows))
+        header, values = predictor.task.table(scored := predictor.score(rows))
+        unread += predictor.task.unanswered(scored, rows)
         if not written:
             target = predictor.task.encoding.columns.target
             write_rows(output, [[id_name, *(target if named_target and header == ["prediction"] else header)]])
         write_rows(output, ([each, *row] for each, row in zip(rows[ID].to_pylist(), values, strict=True)))
         written += len(rows)
     require(written, "The file has no rows to predict.")
-    notice(f"Predicted {written:,} rows.")
+    require(len(unread) < written, f"No clip could be read: {some_of(unread)}. Check the files, and data.clips.")
+    if unread:
+        notice(f"Left blank, being missing, empty or corrupt: {some_of(unread)}")
+    notice(f"Predicted {written - len(unread):,} rows.")
 
 
 @contextlib.contextmanager

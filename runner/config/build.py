@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
+from runner.data.audio.source import Audio
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus, TaskName
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
+from runner.models.options import hearing
 from runner.models.sizes import OFFERED, Sizes
 from runner.training.experiment import Experiment, Source
 from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
@@ -76,6 +78,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         source=build_source(config),
         make_task=task_maker(config),
         make_model=model_maker(config),
+        hearing=hearing(*_model_section(config)[:2]),
     )
 
 
@@ -113,6 +116,8 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
 def build_source(config: dict[str, Any]) -> Source:
     own = _own_task(config)
     source: Source = build_target(config["data"] | ({"task": own[0].kind} if own else {}), "data")
+    if isinstance(source, Audio):
+        source.unpacked = Cache(config["cache_dir"]).root / "clips"
     return source
 
 
@@ -121,11 +126,16 @@ def task_maker(config: dict[str, Any]) -> Callable[[Encoding], Any]:
     return lambda encoding: own[0](encoding, **own[1]) if own else locate(TASKS[encoding.task], "data.task")(encoding)
 
 
-def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
+def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any], dict[str, str]]:
+    """The target, its arguments, and model.inputs."""
     values = section(config.get("model"), "model")
     inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
     target = locate(values.pop("_target_", None), "model._target_")
-    arguments = arguments_for(target, values, "model", supplied=OFFERED)
+    return target, arguments_for(target, values, "model", supplied=OFFERED), inputs
+
+
+def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
+    target, arguments, inputs = _model_section(config)
 
     def make(sizes: Sizes) -> Any:
         import torch

@@ -26,6 +26,11 @@ _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 ROOT_CONFIG = "runner"  # not "config", which a user's own ./conf is likely to hold
 _ALTERNATIVES = ("batch_size", "batch_tokens")
+_PLUGINS = {
+    "hydra/launcher/joblib": "hydra-joblib-launcher",
+    "hydra/launcher/submitit": "hydra-submitit-launcher",
+    "hydra/sweeper/optuna": "hydra-optuna-sweeper",
+}
 
 
 def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
@@ -97,18 +102,24 @@ class Loader(ConfigLoaderImpl):
 
         try:
             config = compose(chosen)
-            for group, option in (OmegaConf.select(config, "model.requires") or {}).items():
+            for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
                 model = config.hydra.runtime.choices.model
-                require(
-                    chosen.get(group, option) == option,
-                    f"model={model} needs {group}={option}. Remove {group}={chosen.get(group)}.",
-                )
+                allowed = list(needed) if isinstance(needed, ListConfig) else [needed]  # the first is the default
+                option = chosen.get(group, allowed[0])
+                require(option in allowed, f"model={model} needs {group}={allowed[0]}. Remove {group}={option}.")
                 if config.hydra.runtime.choices[group] != option:
                     config = compose(chosen := chosen | {group: option})
+            # Not a plain value in the preset's file, since data with no sample has no such key.
+            if (fallback := OmegaConf.select(config, "presets.fallback")) and "fallback" in (config.get("data") or {}):
+                config.data.fallback = fallback
             with open_dict(config):
                 _set_values(config, values)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            raise UsageError(f"The config cannot be composed: {short(error.__cause__ or error)}") from None
+            said = short(error.__cause__ or error)
+            hints = [
+                f" If it is not installed: pip install {name}" for place, name in _PLUGINS.items() if place in said
+            ]
+            raise UsageError(f"The config cannot be composed: {said}{''.join(hints)}") from None
         config.hydra.overrides.task = [each.input_line for each in task]
         naming = config.hydra.job.config.override_dirname
         config.hydra.job.override_dirname = get_overrides_dirname(

@@ -14,7 +14,7 @@ from runner.runs.folder import MODEL_SIZES, MODEL_WEIGHTS, RunFolder, read_yaml
 
 # Where each section's own targets live. Our other modules are not for a config to call with arguments of its choice.
 _OWN_MODULES = {
-    "tokenizer": ("runner.data.encoders.vocabulary", "runner.data.encoders.subwords"),
+    "tokenizer": ("runner.data.encoders.vocabulary", "runner.data.encoders.subwords", "runner.data.audio.alphabet"),
     "padding": ("runner.data.padding",),
     "model": ("runner.models.options",),
     "data": ("runner.data.sources", "runner.data.streams", "runner.data.audio"),

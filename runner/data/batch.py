@@ -9,11 +9,13 @@ Array = Any  # numpy.ndarray, then torch.Tensor
 
 @dataclass
 class Sequence:
-    values: Array  # [B, T] token ids, or [B, T, features] frames
+    values: Array  # [B, T] token ids, [B, T, features] frames, or [B, T] samples
     mask: Array  # bool [B, T]: true at real steps, also when the model is not told
     positions: Array | None = None  # packed rows only, [B, T]: restart with each piece
     segments: Array | None = None  # packed rows only, [B, T]: the item of the batch that a step belongs to, else -1
     side: str = "right"  # where the padding is
+    intact: Array | None = None  # audio only, bool [B]: false where silence stands in for a clip that did not decode
+    bins: int = 0  # frames only: the frequency bands of one; a step may hold several frames side by side
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Batch:
     def map(self, function: Callable[[Array], Array]) -> "Batch":
         def apply(value: Any) -> Any:
             if isinstance(value, Sequence):
-                return Sequence(**{name: each if name == "side" else apply(each) for name, each in vars(value).items()})
+                names = ("values", "mask", "positions", "segments", "intact")
+                return replace(value, **{name: apply(getattr(value, name)) for name in names})
             if isinstance(value, dict):
                 return {name: apply(each) for name, each in value.items()}
             return None if value is None else function(value)

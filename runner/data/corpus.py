@@ -5,7 +5,7 @@ regression targets and multilabel flags are float64. Beside the columns in use t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from runner.errors import UsageError
 
 ID = "_id"  # string: the row's name in predictions.csv and in messages
 SOURCE = "_source"  # string: the source that a mixture's row came from; scores are given for each
+SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration before any augmentation
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
 TaskName = Literal["binary", "multiclass", "multilabel", "regression", "language_model", "ctc"]
@@ -90,6 +91,10 @@ class Corpus(ABC):
         """Refuse, before training, a stage's `data` changes that `window` would not honour."""
         for key in changes:
             raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
+
+    def usable_with(self, encoding: Any, paddings: Sequence[Any]) -> "Corpus":
+        """Without the training rows that this Encoding and none of these paddings can make an item of."""
+        return self
 
     def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
         """Scores for what a language model wrote, where the data has a way to tell."""

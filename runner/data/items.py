@@ -24,6 +24,26 @@ class Ragged(ABC):
     def gather(self, kept: np.ndarray, truncate: Truncate) -> np.ndarray:
         """[kept.sum(), ...]: `kept` steps of each sequence, end to end."""
 
+    def loaded(self) -> "Ragged":
+        """With its values at hand, and its exact lengths where they were estimates."""
+        return self
+
+
+class Frames(Ragged):
+    """The decoded clips of one batch."""
+
+    def __init__(self, steps: list[np.ndarray], intact: np.ndarray, pad_value: float, bins: int) -> None:
+        self.steps, self.intact, self.pad_value, self.bins = steps, intact, pad_value, bins
+        self.lengths = np.array([len(each) for each in steps], dtype=np.int64)
+
+    def take(self, places: np.ndarray) -> "Frames":
+        return Frames([self.steps[each] for each in places], self.intact[places], self.pad_value, self.bins)
+
+    def gather(self, kept: np.ndarray, truncate: Truncate) -> np.ndarray:
+        if (kept < self.lengths).any():
+            raise ValueError("Audio is never truncated: its transcript would no longer be true.")
+        return np.concatenate(self.steps)
+
 
 @dataclass
 class Tokens(Ragged):

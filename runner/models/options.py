@@ -1,14 +1,32 @@
 """The targets of conf/model. They import torch only when called, so that a config is checked in a moment."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
 
+from runner.data.audio.features import Hearing
 from runner.errors import Between, require
 from runner.models.sizes import Sizes
 
 Count = Annotated[int, Between(1)]
 Rate = Annotated[float, Between(0, 0.99)]
 Pooling = list[Literal["mean", "max", "last"]] | Literal["mean", "max", "last"] | None
+
+_SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
+
+
+def hearing(target: Callable[..., Any], arguments: Mapping[str, Any]) -> Hearing:
+    """Read from the settings, since the clips are measured against it before any model is built."""
+    if target is pretrained:
+        return Hearing(1, arguments["name"], arguments.get("revision"), arguments.get("adapter"))
+    return Hearing(arguments.get("subsample") or _SUBSAMPLE) if target in (recurrent, transformer) else Hearing()
+
+
+def _refuse(sizes: Sizes, for_text: Mapping[str, Any], for_speech: Mapping[str, Any]) -> None:
+    """Settings that were given, and are for the other kind of data."""
+    unusable, kind = (for_text, "speech") if sizes.encoding.speech else (for_speech, "data without audio")
+    for key, value in unusable.items():
+        require(value is None, f"model.{key} cannot apply to {kind}. Remove it.")
 
 
 def recurrent(
@@ -23,9 +41,8 @@ def recurrent(
     head_hidden: Count | None = None,
     vectors: str | None = None,
     freeze_vectors: bool = False,
+    subsample: Count | None = None,
 ) -> Any:
-    from runner.models.assembler import Assembler
-    from runner.models.embedding import TokenEmbedding
     from runner.models.recurrent import Recurrent
 
     require(not (sizes.causal and bidirectional), "model.bidirectional=true would show a language model its targets.")
@@ -36,8 +53,7 @@ def recurrent(
     )
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
-    front = TokenEmbedding(sizes, embedding, dropout, vectors, freeze_vectors)
-    return Assembler(sizes, front, backbone, pooling, dropout, head_hidden)
+    return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
 
 
 def transformer(
@@ -51,14 +67,37 @@ def transformer(
     head_hidden: Count | None = None,
     vectors: str | None = None,
     freeze_vectors: bool = False,
+    subsample: Count | None = None,
 ) -> Any:
-    from runner.models.assembler import Assembler
-    from runner.models.embedding import TokenEmbedding
     from runner.models.transformer import Transformer
 
     require(hidden % (2 * heads) == 0, f"model.hidden={hidden} must be a multiple of twice model.heads={heads}.")
-    backbone = partial(Transformer, embedding or hidden, hidden, layers, heads, dropout, sizes.causal)
-    front = TokenEmbedding(sizes, embedding or hidden, dropout, vectors, freeze_vectors)
+    width = embedding or hidden
+    backbone = partial(Transformer, width, hidden, layers, heads, dropout, sizes.causal)
+    return _around(backbone, sizes, width, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
+
+
+def _around(
+    backbone: Callable[[], Any],
+    sizes: Sizes,
+    width: int,
+    dropout: float,
+    pooling: Pooling,
+    head_hidden: int | None,
+    vectors: str | None,
+    freeze_vectors: bool,
+    subsample: int | None,
+) -> Any:
+    """The backbone with the front end and the head that the data calls for."""
+    from runner.models.assembler import Assembler
+    from runner.models.embedding import TokenEmbedding
+    from runner.models.speech import Transcriber
+
+    for_text = {"pooling": pooling, "head_hidden": head_hidden, "vectors": vectors}
+    _refuse(sizes, {**for_text, "freeze_vectors": freeze_vectors or None}, {"subsample": subsample})
+    if sizes.encoding.speech:
+        return Transcriber(sizes, width, backbone(), dropout)
+    front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors)
     return Assembler(sizes, front, backbone, pooling, dropout, head_hidden)
 
 
@@ -69,10 +108,18 @@ def pretrained(
     dropout: Rate | None = None,
     pooling: Pooling = None,
     head_hidden: Count | None = None,
+    adapter: bool | None = None,
+    freeze_front: bool = False,
+    mask_time_prob: Rate | None = None,
 ) -> Any:
     from runner.models.assembler import Assembler
     from runner.models.pretrained import CausalModel, Encoder
+    from runner.models.wav2vec import Wav2Vec
 
+    for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
+    _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
+    if sizes.encoding.speech:
+        return Wav2Vec(sizes, name, revision, dropout, freeze_front, mask_time_prob)
     if sizes.causal:
         require(
             pooling is None and head_hidden is None,

@@ -30,10 +30,11 @@ class Sizes:
             "max_length": self.max_length,
             "categorical_sizes": encoding.categories.sizes,
             "num_numeric": encoding.quantiles.width,
+            "num_features": encoding.speech.features.width if encoding.speech else None,
         }
 
 
 OFFERED = (
     *("sizes", "vocab_size", "pad_id", "num_outputs", "num_classes", "num_labels"),
-    *("max_length", "categorical_sizes", "num_numeric"),
+    *("max_length", "categorical_sizes", "num_numeric", "num_features"),
 )

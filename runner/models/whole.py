@@ -11,6 +11,7 @@ from runner.console import notice
 from runner.data.batch import Batch
 from runner.errors import UsageError, closest, nearest
 from runner.models.base import Model, as_told, positions_of
+from runner.models.speech import one_by_one
 
 
 def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
@@ -38,6 +39,14 @@ class WholeModel(Model):
         self.parameters_wanted = inspect.signature(network.forward).parameters
 
     def forward(self, batch: Batch) -> Any:
+        is_audio = any(field.intact is not None for field in batch.fields.values())
+        if is_audio and batch.masked and not self.training:
+            supplied = self._supplied(_flat(named_tensors(batch))).values()
+            if not {"attention_mask", "lengths"}.intersection(supplied):
+                return one_by_one(self._call, batch)
+        return self._call(batch)
+
+    def _call(self, batch: Batch) -> Any:
         tensors = _flat(named_tensors(batch))
         output = self.network(**{parameter: tensors[name] for parameter, name in self._supplied(tensors).items()})
         if isinstance(output, Mapping):

@@ -53,6 +53,7 @@ class Task(ABC):
 
     def __init__(self, encoding: "Encoding") -> None:
         self.encoding, self.target = encoding, encoding.target
+        self.skipped: list[str] = []  # training rows that proved unusable only in their batch; saved in checkpoints
 
     @property
     def num_outputs(self) -> int:
@@ -87,6 +88,14 @@ class Task(ABC):
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         """[rows]: what the table of the worst predictions is sorted by."""
         return scored.losses / np.maximum(scored.counts, 1)
+
+    def as_scored(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]] | None:
+        """The header and rows of scored.csv, without the ids, where the metrics compare other forms than the files'."""
+        return None
+
+    def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
+        """The inputs that could not be read."""
+        return []
 
     def score(self, logits: Any, batch: Batch) -> Scored:
         logits = self.shaped(logits, batch)

@@ -1,5 +1,6 @@
 """A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,14 +32,18 @@ class Predictor:
         return self.task.target.labels
 
     def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Any]:
-        """For each text, or dict of the input columns: {label: probability}, or the one predicted value."""
+        """For each text, path of a clip or dict of the input columns: {label: probability}, or the one prediction."""
         require(
-            not isinstance(inputs, str | Mapping), "predict takes a list. Put a single input in one: predict([text])."
+            not isinstance(inputs, str | os.PathLike | Mapping),
+            "predict takes a list. Put a single input in one: predict([text]).",
         )
         rows = self._table(inputs.to_dict("records") if hasattr(inputs, "to_dict") else list(inputs))
         answers = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            header, values = self.task.table(self.score(rows.slice(start, _ROWS_AT_ONCE)))
+            scored = self.score(part := rows.slice(start, _ROWS_AT_ONCE))
+            for path in self.task.unanswered(scored, part):
+                raise UsageError(f"{path} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file.")
+            header, values = self.task.table(scored)
             answers += [
                 each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
             ]
@@ -79,8 +84,9 @@ class Predictor:
         table = {}
         for name in columns.inputs:
             try:
-                values = pa.array([row[name] for row in rows], from_pandas=True)
+                cells = [os.path.expanduser(row[name] or "") if name in columns.audio else row[name] for row in rows]
+                values = pa.array(cells, from_pandas=True)
                 table[name] = values.cast(pa.float64()) if name in columns.numeric else as_strings(values)
-            except pa.ArrowException as error:
+            except (pa.ArrowException, TypeError) as error:
                 raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
         return pa.table(table | {name: tidy_names(table[name]) for name in columns.categorical})

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from runner.data.audio.features import Hearing
 from runner.data.background import Workers
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus
@@ -39,6 +40,7 @@ class Experiment:
     eval_padding: Padding
     make_task: Callable[[Encoding], Any]
     make_model: Callable[[Sizes], Any]
+    hearing: Hearing
     optim: Optim
     trainer: TrainerSettings
     monitor: Monitor
@@ -64,13 +66,19 @@ class Prepared:
             if fitted is None:
                 augmented = augmented_samples(corpus, refresh, self.workers)
                 self.encoding = Encoding.fit(
-                    corpus, augmented, experiment.tokenizer, experiment.fit_fraction, experiment.cache
+                    corpus,
+                    augmented,
+                    experiment.tokenizer,
+                    experiment.fit_fraction,
+                    experiment.cache,
+                    experiment.hearing,
                 )
             else:
                 self.encoding = Encoding.load(fitted, experiment.tokenizer)
             self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)
-            batches_a_step = settings.devices * settings.num_nodes * settings.accumulate_grad_batches
+            batches_a_step = settings.batches_a_step
             refresh = fit_stages(refresh, corpus, self.encoding)
+            self.corpus = corpus = corpus.usable_with(self.encoding, [stage.padding for stage in refresh.stages])
         except BaseException:
             self.__exit__()
             raise
@@ -123,6 +131,5 @@ class Prepared:
     def sizes(self, task: Any) -> Sizes:
         widest = max(int(each.rounded(each.limits).max(initial=0)) for each in self.paddings)
         packed = any(each.packs for each in self.paddings)
-        return Sizes(
-            self.encoding, task.num_outputs, task.per_step, task.causal, widest if widest < NO_LIMIT else None, packed
-        )
+        bounded = widest < NO_LIMIT and self.eval_padding.truncates
+        return Sizes(self.encoding, task.num_outputs, task.per_step, task.causal, widest if bounded else None, packed)

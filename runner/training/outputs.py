@@ -47,6 +47,10 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
         ([each, *values] for each, values in zip(ids, predictions, strict=True)),
     )
 
+    if as_scored := module.task.as_scored(scored, rows):
+        lines = ([each, *values] for each, values in zip(ids, as_scored[1], strict=True))
+        write_csv(folder.path / "scored.csv", ["id", *as_scored[0]], lines)
+
     places = np.argsort(-module.task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
     columns = module.prepared.corpus.columns
     worst = [
@@ -55,6 +59,9 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
     ]
     worst_header = ["id", *(f"{'true' if name in columns.target else 'input'}: {name}" for name in columns.used)]
     worst_header += [f"model: {name}" for name in header]
+    if as_scored:
+        worst_header += as_scored[0]
+        worst = [row + as_scored[1][place] for row, place in zip(worst, places, strict=True)]
     write_csv(folder.path / "worst.csv", worst_header, worst)
     module.prepared.experiment.logger.log_table("worst", worst_header, worst)
 

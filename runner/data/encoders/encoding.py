@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from runner.data.audio.corpus import SpeechCorpus
+from runner.data.audio.features import Hearing
+from runner.data.audio.speech import Speech
 from runner.data.cache import Cache, checksums, digest_texts
 from runner.data.corpus import Columns, Corpus, TaskName
 from runner.data.encoders.columns import Categories, Quantiles
@@ -32,33 +35,44 @@ class Encoding:
     categories: Categories
     quantiles: Quantiles
     tokenizer_files: dict[str, str]  # their checksums; encodings are cached under them
+    speech: Speech | None = None
 
     @classmethod
     def fit(
-        cls, corpus: Corpus, augmented: list[pa.Table], tokenizer: Tokenizer, fit_fraction: float, cache: Cache
+        cls,
+        corpus: Corpus,
+        augmented: list[pa.Table],
+        tokenizer: Tokenizer,
+        fit_fraction: float,
+        cache: Cache,
+        hearing: Hearing | None = None,
     ) -> "Encoding":
         columns, rows = corpus.columns, corpus.train
+        speech = corpus.speech(hearing or Hearing(), tokenizer) if isinstance(corpus, SpeechCorpus) else None
+        require(speech or corpus.task != "ctc", "data.task=ctc transcribes clips. Read them with data=audio.")
         if fit_fraction < 1:  # seeded by a constant: one vocabulary, and one cache entry, serve every `seed`
             chosen = generator(0, Purpose.FIT_SUBSET).permutation(len(rows))[: max(1, round(fit_fraction * len(rows)))]
             rows = rows.take(np.sort(chosen))
 
         def texts(tables: list[pa.Table]) -> pa.ChunkedArray:
-            chunks = [chunk for table in tables for name in columns.text for chunk in table[name].chunks]
-            return pa.chunked_array(chunks, pa.large_string())
+            names = columns.target if speech else columns.text
+            chunks = [chunk for table in tables for name in names for chunk in table[name].chunks]
+            joined = pa.chunked_array(chunks, pa.large_string())
+            return speech.transcripts(joined) if speech else joined
 
         def build(folder: Path) -> None:
             tokenizer.fit(texts([rows]), texts(augmented))
             tokenizer.save(folder)
 
         files = {}
-        if columns.text:
+        if columns.text or speech:
             fitted_from = [tokenizer.identity(), digest_texts([texts([rows])]), digest_texts([texts(augmented)])]
             files = _load_tokenizer(tokenizer, cache.entry("tokenizers", fitted_from, build))
         categories, quantiles = (
             Categories.fit(corpus.train, columns.categorical),
             Quantiles.fit(corpus.train, columns.numeric),
         )
-        return cls(columns, corpus.task, tokenizer, Target.fit(corpus), categories, quantiles, files)
+        return cls(columns, corpus.task, tokenizer, Target.fit(corpus), categories, quantiles, files, speech)
 
     @property
     def predicts_next_token(self) -> bool:
@@ -67,12 +81,17 @@ class Encoding:
     @property
     def frame(self) -> tuple[list[int], list[int]]:
         tokenizer = self.tokenizer
+        if self.speech:
+            return [], []
         return ([tokenizer.start_id], [tokenizer.end_id]) if self.predicts_next_token else tokenizer.frame()
 
     def fit_padding(self, padding: Padding) -> Padding:
         """The strategy with its limits for these fields, or the reason why it cannot apply to them."""
-        padding = padding.for_fields(dict.fromkeys(self.columns.text))
-        if self.predicts_next_token:
+        rates = dict.fromkeys(self.columns.audio, self.speech.features.steps_per_second) if self.speech else {}
+        padding = padding.for_fields({**dict.fromkeys(self.columns.text), **rates})
+        if self.speech:
+            require(padding.truncate == "head", "padding.truncate cannot apply to speech: audio is never cut.")
+        elif self.predicts_next_token:
             require(
                 padding.truncate == "head",
                 "padding.truncate cannot apply to a language model: long texts are cut into pieces, and none is lost.",
@@ -92,10 +111,16 @@ class Encoding:
         if self.columns.numeric:
             dense["numeric"] = self.quantiles.encode(rows)
         labelled = self.columns.target and self.columns.target[0] in rows.column_names
+        if self.speech:
+            clips: dict[str, Ragged] = {name: self.speech.clips(rows, name) for name in self.columns.audio}
+            target = self._tokens(self.speech.transcripts(rows[self.columns.target[0]]), None) if labelled else None
+            return Items(clips, dense, target, np.arange(len(rows)))
         return Items(sequences, dense, self.target.encode(rows) if labelled else None, np.arange(len(rows)))
 
-    def cut(self, items: Items, padding: Padding) -> Items:
+    def cut(self, items: Items, padding: Padding, held_out: bool = False) -> Items:
         """The items as they are planned and padded: for a language model, pieces of at most max_length."""
+        if self.speech and not held_out:
+            return self.speech.trainable(items, padding)
         return items.next_token_pieces(int(padding.limits[0])) if self.predicts_next_token else items
 
     def _tokens(self, texts: pa.ChunkedArray, cache: Cache | None) -> Tokens:
@@ -122,8 +147,9 @@ class Encoding:
         parts = {
             name: dataclasses.asdict(getattr(self, name)) for name in ("columns", "target", "categories", "quantiles")
         }
+        parts |= {"speech": self.speech.state()} if self.speech else {}
         (folder / _STATE_FILE).write_text(json.dumps({"format": FORMAT, "task": self.task, **parts}, indent=1))
-        if self.columns.text:
+        if self.columns.text or self.speech:
             (folder / _TOKENIZER_FOLDER).mkdir()
             self.tokenizer.save(folder / _TOKENIZER_FOLDER)
 
@@ -131,9 +157,11 @@ class Encoding:
     def load(cls, folder: Path, tokenizer: Tokenizer) -> "Encoding":
         state = read_versioned(folder / _STATE_FILE)
         columns = Columns(**{role: tuple(names) for role, names in state["columns"].items()})
-        files = _load_tokenizer(tokenizer, folder / _TOKENIZER_FOLDER) if columns.text else {}
+        speech = Speech.from_state(state["speech"]) if "speech" in state else None
+        files = _load_tokenizer(tokenizer, folder / _TOKENIZER_FOLDER) if columns.text or speech else {}
         target, categories = Target(**state["target"]), Categories(**state["categories"])
-        return cls(columns, state["task"], tokenizer, target, categories, Quantiles(**state["quantiles"]), files)
+        quantiles = Quantiles(**state["quantiles"])
+        return cls(columns, state["task"], tokenizer, target, categories, quantiles, files, speech)
 
 
 def _load_tokenizer(tokenizer: Tokenizer, folder: Path) -> dict[str, str]:

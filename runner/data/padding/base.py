@@ -87,6 +87,21 @@ class Padding:
             fitted._check_budget(int(fitted.rounded(fitted.limits).sum()))
         return fitted
 
+    @property
+    def truncates(self) -> bool:
+        """Audio is never cut: training goes without a clip over the limit, and evaluation takes it whole."""
+        return self._rate is None
+
+    @property
+    def longest_whole(self) -> int:
+        """The longest item of one field that neither max_length nor batch_tokens stands against."""
+        fitting = NO_LIMIT if self.budget is None else self.budget // self.multiple_of * self.multiple_of
+        return min(int(self.limits[0]), fitting)
+
+    def kept(self, lengths: np.ndarray) -> np.ndarray:
+        """[items, fields]: the steps that reach the model."""
+        return np.minimum(lengths, self.limits) if self.truncates else lengths
+
     def in_steps(self, key: str, length: Length) -> int:
         return _steps(key, length, self._rate)
 
@@ -107,7 +122,9 @@ class Padding:
         while start < len(order):
             size = self.batch_size
             if self.budget is not None:
-                self._check_budget(first := int(widths[order[start]].sum()))
+                first = int(widths[order[start]].sum())
+                if self.truncates:  # else it is a held-out clip, and gets a batch of its own
+                    self._check_budget(first)
                 widest = np.maximum.accumulate(widths[order[start : start + self.budget // first]]).sum(axis=1)
                 size = int((widest * np.arange(1, len(widest) + 1) <= self.budget).sum())
             items = order[start : start + (size or 1)]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from runner.data.batch import Batch, Sequence
-from runner.data.items import Items, Ragged, steps_within
+from runner.data.items import Frames, Items, Ragged, steps_within
 from runner.data.padding.base import BatchPlan, Padding
 
 
 def collate(items: Items, plan: BatchPlan, padding: Padding) -> Batch:
     chosen = items.take(plan.items)
     fields = {
-        name: _pad(column, np.minimum(column.lengths, limit), int(width), plan.lanes, padding, padding.side)
+        name: _field(column.loaded(), int(limit), int(width), plan.lanes, padding)
         for (name, column), limit, width in zip(chosen.sequences.items(), padding.limits, plan.widths, strict=True)
     }
     target: np.ndarray | Ragged | Sequence | None = chosen.target
@@ -20,6 +20,16 @@ def collate(items: Items, plan: BatchPlan, padding: Padding) -> Batch:
         target = _pad(target, target.lengths, int(target.lengths.max(initial=1)), None, padding, "right")
     weights = np.full(len(chosen), plan.weight, dtype=np.float32)
     return Batch(fields, chosen.dense, target, chosen.rows, weights, padding.mask)
+
+
+def _field(column: Ragged, limit: int, width: int, lanes: np.ndarray | None, padding: Padding) -> Sequence:
+    if not isinstance(column, Frames):
+        return _pad(column, np.minimum(column.lengths, limit), width, lanes, padding, padding.side)
+    if column.lengths.max() > width:  # a clip is longer than its header or a table said
+        width = int(padding.rounded(column.lengths).max())
+    sequence = _pad(column, column.lengths, width, lanes, padding, padding.side)
+    sequence.intact, sequence.bins = column.intact, column.bins
+    return sequence
 
 
 def _pad(

@@ -15,7 +15,7 @@ def plan_steps(
     """Steps in random order, each of `batches_a_step` (ranks x accumulation) batches of like cost."""
     if not len(lengths):
         return []
-    batches = padding.plan(np.minimum(lengths, padding.limits), rng)
+    batches = padding.plan(padding.kept(lengths), rng)
     planned = np.sort(np.concatenate([batch.items for batch in batches]))
     if not np.array_equal(planned, np.arange(len(lengths))):
         raise ValueError(f"{type(padding).__name__}.plan must put each of the {len(lengths)} items in one batch.")
@@ -38,7 +38,7 @@ def count_positions(batches: Iterable[BatchPlan], lengths: np.ndarray, padding: 
     for batch in batches:
         if batch.weight:
             whole = lengths[batch.items]
-            lost = np.maximum(whole - padding.limits, 0)
+            lost = whole - padding.kept(whole)
             counts["items"] += len(whole)
             counts["truncated_items"] += int(lost.any(axis=1).sum())
             counts["lost_tokens"] += int(lost.sum())

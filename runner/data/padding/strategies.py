@@ -27,7 +27,7 @@ class Fixed(Padding):
         require(self.max_length is not None, "Fixed padding needs a padding.max_length.")
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(self.rounded(self.limits), lengths.shape)
+        return self.rounded(np.maximum(self.limits, lengths))  # only a held-out clip can be over the limit
 
 
 @dataclass(kw_only=True)
@@ -46,7 +46,7 @@ class Bucketed(Padding):
             self._listed_boundaries(self.buckets, self.max_length if isinstance(self.max_length, int) else None)
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
-        return self.rounded(np.broadcast_to(self.limits, lengths.shape) if self.pad_to == "max_length" else lengths)
+        return self.rounded(np.maximum(self.limits, lengths) if self.pad_to == "max_length" else lengths)
 
     def plan(self, lengths: np.ndarray, rng: np.random.Generator) -> list[BatchPlan]:
         widths, order = self.widths(lengths), rng.permutation(len(lengths))
@@ -67,6 +67,7 @@ class Bucketed(Padding):
                 boundaries = np.append(
                     boundaries, needed.max() if self.max_length is None else self.rounded(self.limits)[field]
                 )
+                boundaries = np.append(boundaries, np.unique(needed[needed > boundaries[-1]]))  # held-out clips
         bucket = np.searchsorted(boundaries, needed)
         if self.pad_to == "bucket":
             widths[:, field] = boundaries[bucket]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,8 +22,8 @@ def download_files(hub_id: str, names: Sequence[str], revision: str | None) -> P
     return Path(paths[0]).parent
 
 
-def download_splits(hub_id: str, name: str | None, split: str | None, revision: str | None, folder: Path) -> Path:
-    """Write each split to `folder` as Parquet, with class numbers turned back into their names."""
+def load_splits(hub_id: str, name: str | None, split: str | None, revision: str | None) -> dict[str, Any]:
+    """Each split's Dataset by its name. One that is picked is the training split."""
     import datasets
 
     try:
@@ -31,7 +32,14 @@ def download_splits(hub_id: str, name: str | None, split: str | None, revision: 
         raise _failure(hub_id, error) from None
     if split is not None and split not in splits:
         raise UsageError(f"data.split: {hub_id} has no split '{split}'. {nearest(split, splits)}")
-    for split_name, rows in ({"train": splits[split]} if split else splits).items():
+    return {"train": splits[split]} if split else dict(splits)
+
+
+def download_splits(hub_id: str, name: str | None, split: str | None, revision: str | None, folder: Path) -> Path:
+    """Write each split to `folder` as Parquet, with class numbers turned back into their names."""
+    import datasets
+
+    for split_name, rows in load_splits(hub_id, name, split, revision).items():
         table = rows.with_format("arrow")[:]
         for column, feature in rows.features.items():
             if isinstance(feature, datasets.ClassLabel):

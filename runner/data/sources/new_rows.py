@@ -26,8 +26,10 @@ class NewRows(ReadOptions):
     categorical: ColumnNames = None
     numeric: ColumnNames = None
     id: str | int | None = None
+    clips: str | None = None  # the folder that the paths of an audio column start from
 
     def read(self, paths: Sequence[str], columns: Columns, trained_on: Mapping[str, Any]) -> Iterator[pa.Table]:
+        require(self.clips is None, "data.clips cannot apply: this model takes no audio.")
         return self.read_files([file for path in paths for file in find_files(path)], columns, trained_on)
 
     def read_files(

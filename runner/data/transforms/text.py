@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.data.corpus import Columns
+from runner.data.corpus import SECONDS, Columns
 from runner.errors import Between, nearest, require
 
 Row = dict[str, Any]
@@ -111,6 +111,7 @@ def filter_length(
 def keep_shortest(
     table: pa.Table, rng: np.random.Generator, columns: Columns, share: Share = 0.5, column: str | None = None
 ) -> pa.Table:
-    """Keep the `share` of a window's rows that have the fewest characters."""
-    lengths = pc.utf8_length(table[_chosen(columns, column)[0]]).to_numpy()
+    """Keep the `share` of a window's rows that have the fewest characters, or the shortest clips."""
+    by_duration = columns.audio and column is None
+    lengths = (table[SECONDS] if by_duration else pc.utf8_length(table[_chosen(columns, column)[0]])).to_numpy()
     return table.filter(lengths <= np.quantile(lengths, share))

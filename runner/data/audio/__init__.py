@@ -1,0 +1,1 @@
+"""Speech: clips and their transcripts, as columns of the one pipeline. See docs/speech.md."""

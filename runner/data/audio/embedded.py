@@ -1,0 +1,61 @@
+"""Tables that hold their clips as bytes, as hub data sets do. Each clip becomes a file named after its content."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from runner.data.files import TableFile
+from runner.errors import UsageError
+from runner.runs.atomic import replacing
+
+ROWS_AT_ONCE = 64
+
+
+def audio_columns(schema: pa.Schema) -> list[str]:
+    return [each.name for each in schema if pa.types.is_struct(each.type) and each.type.get_field_index("bytes") >= 0]
+
+
+def unpack_file(file: TableFile, clips: Path, scratch: Path) -> TableFile:
+    """The file itself, unless it is Parquet with clips in it."""
+    with file.open() as stream:
+        if stream.read(4) != b"PAR1":
+            return file
+    with file.open(seekable=True) as stream:
+        try:
+            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            if not audio_columns(parquet.schema_arrow):
+                return file
+            folder = scratch / xxhash.xxh3_64_hexdigest(str(file).encode())  # two files may have one name
+            folder.mkdir(exist_ok=True)
+            return unpack(parquet.iter_batches(ROWS_AT_ONCE), parquet.schema_arrow, clips, folder / file.name)
+        except pa.ArrowException as error:
+            raise UsageError(f"{file} is damaged or cut short ({error}).") from None
+
+
+def unpack(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, clips: Path, table: Path) -> TableFile:
+    """Write the clips under `clips`, and to `table` the same rows with their paths from there."""
+    audio = audio_columns(schema)
+    plain = pa.schema([(each.name, pa.string() if each.name in audio else each.type) for each in schema])
+    with pq.ParquetWriter(table, plain) as writer:
+        for batch in batches:
+            paths = {name: [_store(cell or {}, clips) for cell in batch[name].to_pylist()] for name in audio}
+            writer.write_table(pa.table({name: paths.get(name, batch[name]) for name in plain.names}, plain))
+    return TableFile(table)
+
+
+def _store(cell: dict[str, Any], clips: Path) -> str:
+    content, given = cell.get("bytes"), cell.get("path") or ""
+    if content is None:
+        return given
+    digest = xxhash.xxh3_64_hexdigest(content)
+    name = f"{digest[:2]}/{digest[2:]}_{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(given).name)[-80:]}"
+    path = clips / name
+    if not path.is_file() or path.stat().st_size != len(content):
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    return name

@@ -1,0 +1,68 @@
+"""Clips to transcribe: files, folders of them, and tables of their paths."""
+
+import glob
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from runner.data.audio.embedded import unpack_file
+from runner.data.audio.places import folders_to_search, full_paths
+from runner.data.audio.sound import ENDINGS, survey
+from runner.data.corpus import ID, Columns
+from runner.data.files import find_files
+from runner.data.sources.new_rows import NewRows
+from runner.errors import require
+
+_UNREADABLE_ENDINGS = (".m4a", ".aac", ".mp4", ".webm", ".wma")
+_CLIPS_AT_ONCE = 1000
+
+
+def read_clips(
+    paths: Sequence[str], reading: NewRows, columns: Columns, trained_on: Mapping[str, Any]
+) -> Iterator[pa.Table]:
+    """A folder stands for the clips in and under it, or, if it has none, for its tables."""
+    found = [(path, _clips_at(path)) for path in paths]
+    require(
+        reading == NewRows() or not all(clips for _, clips in found),
+        "data.* keys say how to read a table, and only clips were given. Remove them.",
+    )
+    for path, clips in found:
+        for start in range(0, len(clips), _CLIPS_AT_ONCE):
+            part = pa.array(clips[start : start + _CLIPS_AT_ONCE], pa.large_string())
+            yield pa.table({columns.audio[0]: part, ID: part})
+        for file in [] if clips else find_files(path):
+            with tempfile.TemporaryDirectory() as scratch:
+                table = unpack_file(file, Path(scratch), Path(scratch))
+                folders = folders_to_search(file, reading.clips) + [Path(scratch)] * (table != file)
+                for rows in reading.read_files([table], columns, trained_on):
+                    yield with_full_paths(rows, columns, folders)
+
+
+def with_full_paths(rows: pa.Table, columns: Columns, folders: Sequence[Path]) -> pa.Table:
+    (name,) = columns.audio
+    paths = pa.array(full_paths(rows[name].to_pylist(), folders), pa.large_string())
+    return rows.set_column(rows.column_names.index(name), name, paths)
+
+
+def _clips_at(path: str) -> list[str]:
+    path = os.path.expanduser(path)
+    if os.path.isdir(path):
+        return _clips_among(glob.glob(os.path.join(glob.escape(path), "**"), recursive=True))
+    if glob.has_magic(path) and not os.path.exists(path):
+        return _clips_among(glob.glob(path, recursive=True))
+    fault = survey([path])[1][0]
+    require(
+        not fault or not path.lower().endswith(ENDINGS + _UNREADABLE_ENDINGS),
+        f"Cannot transcribe {path}: {fault.replace('_', ' ')}. Give a WAV, FLAC, MP3 or Ogg file.",
+    )
+    return [] if fault else [path]
+
+
+def _clips_among(paths: list[str]) -> list[str]:
+    """With those that cannot be read, so that they are named and not passed over."""
+    endings = ENDINGS + _UNREADABLE_ENDINGS
+    return sorted(path for path in paths if path.lower().endswith(endings) and not os.path.isdir(path))

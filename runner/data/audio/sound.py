@@ -1,0 +1,110 @@
+"""One sound file: its length without decoding it, and its samples."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from runner.console import progress
+from runner.data.background import in_order
+from runner.errors import import_extra
+
+MISSING, EMPTY, CORRUPT = "missing_clip", "empty_clip", "corrupt_clip"
+ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus")
+
+_SLACK_S = 0.1  # a file may hold this much less than its header promises
+_UNKNOWN_SIZE = 0x7FFF0000  # a WAV file written to a pipe states a size from here up
+_BLOCK = 1 << 20
+_READERS, _FILES_A_JOB = 8, 256  # threads, since on a network disk the time goes into waiting
+
+
+class BadClip(Exception):
+    """Its one argument is MISSING, EMPTY or CORRUPT."""
+
+
+def survey(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each clip's seconds and what is wrong with it, or "". A file is opened only where `stated` has no duration."""
+    seconds = np.full(len(paths), np.nan) if stated is None else stated.astype(np.float64)
+    faults = np.full(len(paths), "", dtype=object)
+
+    def look(start: int) -> int:
+        for place in range(start, min(start + _FILES_A_JOB, len(paths))):
+            try:
+                _check_size(paths[place])
+                if not 0 < seconds[place] < np.inf:
+                    seconds[place] = _duration(paths[place])
+            except BadClip as fault:
+                seconds[place], faults[place] = 0, fault.args[0]
+        return start
+
+    starts = ((start,) for start in range(0, len(paths), _FILES_A_JOB))
+    with ThreadPoolExecutor(_READERS) as threads, progress("Checking clips", len(paths)) as update:
+        for done in in_order(threads, look, starts, 2 * _READERS):
+            update(done)
+    return seconds, faults
+
+
+def decode(path: str) -> tuple[np.ndarray, int]:
+    """float32 samples, with the channels averaged, and their rate."""
+    _check_size(path)
+    with _opened(path) as file:
+        blocks = [file.read(min(file.frames, _BLOCK), "float32", always_2d=True)]
+        while len(blocks[-1]) == _BLOCK:  # and not at once, since a damaged header can promise terabytes
+            blocks.append(file.read(_BLOCK, "float32", always_2d=True))
+        samples = np.concatenate(blocks).mean(axis=1)
+        if not len(samples):
+            raise BadClip(EMPTY)
+        cut_short = len(samples) < file.frames - _SLACK_S * file.samplerate and _states_its_length(file, path)
+        if cut_short or not np.isfinite(samples).all():
+            raise BadClip(CORRUPT)
+        return samples, file.samplerate
+
+
+def resample(samples: np.ndarray, rate: float, new_rate: int) -> np.ndarray:
+    return samples if rate == new_rate else import_extra("soxr", "audio").resample(samples, rate, new_rate)
+
+
+def _check_size(path: str) -> None:
+    if not os.path.isfile(path):
+        raise BadClip(MISSING)
+    if not os.path.getsize(path):
+        raise BadClip(EMPTY)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    soundfile = import_extra("soundfile", "audio")
+    try:
+        with soundfile.SoundFile(path) as file:
+            sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+            if sizes and int(sizes[2]) * 1.01 < int(sizes[1]) < _UNKNOWN_SIZE:  # libsndfile would read what is left
+                raise BadClip(CORRUPT)
+            yield file
+    except (soundfile.SoundFileError, TypeError):  # TypeError: a file called .raw, which has no header
+        raise BadClip(CORRUPT) from None
+
+
+def _duration(path: str) -> float:
+    with _opened(path) as file:
+        if not file.frames:
+            raise BadClip(EMPTY)
+        if _states_its_length(file, path):  # a download that broke off keeps its header, so see that the end is there
+            file.seek(max(0, file.frames - round(_SLACK_S * file.samplerate)))
+            if not len(file.read(1)):
+                raise BadClip(CORRUPT)
+        return float(file.frames / file.samplerate)
+
+
+def _states_its_length(file: Any, path: str) -> bool:
+    """Without a Xing or Info frame, the length of an MP3 file is an estimate from its size."""
+    if file.format != "MP3":
+        return bool(file.format == "FLAC")
+    with open(path, "rb") as raw:
+        head = raw.read(10)
+        tag_size = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
+        raw.seek(10 + tag_size if head.startswith(b"ID3") else 0)
+        return bool(re.search(b"Xing|Info", raw.read(48)))

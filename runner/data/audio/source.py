@@ -1,0 +1,169 @@
+"""Any table of clips and transcripts, or a hub data set with an audio column."""
+
+import hashlib
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.console import notice
+from runner.data.audio import embedded
+from runner.data.audio.corpus import SpeechCorpus
+from runner.data.audio.faults import Faults
+from runner.data.audio.normalize import Normalizer, looks_turkish
+from runner.data.audio.places import folders_to_search, full_paths
+from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, survey
+from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
+from runner.data.files import TableFile, TableReader, Wanted
+from runner.data.files.columns import fold
+from runner.data.sources import hub
+from runner.data.sources.cells import Cells, sort_into_splits
+from runner.data.sources.origin import Origin, settle
+from runner.data.sources.table import Table, listed
+from runner.data.split import TRAIN
+from runner.errors import Between, UsageError, require
+
+_USUAL_NAMES = {
+    "audio": ("audio", "path", "audio_path", "audio_filepath", "file", "file_name", "wav", "wav_filename", "clip"),
+    "target": ("sentence", "transcript", "transcription", "text"),
+}
+
+
+@dataclass(kw_only=True)
+class Audio(Table):
+    task: TaskName | None = "ctc"
+    audio: str | int | None = None
+    clips: str | None = None
+    duration: str | int | None = None
+    max_unusable: Annotated[float, Between(0, 1)] = 0.1
+    normalize: Normalizer = field(default_factory=Normalizer)
+    sample_rate: Annotated[int, Between(4000, 192_000)] | None = None
+    mel_bins: Annotated[int, Between(1)] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.task == "ctc", f"data.task={self.task} cannot apply to audio, which is transcribed: use ctc.")
+        require(self.text is None, "data.text cannot apply to speech. Name the transcripts with data.target.")
+        for key in ("categorical", "numeric"):
+            require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")
+        require(len(listed(self.target)) <= 1, "data.target names the one column of transcripts.")
+        require(not self.drop_labels, "data.drop_labels cannot apply to transcripts. Filter them with a transform.")
+        self.unpacked = Path("~/.cache/runner/clips").expanduser()  # where a table's own clips go: under cache_dir
+        self.folders: list[Path] = []  # that relative paths may start from; `files` sets them
+
+    def wanted(self) -> list[Wanted]:
+        own = [Wanted(f"data.{key}", each) for key in ("audio", "duration") for each in listed(getattr(self, key))]
+        return own + super().wanted()
+
+    def tables(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
+        origin, place = settle(self.name, self.path, self.hub, self.fallback, self.origin, self.how_to_get)
+        if origin != "hub":
+            return super().files(scratch)
+        tables = []
+        for name, rows in hub.load_splits(place, self.subset, self.split, self.revision).items():
+            batches = rows.with_format("arrow").iter(embedded.ROWS_AT_ONCE)
+            tables.append(embedded.unpack(batches, rows.data.schema, self.unpacked, scratch / f"{name}.parquet"))
+        return origin, sort_into_splits(tables)
+
+    def files(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
+        origin, tables = self.tables(scratch)
+        files = {
+            split: [embedded.unpack_file(file, self.unpacked, scratch) for file in each]
+            for split, each in tables.items()
+        }
+        self.folders = folders_to_search(tables[TRAIN][0], self.clips)
+        self.folders += [self.unpacked] * (origin == "hub" or files != tables)
+        self._scattered = len({file.path.parent for each in tables.values() for file in each}) > 1
+        if self.audio is None or self.target is None:
+            self._guess_columns(files[TRAIN][0])
+        return origin, files
+
+    def _guess_columns(self, file: TableFile) -> None:
+        header = TableReader(file, None, self.read_options()).header
+        for key, usual in _USUAL_NAMES.items():
+            if getattr(self, key) is None:
+                found = [name for each in usual for name in header if fold(name) == fold(each)]
+                what = "clips" if key == "audio" else "transcripts"
+                require(found, f"Name the column of {what} with data.{key}=NAME. {file} has: {', '.join(header[:30])}.")
+                if len(found) > 1:
+                    notice(f"The {what} are read from '{found[0]}', and not '{found[1]}'. data.{key} overrides it.")
+                setattr(self, key, found[0])
+
+    def columns(self, cells: Cells) -> Columns:
+        columns = super().columns(cells)
+        self._stated = self.stated_seconds(cells, columns)
+        return columns
+
+    def stated_seconds(self, cells: Cells, columns: Columns) -> np.ndarray | None:
+        """Each row's duration, where a table gives it, and else NaN."""
+        names = cells.names("data.duration")
+        return cells.numbers(names[0]) if names else None
+
+    def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
+        """The paths stay as written until the rows are split, so that moving the data moves no row."""
+        cells = rows[columns.audio[0]]
+        require(
+            not self._scattered
+            or self.unpacked in self.folders
+            or Path(self.clips or "").is_absolute()
+            or all(Path(cell).is_absolute() for cell in cells.to_pylist()),
+            "data.path names tables in several folders, whose relative paths could be mistaken for each other. "
+            "Write full paths in them, or give the clips' one folder in full as data.clips.",
+        )
+        paths = np.array(full_paths(cells.to_pylist(), self.folders), dtype=object)
+        seconds, faults = survey(paths.tolist(), self._stated)
+        if (faults == MISSING).all():
+            raise UsageError(
+                f"No clip of the column '{columns.audio[0]}' was found, such as {paths[0]}. "
+                "Give their folder as data.clips, or name another column with data.audio."
+            )
+        if self._stated is not None:
+            _check_stated(paths[faults == ""], seconds[faults == ""])
+        self._found = cells, pa.array(paths, pa.large_string()), pa.array(seconds)
+        self._faults = Faults(self.max_unusable, len(set(paths)))
+        remedies = {MISSING: "Check data.clips", EMPTY: "Replace them", CORRUPT: "Save them as WAV, FLAC, MP3 or Ogg"}
+        for reason, remedy in remedies.items():
+            self._faults.add(paths[faults == reason].tolist(), reason.removesuffix("_clip"), remedy)
+        wordless = np.array([not self.normalize(each) for each in rows[columns.target[0]].to_pylist()])
+        return rows, {**{reason: faults == reason for reason in remedies}, "no_words": wordless}
+
+    def language(self, corpus: Corpus) -> str | None:
+        if looks_turkish(corpus.train[corpus.columns.target[0]].to_pylist()):
+            notice("The transcripts look Turkish, so I goes with ı and İ with i. data.normalize.language overrides it.")
+            return "tr"
+        return None
+
+    def open(self) -> Corpus:
+        corpus = super().open()
+        (audio,), (cells, paths, seconds) = corpus.columns.audio, self._found
+        parts = {each.name: getattr(corpus, each.name) for each in fields(corpus)}
+        digest = hashlib.sha256(corpus.digest.encode())
+        for split in ("train", "val", "test"):
+            rows = parts[split]
+            places = pc.index_in(rows[audio], cells.combine_chunks())
+            rows = rows.set_column(rows.column_names.index(audio), audio, paths.take(places))
+            parts[split] = rows.append_column(SECONDS, seconds.take(places))
+        digest.update(seconds.to_numpy().tobytes())  # so that other audio under the same names shows
+        return SpeechCorpus(
+            **parts | {"digest": digest.hexdigest()[:16]},
+            normalizer=replace(self.normalize, language=self.normalize.language or self.language(corpus)),
+            sample_rate=self.sample_rate,
+            mel_bins=self.mel_bins,
+            faults=self._faults.among(len(corpus.train) + len(corpus.val) + len(corpus.test)),
+        )
+
+
+def _check_stated(paths: np.ndarray, stated: np.ndarray) -> None:
+    """A few headers tell a column of milliseconds, or of something else, from one of seconds."""
+    every = max(1, len(paths) // 20)
+    paths, stated = paths[::every], stated[::every]
+    seconds, faults = survey(paths.tolist())
+    wrong = np.flatnonzero((faults == "") & (np.abs(stated - seconds) > 0.5 + 0.1 * seconds))
+    if len(wrong) > len(paths) / 2:
+        raise UsageError(
+            f"The stated durations are not the clips' seconds: {paths[wrong[0]]} lasts {seconds[wrong[0]]:.3g} s, not "
+            f"{stated[wrong[0]]:g}. Correct them, or go without data.duration or clip_durations.tsv."
+        )

@@ -1,0 +1,75 @@
+"""Models that transcribe. Each gives logits [B, T', tokens] and the number of real steps in each row."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner.data.batch import Batch, Sequence
+from runner.models.base import Model, as_told, roll
+from runner.models.sizes import Sizes
+
+
+class SpeechModel(Model):
+    """The real steps of its output are on the same side as those of its input."""
+
+    masks_padding = True  # a row's output is the same with padding as without
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        assert sizes.encoding.speech is not None
+        self.features = sizes.encoding.speech.features
+
+    def logits(self, values: Tensor, mask: Tensor) -> Tensor:
+        """The padding is on the right."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if batch.masked and not self.masks_padding and not self.training:
+            return one_by_one(lambda alone: self._padded(alone)[0], batch)
+        return self._padded(batch)
+
+    def _padded(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        (field,) = batch.fields.values()
+        lengths, told = field.mask.sum(1), as_told(field, batch.masked)
+        outputs = self.features.output_lengths(lengths)
+        if told.side == "right":
+            return self.logits(told.values, told.mask), outputs
+        logits = self.logits(roll(told.values, -lengths[:, None]), told.mask.flip(1))
+        return roll(logits.contiguous(), outputs[:, None]), outputs
+
+
+def one_by_one(forward: Callable[[Batch], Any], batch: Batch) -> Any:
+    """Each clip alone and unpadded, so that its transcript does not depend on the others in its batch."""
+    ((name, field),) = batch.fields.items()
+    rows = []
+    for values, real in zip(field.values, field.mask, strict=True):
+        alone = Sequence(values[real][None], real[real][None], bins=field.bins)
+        output = forward(replace(batch, fields={name: alone}))
+        logits = output[0] if isinstance(output, tuple) and output else output
+        if not isinstance(logits, Tensor) or logits.dim() != 3 or len(logits) != 1:
+            return forward(batch)  # for the task to say what is wrong with it
+        rows.append(logits[0])
+    lengths = torch.tensor([len(row) for row in rows], device=field.mask.device)
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side=field.side), lengths
+
+
+class Transcriber(SpeechModel):
+    """A strided convolution over log-mel frames, any backbone, and a linear head."""
+
+    def __init__(self, sizes: Sizes, width: int, backbone: Any, dropout: float) -> None:
+        super().__init__(sizes)
+        ((kernel, stride, padding),) = self.features.convolutions
+        self.subsample = nn.Conv1d(self.features.width, width, kernel, stride, padding)
+        self.front = nn.Sequential(nn.GELU(), nn.LayerNorm(width), nn.Dropout(dropout))
+        self.backbone = backbone
+        self.head = nn.Sequential(nn.Dropout(dropout / 2), nn.Linear(backbone.width, sizes.num_outputs))
+
+    def logits(self, values: Tensor, mask: Tensor) -> Tensor:
+        values = values * mask[..., None]  # so that padding is what the convolution itself adds at a clip's end
+        values = self.front(self.subsample(values.transpose(1, 2)).transpose(1, 2))
+        lengths = self.features.output_lengths(mask.sum(1, keepdim=True))
+        real = torch.arange(values.shape[1], device=values.device) < lengths
+        return self.head(self.backbone(Sequence(values.contiguous(), real)).values)

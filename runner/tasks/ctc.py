@@ -1,0 +1,164 @@
+"""Transcription by connectionist temporal classification, decoded greedily. The pad token is the blank."""
+
+from collections.abc import Sequence as Cells
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runner.data.audio.effects import Clip
+from runner.data.audio.speech import TOO_LONG_REMEDY
+from runner.data.batch import Batch, Sequence
+from runner.data.encoders.encoding import Encoding
+from runner.errors import UsageError, import_extra, require
+from runner.models.base import roll
+from runner.tasks.base import Metrics, Scored, Task
+
+_UNREADABLE_REMEDY = "Replace the files"
+
+
+class Steps(NamedTuple):
+    log_probabilities: Tensor  # [B, T', tokens], each row's real steps first
+    lengths: Tensor  # [B]
+
+
+class Ctc(Task):
+    """A prediction is a transcript, or None for a clip that could not be decoded."""
+
+    kind = "ctc"
+    monitor = "wer"
+    per_step = True
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__(encoding)
+        assert encoding.speech is not None
+        self.speech, self.tokenizer = encoding.speech, encoding.tokenizer
+        self._distance = import_extra("rapidfuzz.distance", "audio").Levenshtein.distance
+
+    @property
+    def num_outputs(self) -> int:
+        return self.tokenizer.size
+
+    def shaped(self, logits: Any, batch: Batch) -> Steps:
+        """A model gives (logits, lengths), or logits alone, whose real steps are then in proportion to the input's."""
+        (field,) = batch.fields.values()
+        logits, lengths = logits if isinstance(logits, tuple) and len(logits) == 2 else (logits, None)
+        height, width = field.mask.shape
+        if not isinstance(logits, Tensor) or logits.dim() != 3 or logits.shape[::2] != (height, self.num_outputs):
+            got = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise UsageError(
+                f"The model gave {got}, and CTC needs logits of shape [{height}, steps, {self.num_outputs}] (rows, "
+                "steps, tokens). Give its constructor a `num_outputs` parameter, and return logits or logits, lengths."
+            )
+        if lengths is None:
+            lengths = -(-field.mask.sum(1) * logits.shape[1] // width)
+        require(
+            isinstance(lengths, Tensor) and lengths.shape == (height,) and lengths.max() <= logits.shape[1],
+            f"The model's second output must be each row's number of real output steps, {logits.shape[1]} at most.",
+        )
+        lengths = lengths.long().to(logits.device)
+        if field.side == "left":
+            logits = roll(logits.contiguous(), -lengths[:, None])
+        return Steps(logits.float().log_softmax(-1), lengths)
+
+    def losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Summed over each transcript, and its tokens. Both are 0 for a clip that is unreadable or too short for it."""
+        target, (scores, lengths) = batch.target, logits
+        assert isinstance(target, Sequence)
+        usable = _alignable(target, lengths) & _intact(batch)
+        counts = target.mask.sum(1) * usable
+        # Only the CPU has a repeatable backward pass for it, and Apple's GPUs have none.
+        on_host = torch.are_deterministic_algorithms_enabled() or scores.device.type == "mps"
+        scores, wanted = (each.cpu() if on_host else each for each in (scores, target.values))
+        losses = functional.ctc_loss(
+            scores.transpose(0, 1), wanted, lengths.clamp(min=1).cpu(), counts.cpu(), self.tokenizer.pad_id, "none"
+        )
+        return losses.to(usable.device) * usable, counts
+
+    def training_losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
+        assert isinstance(batch.target, Sequence)
+        intact = _intact(batch)
+        unfit = ~intact | ~_alignable(batch.target, logits.lengths)
+        if batch.position is not None and unfit.any():
+            table = batch.position.step.window.table
+            unreadable, too_long = (self._paths(table, batch.rows[each].tolist()) for each in (~intact, unfit & intact))
+            self.skipped += [path for path in unreadable + too_long if path not in self.skipped]
+            self.speech.faults.add(unreadable, "left out of the loss (cannot be decoded)", _UNREADABLE_REMEDY)
+            self.speech.faults.add(too_long, "left out of the loss (transcript too long)", TOO_LONG_REMEDY)
+        return self.losses(logits, batch)
+
+    def predict(self, logits: Steps, batch: Batch) -> np.ndarray:
+        best = logits.log_probabilities.argmax(-1).cpu().numpy()
+        transcripts = np.full(len(best), None, dtype=object)
+        for row, (length, intact) in enumerate(zip(logits.lengths.tolist(), _intact(batch).tolist(), strict=True)):
+            if intact:
+                ids = best[row, :length]
+                kept = (np.diff(ids, prepend=-1) != 0) & (ids != self.tokenizer.pad_id)
+                transcripts[row] = self.tokenizer.decode(ids[kept].tolist()).strip()
+        return transcripts
+
+    def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
+        return self._paths(rows, [row for row, each in enumerate(scored.predictions) if each is None])
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        """Errors over the whole split, divided by all its words or characters: not a mean of each clip's rate."""
+        word_errors, words, character_errors, characters = self._errors(*self._texts(scored, rows)).sum(axis=0).tolist()
+        return {
+            "wer": word_errors / words if words else None,
+            "cer": character_errors / characters if characters else None,
+            "words": words,
+            "not_in_loss": int((scored.counts == 0).sum()),
+        }
+
+    def report(self, scored: Scored, rows: pa.Table) -> Metrics:
+        faults = self.speech.faults
+        faults.add(self.unanswered(scored, rows), "scored as silence (cannot be decoded)", _UNREADABLE_REMEDY)
+        too_long = self._paths(rows, np.flatnonzero(scored.counts == 0).tolist())
+        faults.add(too_long, "in WER and CER but not in the loss (transcript too long)", TOO_LONG_REMEDY)
+        return super().report(scored, rows)
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        return ["prediction"], [[each or ""] for each in scored.predictions]
+
+    def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        """The clip's WER, and among equals its CER."""
+        errors = self._errors(*self._texts(scored, rows))
+        return errors[:, 0] / np.maximum(errors[:, 1], 1) + 1e-6 * errors[:, 2] / np.maximum(errors[:, 3], 1)
+
+    def as_scored(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        texts = self._texts(scored, rows)
+        header = ["reference", "hypothesis", "word_errors", "words", "character_errors", "characters"]
+        return header, [[*pair, *errors] for *pair, errors in zip(*texts, self._errors(*texts).tolist(), strict=True)]
+
+    def _texts(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[str]]:
+        """References come from the table and not from their tokens, so a character outside the vocabulary counts."""
+        references = self.speech.transcripts(rows[self.target.columns[0]]).to_pylist()
+        unknown = "" if self.tokenizer.unknown_id is None else self.tokenizer.decode([self.tokenizer.unknown_id])
+        written = [each or "" for each in scored.predictions]
+        # One wrong character, where [UNK] would be five, or a word of its own once its brackets are removed.
+        written = [each.replace(unknown, "\ufffd") for each in written] if unknown else written
+        return references, [self.speech.normalizer.folded(each) for each in written]
+
+    def _errors(self, references: Cells[str], hypotheses: Cells[str]) -> np.ndarray:
+        """int [rows, 4]: word errors, words, character errors, characters."""
+        errors = [
+            (self._distance(true.split(), heard.split()), len(true.split()), self._distance(true, heard), len(true))
+            for true, heard in zip(references, hypotheses, strict=True)
+        ]
+        return np.array(errors, dtype=np.int64).reshape(-1, 4)
+
+    def _paths(self, rows: pa.Table, places: list[int]) -> list[str]:
+        return [Clip.of(rows[self.encoding.columns.audio[0]][place].as_py()).path for place in places]
+
+
+def _alignable(target: Sequence, lengths: Tensor) -> Tensor:
+    repeats = (target.values[:, 1:] == target.values[:, :-1]) & target.mask[:, 1:]
+    return target.mask.sum(1) + repeats.sum(1) <= lengths
+
+
+def _intact(batch: Batch) -> Tensor:
+    (field,) = batch.fields.values()
+    return field.mask.any(1) if field.intact is None else field.intact
