@@ -11,6 +11,7 @@ defaults:
   - logger: wandb
   - data: toxic
   - experiment: null
+  - cluster: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

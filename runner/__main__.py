@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from runner.console import printable
+from runner.console import printable, redacted
 from runner.errors import Interrupted, RunError, UsageError, nearest
 
 COMMANDS = ("inspect", "resume", "predict", "compare", "workspace", "cache")
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
             importlib.import_module(f"runner.commands.{first if first in COMMANDS else 'train'}").main(arguments)
         )
     except (UsageError, RunError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(redacted(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as interruption:
         return 128 + interruption.signal_number

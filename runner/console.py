@@ -1,5 +1,6 @@
 """Notices and progress. Both go to standard error, so that standard output holds results alone."""
 
+import os
 import re
 import sys
 import time
@@ -7,14 +8,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$")
+_SECRET_SHAPE = re.compile(r"\bhf_[A-Za-z0-9]{30,}|\bwandb_v1_\w{30,}|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)")
+_SHORTEST_SECRET = 16  # a shorter value, such as "postgres", may be part of a path by chance
 _SECONDS_BETWEEN_LINES = 15.0
 _muted = False
 
 
-def mute() -> None:
-    """Silence this process: only the first rank speaks."""
+@contextmanager
+def muted(silent: bool = True) -> Iterator[None]:
+    """Of several ranks, only the first speaks."""
     global _muted
-    _muted = True
+    before, _muted = _muted, _muted or silent
+    try:
+        yield
+    finally:
+        _muted = before
+
+
+def redacted(text: str) -> str:
+    """Without the environment's secrets, the hub's and W&B's keys, and a URL's password."""
+    for name in os.environ:
+        if _SECRET_VARIABLE.search(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return _SECRET_SHAPE.sub("***", text)
 
 
 def printable(text: str) -> str:
@@ -30,7 +47,7 @@ def excerpt(text: object, width: int = 80) -> str:
 
 def notice(message: str) -> None:
     if not _muted:
-        print(printable(message), file=sys.stderr, flush=True)
+        print(printable(redacted(message)), file=sys.stderr, flush=True)
 
 
 @contextmanager

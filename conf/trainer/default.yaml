@@ -2,7 +2,7 @@ max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows; 0: only e
 max_steps: null
 max_time: null  # DD:HH:MM:SS
 accelerator: auto  # a GPU if there is one
-devices: 1
+devices: 1  # ranks on each node; auto: one for every GPU
 num_nodes: 1
 precision: auto  # bf16-mixed on a GPU that has it, else 32-true
 accumulate_grad_batches: 1
@@ -11,7 +11,8 @@ gradient_clip_algorithm: norm
 check_val_every_n_epoch: ${suggested:check_val_every_n_epoch,1}
 val_check_interval: null  # also within an epoch: a share of it, or a number of batches
 log_every_n_steps: 50
-deterministic: false
+deterministic: false  # on a GPU, exact repeats and resumes need true
 detect_anomaly: false
 enable_progress_bar: true
 profiler: null
+compile: false  # torch.compile, for the training steps

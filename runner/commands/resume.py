@@ -9,6 +9,7 @@ from runner.commands.flags import Flags
 from runner.commands.job import Launch, run_job, show_summary
 from runner.config.compose import Composed, with_values
 from runner.config.overrides import quote_overrides
+from runner.config.secrets import refuse_secret_arguments
 from runner.console import notice
 from runner.errors import require
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
@@ -19,6 +20,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("overrides", nargs="*", help="only settings that cannot change the result, such as data.path")
     flags = parser.read(arguments)
+    refuse_secret_arguments(flags.overrides)
     folder, overrides = RunFolder(flags.folder), quote_overrides(flags.overrides, sweep=False)
     if (folder.path / SWEEP_FILE).is_file():
         from runner.commands.sweep import run_sweep

@@ -6,6 +6,8 @@ from runner.commands.job import Launch, run_job, show_summary
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.config.overrides import quote_overrides
+from runner.config.secrets import refuse_secret_arguments
+from runner.errors import require
 
 _HELP = """Train sequence models from YAML, and compare the runs.
 
@@ -39,15 +41,29 @@ def main(arguments: list[str]) -> int:
     if flags.version:
         print(f"runner {runner.__version__}")
         return 0
+    refuse_secret_arguments(flags.overrides)
+    if not flags.cfg:
+        _refuse_keys_of_the_other_mode(flags.overrides, flags.multirun)
     if flags.multirun and not flags.cfg:
         from runner.commands.sweep import run_sweep
 
-        return run_sweep(quote_overrides(flags.overrides, sweep=True))
+        return run_sweep(quote_overrides(flags.overrides, sweep=True), arguments)
     composed = compose(quote_overrides(flags.overrides, sweep=False))
     if flags.cfg:
         import yaml
 
         print(yaml.safe_dump(composed.config, sort_keys=False, allow_unicode=True), end="")
         return 0
-    show_summary(run_job(composed, Launch(arguments)), composed.folder)
+    results = run_job(composed, Launch(arguments))
+    show_summary(results, composed.folder)  # under several ranks, the folder is the first one's
     return 0
+
+
+def _refuse_keys_of_the_other_mode(overrides: list[str], sweep: bool) -> None:
+    keys = [line.partition("=")[0].lstrip("+") for line in overrides]
+    if not {"hydra.run.dir", "hydra.sweep.dir"} <= set(keys):  # a script may give both, to serve either mode
+        require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")
+        require(sweep or "hydra.sweep.dir" not in keys, "hydra.sweep.dir places a sweep. Add -m, or use hydra.run.dir.")
+    for key in keys:
+        is_for_sweeps = key == "cluster" or key.replace("/", ".").startswith(("hydra.launcher", "hydra.sweeper"))
+        require(sweep or not is_for_sweeps, f"{key} applies only with -m, also for a single job. Add -m.")

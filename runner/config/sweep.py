@@ -9,13 +9,16 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.compose import Composed, resolve
 from runner.config.loader import ROOT_CONFIG, Loader, short
 from runner.config.overrides import quote_overrides
+from runner.config.secrets import refuse_secrets
 from runner.errors import UsageError
 
 
@@ -24,46 +27,78 @@ class Sweep:
     overrides: list[str]
     folder: Path
     jobs: list[list[str]]  # each job's overrides; none where a sweeper plugin chooses as it goes
-    fixed: list[str]  # the overrides that every job has
+    examples: list[list[str]]  # then these stand for them: every choice, and both ends of every range
     swept: list[str]  # the keys that vary
     launcher: dict[str, Any]
+    direction: str | None  # of a sweeper that has one
+
+    @property
+    def submits(self) -> bool:
+        """Through submitit, and so perhaps to other machines."""
+        return "submitit_folder" in self.launcher
+
+    def sets(self, key: str) -> bool:
+        return any(line.partition("=")[0].lstrip("+") == key for line in self.overrides)
 
 
 def plan_sweep(overrides: Sequence[str]) -> Sweep:
     loader = Loader()
-    hydra = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN).hydra
+    config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN)
+    refuse_secrets(OmegaConf.to_container(config))  # Hydra saves this one, as multirun.yaml
+    hydra = config.hydra
     params = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
     try:
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *hydra.overrides.task])
         final = {each.key_or_group: each for each in parsed}
         is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
         jobs = BasicSweeper.split_arguments(list(final.values()), None)[0] if is_grid else []
-    except HydraException as error:
+        examples = [] if is_grid else _examples(list(final.values()))
+        launcher: Any = OmegaConf.to_container(hydra.launcher, resolve=True)
+    except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(f"The sweep cannot be read: {short(error)}") from None
     folder = Path(hydra.sweep.dir).expanduser().absolute()
     placed = [line for line in overrides if not line.startswith("hydra.sweep.dir=")]
+    placed += quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)
+    sampler = hydra.sweeper.get("sampler") or {}
+    if "seed" in sampler and sampler["seed"] is None:  # so that a resumed search proposes the same points again
+        placed.append("hydra.sweeper.sampler.seed=0")
+    direction = hydra.sweeper.get("direction")
     return Sweep(
-        overrides=placed + quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False),
+        overrides=placed,
         folder=folder,
         jobs=jobs,
-        fixed=[str(each.input_line) for each in final.values() if not each.is_sweep_override()],
+        examples=examples,
         swept=[key for key, each in final.items() if each.is_sweep_override()],
-        launcher=OmegaConf.to_container(hydra.launcher),  # type: ignore[arg-type]
+        launcher=launcher,
+        direction=None if direction is None else str(getattr(direction, "name", direction)),
     )
+
+
+def _examples(overrides: list[Override]) -> list[list[str]]:
+    def lines(override: Override) -> list[str]:
+        if not override.is_sweep_override():
+            return [str(override.input_line)]
+        sweep: Any = override.value()
+        values = [sweep.start, sweep.end] if override.is_interval_sweep() else list(override.sweep_string_iterator())
+        values = [values[0], values[-1]] if override.is_range_sweep() else values
+        return [f"{override.get_key_element()}={value}" for value in values]
+
+    choices = [lines(each) for each in overrides]
+    return [[each[number % len(each)] for each in choices] for number in range(max(map(len, choices), default=1))]
 
 
 @dataclass
 class _HydraTask:
     """A class, so that launchers can pickle it."""
 
-    job: Callable[[Composed, int], float]
+    job: Callable[[Composed, int], float | None]
 
-    def __call__(self, config: DictConfig) -> float:
+    def __call__(self, config: DictConfig) -> float | None:
         hydra = HydraConfig.get()
         return self.job(resolve(config, hydra, Loader(), "sweep"), int(hydra.job.num))
 
 
-def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float]) -> None:
+def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
     """`job` gets each config and its number, and gives the score that a sweeper plugin steers by."""
     try:
         Hydra("runner", Loader()).multirun(ROOT_CONFIG, _HydraTask(job), sweep.overrides, with_log_configuration=False)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from runner.data.background import Workers
 from runner.data.batch import Batch
@@ -48,6 +49,7 @@ class Window:
     source: RowWindow
     stage: Stage
     table: pa.Table  # the items before encoding; `items.rows` points into it
+    uncut: Items  # before a language model's documents are cut to the stage's max_length
     items: Items
     steps: list[list[BatchPlan]]
     progress: np.ndarray  # [steps + 1]: progress/epoch before the first step and after each
@@ -55,6 +57,11 @@ class Window:
     @cached_property
     def lengths(self) -> np.ndarray:
         return self.items.lengths
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Ranks compare it, since each plans alone and only equal lengths give equal plans."""
+        return xxhash.xxh32_intdigest(self.lengths.tobytes(), len(self.steps))
 
 
 @dataclass(frozen=True)
@@ -134,13 +141,13 @@ class Pipeline:
             )
         else:
             table, items = source.rows, self.encoding.encode(source.rows)
-        items = self.encoding.cut(items, stage.padding)
+        uncut, items = items, self.encoding.cut(items, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
         steps = plan_steps(stage.padding, items.lengths, self.batches_a_step, rng)
         source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
         sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
         progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
-        return Window(epoch, index, cursor, source, stage, table, items, steps, progress)
+        return Window(epoch, index, cursor, source, stage, table, uncut, items, steps, progress)
 
     def windows(self, start: Position) -> Iterator[Window]:
         """From the one that `start` is in to the run's last."""

@@ -9,7 +9,7 @@ from runner.runs.folder import RunFolder, flatten
 # Data is told by its digest, so it may move.
 _NO_EFFECT_ON_RESULTS = (
     *("name", "cache_dir", "checkpoint", "logger", "choice.logger", "refresh.workers", "data.origin", "data.fallback"),
-    *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler"),
+    *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "choice.cluster"),
 )
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
 

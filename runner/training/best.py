@@ -1,7 +1,7 @@
 """Which validation is the best so far."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from runner.errors import UsageError, nearest, require
 from runner.training.settings import Monitor
@@ -18,9 +18,13 @@ def settle_monitor(given: Monitor, default: str, known: list[str]) -> Monitor:
         raise UsageError(
             f"monitor.metric: there is no val/{metric}. {nearest(f'val/{metric}', [f'val/{k}' for k in known])}"
         )
+    return Monitor(metric=f"val/{metric}", mode=mode_of(metric, given), patience=given.patience)
+
+
+def mode_of(metric: str, given: Monitor) -> Literal["min", "max"]:
     mode: Any = given.mode or _MODES.get(metric.partition("/")[0])
     require(mode, f"Say whether more {metric} is better, with monitor.mode=max or monitor.mode=min.")
-    return Monitor(metric=f"val/{metric}", mode=mode, patience=given.patience)
+    return mode
 
 
 def improves(scores: Mapping[str, Any], best: Mapping[str, Any], monitor: Monitor) -> bool:

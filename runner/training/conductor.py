@@ -9,7 +9,7 @@ import torch
 
 from runner.console import notice
 from runner.data.batch import Batch
-from runner.errors import Interrupted, RunError
+from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
 from runner.training.best import improves
 from runner.training.datamodule import DataModule
@@ -29,22 +29,19 @@ class Conductor(lightning.Callback):
         self.settings = settings
         self.recorder = Recorder(module, folder)
         self.show_progress: Callable[..., None] = lambda done, detail="": None
+        self.waited_for_data = 0.0  # seconds, before Lightning's loop began
         self._optimizer: Any = None
+        self._precision: Any = None
         self._saved_at = self._lapped_at = time.monotonic()
         self._step_at_start = -1
 
-    def on_validation_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self.stop.listen()  # Lightning has just put its own handler in front
-
-    def on_test_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self.stop.listen()
+    def on_fit_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self._lapped_at = time.monotonic() - self.waited_for_data
 
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self.stop.listen()
-        self._optimizer = trainer.optimizers[0]
-
-    def on_fit_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self._lapped_at = time.monotonic()
+        self._optimizer, self._precision = trainer.optimizers[0], trainer.precision_plugin
+        if self.state.loss_scaling:
+            self._precision.load_state_dict(self.state.loss_scaling)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self._step_at_start = self.state.step
@@ -59,10 +56,17 @@ class Conductor(lightning.Callback):
         state.step += 1
         state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
         seconds, minutes = self._lap(), self.experiment.checkpoint.every_n_minutes
-        signal, save_is_due, time_is_up = self.ranks.greatest(
+        signal, save_is_due, time_is_up, highest, negated_lowest = self.ranks.greatest(
             self.stop.number,
             minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes,
             settings.max_seconds is not None and state.train_seconds >= settings.max_seconds,
+            step.window.fingerprint,
+            -step.window.fingerprint,
+        )
+        require(
+            highest == -negated_lowest,
+            f"The ranks made different items of the same rows in epoch {step.window.epoch}. A transform in "
+            "refresh.transforms must draw from its `rng` alone, and depend on neither hash() nor the order of a set.",
         )
         state.done = bool(time_is_up) or self.data.is_final(step, state.step)
         state.validation_due = state.done or self.data.validates_after(step, state.step)
@@ -90,7 +94,9 @@ class Conductor(lightning.Callback):
             raise Interrupted(signal)
 
     def on_validation_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        report = self.module.task.report(self.module.collect_scored(), self.module.prepared.val(self.state.epoch).table)
+        scored, rows = self.module.collect_scored(), self.module.prepared.val(self.state.epoch).table
+        # By one rank: unlike machines could differ in a last digit, and then in whether to stop early.
+        report = self.ranks.from_first(lambda: self.module.task.report(scored, rows))
         self.conclude({f"val/{key}": value for key, value in report.items()})
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
@@ -125,6 +131,8 @@ class Conductor(lightning.Callback):
     def save(self) -> None:
         self.recorder.read_losses()
         self._check_weights()
+        if self._precision is not None:
+            self.state.loss_scaling = self._precision.state_dict()
         if self.ranks.first:
             optimizer = self.module.optimizer_state if self._optimizer is None else self._optimizer.state_dict()
             folder, states = self.folder, [] if optimizer is None else [optimizer]
@@ -143,6 +151,7 @@ class Conductor(lightning.Callback):
         if signal:
             notice("Saving, and then stopping.")
             self.save()
+            self.ranks.wait_for_all()  # launchers end the other ranks soon after one has gone
             raise Interrupted(signal)
 
     def _check_weights(self) -> None:

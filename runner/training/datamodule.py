@@ -14,9 +14,11 @@ import torch
 
 from runner.data.background import Ahead
 from runner.data.batch import Batch
-from runner.data.epoch import Slot, Step, steps_from
+from runner.data.epoch import Slot, Step, Window, steps_from
 from runner.data.held_out import HeldOut
+from runner.data.refresh import Stage
 from runner.training.experiment import Prepared
+from runner.training.out_of_memory import Load
 from runner.training.ranks import Ranks
 from runner.training.state import RunState
 
@@ -40,6 +42,7 @@ class DataModule(lightning.LightningDataModule):
         self.settings = prepared.experiment.trainer
         self._threads: list[Ahead] = []
         self.failed = False
+        self.load: Load | None = None
         self._upcoming: Iterator[Batch] = iter(())
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
         self._costly = any(column.costly for column in prepared.plain_val.items.sequences.values())
@@ -57,6 +60,14 @@ class DataModule(lightning.LightningDataModule):
         if self._costly:
             self._upcoming = Ahead(self._upcoming, _BATCHES_AHEAD)
             self._threads.append(self._upcoming)
+
+    def first_window(self) -> Window | None:
+        """After `start`: waits for the first batch. None if the data has run out."""
+        if (batch := self._fetch()) is None:
+            return None
+        self._untrained.append(batch)
+        window: Window = batch.position.step.window
+        return window
 
     def close(self) -> None:
         for thread in self._threads:
@@ -133,6 +144,14 @@ class DataModule(lightning.LightningDataModule):
         return self._held_out(self.prepared.test)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return self.to_device(batch, device, batch.position and batch.position.step.window.stage)
+
+    def to_device(self, batch: Batch, device: torch.device, stage: Stage | None) -> Batch:
+        """`stage` is None in evaluation."""
+        shapes = {name: list(field.values.shape) for name, field in batch.fields.items()} or {"rows": [len(batch.rows)]}
+        self.load = (
+            Load(shapes, stage.padding, stage.epoch) if stage else Load(shapes, self.prepared.eval_padding, None)
+        )
         if device.type == "cuda":
             return batch.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
         return batch if device.type == "cpu" else batch.map(lambda tensor: tensor.to(device))

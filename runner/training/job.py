@@ -1,6 +1,7 @@
 """One run, from prepared data to a finished folder: build and check the model, train or go on, test the best."""
 
 import json
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from runner.data.corpus import SOURCE
 from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
-from runner.errors import UsageError, require
+from runner.errors import require
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.settings import refuse_changes
 from runner.tasks.base import Scored, Task
@@ -20,13 +21,17 @@ from runner.training import outputs
 from runner.training.best import settle_monitor
 from runner.training.conductor import Conductor
 from runner.training.datamodule import DataModule
+from runner.training.devices import choose_device
 from runner.training.experiment import Prepared
 from runner.training.module import Module, seed_everything
+from runner.training.out_of_memory import explained, is_out_of_memory
+from runner.training.peaks import gpu_peak, host_peak_mb
+from runner.training.probe import probe
 from runner.training.ranks import Ranks
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
 from runner.training.state import RunState, load_checkpoint, load_latest, state_of, weights_digest
-from runner.training.trainer import choose_device, make_trainer
+from runner.training.trainer import make_trainer
 
 _ROWS_TO_CHECK = 3
 
@@ -34,9 +39,7 @@ _ROWS_TO_CHECK = 3
 class Job:
     """Making one writes nothing, and refuses whatever can be told before training."""
 
-    def __init__(self, prepared: Prepared, ranks: Ranks, threads: int | None = None) -> None:
-        if threads:  # a resumed run's: sums come out a little differently with another number
-            torch.set_num_threads(threads)
+    def __init__(self, prepared: Prepared, ranks: Ranks) -> None:
         self.prepared, self.ranks, self.experiment = prepared, ranks, prepared.experiment
         self.device, self.precision = choose_device(self.experiment.trainer)
         self.task: Task = self.experiment.make_task(prepared.encoding)
@@ -78,24 +81,47 @@ class Job:
             self.state, optimizer_state = state_of(checkpoint), next(iter(checkpoint["optimizer_states"]), None)
             notice(f"Resuming at epoch {self.state.progress:.4g}, after step {self.state.step}.")
         del checkpoint
+        require(
+            len(set(self.ranks.gather(self.state.step))) == 1,
+            f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
+        )
+        self.task.skipped = self.state.skipped
         module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
         module.optimizer_state = optimizer_state
         data = DataModule(self.prepared, self.state, self.ranks)
         conductor = Conductor(module, data, folder, self.monitor, stop, to_json(config))
-        trainer = make_trainer(self.experiment.trainer, conductor, bool(len(self.prepared.corpus.val)), folder.path)
+        validates = bool(len(self.prepared.corpus.val))
+        trainer = make_trainer(self.experiment.trainer, self.ranks, conductor, validates, folder.path)
         try:
-            self._train(trainer, module, data, conductor)
-        finally:
-            data.close()
-            self.results |= self._training_results()
-        self.results["weights/digest"] = weights_digest(self.model)
-        if load_checkpoint(folder.best_checkpoint, self.model) is None:
-            raise UsageError(f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.")
-        self._test(trainer, module, data, folder)
+            try:
+                self._train(trainer, module, data, conductor)
+            finally:
+                data.close()
+                self.results |= self._training_results()
+            if self.prepared.encoding.speech:
+                self.results["data/skipped_clips"] = len(set().union(*self.ranks.gather(self.state.skipped)))
+            self.results["weights/digest"] = weights_digest(self.model)
+            # Lightning hands the first rank's weights to the others before it tests.
+            require(
+                self.ranks.from_first(lambda: load_checkpoint(folder.best_checkpoint, self.model) is not None),
+                f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.",
+            )
+            self._test(trainer, module, data, folder)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise explained(error, data.load) from None
+            raise
+        peaks = self.ranks.gather(self.peaks())
+        self.results |= {key: max(each[key] for each in peaks) for key in peaks[0]}
         if self.ranks.first:
             outputs.write_model(module, config, folder)
             self.model.to(trainer.strategy.root_device)
             self.results |= outputs.write_samples(module, folder)
+
+    def peaks(self) -> dict[str, float]:
+        """This rank's so far, or those of the fullest rank if they are known and higher."""
+        own = {"memory/peak_mb": host_peak_mb(), **gpu_peak(self.device)}
+        return {key: max(value, self.results.get(key, 0)) for key, value in own.items()}
 
     def _train(self, trainer: Any, module: Module, data: DataModule, conductor: Conductor) -> None:
         state = self.state
@@ -113,9 +139,16 @@ class Job:
             with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
                 conductor.show_progress = show
                 try:
-                    trainer.fit(module, datamodule=data)
+                    started = time.monotonic()
+                    if window := data.first_window():
+                        conductor.waited_for_data = time.monotonic() - started
+                        probe(trainer, module, data, window)
+                        del window
+                        trainer.fit(module, datamodule=data)
                 except Exception:
-                    if data.failed:  # the weights are sound, and the source or the transform may be mended
+                    # The weights are sound, and the source or the transform may be mended. Saving takes every rank,
+                    # and the others may not have failed.
+                    if data.failed and self.ranks.count == 1:
                         conductor.save_last_whole_step()
                     raise
             if not state.done:
@@ -124,7 +157,6 @@ class Job:
         if state.validated_step != state.step:
             state.validation_due = True
             validate()
-        self.ranks.greatest(0)  # the best checkpoint is written before any rank reads it
 
     def _test(self, trainer: Any, module: Module, data: DataModule, folder: RunFolder) -> None:
         rows = self.prepared.corpus.test
@@ -132,8 +164,8 @@ class Job:
             return
         trainer.test(module, datamodule=data, verbose=False)
         scored = module.collect_scored()
-        self.results |= {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
         if self.ranks.first:
+            self.results |= {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
             outputs.write_predictions(module, scored, rows, folder)
 
     def _training_results(self) -> dict[str, Any]:
@@ -158,5 +190,6 @@ class Job:
             **self.model.facts,
             "device": self.device,
             "precision": self.precision,
+            "ranks": self.ranks.count,
             "threads": torch.get_num_threads(),
         }

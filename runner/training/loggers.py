@@ -1,17 +1,18 @@
 """Where metrics go beside the run's folder, which is always the record."""
 
+import functools
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from runner.console import notice
+from runner.console import excerpt, notice
+from runner.errors import Between
 
 AXIS = "progress/epoch"
-_CONNECT_TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Wandb(Logger):
     mode: Literal["auto", "online", "offline"] = "auto"
     dir: str | None = None
     save_model: bool = False
+    connect_timeout_s: Annotated[float, Between(1)] = 20
+    upload_timeout_s: Annotated[float, Between(1)] = 60
 
     def __post_init__(self) -> None:
         self._run: Any = None
@@ -59,10 +62,21 @@ class Wandb(Logger):
             yield
         except Exception as error:
             if not self._warned:
-                notice(
-                    f"W&B failed ({type(error).__name__}: {error}). Training goes on; metrics.jsonl has every point."
-                )
+                cause = f"{type(error).__name__}: {excerpt(error, 300)}"
+                notice(f"W&B failed ({cause}). The run is not affected, and metrics.jsonl has every point.")
             self._warned = True
+
+    @contextmanager
+    def _staged_with_the_run(self) -> Iterator[None]:
+        """W&B would keep tables and models in this machine's home, where a sync from another one cannot find them."""
+        if "WANDB_DATA_DIR" in os.environ:
+            yield
+            return
+        os.environ["WANDB_DATA_DIR"] = str(Path(self._run.dir).parent)
+        try:
+            yield
+        finally:
+            del os.environ["WANDB_DATA_DIR"]
 
     def start(self, identity: RunIdentity, config: Mapping[str, Any]) -> None:
         with self._never_fatal():
@@ -76,7 +90,10 @@ class Wandb(Logger):
                 mode = "online" if wandb.login(prompt=False, verify=False) else "offline"
 
             def begin(mode: Any) -> Any:
-                settings = wandb.Settings(silent=True, console="off", init_timeout=_CONNECT_TIMEOUT_S, disable_git=True)
+                settings = wandb.Settings(
+                    silent=True, console="off", disable_git=True, init_timeout=self.connect_timeout_s,
+                    finish_timeout=self.upload_timeout_s, finish_timeout_raises=True,
+                )  # fmt: skip
                 return wandb.init(
                     project=self.project, entity=self.entity, tags=self.tags, group=self.group or identity.group,
                     id=identity.run_id, name=identity.name, job_type=identity.job_type, dir=folder, mode=mode,
@@ -89,16 +106,13 @@ class Wandb(Logger):
             except wandb.Error as error:
                 if mode != "online":
                     raise
-                notice(f"W&B cannot be reached ({type(error).__name__}).")
+                notice(f"W&B cannot be reached, or refuses the run ({excerpt(error, 200)})")
                 wandb.teardown()
                 self._run = begin(mode := "offline")
             self._run.define_metric(AXIS)
             self._run.define_metric("*", step_metric=AXIS)
             if mode == "offline":
-                notice(
-                    "W&B is offline. To upload: wandb login && wandb sync "
-                    f"{shlex.quote(str(Path(self._run.dir).parent))}"
-                )
+                _say_how_to_sync(Path(self._run.dir).parents[1])
             elif mode == "online":
                 notice(f"W&B: {self._run.url}")
 
@@ -109,7 +123,7 @@ class Wandb(Logger):
 
     def log_table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if self._run is not None:
-            with self._never_fatal():
+            with self._never_fatal(), self._staged_with_the_run():
                 import wandb
 
                 self._run.log(
@@ -118,7 +132,7 @@ class Wandb(Logger):
 
     def log_model(self, folder: Path) -> None:
         if self._run is not None and self.save_model:
-            with self._never_fatal():
+            with self._never_fatal(), self._staged_with_the_run():
                 self._run.log_artifact(str(folder), name=f"model-{self._run.id}", type="model")
 
     def finish(self, summary: Mapping[str, Any], exit_code: int) -> None:
@@ -128,4 +142,21 @@ class Wandb(Logger):
             with self._never_fatal():
                 run.summary.update(dict(summary))
             with self._never_fatal():
-                run.finish(exit_code=exit_code)
+                folder = Path(run.dir).parent
+                try:
+                    run.finish(exit_code=exit_code)
+                except TimeoutError:
+                    notice(
+                        f"W&B did not take all of the run within logger.upload_timeout_s={self.upload_timeout_s:g}. "
+                        f"To upload the rest: wandb sync {shlex.quote(str(folder))}"
+                    )
+        if self._warned:  # W&B's service may have died, and a sweep's next job needs a new one
+            with self._never_fatal():
+                import wandb
+
+                wandb.teardown()
+
+
+@functools.cache  # once for all the jobs of a sweep
+def _say_how_to_sync(folder: Path) -> None:
+    notice(f"W&B is offline. To upload: wandb login && wandb sync {shlex.quote(str(folder))}/offline-run-*")

@@ -1,6 +1,8 @@
 """Any model with any task, as Lightning's module."""
 
 import random
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,11 @@ class Module(lightning.LightningModule):
         self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
         self.scored: list[Scored] = []
         self._step_counts: list[Tensor] = []
+        self._forward: Callable[[Batch], Any] = lambda batch: model(batch)
+        if prepared.experiment.trainer.compile:
+            torch.compiler.reset()  # the graphs of a sweep's earlier jobs count towards the limit on recompiling
+            # For any height and width, so that neither a new width nor a resume brings another graph.
+            self._forward = torch.compile(self._forward, dynamic=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = self.prepared.experiment.optim.build(
@@ -58,9 +65,24 @@ class Module(lightning.LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.learning_rate
 
+    def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The sum over the batch, and what it is the sum of: items, or tokens."""
+        logits = self._forward(batch)
+        with self._in_float32():
+            losses, counts = self.task.training_losses(self.task.shaped(logits, batch), batch)
+        return (losses * batch.weights).sum(), (counts * batch.weights).sum()
+
+    def score(self, batch: Batch) -> Scored:
+        logits = self.model(batch)
+        with self._in_float32():
+            return self.task.score(logits, batch)
+
+    def _in_float32(self) -> AbstractContextManager[Any]:
+        kind = self.device.type
+        return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        losses, counts = self.task.training_losses(self.task.shaped(self.model(batch), batch), batch)
-        total, count = (losses * batch.weights).sum(), (counts * batch.weights).sum()
+        total, count = self.summed_loss(batch)
         self.losses.append((batch.position, total.detach(), count))
         if self.prepared.pipeline.batches_a_step == 1:
             return total / count.clamp(min=1)
@@ -89,7 +111,7 @@ class Module(lightning.LightningModule):
         clip[settings.gradient_clip_algorithm](self.model.parameters(), settings.gradient_clip_val)  # type: ignore[operator]
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.scored.append(self.task.score(self.model(batch), batch))
+        self.scored.append(self.score(batch))
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)

@@ -1,10 +1,25 @@
-"""The processes that train one model together, and the little that they tell each other beside gradients."""
+"""The processes that train one model together, and the little that they tell each other beside gradients.
 
+torch is imported on use, so that a mistake in a single process's config is told without it.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-import torch.distributed as distributed
+from runner.errors import UsageError
+from runner.training.place import Place
+from runner.training.settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+# Read when torch is imported. DDP warns, on every rank, of a search for unused parameters that we need.
+QUIET_TORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+LOST = "Another rank has ended or cannot be reached, so this one stops too. That rank's output has the cause."
 
 
 @dataclass(frozen=True)
@@ -20,18 +35,87 @@ class Ranks:
         """Every rank's value, on every rank."""
         if self.count == 1:
             return [value]
+        import torch.distributed as distributed
+
         values = [None] * self.count
         distributed.all_gather_object(values, value)
         return values
 
+    def from_first(self, function: Callable[[], T]) -> T:
+        """Only the first rank calls it. All get its value, or its UsageError."""
+        if self.count == 1:
+            return function()
+        import torch.distributed as distributed
+
+        outcome: list[Any] = [None]
+        if self.first:
+            try:
+                outcome[0] = function()
+            except UsageError as error:
+                outcome[0] = error
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], UsageError):
+            raise outcome[0]
+        value: T = outcome[0]
+        return value
+
     def greatest(self, *numbers: int) -> list[int]:
+        """Between the hosts, so it does not wait for a GPU."""
         if self.count == 1:
             return list(numbers)
-        tensor = torch.tensor(numbers)
-        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        import torch
+
+        tensor = torch.tensor(numbers, dtype=torch.int64)
+        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX)
         return tensor.tolist()
 
-    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+    def wait_for_all(self) -> None:
+        self.greatest(0)
+
+    def sum(self, tensor: "Tensor") -> "Tensor":
         if self.count > 1:
+            import torch.distributed as distributed
+
             distributed.all_reduce(tensor := tensor.clone())
         return tensor
+
+
+def is_lost_rank(error: BaseException) -> bool:
+    """gloo reports a closed connection as a plain RuntimeError that names its own source file."""
+    from_torch = type(error).__name__ in ("DistNetworkError", "DistStoreError")
+    return from_torch or (isinstance(error, RuntimeError) and "gloo/transport" in str(error))
+
+
+@contextmanager
+def joined(place: Place, settings: TrainerSettings, meeting_file: str | None = None) -> Iterator[Ranks]:
+    """Meet the other ranks: in a file on one machine, else at MASTER_ADDR or SLURM's first node."""
+    # Without it every rank would take every core.
+    os.environ.setdefault("OMP_NUM_THREADS", os.environ.get("SLURM_CPUS_PER_TASK", "1"))
+    os.environ.update(QUIET_TORCH | dict(os.environ))
+    import torch
+
+    from runner.training.devices import choose_accelerator
+
+    on_gpus = choose_accelerator(settings) == "cuda"
+    if on_gpus:
+        torch.cuda.set_device(place.local_rank)
+    if meeting_file is None and "SLURM_STEP_NODELIST" in os.environ:
+        from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+        os.environ.setdefault(
+            "MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
+        )
+        os.environ.setdefault("MASTER_PORT", str(15_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000))
+    torch.distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if on_gpus else "gloo",
+        store=torch.distributed.FileStore(meeting_file, place.count) if meeting_file else None,
+        rank=place.rank,
+        world_size=place.count,
+    )
+    sound = False
+    try:
+        yield Ranks(place.rank, place.count)
+        sound = True
+    finally:
+        if sound or not on_gpus:  # NCCL would wait for work that a dead rank never finishes
+            torch.distributed.destroy_process_group()

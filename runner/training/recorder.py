@@ -17,6 +17,7 @@ from runner.errors import RunError
 from runner.runs.atomic import writing
 from runner.runs.folder import RunFolder, to_json
 from runner.training.module import Module
+from runner.training.peaks import gpu_peak
 
 _EXAMPLES = 3
 
@@ -52,6 +53,7 @@ class Recorder:
                 "train/lr": self.module.learning_rate,
                 "padding/share": padding_shares({key: int(value) for key, value in sums.items()})["padding/share"],
                 "speed/real_tokens_per_s": sums["real_tokens"] / sums["seconds"],
+                **gpu_peak(self.module.device.type),
                 **state.point,
             }
 

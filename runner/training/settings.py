@@ -19,13 +19,13 @@ _AUTO_ROWS, _AUTO_EPOCHS = 50_000, (2, 40)
 
 @dataclass(kw_only=True)
 class TrainerSettings:
-    """Each name is one of Lightning's Trainer, and means what it means there."""
+    """Each name is one of Lightning's Trainer, and means what it means there; `compile` alone is ours."""
 
     max_epochs: Annotated[int, Between(0)] | Literal["auto"] = "auto"
     max_steps: Annotated[int, Between(-1)] | None = None
     max_time: str | None = None
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
-    devices: Count = 1
+    devices: Count | Literal["auto"] = 1
     num_nodes: Count = 1
     precision: Literal["auto", 32, "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
     accumulate_grad_batches: Count = 1
@@ -38,6 +38,7 @@ class TrainerSettings:
     detect_anomaly: bool = False
     enable_progress_bar: bool = True
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    compile: bool = False
 
     def __post_init__(self) -> None:
         require(self.max_steps != 0, "trainer.max_steps=0: to test without training, set trainer.max_epochs=0.")
@@ -58,6 +59,19 @@ class TrainerSettings:
             require(len(parts) == 4 and all(map(str.isdigit, parts)), "trainer.max_time is written DD:HH:MM:SS.")
             self.max_seconds = sum(int(part) * unit for part, unit in zip(parts, (86_400, 3600, 60, 1), strict=True))
 
+    def gpus_seen(self) -> int:
+        import torch
+
+        return 0 if self.accelerator in ("cpu", "mps") else torch.cuda.device_count()
+
+    @property
+    def ranks_a_node(self) -> int:
+        return self.gpus_seen() or 1 if self.devices == "auto" else self.devices
+
+    @property
+    def batches_a_step(self) -> int:
+        return self.ranks_a_node * self.num_nodes * self.accumulate_grad_batches
+
     def epochs(self, epoch_rows: int) -> int:
         if self.max_epochs != "auto":
             return self.max_epochs
@@ -74,7 +88,6 @@ class Optim:
     decay: Literal["linear", "cosine", "none"] = "linear"
 
     def build(self, parameters: Iterable[Any]) -> Any:
-
         try:
             optimizer = pkgutil.resolve_name(self.optimizer)
             arguments = {"lr": self.lr, **({"weight_decay": self.weight_decay} if self.weight_decay else {})}

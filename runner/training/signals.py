@@ -2,30 +2,37 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from runner.errors import Interrupted
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM)
+STOPPING = (signal.SIGINT, signal.SIGTERM)
+REQUEUE = signal.SIGUSR2  # submitit's, at pre-emption and before the time limit
 
 
 class StopRequest:
-    """A context manager. `number` is the signal that came, or 0. A second Ctrl-C stops without saving."""
+    """A context manager. `number` is the first signal that came, or 0. A second Ctrl-C stops without saving.
 
-    def __init__(self) -> None:
+    submitit's handler requeues and exits at once, so its signal is held back until the block has saved and ended.
+    """
+
+    def __init__(self, on_signal: Callable[[], object] = lambda: None) -> None:
         self.number = 0
+        self._on_signal = on_signal
+        self._seen: set[int] = set()
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> "StopRequest":
-        self._before = {each: signal.getsignal(each) for each in _STOPPING}
-        self.listen()
+        heard = [*STOPPING, *[REQUEUE] * callable(signal.getsignal(REQUEUE))]
+        self._before = {each: signal.getsignal(each) for each in heard}
+        self._install(dict.fromkeys(heard, self._note))
         return self
 
     def __exit__(self, *error: object) -> None:
         self._install(self._before)
-
-    def listen(self) -> None:
-        self._install(dict.fromkeys(_STOPPING, self._note))
+        if REQUEUE in self._seen:
+            signal.raise_signal(REQUEUE)
 
     def _install(self, handlers: dict[int, Any]) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -33,6 +40,8 @@ class StopRequest:
                 signal.signal(number, handler)
 
     def _note(self, number: int, frame: Any) -> None:
-        if self.number == number == signal.SIGINT:
+        if number == signal.SIGINT and number in self._seen:
             raise Interrupted(number)
-        self.number = number
+        self._seen.add(number)
+        self.number = self.number or number
+        self._on_signal()

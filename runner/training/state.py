@@ -38,6 +38,8 @@ class RunState:
     refresh: dict[str, Any] = field(default_factory=dict)  # sums over the windows of a refresh so far
     source_report: dict[str, float] = field(default_factory=dict)
     point: dict[str, Any] = field(default_factory=dict)  # the last step's, while it waits for its validation
+    loss_scaling: dict[str, Any] = field(default_factory=dict)  # under 16-mixed
+    skipped: list[str] = field(default_factory=list)  # the task's
     metrics_bytes: int = 0  # of metrics.jsonl; what lies beyond was logged after this state
 
 

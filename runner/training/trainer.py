@@ -6,36 +6,38 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as lightning
-import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
 
-from runner.errors import require
+from runner.training.devices import choose_device
+from runner.training.ranks import Ranks
 from runner.training.settings import TrainerSettings
 
 
-def choose_device(settings: TrainerSettings) -> tuple[str, str]:
-    """Lightning's accelerator and precision."""
-    cuda = torch.cuda.is_available()
-    accelerator = {"auto": "cuda" if cuda else "cpu", "gpu": "cuda"}.get(settings.accelerator, settings.accelerator)
-    found = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}.get(accelerator)
-    require(
-        found is None or found >= settings.devices,
-        f"trainer.accelerator={settings.accelerator} with trainer.devices={settings.devices}: torch sees "
-        f"{found} such GPUs. "
-        "Lower trainer.devices, or set trainer=cpu.",
-    )
-    require(
-        accelerator != "cpu" or settings.precision != "16-mixed",
-        "trainer.precision=16-mixed needs a GPU. Use bf16-mixed.",
-    )
-    if settings.precision == "auto":
-        fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
-    return accelerator, "32-true" if str(settings.precision) == "32" else str(settings.precision)
+class _Joined(LightningEnvironment):
+    """Ranks that exist and have met. Left to itself, Lightning would run the command line again for each, and under
+    SLURM would requeue by itself."""
+
+    def __init__(self, ranks: Ranks, per_node: int) -> None:
+        super().__init__()
+        self._node, self._local_rank = divmod(ranks.rank, per_node)
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._local_rank
+
+    def node_rank(self) -> int:
+        return self._node
+
+    def teardown(self) -> None:
+        """The base class deletes WORLD_SIZE."""
 
 
 def make_trainer(
-    settings: TrainerSettings, callback: lightning.Callback, validates: bool, folder: Path
+    settings: TrainerSettings, ranks: Ranks, callback: lightning.Callback, validates: bool, folder: Path
 ) -> lightning.Trainer:
     for name in ("pytorch_lightning", "lightning_fabric", "lightning", "lightning_utilities"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -50,12 +52,16 @@ def make_trainer(
             "pytorch": profilers.PyTorchProfiler,
         }
         profiler = kinds[settings.profiler](dirpath=folder, filename="profile")
-    return lightning.Trainer(
+    # Looking for unused parameters lets a model skip some (a pooler, LayerDrop). It also keeps DDP from regrouping the
+    # gradients after its first step, which would make a resumed run of three or more ranks add them in another order.
+    strategy = DDPStrategy(find_unused_parameters=True) if ranks.count > 1 else "auto"
+    trainer = lightning.Trainer(
+        strategy=strategy,
         accelerator=accelerator,
-        devices=settings.devices,
+        devices=settings.ranks_a_node,
         num_nodes=settings.num_nodes,
         precision=precision,  # type: ignore[arg-type]
-        plugins=[LightningEnvironment()],  # or under SLURM Lightning would requeue, and handle signals, by itself
+        plugins=[_Joined(ranks, settings.ranks_a_node)],
         accumulate_grad_batches=settings.accumulate_grad_batches,
         deterministic=settings.deterministic,
         detect_anomaly=settings.detect_anomaly,
@@ -72,3 +78,8 @@ def make_trainer(
         enable_progress_bar=False,
         enable_model_summary=False,
     )
+    # Lightning has no switch for its SIGTERM handling. The handler starts a broadcast that the other ranks do not
+    # expect, and the look for that broadcast makes the host wait for the GPU before every batch.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer

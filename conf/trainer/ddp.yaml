@@ -1,0 +1,5 @@
+defaults:
+  - default
+  - _self_
+
+devices: auto  # one rank for every GPU; a number also works on the CPU

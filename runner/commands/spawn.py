@@ -1,0 +1,105 @@
+"""Start this machine's ranks of one job, and watch them. The job ends as they do, with the first cause told once.
+
+The watcher is no rank itself, so a rank that dies or hangs in NCCL takes neither it nor its sweep along.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.console import notice
+from runner.data.background import cores
+from runner.errors import Interrupted, RunError
+from runner.training.place import Place
+from runner.training.ranks import LOST, QUIET_TORCH
+from runner.training.signals import STOPPING, StopRequest
+
+_GRACE_S = 90  # for the others to write their results and close W&B, once a rank has ended in an error
+
+
+@dataclass
+class Report:
+    """How a rank ended. One that was killed, or that only lost another, has nothing to say."""
+
+    results: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = None
+    error: BaseException | None = None
+    traceback: str = ""
+
+
+def spawn_ranks(job: object, place: Place, devices: int) -> Report:
+    """`job` is pickled for runner.commands.rank. Gives the report of this node's first rank."""
+    processes: list[subprocess.Popen[bytes]] = []
+
+    def ask_to_stop() -> None:
+        for process in processes:
+            process.terminate()  # never SIGINT: a terminal sends them that too, and a second one would skip the save
+
+    with tempfile.TemporaryDirectory(prefix="runner-") as name, StopRequest(ask_to_stop) as stop:
+        mailbox = Path(name)
+        (mailbox / "job").write_bytes(pickle.dumps(job))
+        try:
+            for local_rank in range(devices):
+                command = [sys.executable, "-m", "runner.commands.rank", name, str(os.getpid())]
+                environment = _environment(Place(place.node, place.nodes, local_rank, devices))
+                processes.append(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
+            if stop.number:
+                ask_to_stop()
+            while None in (codes := [each.poll() for each in processes]) and not any(codes):
+                time.sleep(0.05)
+            ask_to_stop()
+            deadline = time.monotonic() + _GRACE_S
+            while any(each.poll() is None for each in processes) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+        files = [mailbox / str(local_rank) for local_rank in range(devices)]
+        reports = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
+        _raise_the_cause(reports, codes, stop.number, place.node * devices)
+        return reports[0] or Report()
+
+
+def _environment(place: Place) -> dict[str, str]:
+    devices = place.per_node or 1
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"} if place.nodes == 1 else {}
+    numbers = {
+        "RANK": place.rank,
+        "WORLD_SIZE": place.count,
+        "LOCAL_RANK": place.local_rank,
+        "LOCAL_WORLD_SIZE": devices,
+        "OMP_NUM_THREADS": max(1, cores() // devices),
+    }
+    paths = os.pathsep.join(os.path.abspath(each) for each in sys.path)  # the user's modules are found as they are here
+    fixed = {key: str(value) for key, value in numbers.items()} | {"PYTHONPATH": paths}
+    return {**loopback, **QUIET_TORCH, **os.environ, **fixed}
+
+
+def _raise_the_cause(reports: list[Report | None], codes: list[int | None], asked: int, first_rank: int) -> None:
+    """`codes` are from the moment when the first rank failed: later deaths only follow from it."""
+    if not any(codes) and not asked:
+        return
+    failures = [report for report in reports if report and report.error]
+    for report in failures:
+        if not isinstance(report.error, Interrupted) and report.error:
+            if report.traceback:
+                notice(report.traceback)
+            raise report.error
+    silent = [(rank, code) for rank, code in enumerate(codes) if code and reports[rank] is None]
+    signals = [asked, *(-code for _, code in silent if -code in STOPPING)]
+    signals += [report.error.signal_number for report in failures if isinstance(report.error, Interrupted)]
+    for number in filter(None, signals):
+        raise Interrupted(number)
+    for rank, code in silent:
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        hint = ", as happens when the machine's memory runs out" if code == -signal.SIGKILL else ""
+        raise RunError(f"Rank {first_rank + rank} {how}{hint}. Earlier checkpoints are kept: resume goes on from them.")
+    raise RunError(LOST)

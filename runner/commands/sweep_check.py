@@ -1,0 +1,105 @@
+"""All that can be told about a sweep's jobs before the first one starts."""
+
+from dataclasses import replace
+
+from runner.commands.job import Launch, refuse_other_run
+from runner.config.build import build_experiment, refuse_what_cannot_apply
+from runner.config.compose import Composed, compose
+from runner.config.loader import Loader
+from runner.config.secrets import refuse_secrets
+from runner.config.sweep import Sweep
+from runner.console import notice
+from runner.errors import UsageError, require
+from runner.runs.folder import RunFolder
+from runner.training.best import mode_of
+from runner.training.experiment import Experiment, Prepared
+from runner.training.place import Place, find_place, settle_ranks
+from runner.training.settings import TrainerSettings
+
+
+def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experiment:
+    """Gives the first job's experiment. `gpus_a_job` is set where jobs share out this machine's GPUs."""
+    require(
+        find_place().count == 1,
+        "A sweep is started by one process, not by torchrun or srun. Set trainer.devices, or use cluster=slurm.",
+    )
+    loader, checked = Loader(), []
+    for number, overrides in enumerate(sweep.jobs or sweep.examples):
+        composed = compose(overrides, loader)
+        refuse_secrets(composed.config)
+        try:
+            settings = build_experiment(composed.config, composed.given).trainer
+            _check_hardware(settings, sweep, gpus_a_job)
+        except UsageError as error:
+            which = f"job {number}" if sweep.jobs else "a point of the search"
+            raise UsageError(f"{error}\nThis is {which}: {' '.join(overrides)}") from None
+        checked.append(composed)
+        if (folder := RunFolder(sweep.folder / str(number))).exists():
+            saved = folder.config()
+            if sweep.jobs:
+                then = {"devices": saved["trainer"]["devices"]} if settings.devices == "auto" else {}
+                refuse_other_run(saved, composed.config | {"trainer": composed.config["trainer"] | then}, folder)
+            launch.data.keep_origin(composed.config, saved["data"].get("origin"))
+    # Last, since it is the slow part; backwards, so that the first job's data is the one left open.
+    for composed in reversed(checked):
+        launch.data.settle_origin(composed.config)
+        experiment = build_experiment(composed.config, composed.given)
+        refuse_what_cannot_apply(composed.given, corpus := launch.data.open(experiment, composed.config))
+        if epochs := experiment.trainer.epochs(corpus.epoch_rows):
+            experiment.refresh.within(epochs)
+    if sweep.direction is not None:
+        _point_the_search(sweep, checked[0], launch)
+    return experiment
+
+
+def _check_hardware(settings: TrainerSettings, sweep: Sweep, gpus_a_job: int) -> None:
+    if sweep.submits:
+        nodes, gpus = sweep.launcher["nodes"], sweep.launcher["gpus_per_node"]
+        require(
+            sweep.launcher["tasks_per_node"] == 1,
+            "hydra.launcher.tasks_per_node must be 1: each node's task starts its own ranks. Set trainer.devices.",
+        )
+        require(
+            nodes == settings.num_nodes,
+            f"hydra.launcher.nodes={nodes} and trainer.num_nodes={settings.num_nodes} must be equal in every job.",
+        )
+        require(
+            gpus is None or settings.devices == "auto" or (isinstance(gpus, int) and gpus >= settings.devices),
+            f"trainer.devices={settings.devices} needs hydra.launcher.gpus_per_node={settings.devices}, not {gpus}.",
+        )
+        require(gpus != "auto", "trainer.devices=auto cannot tell SLURM how many GPUs to give. Set a number.")
+        require(
+            not gpus or settings.accelerator != "cpu",
+            "This job would hold GPUs and train on the CPU. Set hydra.launcher.gpus_per_node=null.",
+        )
+        return
+    settled = replace(settings, **settle_ranks(settings, (), Place()))  # type: ignore[arg-type]
+    from runner.training.devices import choose_accelerator
+
+    require(
+        choose_accelerator(settled) != "cuda"
+        or settings.devices == "auto"
+        or not 0 < gpus_a_job < settled.ranks_a_node,
+        f"trainer.devices={settings.devices}, and each parallel job gets {gpus_a_job} GPU(s). "
+        "Lower hydra.launcher.n_jobs.",
+    )
+
+
+def _point_the_search(sweep: Sweep, composed: Composed, launch: Launch) -> None:
+    """Optuna minimises unless told, and would then look for the worst AUC."""
+    experiment = build_experiment(composed.config, composed.given)
+    corpus, metric = launch.data.open(experiment, composed.config), experiment.monitor.metric
+    require(len(corpus.val), "A search steers by the validation score, and there are no validation rows.")
+    if metric is None:
+        with Prepared(experiment, corpus) as prepared:
+            metric = experiment.make_task(prepared.encoding).monitor
+    metric = metric.removeprefix("val/")
+    wanted = {"min": "minimize", "max": "maximize"}[mode_of(metric, experiment.monitor)]
+    if sweep.direction != wanted:
+        require(
+            sweep.direction == "minimize" and not sweep.sets("hydra.sweeper.direction"),
+            f"hydra.sweeper.direction={sweep.direction}, but a job returns val/{metric} alone, to {wanted}. "
+            "Remove that key, or choose another monitor.metric.",
+        )
+        sweep.overrides.append(f"hydra.sweeper.direction={wanted}")
+    notice(f"The search will {wanted} val/{metric}.")

@@ -1,0 +1,33 @@
+"""Which device and precision a run gets."""
+
+import torch
+
+from runner.errors import require
+from runner.training.settings import TrainerSettings
+
+
+def choose_accelerator(settings: TrainerSettings) -> str:
+    """Takes no GPU memory, so the process that only starts others may call it."""
+    gpus = torch.cuda.device_count()
+    accelerator = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(settings.accelerator, settings.accelerator)
+    found = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}.get(accelerator)
+    require(
+        found is None or found >= settings.ranks_a_node,
+        f"trainer.accelerator={settings.accelerator} with trainer.devices={settings.devices}: torch "
+        f"{torch.__version__} sees {found or 'no'} such GPU(s). "
+        f"{'Lower trainer.devices, or set' if found else 'To train on the CPU, set'} trainer.accelerator=cpu.",
+    )
+    require(
+        accelerator != "cpu" or settings.precision != "16-mixed",
+        "trainer.precision=16-mixed needs a GPU. Use bf16-mixed.",
+    )
+    return accelerator
+
+
+def choose_device(settings: TrainerSettings) -> tuple[str, str]:
+    """Lightning's accelerator and precision."""
+    accelerator = choose_accelerator(settings)
+    if settings.precision == "auto":
+        fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
+    return accelerator, "32-true" if str(settings.precision) == "32" else str(settings.precision)

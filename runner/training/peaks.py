@@ -1,0 +1,33 @@
+"""A job's peak memory, apart from that of the jobs before it in the same process."""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+
+
+def reset_peaks() -> None:
+    with contextlib.suppress(OSError):  # Linux only
+        Path("/proc/self/clear_refs").write_text("5")
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+
+def host_peak_mb() -> float:
+    """getrusage cannot be reset, and on Linux starts from the peak of the parent process."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(found[1]) / 2**10
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def gpu_peak(accelerator: str) -> dict[str, float]:
+    """Of tensors, without CUDA's context and cache. Asks the allocator, and so does not wait for the GPU."""
+    if accelerator != "cuda":
+        return {}
+    import torch
+
+    return {"memory/gpu_peak_mb": torch.cuda.max_memory_allocated() / 2**20}
