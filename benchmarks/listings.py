@@ -14,7 +14,7 @@ from runner.data.items import steps_within
 
 _ROWS_AT_ONCE = 50_000
 _RUN_WORDS = 6
-_COINED_SHARE = 0.08
+_COINED_SHARE = 0.11
 _TAIL = 0.12  # the chance that a coined word's rank exceeds r is r ** -_TAIL
 _HEADER = "train_id name item_condition_id category_name brand_name price shipping item_description"
 

@@ -60,7 +60,13 @@ def spread(values: Sequence[float], unit: str = "") -> str:
 
 
 def speedup(
-    work: str, against: str, ours: Sequence[Sample], theirs: Sequence[Sample], must: float, aim: float, rate: str = ""
+    work: str,
+    against: str,
+    ours: Sequence[Sample],
+    theirs: Sequence[Sample],
+    must: float | None,
+    aim: float | None,
+    rate: str = "",
 ) -> Line:
     """By `rate`, which names the unit of the samples' rates, or else by their seconds.
 

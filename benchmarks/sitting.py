@@ -63,7 +63,7 @@ class Sitting:
     def _in_process(self, call: Call, stack: ExitStack) -> Callable[[int], Sample]:
         environment = {"OMP_NUM_THREADS": str(call.threads or self.threads)}
         pool = ProcessPoolExecutor(1, initializer=_write_to, initargs=(self.log,), env=environment)
-        stack.callback(pool.shutdown, kill_workers=True)
+        stack.callback(pool.shutdown)
         return lambda repeat: pool.submit(_call, call, repeat).result()
 
 

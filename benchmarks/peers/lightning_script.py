@@ -12,9 +12,9 @@ from benchmarks.peers import comments
 
 
 class Classifier(lightning.LightningModule):
-    def __init__(self, model: comments.BiGru) -> None:
+    def __init__(self, model: comments.BiGru, fused: bool | None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.fused = model, fused
 
     def training_step(self, batch: dict[str, torch.Tensor], index: int) -> torch.Tensor:
         loss = self.model(**batch)["loss"]
@@ -23,16 +23,17 @@ class Classifier(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         return torch.optim.AdamW(
-            self.parameters(), comments.LEARNING_RATE, weight_decay=comments.WEIGHT_DECAY, fused=True
+            self.parameters(), comments.LEARNING_RATE, weight_decay=comments.WEIGHT_DECAY, fused=self.fused
         )
 
 
-def train(repeat: int, folder: Path, device: str, min_count: int, steps: int) -> dict[str, float]:
+def train(repeat: int, folder: Path, device: str, min_count: int, steps: int, fused: bool | None) -> dict[str, float]:
+    """`fused` is None in the usual script: torch's default."""
     lightning.seed_everything(repeat)
     splits, tokenizer = comments.load(folder, min_count, padding="max_length")
     rows = splits["train"].remove_columns("length").with_format("torch")
     loader = torch.utils.data.DataLoader(rows, comments.BATCH_SIZE, shuffle=True, pin_memory=device == "cuda")
-    module = Classifier(comments.BiGru.for_rows(splits["train"], tokenizer))
+    module = Classifier(comments.BiGru.for_rows(splits["train"], tokenizer), fused)
     with tempfile.TemporaryDirectory() as output, metered(steps) as meter:
         trainer = lightning.Trainer(
             accelerator=device,

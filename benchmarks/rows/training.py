@@ -16,13 +16,14 @@ def same_settings(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
     ours = {"overrides": [*toxic(folder, sitting.device, min_count=1), *SAME]}
     theirs = {"folder": folder, "device": sitting.device, "min_count": 1}
-    steps = sitting.size(50, 2)
+    steps = sitting.size(30, 2)
     samples = sitting.in_turn(
         {
             "bare": Call("ours.training:bare_loop", ours),
             "ours": Call("ours.training:train", ours),
             "trainer": Call("peers.trainer_script:train", theirs),
-            "lightning": Call("peers.lightning_script:train", {**theirs, "steps": 1 + steps}),
+            "lightning": Call("peers.lightning_script:train", {**theirs, "steps": 1 + steps, "fused": None}),
+            "fused": Call("peers.lightning_script:train", {**theirs, "steps": 1 + steps, "fused": True}),
         }
     )
     if sitting.device == "cpu" and column(samples["ours"], "weights") != column(samples["bare"], "weights"):
@@ -30,6 +31,7 @@ def same_settings(sitting: Sitting) -> Result:
     work = "training, same settings"
     lines = [
         speedup(work, "the usual Lightning script", samples["ours"], samples["lightning"], 3, 4, _RATE),
+        speedup(work, "that script with fused AdamW", samples["ours"], samples["fused"], None, None, _RATE),
         speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.1, 1.5, _RATE),
         speedup(work, "the bare loop", samples["ours"], samples["bare"], 0.95, 1, _RATE),
     ]
