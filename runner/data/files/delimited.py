@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from runner.console import excerpt
+from runner.data.files.decoding import count_lines
 from runner.data.files.dialect import Dialect, sniff
 from runner.data.files.format import CHUNK_BYTES, GridFormat
 from runner.data.files.layout import Row, is_blank, is_labelled_total
@@ -58,9 +59,12 @@ class Delimited(GridFormat):
             for line, block in record_blocks(self.request, skip, self.separator):
                 if self._headed and line == self._start and block.startswith(b'"'):
                     return True
-                tidy = tidy and not has_stray_quotes(block, self.separator)
-                spans_lines = spans_lines or any(b"\n" in cell or b"\r" in cell for cell in block.split(b'"')[1::2])
+                if has_stray_quotes(block, self.separator):
+                    tidy = False
+                    break
                 escapes = escapes or bool(_DOUBLED_QUOTE.search(block))
+                if not escapes and not spans_lines:
+                    spans_lines = bool(count_lines(b"".join(block.split(b'"')[1::2])))
         except BrokenQuotes:
             tidy = False
         if tidy and (escapes or not spans_lines):

@@ -3,6 +3,7 @@
 import hashlib
 import pkgutil
 import tempfile
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -19,7 +20,7 @@ from runner.data.sources import hub
 from runner.data.sources.cells import Cells, sort_into_splits, tidy_names
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.origin import Origin, settle
-from runner.data.sources.table_corpus import TableCorpus
+from runner.data.sources.table_corpus import TableCorpus, take_rising
 from runner.data.split import TEST, TRAIN, VAL, assign_splits, choose_rows, hash_rows
 from runner.errors import UsageError, require
 
@@ -149,9 +150,11 @@ class Table:
         rows, unusable = self.clean(rows, columns)
         usable = self._count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
         digest = hashlib.sha256(contents[usable].tobytes() + cells.official_split[usable].tobytes()).hexdigest()
-        head = rows.take(np.flatnonzero(usable)[:_HEAD_ROWS])
+        head = take_rising(rows, np.flatnonzero(usable)[:_HEAD_ROWS])
         splits = self._split(cells, rows, columns, targets, usable)
-        train, val, test = (rows.filter(splits == split) for split in (TRAIN, VAL, TEST))
+        parts, schema = deque(rows.to_batches()), rows.schema
+        del rows, cells.table  # `parts` now holds the last reference to each chunk
+        train, val, test = _dealt(parts, schema, splits)
         require(len(train) > 0, "No rows are left to train on. Lower data.val_size and data.test_size, or add rows.")
         kept = list(dict.fromkeys([*columns.used, *cells.names("data.extra"), ID]))
         return TableCorpus(
@@ -191,7 +194,7 @@ class Table:
         self, cells: Cells, rows: pa.Table, columns: Columns, left_out: dict[str, np.ndarray]
     ) -> np.ndarray:
         if columns.text:
-            blank = np.all([pc.equal(pc.utf8_trim_whitespace(rows[name]), "") for name in columns.text], axis=0)
+            blank = np.all([_is_blank(rows[name]) for name in columns.text], axis=0)
             require(not blank.all(), f"data.text: every cell of '{columns.text[0]}' is empty. Name another column.")
             if not columns.target:
                 left_out = {"blank_text": blank, **left_out}
@@ -221,7 +224,8 @@ class Table:
             chosen = places[choose_rows(by_content[places], self.limit)]
             splits[chosen] = split
             cells.dropped["over_limit"] += len(places) - len(chosen)
-        if repeats := int(np.isin(by_group[splits > TRAIN], by_group[splits == TRAIN]).sum()):
+        held_out = by_group[splits > TRAIN]
+        if len(held_out) and (repeats := int(np.isin(held_out, by_group[splits == TRAIN]).sum())):
             notice(f"{repeats:,} rows of the official validation and test files share an input or group with training.")
 
         sizes = {}
@@ -239,11 +243,11 @@ class Table:
         classes = None if targets.classes is None or groups else targets.classes[pool]
         splits[pool] = assign_splits(by_group[pool], classes, sizes[VAL], sizes[TEST], fold)
         for split, key in ((VAL, "val_size"), (TEST, "test_size")):
-            require(
-                not sizes[split] or bool((splits == split).any()),
-                f"data.{key}={sizes[split]:g} of {pool.sum()} rows in {len(np.unique(by_group[pool]))} distinct groups "
-                f"is no row at all. Add rows, raise data.{key}, or set it to 0.",
-            )
+            if sizes[split] and not (splits == split).any():
+                raise UsageError(
+                    f"data.{key}={sizes[split]:g} of {pool.sum()} rows in {len(np.unique(by_group[pool]))} distinct "
+                    f"groups is no row at all. Add rows, raise data.{key}, or set it to 0."
+                )
         return splits
 
     def _class_weights(self, targets: Targets) -> Literal["balanced"] | dict[str, float] | None:
@@ -252,6 +256,22 @@ class Table:
         if isinstance(self.class_weights, dict):
             return {_label(label): weight for label, weight in self.class_weights.items()}
         return self.class_weights
+
+
+def _dealt(parts: deque[pa.RecordBatch], schema: pa.Schema, splits: np.ndarray) -> list[pa.Table]:
+    """The training, validation and test rows. Each part is let go once it is dealt, so no table is held twice."""
+    dealt: dict[int, list[pa.RecordBatch]] = {TRAIN: [], VAL: [], TEST: []}
+    while parts:
+        part = parts.popleft()
+        own, splits = splits[: len(part)], splits[len(part) :]
+        for split, so_far in dealt.items():
+            so_far.append(part.filter(own == split))
+    pa.default_memory_pool().release_unused()
+    return [pa.Table.from_batches(each, schema) for each in dealt.values()]
+
+
+def _is_blank(texts: pa.ChunkedArray) -> np.ndarray:
+    return pc.or_(pc.utf8_is_space(texts), pc.equal(texts, "")).to_numpy()
 
 
 def listed(names: ColumnNames) -> list[str | int]:

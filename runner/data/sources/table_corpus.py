@@ -5,10 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from runner.data.corpus import Corpus, RowWindow, WindowRequest
 from runner.data.seeds import Purpose, generator
 from runner.errors import UsageError
+
+
+def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:
+    """`rows.take(places)` for sorted places. Arrow's own first copies each whole column into one chunk."""
+    parts = rows.to_batches()
+    starts = np.cumsum([0, *map(len, parts)])
+    shares = np.split(places, np.searchsorted(places, starts[1:-1]))
+    taken = [part.take(share - start) for part, share, start in zip(parts, shares, starts, strict=False) if len(share)]
+    return pa.Table.from_batches(taken, rows.schema).combine_chunks()
 
 
 @dataclass(kw_only=True)
@@ -35,7 +45,7 @@ class TableCorpus(Corpus):
             identity, cursor = (request.epoch, request.index), (cursor or 0) + end - start
         places = np.sort(places)
         whole = len(places) == len(self.train) and bool((np.diff(places) == 1).all())
-        rows = self.train if whole else self.train.take(places)
+        rows = self.train if whole else take_rising(self.train, places)
         return RowWindow(rows, start / epoch_rows, end / epoch_rows, identity, places, cursor)
 
     def _shuffled(self, seed: int, number: int) -> np.ndarray:
