@@ -28,7 +28,7 @@ from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.peaks import reset_peaks
 from runner.training.place import Place, find_place, settle_ranks
-from runner.training.ranks import LOST, Ranks, is_lost_rank, joined
+from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined
 from runner.training.settings import TrainerSettings
 from runner.training.signals import StopRequest
 
@@ -166,7 +166,8 @@ def run_rank(composed: Composed, launch: Launch, ranks: Ranks) -> dict[str, Any]
             torch.set_num_threads(threads)
         job = Job(prepared, ranks)
         stop = stack.enter_context(StopRequest())
-        ranks.wait_for_all()  # from here on, a signal to any rank is safe
+        fitted = ranks.gather(prepared.encoding.tokenizer_files)  # from here on, a signal to any rank is safe
+        require(fitted == fitted[:1] * ranks.count, f"The ranks fitted different vocabularies. {SAME_ON_ALL_RANKS}")
         if not ranks.first:
             job.run(folder, config, stop)
             return {}

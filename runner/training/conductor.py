@@ -14,6 +14,7 @@ from runner.runs.folder import RunFolder
 from runner.training.best import improves
 from runner.training.datamodule import DataModule
 from runner.training.module import Module
+from runner.training.ranks import SAME_ON_ALL_RANKS
 from runner.training.recorder import Recorder
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
@@ -65,8 +66,7 @@ class Conductor(lightning.Callback):
         )
         require(
             highest == -negated_lowest,
-            f"The ranks made different items of the same rows in epoch {step.window.epoch}. A transform in "
-            "refresh.transforms must draw from its `rng` alone, and depend on neither hash() nor the order of a set.",
+            f"The ranks made different items of the same rows in epoch {step.window.epoch}. {SAME_ON_ALL_RANKS}",
         )
         state.done = bool(time_is_up) or self.data.is_final(step, state.step)
         state.validation_due = state.done or self.data.validates_after(step, state.step)

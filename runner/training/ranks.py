@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Read when torch is imported. DDP warns, on every rank, of a search for unused parameters that we need.
 QUIET_TORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+SAME_ON_ALL_RANKS = (
+    "A transform in refresh.transforms must draw from its `rng` alone, and depend on neither hash() nor a set's order."
+)
 LOST = "Another rank has ended or cannot be reached, so this one stops too. That rank's output has the cause."
 
 

@@ -1,0 +1,96 @@
+"""Ranks as torchrun would start them, but forked from one process that has done the imports, which take 6 s each."""
+
+import json
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from support import Outcome, repeatable
+
+from runner.__main__ import main
+
+LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _be_a_rank(arguments, environment, log):
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, suffix in ((1, ".out"), (2, ".err")):
+        os.dup2(os.open(log + suffix, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.exit(main(arguments))
+
+
+def as_ranks(count, *arguments, env=None, slurm=False):
+    """Each rank's Outcome. {rank} in an argument is filled in."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["runner.training.job", "runner.commands.train", "torch._dynamo"])
+    shared = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), **(env or {})}
+    with tempfile.TemporaryDirectory() as logs:
+        processes = []
+        for rank in range(count):
+            place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+            if slurm:
+                place = {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, "SLURM_STEP_NUM_TASKS": count, "SLURM_STEP_NUM_NODES": 1}
+            environment = {key: str(value) for key, value in (shared | place).items()}
+            own = [str(each).replace("{rank}", str(rank)) for each in arguments]
+            processes.append(context.Process(target=_be_a_rank, args=(own, environment, f"{logs}/{rank}")))
+            processes[-1].start()
+        try:
+            for process in processes:
+                process.join(240)
+                assert process.exitcode is not None, "a rank hangs"
+        finally:
+            for process in processes:
+                process.kill()
+        texts = [[Path(f"{logs}/{rank}{suffix}").read_text() for suffix in (".out", ".err")] for rank in range(count)]
+    return [Outcome(process.exitcode, *text) for process, text in zip(processes, texts, strict=True)]
+
+
+def succeed_as_ranks(count, *arguments, **options):
+    outcomes = as_ranks(count, *arguments, **options)
+    assert [each.code for each in outcomes] == [0] * count, "\n".join(each.err for each in outcomes)
+    return outcomes
+
+
+def assert_same_run(folder, other):
+    assert folder.results()["status"] == "finished"
+    assert repeatable(folder.results()) == repeatable(other.results())
+    assert repeatable(folder.metrics()) == repeatable(other.metrics())
+    assert folder.predictions_file.read_bytes() == other.predictions_file.read_bytes()
+
+
+def session_ends(leader):
+    """Are all the processes gone that `support.start` led to?"""
+
+    def is_member(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE and os.getsid(process.pid) == leader.pid
+        except (OSError, psutil.Error):
+            return False
+
+    return wait_until(lambda: not any(map(is_member, psutil.process_iter())), 30)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return condition()
+
+
+def wandb_records(run_folder):
+    """What W&B's own reader finds in a run's file."""
+    command = [Path(sys.executable).with_name("wandb"), "leet", "inspect", "--json", run_folder]
+    return [json.loads(line) for line in subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.splitlines()]
