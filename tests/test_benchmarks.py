@@ -10,8 +10,12 @@ import torch
 import xxhash
 from support import TESTS, TINY, prepare, read_csv, table
 
+from runner.data.batch import Sequence
 from runner.data.sources.table_corpus import take_rising
 from runner.data.split import hash_rows
+from runner.models.base import reorder
+from runner.models.recurrent import Recurrent
+from runner.training.module import clip_by_norm
 
 
 @pytest.fixture(autouse=True)
@@ -114,3 +118,26 @@ def test_a_table_of_many_chunks_is_split_like_one(reviews, monkeypatch):
         assert getattr(chunked.corpus, split).equals(getattr(whole.corpus, split))
     assert chunked.corpus.digest == whole.corpus.digest
     assert chunked.corpus.head["review"].to_pylist() == [row["review"] for row in read_csv(reviews)]
+
+
+@pytest.mark.parametrize("most", [0.5, 5.0, 50.0])
+def test_clipping_is_torchs(most):
+    ours, theirs = ([torch.zeros(2, requires_grad=True) for _ in range(2)] for _ in range(2))
+    ours[0].grad, theirs[0].grad = torch.tensor([3.0, 4.0]), torch.tensor([3.0, 4.0])
+    clip_by_norm(iter(ours), most)
+    torch.nn.utils.clip_grad_norm_(theirs, most)
+    assert torch.equal(ours[0].grad, theirs[0].grad)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_mirroring_gives_the_outputs_and_gradients_of_plain_indexing(cell):
+    torch.manual_seed(0)
+    layers, values = Recurrent(cell, 4, 3, 1, 0.0, True), torch.randn(5, 7, 4, requires_grad=True)
+    lengths, weights = torch.tensor([[7], [0], [3], [1], [6]]), torch.randn(5, 7, 6)
+    mirrored = (lengths - 1 - torch.arange(7)) % 7
+    backwards = reorder(layers.backwards[0](reorder(values, mirrored))[0].contiguous(), mirrored)
+    plain = torch.cat([layers.forwards[0](values)[0], backwards], dim=-1)
+    ours = layers(Sequence(values, torch.arange(7) < lengths)).values
+    torch.testing.assert_close(ours, plain)
+    gradients = [torch.autograd.grad(each, [values, *layers.parameters()], weights) for each in (ours, plain)]
+    torch.testing.assert_close(*gradients)

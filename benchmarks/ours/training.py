@@ -13,6 +13,7 @@ from runner.data.batch import Batch
 from runner.data.seeds import Purpose, integer_seed
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
+from runner.training.module import clip_by_norm
 from runner.training.ranks import Ranks
 from runner.training.state import weights_digest
 
@@ -56,6 +57,6 @@ def bare_loop(repeat: int, overrides: list[str]) -> dict[str, Any]:
                 losses, counts = task.training_losses(task.shaped(model(batch), batch), batch)
             optimizer.zero_grad()
             (losses.sum() / counts.sum()).backward()
-            torch.nn.utils.clip_grad_norm_(parameters, settings.trainer.gradient_clip_val or torch.inf)
+            clip_by_norm(parameters, settings.trainer.gradient_clip_val or torch.inf)
             optimizer.step()
     return {**meter.sample(), "weights": weights_digest(model)}

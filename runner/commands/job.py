@@ -28,6 +28,7 @@ from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.peaks import reset_peaks
 from runner.training.place import Place, find_place, settle_ranks
+from runner.training.process import importing_lightning
 from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined
 from runner.training.settings import TrainerSettings
 from runner.training.signals import StopRequest
@@ -157,9 +158,10 @@ def run_rank(composed: Composed, launch: Launch, ranks: Ranks) -> dict[str, Any]
             prepared = stack.enter_context(Prepared(experiment, corpus, start.fitted))
             prepared.encode()
         prepare_seconds = time.monotonic() - started
-        import torch
+        with importing_lightning():  # which takes seconds
+            import torch
 
-        from runner.training.job import Job  # imports Lightning, which takes seconds
+            from runner.training.job import Job
 
         if threads := start.earlier.get("threads"):  # sums come out a little differently with another number
             stack.callback(torch.set_num_threads, torch.get_num_threads())

@@ -11,7 +11,26 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.batch import Sequence
-from runner.models.base import reorder, roll
+from runner.models.base import roll
+
+
+def _select_steps(values: Tensor, places: Tensor) -> Tensor:
+    """[B, T, ...] by `places` [T * B], in time-major memory as torch's layers have it, which spares them copies."""
+    by_step = values.transpose(0, 1)
+    return by_step.flatten(0, 1).index_select(0, places).view(by_step.shape).transpose(0, 1)
+
+
+class _Mirror(torch.autograd.Function):
+    """A mirroring is its own inverse, so its gradient is one more selection, and not a sum into zeros."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, places: Tensor) -> Tensor:
+        context.save_for_backward(places)
+        return _select_steps(values, places)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _select_steps(gradient, *context.saved_tensors), None
 
 
 class Recurrent(nn.Module):
@@ -26,16 +45,18 @@ class Recurrent(nn.Module):
 
     def forward(self, sequence: Sequence) -> Sequence:
         values, lengths = sequence.values, sequence.mask.sum(1, keepdim=True)
-        width = values.shape[1]
+        height, width = values.shape[:2]
         if sequence.side == "left":
             values = roll(values, -lengths)
-        mirrored = (lengths - 1 - torch.arange(width, device=values.device)) % width  # its own inverse
+        mirrored = (lengths - 1 - torch.arange(width, device=values.device)) % width
+        places = (mirrored.T * height + torch.arange(height, device=values.device)).flatten()
         for depth, layer in enumerate(self.forwards):
             values = self.dropout(values) if depth else values
+            values = values.transpose(0, 1).contiguous().transpose(0, 1) if self.backwards else values
             outputs = layer(values)[0]
             if self.backwards:
-                backwards = self.backwards[depth](reorder(values, mirrored))[0]
-                outputs = torch.cat([outputs, reorder(backwards.contiguous(), mirrored)], dim=-1)
+                backwards = self.backwards[depth](_Mirror.apply(values, places))[0]
+                outputs = torch.cat([outputs, _Mirror.apply(backwards, places)], dim=-1)
             values = outputs
         if sequence.side == "left":
             values = roll(values.contiguous(), lengths)

@@ -27,6 +27,7 @@ from runner.training.module import Module, seed_everything
 from runner.training.out_of_memory import explained, is_out_of_memory
 from runner.training.peaks import gpu_peak, host_peak_mb
 from runner.training.probe import probe
+from runner.training.process import keep_freed_memory
 from runner.training.ranks import Ranks
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
@@ -40,6 +41,7 @@ class Job:
     """Making one writes nothing, and refuses whatever can be told before training."""
 
     def __init__(self, prepared: Prepared, ranks: Ranks) -> None:
+        keep_freed_memory()
         self.prepared, self.ranks, self.experiment = prepared, ranks, prepared.experiment
         self.device, self.precision = choose_device(self.experiment.trainer)
         self.task: Task = self.experiment.make_task(prepared.encoding)

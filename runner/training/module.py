@@ -1,7 +1,7 @@
 """Any model with any task, as Lightning's module."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -28,6 +28,14 @@ def seed_everything(seed: int, device: torch.device | None = None) -> None:
         torch.get_device_module(device).manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+def clip_by_norm(parameters: Iterable[Tensor], most: float) -> None:
+    """torch's `clip_grad_norm_`, except that on a CPU, where looking makes nothing wait, it does not multiply by 1."""
+    parameters = [each for each in parameters if each.grad is not None]
+    norm = torch.nn.utils.get_total_norm([each.grad for each in parameters])  # type: ignore[misc]
+    if not (norm.is_cpu and most / (norm + 1e-6) >= 1):
+        torch.nn.utils.clip_grads_with_norm_(parameters, most, norm)
 
 
 class Module(lightning.LightningModule):
@@ -107,7 +115,7 @@ class Module(lightning.LightningModule):
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
             scaler.unscale_(optimizer)
-        clip = {"norm": torch.nn.utils.clip_grad_norm_, "value": torch.nn.utils.clip_grad_value_}
+        clip = {"norm": clip_by_norm, "value": torch.nn.utils.clip_grad_value_}
         clip[settings.gradient_clip_algorithm](self.model.parameters(), settings.gradient_clip_val)  # type: ignore[operator]
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
