@@ -1,0 +1,193 @@
+"""docs/config.md against conf/, and each key on it against a run: changing it shows, or is refused by name."""
+
+import json
+import re
+import shutil
+import socket
+from unittest import mock
+
+import numpy as np
+import openpyxl
+import pytest
+import pytorch_lightning
+import soundfile
+import torch
+from support import TESTS, read_csv, repeatable, run
+
+from runner.config.compose import compose
+from runner.config.loader import Loader
+from runner.data.background import Workers
+from runner.runs.folder import RunFolder
+
+PAGE = (TESTS.parent / "docs" / "config.md").read_text()
+FIRST_CELLS = [line.split("|")[1] for line in PAGE.partition("## General")[2].splitlines() if line.startswith("| `")]
+DOCUMENTED = {key for cell in FIRST_CELLS for key in re.findall(r"`([\w.]+)`", cell)}
+OF_A_DATA_SETS_FILE = {f"data.{key}" for key in "name hub hub_files sample sample_name how_to_get origin".split()}
+
+QUIET = "logger=none trainer=cpu trainer.max_epochs=2 data.limit=60"
+TINY = f"{QUIET} model.hidden=8 model.embedding=8"
+COLUMNS = "data=table data.path=../reviews.csv data.text=review data.target=mood padding.batch_size=16"
+TABLE = f"{TINY} {COLUMNS} tokenizer=word"
+PRICES = f"{TABLE} data.target=price"
+TEXT = f"{TINY} data=text data.path=../reviews.csv data.text=review tokenizer=word model=gru"
+LINES = f"{TEXT} data.path=../lines.txt data.text=null"
+MIX = f"{LINES} data.sources.more.path=../reviews.csv data.sources.more.text=review data.epoch_rows=70"
+DOWN = f"{LINES} data.path=http://127.0.0.1:PORT/a.txt data.retries=1 data.retry_wait_s=0.01"
+SPEECH = f"{TINY} data=audio data.path=../clips.tsv data.sample_rate=8000 data.mel_bins=8 model.layers=1"
+BERT = f"{QUIET} {COLUMNS} model=pretrained model.name=../bert padding.max_length=16"
+WANDB = f"{TABLE} logger=wandb"
+AUGMENT = f"{TABLE} refresh=augment refresh.workers=0"
+VECTORS = f"{TABLE} model.vectors=../vectors.txt"
+
+# Settings that run, and for each key a change to them.
+CHANGES = {
+    TABLE: """seed=1 name=other cache_dir=elsewhere monitor.metric=val/loss monitor.mode=min checkpoint.every_n_steps=1
+        checkpoint.every_n_minutes=0 data.path=../reviews.xlsx data.fallback=sample data.subset=a data.split=a
+        data.revision=a data.text=title data.target=shop data.categorical=shop data.numeric=weight data.id=price
+        data.group=stars data.extra=nowhere data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
+        data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
+        data.header=false data.skip_lines=3 data.separator=tab data.encoding=utf-16 data.sheet=1
+        tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
+        padding.max_length=5 padding.batch_size=8 padding.batch_tokens=200 padding.mask=false padding.min_width=40
+        padding.multiple_of=16 padding.buckets=2 padding.pad_to=max_length refresh.transforms=[own_code.shout]
+        refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]
+        refresh.stages=[{epoch:1,padding:fixed}] model.embedding=4 model.hidden=4 model.layers=2 model.cell=lstm
+        model.bidirectional=false model.dropout=0 model.pooling=last model.head_hidden=4 model.vectors=../vectors.txt
+        optim.optimizer=torch.optim.SGD optim.arguments={eps:0.1} optim.lr=0.1 optim.weight_decay=1 optim.warmup=0.5
+        optim.decay=cosine trainer.max_epochs=1 trainer.max_steps=2 trainer.max_time=00:00:00:00
+        trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=0.001 trainer.check_val_every_n_epoch=2
+        trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
+        trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
+        trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true""",
+    f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
+    f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",
+    f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
+    f"{TABLE} data.target=shop": "data.drop_labels=[a]",
+    f"{TABLE} data.folds=3 data.fold=0": "data.folds=4 data.fold=1",
+    f"{TABLE} data.path=../quoted.tsv": "data.quoting=false",
+    f"{TABLE} padding.max_length=9 padding.mask=false": "padding.truncate=tail padding.side=left",
+    f"{TABLE} padding.mask=false": "padding.eval=fixed",
+    f"{TABLE} model=transformer": "model.heads=2",
+    PRICES: "data.target_scale=log data.decimal=comma",
+    VECTORS: "model.freeze_vectors=true",
+    AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
+    TEXT: "samples.count=2 samples.max_length=2 samples.temperature=0.1 data.eval_rows=2 data.eval_mb=0.0001",
+    LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
+    MIX: "data.weight=3 data.mix_by=tokens data.on_end=stop",
+    DOWN: "data.retries=0 data.retry_wait_s=0.5",
+    SPEECH: """data.audio=other data.clips=../louder data.duration=seconds data.sample_rate=4000 data.mel_bins=4
+        data.normalize={case:upper} model.subsample=3""",
+    f"{SPEECH} data.path=../one_missing.tsv": "data.max_unusable=0",
+    BERT: """model.name=../wide_bert model.revision=a tokenizer.name=../cased_bert tokenizer.revision=a
+        model.adapter=true model.freeze_front=true model.mask_time_prob=0.5""",
+    WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
+        logger.save_model=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
+}
+CASES = {change.partition("=")[0]: (base, change) for base, changes in CHANGES.items() for change in changes.split()}
+
+
+def test_the_reference_lists_every_key_and_option_and_no_other():
+    keys = set()
+    for group, options in Loader().options().items():
+        for option in options:
+            assert group == "arm" or f"`{option}`" in PAGE
+            config = compose([f"{group}={option}"]).config
+            for section in config.keys() - {"choice", "experiment"}:
+                keys |= {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
+    assert {key for key in keys if not key.endswith("_target_")} - OF_A_DATA_SETS_FILE == DOCUMENTED == CASES.keys()
+
+
+def write_bert(folder, hidden, lowercase):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", *(f"w{n}" for n in range(40))]
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}, do_lower_case=lowercase).save_pretrained(folder)
+    sizes = {"hidden_size": hidden, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def home(reviews, tmp_path_factory):
+    home = tmp_path_factory.mktemp("keys")
+    (home / "reviews.csv").write_text(reviews.read_text().replace("w1 ", "W1 "))
+    rows, book = read_csv(reviews), openpyxl.Workbook()
+    for row in [list(rows[0]), *(list(row.values()) for row in rows[:100])]:
+        book.active.append(row)
+    book.save(home / "reviews.xlsx")
+    (home / "quoted.tsv").write_text("review\tmood\n" + "".join(f'"{row["review"]}"\t{row["mood"]}\n' for row in rows))
+    (home / "lines.txt").write_text("".join(f"{row['title']} {n}\n{row['review']}\n\n" for n, row in enumerate(rows)))
+    (home / "vectors.txt").write_text("good" + " 1" * 8)
+    for folder, loudness in (("clips", 0.1), ("louder", 0.5)):
+        (home / folder).mkdir()
+        for n in range(20):
+            soundfile.write(home / folder / f"{n}.wav", loudness * np.sin(np.arange(1600) * (n + loudness) / 9), 8000)
+    clips = "path\tother\tseconds\tsentence\n" + "".join(f"{n}.wav\t{19 - n}.wav\t0.25\t{'abc'[n % 3]}\n" for n in range(20))
+    (home / "clips.tsv").write_text(clips)
+    (home / "one_missing.tsv").write_text(f"{clips}gone.wav\tgone.wav\t1\ta\n")
+    for name, hidden, lowercase in (("bert", 8, True), ("wide_bert", 12, True), ("cased_bert", 8, False)):
+        write_bert(home / name, hidden, lowercase)
+    return home
+
+
+@pytest.fixture(scope="module")
+def observe(home):
+    """All that a run shows: its files and messages, and what it asks of the libraries that act for it."""
+    seen = {}
+
+    def observe(settings):
+        if settings in seen:
+            return seen[settings]
+        shutil.rmtree(place := home / "here", ignore_errors=True)
+        place.mkdir()
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            mock.patch("wandb.init") as init,
+            mock.patch("wandb.login", return_value=True),
+            mock.patch("wandb.setup"),
+            mock.patch("torch.save", wraps=torch.save) as save,
+            mock.patch("torch.compile", side_effect=lambda function, **options: function) as compiled,
+            mock.patch.object(pytorch_lightning, "Trainer", wraps=pytorch_lightning.Trainer) as trainer,
+            mock.patch("runner.training.experiment.Workers", wraps=Workers) as workers,
+        ):
+            patch.chdir(place)
+            patch.setattr("runner.console._SECONDS_BETWEEN_LINES", 0)
+            init.return_value.dir, init.return_value.url = str(place / "wandb" / "run" / "files"), "a link"
+            outcome = run(*settings.replace("PORT", str(port)).split(), "hydra.run.dir=run")
+        torch.use_deterministic_algorithms(False)
+        folder = RunFolder(place / "run")
+        wandb = {key: each for call in init.call_args_list for key, each in call.kwargs.items() if key not in ("id", "config", "name")}
+        timeouts = [getattr(wandb.pop("settings"), "init_timeout"), init.call_args.kwargs["settings"].finish_timeout] if wandb else []
+        asked = [{key: each for key, each in call.kwargs.items() if isinstance(each, bool | str)} for call in trainer.call_args_list]
+        seen[settings] = outcome, {
+            "results": repeatable(folder.results()) | {"named": folder.results().get("name") == "other"},
+            "metrics": repeatable(folder.metrics()),
+            "files": sorted(str(each.relative_to(place)) for each in place.rglob("*") if len(each.parts) < len(place.parts) + 3),
+            "tables": [each.read_text() for each in sorted(folder.path.glob("*.csv"))],
+            "progress": "Training:" in outcome.err,
+            "failure": outcome.err if outcome.code else None,
+            "libraries": json.dumps(
+                [wandb, timeouts, asked, init.return_value.log_artifact.called, save.call_count, compiled.called, str(workers.call_args)],
+                default=str,
+            ),
+        }
+        return seen[settings]
+
+    with socket.socket() as closed:  # bound and not listening, so that it refuses every connection
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        yield observe
+
+
+def test_a_run_that_changes_nothing_shows_nothing(observe):
+    for base in (TABLE, WANDB):
+        assert observe(base)[1] == observe(f"{base} seed=0")[1]
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_changing_a_key_shows_or_is_refused_by_name(observe, key):
+    base, change = CASES[key]
+    (before, as_it_was), (after, as_it_is) = observe(base), observe(f"{base} {change}")
+    assert before.code == (1 if base == DOWN else 0), before.err
+    assert as_it_is != as_it_was
+    if after.code != before.code:
+        assert after.code == 2 and key.rpartition(".")[2] in after.err.splitlines()[-1], after.err

@@ -1,0 +1,108 @@
+"""The manual's commands, run as they are written.
+
+A block that starts with `# file: NAME` is saved, a `python` block is run, and so are the `python -m runner` lines of an
+`sh` block. Commands that need a download or a GPU stand in `console` blocks.
+"""
+
+import re
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+from support import TESTS, read_csv, succeed
+
+import runner
+from runner.runs.folder import RunFolder
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def follow(reviews, tmp_path, monkeypatch):
+    """A newcomer's folder, with small stand-ins for the named data sets."""
+    rows = read_csv(reviews)[:40]
+    labels = "toxic,severe_toxic,obscene,threat,insult,identity_hate"
+    files = {
+        "new.csv": "review\ngood value\nbad fit\n",
+        "data/toxic/train.csv": f"id,comment_text,{labels}\n" + "".join(f"{r['id']},{r['review']}{(',' + r['long']) * 6}\n" for r in rows),
+        "molecules.smi": "".join(f"{'C' * n}{end}\n" for n in range(1, 8) for end in ("O", "N", "Cl")),
+        "books.txt": "".join(f"{row['review']}\n" for row in rows),
+        "news.jsonl": "".join(f'{{"body": "{row["review"]} news", "date": 1}}\n' for row in rows),
+        "clips.tsv": "path\tsentence\n" + "".join(f"{n}.wav\t{'abc'[n % 3]}\n" for n in range(12)),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for n in range(12):
+        soundfile.write(tmp_path / f"{n}.wav", 0.1 * np.sin(np.arange(1600) * (n + 1) / 9), 16000)
+    (tmp_path / "reviews.csv").write_text("".join(reviews.read_text().splitlines(keepends=True)[:61]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("RUNNER_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("RUNNER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    monkeypatch.setattr("runner.training.settings._AUTO_EPOCHS", (2, 2))
+
+    def follow(page):
+        commands = 0
+        for language, block in re.findall(r"```(\w*)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            if name := re.match(r"# file: (\S+)\n", block):
+                (tmp_path / name[1]).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / name[1]).write_text(block[name.end() :])
+            elif language == "python":
+                exec(block, {})
+            for line in block.replace("\\\n", " ").splitlines() if language == "sh" else []:
+                if line.startswith("python -m runner"):
+                    succeed(*shlex.split(line, comments=True)[3:])
+                    commands += 1
+        return commands
+
+    yield follow
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+    shutil.rmtree(tmp_path / "outputs", ignore_errors=True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/config.md", "docs/runs.md", "docs/padding.md", "docs/models.md"])
+def test_the_commands_run(follow, page):
+    assert follow(page) >= 2
+
+
+def test_from_a_csv_to_predictions(follow):
+    follow("docs/tables.md")
+    assert [list(row) for row in read_csv("predictions.csv")] == [["id", "1", "2", "4", "5"]] * 2
+
+
+def test_a_transform_of_ones_own(follow):
+    follow("docs/refresh.md")
+    folder = RunFolder("outputs/halves")
+    items = [point["refresh/items"] for point in folder.metrics() if "refresh/items" in point]
+    assert len(items) == 2 and min(items) > folder.results()["data/train_rows"]
+
+
+def test_a_padding_strategy_and_a_task_of_ones_own(follow):
+    follow("docs/python.md")
+    assert RunFolder("outputs/powers").results()["padding/share"] > 0.2
+    folder, prices = RunFolder("outputs/ceiling"), {row["id"]: float(row["price"]) for row in read_csv("reviews.csv")}
+    covered = [prices[row["id"]] <= float(row["price"]) for row in read_csv(folder.predictions_file)]
+    assert folder.results()["test/coverage"] == np.mean(covered)
+
+
+def test_the_public_names_are_those_listed():
+    listed = set(re.findall(r"`runner\.(\w+)", (ROOT / "docs" / "python.md").read_text()))
+    assert listed == {"load", "__version__", *runner._HOMES}
+    assert all(getattr(runner, name) for name in listed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
