@@ -84,7 +84,7 @@ def test_log_mel_frames_equal_those_of_transformers(rate, bins, size):
     theirs = np.log(np.maximum(theirs, theirs.max() * 1e-8))
     features = LogMel.of(rate, bins, 2)
     np.testing.assert_allclose(features(samples), (theirs - theirs.mean()) / theirs.std(), atol=1e-3)
-    for count in (1, 399, 800, 1601, 4321):
+    for count in (1, 399, 800, 1601, 3321):
         assert len(features(samples[:count])) == features.lengths(np.array([count / rate]))[0]
 
 

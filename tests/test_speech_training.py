@@ -155,7 +155,7 @@ def test_predict_takes_a_clip_a_folder_or_a_table(data, trained, tmp_path):
     (broken := folder / "b.mp3").write_bytes(b"")
     outcome = succeed("predict", model, folder.parent)
     assert predictions(outcome.out) == {str(folder / "a.FLAC"): "cab ba", str(broken): ""} and "b.mp3" in outcome.err
-    assert "empty clip" in refuse("predict", model, broken) and "missing clip" in refuse("predict", model, folder / "c.wav")
+    assert "empty clip" in refuse("predict", model, broken) and "missing clip" in refuse("predict", model, tmp_path / "c.wav")
     with pytest.raises(runner.UsageError, match="b.mp3"):
         runner.load(model).predict([broken])
 

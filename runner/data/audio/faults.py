@@ -19,11 +19,6 @@ class Faults:
     clips: int | None = None  # how many the data has; None when predicting, where nothing stops
     paths: set[str] = field(default_factory=set)
 
-    def among(self, clips: int) -> "Faults":
-        """For the `clips` sound ones that data.limit keeps: the rest must not water down the share."""
-        sound = (self.clips or 0) - len(self.paths)
-        return self if clips >= sound else Faults(self.share, clips)
-
     def add(self, paths: Sequence[str], problem: str, remedy: str) -> None:
         new = [path for path in dict.fromkeys(paths) if path not in self.paths]
         if not new:

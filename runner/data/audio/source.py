@@ -147,12 +147,14 @@ class Audio(Table):
             rows = rows.set_column(rows.column_names.index(audio), audio, paths.take(places))
             parts[split] = rows.append_column(SECONDS, seconds.take(places))
         digest.update(seconds.to_numpy().tobytes())  # so that other audio under the same names shows
+        in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)
         return SpeechCorpus(
             **parts | {"digest": digest.hexdigest()[:16]},
             normalizer=replace(self.normalize, language=self.normalize.language or self.language(corpus)),
             sample_rate=self.sample_rate,
             mel_bins=self.mel_bins,
-            faults=self._faults.among(len(corpus.train) + len(corpus.val) + len(corpus.test)),
+            # Clips that data.limit left out are never looked at again, and must not water down the share.
+            faults=Faults(self.max_unusable, in_use) if "over_limit" in corpus.dropped else self._faults,
         )
 
 
