@@ -91,3 +91,12 @@ def misbehave(batch, rng, how: str = "no"):
             while not (folder / "go").exists():
                 time.sleep(0.05)
     return batch
+
+
+def forbid_waiting(batch, rng):
+    """From the third step of an epoch to the sixth, whatever makes the host wait for the GPU raises."""
+    import torch
+
+    if batch.position is not None:
+        torch.cuda.set_sync_debug_mode("error" if 3 <= batch.position.step.epoch_step <= 6 else "default")
+    return batch

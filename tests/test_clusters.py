@@ -81,6 +81,7 @@ def test_the_slurm_preset_asks_for_the_right_job_and_resumes_after_preemption(re
     environment = {
         "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": PATHS, "HERE": tmp_path, "MASTER_PORT": free_port(),
         "GLOO_SOCKET_IFNAME": LOOPBACK["GLOO_SOCKET_IFNAME"], "PREEMPTION": f"parents {signal.SIGUSR2} 0 3",
+        "CUDA_VISIBLE_DEVICES": "",
     }  # fmt: skip
     for name, value in environment.items():
         monkeypatch.setenv(name, str(value))

@@ -140,7 +140,8 @@ def _set_values(config: DictConfig, overrides: list[Override]) -> None:
         if key == "_target_" and group in config and config[group].get(key) != each.value():
             config[group] = {}  # the option's other keys were for another target
     given = {each.key_or_group for each in overrides if each.value() is not None}
-    for each in overrides:
+    # A whole list before a key inside it, in whatever order they come: Optuna puts the searched keys first.
+    for each in sorted(overrides, key=lambda each: each.key_or_group.count(".")):
         key = each.key_or_group
         require(not {"suggested", "requires", "presets", "choice"} & set(key.split(".")), f"{key} is not a setting.")
         *path, last = key.split(".")

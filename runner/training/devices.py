@@ -1,5 +1,9 @@
 """Which device and precision a run gets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 
 from runner.errors import require
@@ -31,3 +35,16 @@ def choose_device(settings: TrainerSettings) -> tuple[str, str]:
         fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
     return accelerator, "32-true" if str(settings.precision) == "32" else str(settings.precision)
+
+
+@contextmanager
+def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
+    """Under autocast an LSTM asks oneDNN for bf16 even on a CPU where it has none, and fails. torch's own works."""
+    onednn: Any = torch.backends.mkldnn
+    before = onednn.enabled
+    if accelerator == "cpu" and precision == "bf16-mixed" and onednn.is_available():
+        onednn.enabled = before and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    try:
+        yield
+    finally:
+        onednn.enabled = before

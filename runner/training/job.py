@@ -21,7 +21,7 @@ from runner.training import outputs
 from runner.training.best import settle_monitor
 from runner.training.conductor import Conductor
 from runner.training.datamodule import DataModule
-from runner.training.devices import choose_device
+from runner.training.devices import choose_device, kernels_for
 from runner.training.experiment import Prepared
 from runner.training.module import Module, seed_everything
 from runner.training.out_of_memory import explained, is_out_of_memory
@@ -95,20 +95,14 @@ class Job:
         validates = bool(len(self.prepared.corpus.val))
         trainer = make_trainer(self.experiment.trainer, self.ranks, conductor, validates, folder.path)
         try:
-            try:
-                self._train(trainer, module, data, conductor)
-            finally:
-                data.close()
-                self.results |= self._training_results()
-            if self.prepared.encoding.speech:
-                self.results["data/skipped_clips"] = len(set().union(*self.ranks.gather(self.state.skipped)))
-            self.results["weights/digest"] = weights_digest(self.model)
-            # Lightning hands the first rank's weights to the others before it tests.
-            require(
-                self.ranks.from_first(lambda: load_checkpoint(folder.best_checkpoint, self.model) is not None),
-                f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.",
-            )
-            self._test(trainer, module, data, folder)
+            with kernels_for(self.device, self.precision):
+                try:
+                    self._train(trainer, module, data, conductor)
+                finally:
+                    data.close()
+                    self.results |= self._training_results()
+                self.results["weights/digest"] = weights_digest(self.model)
+                self._test(trainer, module, data, folder)
         except Exception as error:
             if is_out_of_memory(error):
                 raise explained(error, data.load) from None
@@ -161,6 +155,10 @@ class Job:
             validate()
 
     def _test(self, trainer: Any, module: Module, data: DataModule, folder: RunFolder) -> None:
+        require(  # Lightning hands the first rank's weights to the others before it tests
+            self.ranks.from_first(lambda: load_checkpoint(folder.best_checkpoint, self.model) is not None),
+            f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.",
+        )
         rows = self.prepared.corpus.test
         if not len(rows):
             return

@@ -1,0 +1,123 @@
+"""What the GPU path rests on, checked without a GPU."""
+
+import pytest
+import torch
+from device_support import SEEN
+from support import TINY, prepare, refuse, table, train
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from runner.runs.folder import RunFolder
+from runner.training.datamodule import DataModule
+from runner.training.devices import choose_device
+from runner.training.job import Job
+from runner.training.module import Module
+from runner.training.ranks import Ranks
+from runner.training.settings import TrainerSettings
+
+
+def watched(reviews):
+    SEEN.clear()
+    return [*table(reviews), "model._target_=device_support.Watched", "logger=none", "trainer=cpu", "trainer.max_epochs=2", "padding.batch_size=8"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.parametrize("asked", [["trainer=gpu"], ["trainer=ddp"], ["trainer=gpu", "trainer.devices=2"], ["-m", "trainer=cpu,gpu"]], ids=str)
+def test_asking_for_a_gpu_that_is_not_there_exits_2(reviews, tmp_path, monkeypatch, asked):
+    monkeypatch.chdir(tmp_path)
+    assert "GPU" in refuse(*table(reviews), "logger=none", *asked)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("fast_bf16", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
+def test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast(monkeypatch, fast_bf16, precision):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: fast_bf16)
+    assert choose_device(TrainerSettings()) == ("cuda", precision)
+    assert choose_device(TrainerSettings(accelerator="cpu")) == ("cpu", "32-true")
+    assert TrainerSettings(devices="auto", accumulate_grad_batches=2).batches_a_step == 8
+
+
+def test_under_bf16_the_model_runs_in_it_and_the_losses_in_float32(reviews, tmp_path):
+    train(tmp_path, *watched(reviews), "trainer.precision=bf16-mixed", "data.task=device_support.WatchedBinary")
+    assert {each["dtype"] for each in SEEN if each.get("training")} == {torch.bfloat16}
+    assert {each["loss_dtype"] for each in SEEN if "loss_dtype" in each} == {torch.float32}
+
+
+@pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
+def test_bf16_trains_nearly_like_float32(reviews, tmp_path, model):
+    settings = [*table(reviews), *TINY, f"model={model}", "model.dropout=0", "trainer.max_epochs=1", "padding.batch_size=16"]
+    full, mixed = (train(tmp_path / each, *settings, f"trainer.precision={each}").results() for each in ("32-true", "bf16-mixed"))
+    assert mixed["test/loss"] != full["test/loss"] == pytest.approx(mixed["test/loss"], abs=0.02)
+
+
+class OnOneDevice(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        devices = {each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.dim()}
+        assert len(devices) < 2, f"{function} mixes devices"
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        ["model=gru", "padding.side=left", "model.pooling=[mean,max,last]", "data.class_weights=balanced"],
+        ["model=lstm", "data.target=price", "data.text=[review,title]", "data.categorical=shop", "data.numeric=weight"],
+        ["model=transformer", "data.target=stars", "data.class_weights=balanced"],
+        ["model=transformer", "data.target=[liked,long]", "padding.mask=false"],
+        ["model=transformer", "data.target=null", "data.task=language_model", "padding=packed"],
+    ],
+    ids=["binary", "regression", "multiclass", "multilabel", "packed"],
+)
+def test_a_step_stays_on_its_device_and_never_reads_a_value_back(reviews, more):
+    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here."""
+    transforms = "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span]"
+    with prepare(*table(reviews), *TINY, "padding.max_length=4", "trainer.accumulate_grad_batches=2", transforms, *more) as prepared:
+        job = Job(prepared, Ranks())
+        module, data = Module(job.model, job.task, prepared, job.state, job.ranks).to("meta"), DataModule(prepared, job.state, job.ranks)
+        data.start()
+        batch = data.transfer_batch_to_device(next(iter(data.train_dataloader())), module.device, 0)
+        data.close()
+        with OnOneDevice():
+            module.training_step(data.on_after_batch_transfer(batch, 0), 0).backward()
+            module.on_before_optimizer_step(None)
+    assert {each.grad.device.type for each in job.model.parameters()} == {"meta"}
+
+
+def test_the_largest_batch_comes_first_and_changes_nothing(reviews, tmp_path, monkeypatch):
+    settings = [*watched(reviews), "+model.normalised=true"]
+    probed = train(tmp_path / "probed", *settings)
+    sizes = [height * width for height, width in (each["shape"] for each in SEEN if each["training"])]
+    assert sizes[0] == max(sizes) > min(sizes) and len(sizes) == probed.results()["progress/steps"] + 1
+    monkeypatch.setattr("runner.training.job.probe", lambda *arguments: None)
+    assert train(tmp_path / "plain", *settings).results()["weights/digest"] == probed.results()["weights/digest"]
+
+
+@pytest.mark.parametrize(
+    ("more", "told"),
+    [
+        (["+model.room=200"], "training batch of shape review [8, 32]. Lower padding.batch_size (now 8)"),
+        (["+model.room=300", "refresh.stages=[{epoch:1,padding:{option:fixed,max_length:50,batch_tokens:400}}]"],
+         "[8, 50], in the stage of refresh.stages that starts at epoch 1. Lower padding.batch_tokens (now 400)"),
+        (["+model.room=300", "padding.eval.batch_size=64"], "Lower padding.eval.batch_size (now 64)"),
+    ],
+    ids=["training", "later-stage", "evaluation"],
+)  # fmt: skip
+def test_a_batch_that_does_not_fit_is_named_before_the_first_step(reviews, tmp_path, more, told):
+    message = refuse(*watched(reviews), *more, f"hydra.run.dir={tmp_path}")
+    assert "Out of memory" in message and told in message
+    assert (RunFolder(tmp_path).results()["status"], RunFolder(tmp_path).results()["progress/steps"]) == ("failed", 0)
+
+
+def test_compiling_makes_few_graphs_for_many_widths_and_the_same_model(reviews, tmp_path, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def count(graph, inputs):  # in place of Inductor, which takes a minute
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=count, **options))
+    settings = [*table(reviews), *TINY, "model=transformer", "model.layers=1", "trainer.max_epochs=1", "padding.batch_size=6"]
+    eager, compiled = (train(tmp_path / each, *settings, f"trainer.compile={each}").results() for each in ("false", "true"))
+    assert 1 <= len(graphs) <= 2 and compiled["progress/steps"] == 16
+    assert compiled["test/loss"] == pytest.approx(eager["test/loss"], abs=1e-5)

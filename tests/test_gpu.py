@@ -1,0 +1,82 @@
+"""`make test-gpu`. These have never run on a GPU: a failure may be the test's as well as the product's."""
+
+import signal
+
+import numpy as np
+import pytest
+import torch
+from rank_support import assert_same_run
+from support import launch, read_csv, succeed, table, train
+
+from runner.runs.folder import RunFolder
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
+MODELS = pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
+
+
+@pytest.fixture(autouse=True)
+def plain_float32(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read once, before any test asks for determinism
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def brief(reviews, *more):
+    small = ["model.embedding=16", "model.hidden=16", "model.dropout=0", "padding.batch_size=8"]
+    return [*table(reviews), *small, "logger=none", "trainer.max_epochs=2", *more]
+
+
+def probabilities(folder):
+    return np.array([[float(cell) for name, cell in row.items() if name != "id"] for row in read_csv(folder.predictions_file)])
+
+
+@MODELS
+def test_the_gpu_predicts_like_the_cpu(reviews, tmp_path, model):
+    cpu = train(tmp_path / "cpu", *brief(reviews, f"model={model}", "trainer=cpu"))
+    gpu = train(tmp_path / "gpu", *brief(reviews, f"model={model}", "trainer.precision=32"))
+    assert gpu.results()["device"] == "cuda" and gpu.results()["memory/gpu_peak_mb"] > 0
+    np.testing.assert_allclose(probabilities(gpu), probabilities(cpu), atol=1e-3)
+
+
+@MODELS
+def test_bf16_is_the_default_and_stays_close(reviews, tmp_path, model):
+    if not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no fast bf16")
+    full = train(tmp_path / "full", *brief(reviews, f"model={model}", "trainer.precision=32"))
+    mixed = train(tmp_path / "mixed", *brief(reviews, f"model={model}"))
+    assert mixed.results()["precision"] == "bf16-mixed"
+    np.testing.assert_allclose(probabilities(mixed), probabilities(full), atol=0.05)
+
+
+@pytest.mark.parametrize("more", [["model=gru"], ["model=transformer"], ["trainer.precision=16-mixed"]], ids=str)
+def test_a_deterministic_run_resumes_exactly(reviews, tmp_path, more):
+    settings = brief(reviews, *more, "model.dropout=0.3", "trainer.deterministic=true", "checkpoint.every_n_steps=2")
+    settings.append("refresh.batch_transforms=[own_batch_code.send_signal]")
+    whole = train(tmp_path / "whole", *settings)
+    assert launch(*settings, f"hydra.run.dir={tmp_path / 'parts'}", env={"STOP_AT": "9 1 4"}).code == -signal.SIGKILL
+    succeed("resume", tmp_path / "parts")
+    assert_same_run(RunFolder(tmp_path / "parts"), whole)
+
+
+def test_gpu_memory_is_flat_over_50_refreshes(reviews, tmp_path):
+    transforms = "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]"
+    settings = brief(reviews, "refresh=augment", transforms, "padding=fixed", "padding.max_length=32", "trainer.max_epochs=50")
+    peaks = [point["memory/gpu_peak_mb"] for point in train(tmp_path, *settings).metrics() if "val/loss" in point]
+    assert len(peaks) == 50 and peaks[-1] - peaks[4] < 0.05  # keeping each epoch's token ids alone would add 1 MB
+
+
+def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path):
+    try:
+        train(tmp_path, *brief(reviews, "model=transformer", "refresh.batch_transforms=[own_batch_code.forbid_waiting]"))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="torch sees fewer than two CUDA GPUs")
+def test_two_gpus_train_like_one_that_accumulates(reviews, tmp_path):
+    settings = brief(reviews, "trainer=gpu", "trainer.precision=32")
+    two = train(tmp_path / "two", *settings, "trainer.devices=2")
+    one = train(tmp_path / "one", *settings, "trainer.accumulate_grad_batches=2")
+    np.testing.assert_allclose(probabilities(two), probabilities(one), atol=1e-3)

@@ -1,0 +1,217 @@
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+import wandb
+from rank_support import assert_same_run, wandb_records
+from support import TINY, refuse, run, succeed, table, train
+
+from runner.runs.folder import RunFolder, flatten
+from runner.training.loggers import Wandb
+
+KEY, HUB_TOKEN = "5eC7e7" * 6 + "abcd", "hf_" + "Zx9" * 11
+
+
+def brief(reviews):
+    return [*table(reviews), *(each for each in TINY if each != "logger=none"), "trainer.max_epochs=2", "padding.batch_size=16"]
+
+
+@pytest.fixture(autouse=True)
+def own_wandb(monkeypatch, tmp_path):
+    """W&B reads the environment once, when its service starts."""
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("WANDB_X_DISABLE_STATS", "true")
+    monkeypatch.setenv("WANDB_X_DISABLE_MACHINE_INFO", "true")
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
+    for name in ("WANDB_API_KEY", "WANDB_DATA_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
+class ReadBack:
+    def __init__(self, folder):
+        self.records = wandb_records(folder)
+        self.run, self.summary = self.of("run")[0], {}
+        for each in self.of("summary"):
+            self.summary |= each["update"]
+
+    def of(self, kind):
+        return [each[kind] for each in self.records if each["type"] == kind]
+
+
+def read_back(folder):
+    runs = [ReadBack(each) for each in (folder / "wandb").glob("offline-run-*")]
+    by_name = {each.run["display_name"]: each for each in runs}
+    assert len(by_name) == len(runs)
+    return by_name
+
+
+def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_path):
+    sweep = tmp_path / "study"
+    # By this monitor the best validation is the first, so the summary cannot be the last point by chance.
+    settings = [*brief(reviews), "monitor={metric:val/loss,mode:max}", "optim.lr=0.05", "logger.save_model=true"]
+    outcome = succeed("-m", *settings, "padding=fixed,bucketed", "seed=0,1", f"hydra.sweep.dir={sweep}")
+    assert outcome.err.count("wandb sync") == 1 and f"{sweep}/wandb/offline-run-*" in outcome.err
+    runs = read_back(sweep)
+    assert {each.run["run_group"] for each in runs.values()} == {"study"}
+    comparison = runs.pop("comparison")
+    assert comparison.run["job_type"] == "comparison" and comparison.summary["comparison.nrows"] == 2
+    names = [f"padding={padding} seed={seed}" for padding in ("fixed", "bucketed") for seed in (0, 1)]
+    assert sorted(runs) == sorted(names)
+    for number, name in enumerate(names):
+        logged, folder = runs[name], RunFolder(sweep / str(number))
+        config, results = logged.run["config"]["update"], folder.results()
+        assert config.pop("variant") == name.split()[0] == f"padding={config['choice']['padding']}"
+        assert {key: value for key, value in config.items() if key != "_wandb"} == folder.config()
+        assert logged.run["run_id"] == results["run_id"] and logged.of("exit")[0]["exit_code"] == 0
+        assert [each["step_metric"] for each in logged.of("metric") if each.get("glob_name") == "*"] == ["progress/epoch"]
+        history = [each["item"] for each in logged.of("history") if "step" in each["item"]]
+        assert [{key: value for key, value in each.items() if key[0] != "_"} for each in history] == folder.metrics()
+        assert {key: logged.summary[key] for key in flatten(results)} == flatten(results)
+        assert logged.summary["val/loss"] == history[0]["val/loss"] != history[-1]["val/loss"]
+        assert logged.summary["worst.nrows"] == results["data/test_rows"]
+        files = [file for each in logged.of("artifact") for file in each["manifest"]["contents"]]
+        assert {"model.safetensors", "worst.table.json"} <= {file["path"] for file in files}
+        assert all(Path(file["local_path"]).is_relative_to(sweep) and Path(file["local_path"]).exists() for file in files)
+
+
+def test_three_paddings_give_three_folders_and_three_runs_with_no_account(tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    settings = ["data=toxic", "data.origin=sample", "data.limit=300", "model.embedding=8", "model.hidden=8", "trainer.max_epochs=1"]
+    succeed("-m", *settings, "padding=fixed,longest,bucketed", f"hydra.sweep.dir={tmp_path}")
+    assert len(list(tmp_path.glob("*/model"))) == 3
+    runs = read_back(tmp_path)
+    assert sorted(runs) == [f"padding={each} (synthetic sample)" for each in ("bucketed", "fixed", "longest")]
+    assert not any(artifact["type"] == "model" for each in runs.values() for artifact in each.of("artifact"))
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """As much of W&B's server as it takes to start a run."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.bodies.append(body)
+        answer = {}
+        if self.path == "/graphql" and b"upsertBucket" in body:
+            project = {"name": "runner", "entity": {"name": "team"}}
+            answer = {"upsertBucket": {"bucket": {"id": "1", "name": json.loads(body)["variables"]["name"], "project": project}}}
+        elif self.path == "/graphql" and b"viewer" in body:
+            answer = {"viewer": {"id": "1", "entity": "team", "username": "me", "teams": {"edges": []}}}
+        text = json.dumps({"data": answer}).encode()
+        self.send_response(503 if self.server.down else 200)
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, own_wandb):
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.down, server.bodies = False, []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", KEY)
+        monkeypatch.delenv("WANDB_MODE")
+        yield server
+        wandb.teardown()
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def unlogged(reviews, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unlogged"), *brief(reviews), "logger=none")
+
+
+def after_the_first_point(monkeypatch, action):
+    log = Wandb.log
+
+    def log_and_act(self, point):
+        log(self, point)
+        action()
+
+    monkeypatch.setattr(Wandb, "log", log_and_act)
+
+
+def test_a_server_that_is_down_at_the_start_gives_an_offline_run(reviews, unlogged, server, tmp_path):
+    server.down = True
+    outcome = succeed(*brief(reviews), "logger.connect_timeout_s=3", f"hydra.run.dir={tmp_path / 'run'}")
+    assert server.bodies and "W&B cannot be reached" in outcome.err and "wandb sync" in outcome.err
+    assert_same_run(RunFolder(tmp_path / "run"), unlogged)
+    (logged,) = read_back(tmp_path / "run").values()
+    assert logged.summary["test/auc"] == unlogged.results()["test/auc"]
+
+
+def test_a_server_that_goes_down_in_mid_run_costs_nothing(reviews, unlogged, server, tmp_path, monkeypatch):
+    after_the_first_point(monkeypatch, lambda: setattr(server, "down", True))
+    outcome = succeed(*brief(reviews), "logger.upload_timeout_s=2", "logger.connect_timeout_s=120", f"hydra.run.dir={tmp_path / 'run'}")
+    assert f"W&B: http://127.0.0.1:{server.server_port}/team/runner/runs/" in outcome.err
+    assert_same_run(RunFolder(tmp_path / "run"), unlogged)
+    left = ReadBack(outcome.err.partition("To upload the rest: wandb sync ")[2].splitlines()[0])
+    assert left.summary["test/auc"] == unlogged.results()["test/auc"]
+    assert any(b"embedding" in body for body in server.bodies) and not any(KEY.encode() in body for body in server.bodies)
+
+
+def test_a_dead_wandb_service_costs_neither_the_job_nor_the_next_ones_log(reviews, unlogged, tmp_path, monkeypatch):
+    before, killed = set(psutil.Process().children()), []
+
+    def kill_the_service():
+        for child in set(psutil.Process().children()) - before if not killed else ():
+            with suppress(psutil.Error):
+                if child.name() == "wandb-core":
+                    child.kill()
+                    killed.append(child)
+
+    after_the_first_point(monkeypatch, kill_the_service)
+    outcome = succeed("-m", *brief(reviews), "optim.lr=0.005,0.01", f"hydra.sweep.dir={tmp_path}")
+    assert killed and outcome.err.count("W&B failed") == 1
+    assert_same_run(RunFolder(tmp_path / "0"), unlogged)
+    second = RunFolder(tmp_path / "1").results()
+    assert ReadBack(next(tmp_path.glob(f"wandb/*{second['run_id']}"))).summary["status"] == "finished"
+
+
+def test_tokens_in_the_environment_reach_no_file_and_no_log(reviews, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("HF_TOKEN", HUB_TOKEN)  # which the crashing job puts in its error
+    transform = ["refresh.batch_transforms=[{_target_:own_batch_code.misbehave}]", "refresh.batch_transforms.0.how=no,crash"]
+    outcome = run("-m", *brief(reviews), *transform, f"hydra.sweep.dir={tmp_path}")
+    wandb.teardown()
+    assert RunFolder(tmp_path / "1").results()["error"].endswith("transform ***")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {".wandb", ".log", ".yaml", ".ckpt"} <= {path.suffix for path in files}
+    for secret in (KEY, HUB_TOKEN):
+        assert secret not in outcome.out + outcome.err
+        assert [path for path in files if secret.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [f"name={KEY}"],
+        ["name=${oc.env:WANDB_API_KEY}"],
+        ["-m", "name=a,${oc.env:WANDB_API_KEY}"],
+        [f"logger.tags=[{HUB_TOKEN}]"],
+        ["+model.api_key=hunter2"],
+        ["data.path=https://me:hunter2@127.0.0.1/reviews.csv"],
+        ["-m", "+hydra.job.env_set.HF_TOKEN=hunter2"],
+        ["-m", "cluster=slurm", "hydra.launcher.setup=['export WANDB_API_KEY=hunter2']"],
+    ],
+    ids=range(8),
+)
+def test_a_setting_that_holds_a_secret_is_refused_without_repeating_it(reviews, tmp_path, monkeypatch, arguments):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("PATH", str(tmp_path))  # no sbatch, even on a cluster
+    monkeypatch.chdir(tmp_path)
+    message = refuse(*brief(reviews), *arguments)
+    assert "holds a token, key or password" in message and not any(each in message for each in (KEY, HUB_TOKEN, "hunter2"))
+    assert not list(tmp_path.iterdir())
