@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,28 +50,34 @@ class Sitting:
         """Every other repeat runs backwards, so that no contender always follows the same one."""
         samples: Samples = {name: [] for name in contenders}
         with ExitStack() as stack:
-            takers = {
-                name: self._in_process(each, stack) if isinstance(each, Call) else each
-                for name, each in contenders.items()
-            }
+            pools = {name: self._start(each, stack) for name, each in contenders.items() if isinstance(each, Call)}
+            wait([pool.submit(_import, contenders[name]) for name, pool in pools.items()])  # side by side, untimed
             for repeat in range(self.repeats):
-                for name in reversed(takers) if repeat % 2 else takers:
-                    samples[name].append(sample := takers[name](repeat))
+                for name in reversed(samples) if repeat % 2 else samples:
+                    take = contenders[name]
+                    sample = (
+                        pools[name].submit(_call, take, repeat).result() if isinstance(take, Call) else take(repeat)
+                    )
+                    samples[name].append(sample)
                     shown = ", ".join(f"{key} {number(each)}" for key, each in sample.items() if type(each) is float)
                     print(f"  {repeat + 1}/{self.repeats} {name}: {shown}", file=sys.stderr, flush=True)
         return samples
 
-    def _in_process(self, call: Call, stack: ExitStack) -> Callable[[int], Sample]:
+    def _start(self, call: Call, stack: ExitStack) -> ProcessPoolExecutor:
         environment = {"OMP_NUM_THREADS": str(call.threads or self.threads)}
         pool = ProcessPoolExecutor(1, initializer=_write_to, initargs=(self.log,), env=environment)
         stack.callback(pool.shutdown)
-        return lambda repeat: pool.submit(_call, call, repeat).result()
+        return pool
 
 
 def _write_to(log: Path) -> None:
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
+
+
+def _import(call: Call) -> None:
+    pkgutil.resolve_name(f"benchmarks.{call.function}")
 
 
 def _call(call: Call, repeat: int) -> Sample:

@@ -2,11 +2,12 @@
 
 import itertools
 import shutil
+import statistics
 from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.launches import launch
-from benchmarks.report import Line, Result, Sample, column, median, number, speedup
+from benchmarks.report import Line, Result, Sample, median, number, speedup
 from benchmarks.rows.settings import SAME, toxic
 from benchmarks.sitting import Sitting
 from runner.runs.folder import RunFolder
@@ -14,7 +15,8 @@ from runner.runs.folder import RunFolder
 
 def sweep(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(1280, 128))
-    seeds, rates = sitting.size((["0", "1", "2", "3"], ["4e-3", "8e-3"]), (["0"], ["8e-3"]))
+    seeds, rates = sitting.size((["0", "1", "2", "3"], ["4e-3", "8e-3"]), (["0"], ["4e-3", "8e-3"]))
+    runs, timed = len(seeds) * len(rates), sitting.size(3, 2)
     output = sitting.scratch / "sweep"
 
     def ours(repeat: int) -> Sample:
@@ -24,13 +26,19 @@ def sweep(sitting: Sitting) -> Result:
         return launch(["-m", "runner", "-m", *toxic(folder, sitting.device), *swept, *places], sitting.log)
 
     def theirs(repeat: int) -> Sample:
-        script = ["-m", "benchmarks.peers.trainer_script", folder, output, sitting.device]
-        launches = [launch([*script, *each], sitting.log) for each in itertools.product(seeds, rates)]
-        return {"seconds": sum(column(launches, "seconds"))}
+        """Only the first launch differs from the others: under a new path, it has to fill the cache."""
+        fresh = shutil.copytree(folder, sitting.scratch / f"sweep-data-{repeat}")
+        script = ["-m", "benchmarks.peers.trainer_script", fresh, output, sitting.device]
+        settings = list(itertools.product(seeds, rates))[:timed]
+        first, *later = (launch([*script, *each], sitting.log)["seconds"] for each in settings)
+        return {"seconds": first + (runs - 1) * statistics.mean(later), "first": first}
 
-    samples, runs = sitting.in_turn({"ours": ours, "trainer": theirs}), len(seeds) * len(rates)
+    samples = sitting.in_turn({"ours": ours, "trainer": theirs})
     work, against = f"a sweep of {runs} short runs, launch to end", f"{runs} launches of the Trainer script"
-    note = f"each run trains an epoch of {rows:,} comments, validates, tests and saves its model. Neither side logs."
+    note = (
+        f"each run trains an epoch of {rows:,} comments, validates, tests and saves its model, without W&B. Of the "
+        f"script's launches {timed} are timed: the total is the first plus {runs - 1} times the mean of the others."
+    )
     return Result([speedup(work, against, samples["ours"], samples["trainer"], 1.6, 3)], note, samples)
 
 

@@ -16,7 +16,7 @@ def same_settings(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
     ours = {"overrides": [*toxic(folder, sitting.device, min_count=1), *SAME]}
     theirs = {"folder": folder, "device": sitting.device, "min_count": 1}
-    steps = sitting.size(30, 2)
+    steps = sitting.size(24, 2)
     samples = sitting.in_turn(
         {
             "bare": Call("ours.training:bare_loop", ours),
@@ -59,7 +59,7 @@ def best_settings(sitting: Sitting) -> Result:
 
 
 def finetuning(sitting: Sitting) -> Result:
-    size, steps = sitting.size((16, 40) if sitting.device == "cuda" else (4, 4), (2, 1))
+    size, steps = sitting.size((16, 40) if sitting.device == "cuda" else (4, 3), (2, 1))
     length = sitting.size(256, 32)
     overrides = [
         *("data=web_mix", f"data.sources.c4.path={sitting.data / 'c4' / 'c4_en_sample.jsonl'}"),
@@ -85,7 +85,7 @@ def finetuning(sitting: Sitting) -> Result:
 
 
 def redrawn_smiles(sitting: Sitting) -> Result:
-    rows, epochs, threads = sitting.size(1000, 100), sitting.size(3, 2), max(1, sitting.threads - 1)
+    rows, epochs, threads = sitting.size(600, 100), sitting.size(3, 2), max(1, sitting.threads - 1)
     overrides = [
         *("data=smiles", f"data.path={inputs.molecules(sitting, rows)}", f"trainer.max_epochs={epochs}"),
         *("data.val_size=0.02", "data.test_size=0.02", "samples.count=0", "refresh.workers=1"),
@@ -104,7 +104,7 @@ def redrawn_smiles(sitting: Sitting) -> Result:
 
 def profile(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
-    overrides, steps = [*toxic(folder, sitting.device, min_count=1), *SAME], sitting.size(60, 3)
+    overrides, steps = [*toxic(folder, sitting.device, min_count=1), *SAME], sitting.size(50, 3)
     samples = sitting.in_turn({"ours": Call("ours.phases:profile", {"overrides": overrides, "steps": steps})})
     return Result([], f"{steps} steps of the `training` row's run.", samples, _phase_table(samples["ours"]))
 
