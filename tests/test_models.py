@@ -45,6 +45,15 @@ def test_a_masked_rows_output_ignores_padding_side_and_batch_mates(reviews, mode
         assert np.abs(unmasked[1] - alone).max() > 1e-2 and np.abs(unmasked[0] - unmasked[1]).max() > 1e-3
 
 
+def test_a_bag_is_the_scaled_sum_of_its_real_tokens_embeddings(reviews):
+    with prepare(*table(reviews), "model=bag", "padding=fixed", "padding.side=left") as prepared:
+        model, batch = built(prepared)[0].eval(), next(prepared.test.batches()).tensors()
+    field = batch.fields["review"]
+    texts = [model.front.table(ids[real]) for ids, real in zip(field.values, field.mask, strict=True)]
+    expected = model.head(torch.stack([each.sum(0) / len(each) ** 0.5 for each in texts]))
+    torch.testing.assert_close(model(batch), expected)
+
+
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_two_one_way_passes_equal_torchs_packed_bidirectional_layer(cell):
     torch.manual_seed(0)

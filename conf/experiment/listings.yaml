@@ -3,6 +3,8 @@
 defaults:
   - override /data: table
   - override /tokenizer: word
+  - override /padding: longest
+  - override /model: bag
   - _self_
 
 data:
@@ -15,10 +17,6 @@ data:
   target_scale: log
   how_to_get: Give a listings.csv from insideairbnb.com, with plain numbers as prices, as data.path.
   suggested:
-    max_length: [20, 100, 50]
+    max_length: [20, 256, 256]
     lr: 3e-3
-    dropout: 0.4
-    max_epochs: 5
-refresh:
-  batch_transforms:
-    - {_target_: runner.data.transforms.batches.mask_tokens, p: 0.2}
+    max_epochs: 3

@@ -17,6 +17,14 @@ _DEFAULT_POOLING = ("mean", "max")
 _HEAD_HIDDEN_WITH_COLUMNS = 64  # a linear head could not let the columns interact
 
 
+class NoBackbone(nn.Identity):
+    """Leaves the embeddings to be pooled as they are."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+
 class Assembler(Model):
     """`backbone()` is called once a field, and gives a module from Sequence to Sequence that has a `width`."""
 
@@ -31,7 +39,7 @@ class Assembler(Model):
     ) -> None:
         super().__init__()
         require(pooling is None or not sizes.per_step, "model.pooling cannot apply: this task scores every step.")
-        require(pooling is None or pooling, "model.pooling is empty. List some of mean, max and last.")
+        require(pooling is None or pooling, f"model.pooling is empty. List some of {', '.join(_POOLS)}.")
         encoding = sizes.encoding
         self.pooling = () if sizes.per_step else [pooling] if isinstance(pooling, str) else pooling or _DEFAULT_POOLING
         self.front = front or nn.Identity()
@@ -84,6 +92,11 @@ def _mean(hidden: Sequence) -> Tensor:
     return torch.where(real, hidden.values, 0).sum(1) / real.sum(1).clamp(min=1)
 
 
+def _scaled_sum(hidden: Sequence) -> Tensor:
+    """Over the root of the length, like a TF-IDF vector of norm 1: in a mean, a long text's words count for little."""
+    return _mean(hidden) * hidden.mask.sum(1, keepdim=True).sqrt()
+
+
 def _max(hidden: Sequence) -> Tensor:
     real = hidden.mask[..., None]
     return torch.where(real.any(1), torch.where(real, hidden.values, -torch.inf).max(1).values, 0)
@@ -94,4 +107,4 @@ def _last(hidden: Sequence) -> Tensor:
     return torch.where(hidden.mask.any(1, keepdim=True), hidden.values[rows, hidden.mask.cumsum(1).argmax(1)], 0)
 
 
-_POOLS = {"mean": _mean, "max": _max, "last": _last}  # each gives zeros for an empty text
+_POOLS = {"mean": _mean, "max": _max, "last": _last, "scaled_sum": _scaled_sum}  # each gives zeros for an empty text

@@ -10,7 +10,8 @@ from runner.models.sizes import Sizes
 
 Count = Annotated[int, Between(1)]
 Rate = Annotated[float, Between(0, 0.99)]
-Pooling = list[Literal["mean", "max", "last"]] | Literal["mean", "max", "last"] | None
+Pool = Literal["mean", "max", "last", "scaled_sum"]
+Pooling = list[Pool] | Pool | None
 
 _SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
 
@@ -75,6 +76,22 @@ def transformer(
     width = embedding or hidden
     backbone = partial(Transformer, width, hidden, layers, heads, dropout, sizes.causal)
     return _around(backbone, sizes, width, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
+
+
+def bag(
+    sizes: Sizes,
+    embedding: Count = 64,
+    dropout: Rate = 0.3,
+    pooling: Pooling = None,
+    head_hidden: Count | None = None,
+    vectors: str | None = None,
+    freeze_vectors: bool = False,
+) -> Any:
+    from runner.models.assembler import NoBackbone
+
+    require(not sizes.per_step, "model=bag ignores the order of a text, and this task needs it. Use model=gru.")
+    backbone, pooling = partial(NoBackbone, embedding), pooling or "scaled_sum"
+    return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, None)
 
 
 def _around(
