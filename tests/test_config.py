@@ -100,6 +100,16 @@ def test_a_users_conf_adds_options_and_replaces_ours(reviews, tmp_path, monkeypa
     assert inspect(*table(reviews), "padding=longest")["epoch/steps"] == 32
 
 
+def test_a_group_of_ones_own_can_be_picked_with_or_without_an_experiment_that_lists_it(tmp_path, monkeypatch):
+    files = {"size/big": "seed: 7", "size/small": "seed: 3", "experiment/sized": "defaults: [{/size: small}]"}
+    for name, text in files.items():
+        (tmp_path / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "conf" / f"{name}.yaml").write_text(f"# @package _global_\n{text}")
+    monkeypatch.chdir(tmp_path)
+    picks = [["size=big"], ["experiment=sized"], ["experiment=sized", "size=big"]]
+    assert [compose(each).config["seed"] for each in picks] == [7, 3, 7]
+
+
 def test_any_path_reaches_the_config_as_typed():
     rng = random.Random(0)
     for _ in range(400):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+import time
 from unittest import mock
 
 import numpy as np
@@ -148,6 +149,7 @@ def observe(home):
             mock.patch("torch.compile", side_effect=lambda function, **options: function) as compiled,
             mock.patch.object(pytorch_lightning, "Trainer", wraps=pytorch_lightning.Trainer) as trainer,
             mock.patch("runner.training.experiment.Workers", wraps=Workers) as workers,
+            mock.patch("runner.data.streams.transport.time", wraps=time) as clock,
         ):
             patch.chdir(place)
             patch.setattr("runner.console._SECONDS_BETWEEN_LINES", 0)
@@ -163,6 +165,7 @@ def observe(home):
             "metrics": repeatable(folder.metrics()),
             "files": sorted(str(each.relative_to(place)) for each in place.rglob("*") if len(each.parts) < len(place.parts) + 3),
             "tables": [each.read_text() for each in sorted(folder.path.glob("*.csv"))],
+            "waits": round(sum(call.args[0] for call in clock.sleep.call_args_list), 1),
             "progress": "Training:" in outcome.err,
             "failure": outcome.err if outcome.code else None,
             "libraries": json.dumps(

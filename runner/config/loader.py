@@ -89,16 +89,22 @@ class Loader(ConfigLoaderImpl):
         for group, option in chosen.items():
             if option is not None:
                 self.check_option(group, option)
+        appended: set[str] = set()
 
         def compose(choices: dict[str, Any]) -> DictConfig:
-            declared = {folder.name for folder in BUILT_IN.iterdir()}  # a user's own group has to be appended
-            lines = [
-                f"{'' if group in declared else '+'}{group}={option}" for group, option in choices.items() if option
-            ]
+            lines = [f"{'+' * (group in appended)}{group}={option}" for group, option in choices.items() if option]
             lines += [str(each.input_line) for each in parsed if each.is_hydra_override()]
-            return ConfigLoaderImpl.load_configuration(
-                self, config_name, lines, run_mode, from_shell, validate_sweep_overrides
-            )
+            try:
+                return ConfigLoaderImpl.load_configuration(
+                    self, config_name, lines, run_mode, from_shell, validate_sweep_overrides
+                )
+            except HydraException as error:
+                # Whether a group is in the defaults, or needs a +, can depend on the experiment that was picked.
+                absent = {group for group in choices.keys() - appended if f"use +{group}=" in str(error)}
+                if not absent:
+                    raise
+                appended.update(absent)
+                return compose(choices)
 
         try:
             config = compose(chosen)

@@ -1,8 +1,9 @@
 """The one door to `transformers`: quiet, with no remote code, and with its errors made short."""
 
+from pathlib import Path
 from typing import Any
 
-from runner.errors import UsageError, import_extra
+from runner.errors import UsageError, import_extra, require
 
 
 def transformers() -> Any:
@@ -13,6 +14,10 @@ def transformers() -> Any:
 
 
 def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
+    require(
+        arguments.get("revision") is None or not Path(name).is_dir(),
+        f"A revision cannot apply to the folder {name}. Remove model.revision and tokenizer.revision.",
+    )
     loader = getattr(transformers(), auto_class)
     try:
         return loader.from_pretrained(name, trust_remote_code=False, **arguments)

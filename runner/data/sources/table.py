@@ -113,7 +113,7 @@ class Table:
 
     def files(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
         """The files of each split. Those that have to be made are written to `scratch`."""
-        require(self.sample is not None or self.fallback == "error", f"data={self.name} has no sample to fall back on.")
+        require(self.sample is not None or self.fallback == "error", f"data.fallback: {self.name} has no sample.")
         origin, place = settle(self.name, self.path, self.hub, self.fallback, self.origin, self.how_to_get)
         for key in ("subset", "split", "revision"):
             require(origin == "hub" or getattr(self, key) is None, f"data.{key} applies to hub data sets only.")
