@@ -32,10 +32,17 @@ def test_asking_for_a_gpu_that_is_not_there_exits_2(reviews, tmp_path, monkeypat
 @pytest.mark.parametrize(("fast_bf16", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
 def test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast(monkeypatch, fast_bf16, precision):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: fast_bf16)
     assert choose_device(TrainerSettings()) == ("cuda", precision)
     assert choose_device(TrainerSettings(accelerator="cpu")) == ("cpu", "32-true")
     assert TrainerSettings(devices="auto", accumulate_grad_batches=2).batches_a_step == 8
+
+
+def test_a_run_does_not_go_on_in_another_precision_unasked(reviews, tmp_path):
+    folder = train(tmp_path, *watched(reviews), "trainer.max_epochs=0")
+    folder.write_results(folder.results() | {"status": "interrupted", "device": "cuda", "precision": "bf16-mixed"})
+    assert "began on cuda in bf16-mixed, and would continue on cpu in 32-true" in refuse("resume", tmp_path)
 
 
 def test_under_bf16_the_model_runs_in_it_and_the_losses_in_float32(reviews, tmp_path):

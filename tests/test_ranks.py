@@ -38,7 +38,7 @@ def assert_predicts_alike(folder, other):
     rows, wanted = read_csv(folder.predictions_file), read_csv(other.predictions_file)
     assert [row.pop("id") for row in rows] == [row.pop("id") for row in wanted]
     numbers = [np.array([[float(cell) for cell in row.values()] for row in each]) for each in (rows, wanted)]
-    print("largest difference", np.abs(numbers[0] - numbers[1]).max())
+    print("largest difference", np.abs(numbers[0] - numbers[1]).max())  # the manual's figure, with -s
     np.testing.assert_allclose(*numbers, atol=1e-4, rtol=0)
     assert numbers[0].std(axis=0).max() > 0.01  # a model that says the same of every row would prove nothing
 
@@ -135,6 +135,17 @@ def test_ranks_under_srun_accumulate_too(prime, tmp_path, more):
     outcomes = succeed_as_ranks(2, *prime, *more, "trainer.accumulate_grad_batches=2", f"hydra.run.dir={tmp_path}/{{rank}}", slurm=True)
     assert_predicts_alike(RunFolder(tmp_path / "0"), one)
     assert not (tmp_path / "1").exists() and outcomes[1].out == ""
+
+
+def test_two_ranks_transcribe_like_one_process(real_data, tmp_path):
+    pytest.importorskip("soundfile")
+    settings = ["data=audio", f"data.path={real_data / 'fsdd'}", "data.limit=30", "model.hidden=8", "model.layers=1", "model.dropout=0"]
+    settings += ["padding.batch_size=4", "trainer.max_epochs=1", "logger=none", "trainer=cpu"]
+    one = train(tmp_path / "one", *settings, "trainer.accumulate_grad_batches=2")
+    succeed_as_ranks(2, *settings, f"hydra.run.dir={tmp_path / 'two'}")
+    for key in ("val/loss", "test/loss", "test/cer"):
+        assert RunFolder(tmp_path / "two").results()[key] == pytest.approx(one.results()[key], abs=1e-4)
+    assert [row["id"] for row in read_csv(tmp_path / "two" / "predictions.csv")] == [row["id"] for row in read_csv(one.predictions_file)]
 
 
 def test_an_error_on_one_rank_ends_the_others(prime, tmp_path):

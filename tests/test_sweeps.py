@@ -92,7 +92,7 @@ def test_a_sweep_with_a_crash_killed_and_resumed_ends_like_an_undisturbed_one(re
     [
         (["padding.side=right,lft"], "This is job 1"),
         (["data.text=review,reveiw"], "'review'"),
-        (["seed=0,1", "trainer.devices=1,auto"], "This is job 1"),
+        (["trainer.devices=1,auto"], "This is job 1"),
         (["hydra/sweeper=optuna", "optim.lrr=interval(0.1,1)"], "'optim.lr'"),
         (["hydra/sweeper=optuna", "model.dropout=interval(0.1,1.5)"], "model.dropout=1.5"),
         (["hydra/sweeper=optuna", "optim.lr=interval(0.1,1)", "hydra.sweeper.direction=minimize"], "to maximize"),

@@ -41,7 +41,7 @@ class ReadBack:
         self.records = wandb_records(folder)
         self.run, self.summary = self.of("run")[0], {}
         for each in self.of("summary"):
-            self.summary |= each["update"]
+            self.summary |= each.get("update", {})
 
     def of(self, kind):
         return [each[kind] for each in self.records if each["type"] == kind]

@@ -167,6 +167,12 @@ def run_rank(composed: Composed, launch: Launch, ranks: Ranks) -> dict[str, Any]
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         job = Job(prepared, ranks)
+        then = [start.earlier.get(key, now) for key, now in (("device", job.device), ("precision", job.precision))]
+        require(
+            then == [job.device, job.precision],
+            f"The run in {folder.path} began on {then[0]} in {then[1]}, and would continue on {job.device} in "
+            f"{job.precision}. Resume it on a machine like the first, or use another hydra.run.dir.",
+        )
         stop = stack.enter_context(StopRequest())
         fitted = ranks.gather(prepared.encoding.tokenizer_files)  # from here on, a signal to any rank is safe
         require(fitted == fitted[:1] * ranks.count, f"The ranks fitted different vocabularies. {SAME_ON_ALL_RANKS}")

@@ -1,5 +1,7 @@
 """All that can be told about a sweep's jobs before the first one starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from runner.commands.job import Launch, refuse_other_run
@@ -27,12 +29,8 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
     for number, overrides in enumerate(sweep.jobs or sweep.examples):
         composed = compose(overrides, loader)
         refuse_secrets(composed.config)
-        try:
+        with _naming_the_job(sweep, number, composed):
             settings = build_experiment(composed.config, composed.given).trainer
-            _check_hardware(settings, sweep, gpus_a_job)
-        except UsageError as error:
-            which = f"job {number}" if sweep.jobs else "a point of the search"
-            raise UsageError(f"{error}\nThis is {which}: {' '.join(overrides)}") from None
         checked.append(composed)
         if (folder := RunFolder(sweep.folder / str(number))).exists():
             saved = folder.config()
@@ -41,15 +39,26 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
                 refuse_other_run(saved, composed.config | {"trainer": composed.config["trainer"] | then}, folder)
             launch.data.keep_origin(composed.config, saved["data"].get("origin"))
     # Last, since it is the slow part; backwards, so that the first job's data is the one left open.
-    for composed in reversed(checked):
-        launch.data.settle_origin(composed.config)
-        experiment = build_experiment(composed.config, composed.given)
-        refuse_what_cannot_apply(composed.given, corpus := launch.data.open(experiment, composed.config))
-        if epochs := experiment.trainer.epochs(corpus.epoch_rows):
-            experiment.refresh.within(epochs)
+    for number, composed in reversed(list(enumerate(checked))):
+        with _naming_the_job(sweep, number, composed):
+            launch.data.settle_origin(composed.config)
+            experiment = build_experiment(composed.config, composed.given)
+            refuse_what_cannot_apply(composed.given, corpus := launch.data.open(experiment, composed.config))
+            if epochs := experiment.trainer.epochs(corpus.epoch_rows):
+                experiment.refresh.within(epochs)
+            _check_hardware(experiment.trainer, sweep, gpus_a_job)
     if sweep.direction is not None:
         _point_the_search(sweep, checked[0], launch)
     return experiment
+
+
+@contextmanager
+def _naming_the_job(sweep: Sweep, number: int, composed: Composed) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        which = f"job {number}" if sweep.jobs else "a point of the search"
+        raise UsageError(f"{error}\nThis is {which}: {' '.join(composed.overrides)}") from None
 
 
 def _check_hardware(settings: TrainerSettings, sweep: Sweep, gpus_a_job: int) -> None:

@@ -10,8 +10,8 @@ from runner.errors import UsageError
 # Not a bare `token`, which here is a word of a text.
 _NAME = r"(?:api_?key|access_key|secret_key|secret|password|(?:hf|hub|auth|access|api)_token)"
 _SECRET_KEY = re.compile(rf"(?:^|[._]){_NAME}$", re.IGNORECASE)
-# In a shell line, such as a launcher's set-up. NAME=$(cat file) holds nothing.
-_ASSIGNED = re.compile(rf"(?:^|[\W_]){_NAME}['\"]?[=:]\s*['\"]?(?!null\b|true\b|false\b)[\w/+-]", re.IGNORECASE)
+# In a shell line, such as a launcher's set-up. NAME=$(cat file) holds nothing, nor does {password: 20}, of a column.
+_ASSIGNED = re.compile(rf"(?:^|[\W_]){_NAME}['\"]?[=:]\s*['\"]?(?!(null|true|false|\d{{1,4}})\b)[\w/+-]", re.IGNORECASE)
 
 
 def refuse_secret_arguments(overrides: Iterable[str]) -> None:

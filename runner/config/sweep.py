@@ -1,5 +1,6 @@
 """Hydra's multirun, with its launchers and sweepers, on our loader."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +101,7 @@ class _HydraTask:
 
 def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
     """`job` gets each config and its number, and gives the score that a sweeper plugin steers by."""
+    logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
     try:
         Hydra("runner", Loader()).multirun(ROOT_CONFIG, _HydraTask(job), sweep.overrides, with_log_configuration=False)
     except HydraException as error:

@@ -31,6 +31,10 @@ def choose_accelerator(settings: TrainerSettings) -> str:
 def choose_device(settings: TrainerSettings) -> tuple[str, str]:
     """Lightning's accelerator and precision."""
     accelerator = choose_accelerator(settings)
+    require(
+        accelerator != "cuda" or torch.cuda.is_available(),
+        f"There is a GPU, but torch {torch.__version__} cannot use it. Check the driver, or set trainer=cpu.",
+    )
     if settings.precision == "auto":
         fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
