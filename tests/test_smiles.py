@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 from rdkit import Chem
 from support import TINY, inspect, prepare, read_csv, succeed, train
 
+from runner.data.corpus import Columns
 from runner.data.epoch import Position
+from runner.data.transforms.smiles import randomize_smiles
 
 
 def canonical(smiles):
@@ -26,6 +29,15 @@ def test_spellings_change_with_each_refresh_and_the_molecules_never_do(real_data
     for before, now in zip([source, *epochs], epochs, strict=False):
         assert {key: canonical(each) for key, each in now.items()} == {key: canonical(each) for key, each in source.items()}
         assert sum(now[key] != before[key] for key in now) > 0.7 * len(now)
+
+
+@pytest.mark.parametrize(
+    "smiles", ["C1=CC=CC=C1N(=O)=O", "CC1(C)CCCC(C)(C)N1[O]", "CC[N@@]1CC1(C)C", "F/C=C\\[C@H](N)c1cc[nH]c1", "[2H]c1cc[n+]([O-])cc1.[Na+].[Cl-]"]
+)
+def test_a_spelling_keeps_the_molecule_and_the_files_conventions(smiles):
+    spellings = randomize_smiles({"smiles": smiles}, np.random.default_rng(0), Columns(text=("smiles",)), copies=20)
+    assert set(map(canonical, spellings)) == {canonical(smiles)} and len(set(spellings)) > 5
+    assert {each.count(mark) == smiles.count(mark) for each in spellings for mark in "c+="} == {True}
 
 
 def test_invalid_molecules_are_named_and_spellings_of_one_share_a_split(molecules):
