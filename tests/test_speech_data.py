@@ -44,7 +44,8 @@ def pitch(samples, rate):
 
 
 @pytest.mark.parametrize(
-    ("name", "rate", "channels"), [("a.wav", 8000, 1), ("a.wav", 96_000, 6), ("a.flac", 22_050, 2), ("a.mp3", 44_100, 2), ("a.ogg", 48_000, 1)]
+    ("name", "rate", "channels"),
+    [("a.wav", 8000, 1), ("a.wav", 96_000, 6), ("a.flac", 22_050, 2), ("a.mp3", 44_100, 2), ("a.ogg", 48_000, 1)],
 )
 def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, name, rate, channels):
     samples = np.zeros((rate, channels))
@@ -80,7 +81,9 @@ def test_log_mel_frames_equal_those_of_transformers(rate, bins, size):
     samples = tones("abc a", rate) + np.random.default_rng(0).normal(0, 0.01, len(tones("abc a", rate))).astype("f")
     filters = mel_filter_bank(size // 2 + 1, bins, 0, rate / 2, rate, mel_scale="htk")
     window = window_function(rate // 40, "hann")
-    theirs = spectrogram(samples, window, rate // 40, rate // 100, size, 2.0, pad_mode="constant", mel_filters=filters).T
+    theirs = spectrogram(
+        samples, window, rate // 40, rate // 100, size, 2.0, pad_mode="constant", mel_filters=filters
+    ).T
     theirs = np.log(np.maximum(theirs, theirs.max() * 1e-8))
     features = LogMel.of(rate, bins, 2)
     np.testing.assert_allclose(features(samples), (theirs - theirs.mean()) / theirs.std(), atol=1e-3)
@@ -96,6 +99,7 @@ def test_log_mel_frames_equal_those_of_transformers(rate, bins, size):
         ({"language": "az-Latn", "case": "upper"}, "ılık iki", "ILIK İKİ"),
         ({"language": "en"}, "I like İzmir", "i like izmir"),
         ({}, "“Don’t” — a well-known 'trick'…", "don't a well known trick"),
+        ({}, "The dogs’ bowls: ‘It's mine,’ I say.", "the dogs' bowls it's mine i say"),
         ({"keep": "-", "replace": {"&": " and "}}, "Well-known R&D.", "well-known r and d"),
         ({"case": "keep", "punctuation": "keep"}, " Yes,\u00a0 Sir. ", "Yes, Sir."),
         ({}, "हिन्दी।", "हिन्दी"),
@@ -144,6 +148,8 @@ def test_bad_clips_are_counted_and_named_and_too_many_stop_the_run(tmp_path):
     assert dropped == {"missing_clip": 1, "empty_clip": 2, "corrupt_clip": 1, "transcript_too_long": 1, "no_words": 1}
     assert facts["data/train_rows"] == facts["epoch/items"] == 54
     assert "5 of 60 clips cannot be used" in refuse("inspect", *settings, "data.max_unusable=0.07")
+    pathless = write_table(tmp_path / "pathless.tsv", rows[10:] + [{"path": "", "sentence": "a"}] * 10)
+    assert "10 of 60 clips cannot be used" in refuse("inspect", *audio(pathless))
 
 
 def test_a_transcript_needs_a_step_between_equal_characters(tmp_path):
@@ -157,7 +163,12 @@ def test_a_transcript_needs_a_step_between_equal_characters(tmp_path):
 
 @pytest.mark.parametrize(
     "padding",
-    [["padding=fixed"], ["padding=longest", "padding.side=left"], ["padding.buckets=[0.2s,0.3s]"], ["padding.pad_to=max_length"]],
+    [
+        ["padding=fixed"],
+        ["padding=longest", "padding.side=left"],
+        ["padding.buckets=[0.2s,0.3s]"],
+        ["padding.pad_to=max_length"],
+    ],
     ids=lambda each: each[0],
 )
 def test_audio_is_never_cut(clips, padding):
@@ -167,13 +178,21 @@ def test_audio_is_never_cut(clips, padding):
     split = ["data.val_size=0", "data.test_size=0.4"]
     with prepare(*audio(clips), *SMALL, *split) as unlimited:
         lengths = frames(unlimited.corpus.train)
-    with prepare(*audio(clips), *SMALL, *split, *padding, "padding.max_length=0.45s", "padding.batch_size=5") as prepared:
+    with prepare(
+        *audio(clips), *SMALL, *split, *padding, "padding.max_length=0.45s", "padding.batch_size=5"
+    ) as prepared:
         assert prepared.corpus.dropped["over_max_length"] == sum(each > 45 for each in lengths) > 0
         batches = epoch_batches(prepared)
         trained = [length for batch in batches for length in batch.fields["path"].mask.sum(1)]
         assert sorted(trained) == sorted(each for each in lengths if each <= 45)
-        assert padding != ["padding=fixed"] or {batch.fields["path"].values.shape[1:] for batch in batches} == {(45, 16)}
-        tested = {row: n for batch in prepared.test.batches() for row, n in zip(batch.rows, batch.fields["path"].mask.sum(1), strict=True)}
+        assert padding != ["padding=fixed"] or {batch.fields["path"].values.shape[1:] for batch in batches} == {
+            (45, 16)
+        }
+        tested = {
+            row: n
+            for batch in prepared.test.batches()
+            for row, n in zip(batch.rows, batch.fields["path"].mask.sum(1), strict=True)
+        }
         assert [tested[row] for row in range(len(tested))] == frames(prepared.corpus.test)
         assert max(tested.values()) > 45 and prepared.test.counts()["truncated_items"] == 0
 
@@ -185,7 +204,10 @@ def test_a_budget_in_seconds_holds_and_labels_are_padded_apart(clips):
         for batch in batches:
             texts = batch.position.step.window.table["sentence"].take(batch.rows).to_pylist()
             assert batch.target.values.shape[1] == max(map(len, texts))
-            assert [prepared.encoding.tokenizer.decode(row[: len(text)]) for row, text in zip(batch.target.values, texts, strict=True)] == texts
+            assert [
+                prepared.encoding.tokenizer.decode(row[: len(text)])
+                for row, text in zip(batch.target.values, texts, strict=True)
+            ] == texts
 
 
 def test_a_duration_column_spares_the_headers_and_cuts_nothing(tmp_path, monkeypatch):
@@ -225,7 +247,9 @@ def test_spec_augment_hides_stretches_and_bands_of_real_frames_only():
     field = Sequence(torch.ones(100, 100, 40), mask, side="left", bins=20)
     batch = Batch({"path": field}, {}, None, torch.arange(100), torch.ones(100), True)
     settings = {"time_masks": 1, "time_share": 0.1, "frequency_masks": 1, "frequency_share": 0.2}
-    hidden = spec_augment(batch, np.random.default_rng(0), Columns(audio=("path",)), **settings).fields["path"].values == 0
+    hidden = (
+        spec_augment(batch, np.random.default_rng(0), Columns(audio=("path",)), **settings).fields["path"].values == 0
+    )
     steps, bands = hidden.all(2), (hidden | ~mask[..., None]).all(1)
     assert torch.equal(hidden, steps[..., None] | (bands[:, None] & mask[..., None])) and not steps[~mask].any()
     assert (steps[::2].sum(1).max(), steps[1::2].sum(1).max(), bands[:, :20].sum(1).max()) == (10, 4, 4)
@@ -270,14 +294,22 @@ def test_clips_inside_a_table(tmp_path, monkeypatch, origin):
 def test_common_voice_reads_the_official_tables_alone(tmp_path):
     rows = write_clips(tmp_path, 14)
     rows[0]["sentence"], rows[1]["sentence"], rows[3]["sentence"] = '"Ab', '"C ""I"""', 'b"'
-    parts = {"train": rows[:8], "dev": rows[8:10], "test": rows[10:13], "validated": rows[:13], "invalidated": rows[13:]}
+    parts = {
+        "train": rows[:8],
+        "dev": rows[8:10],
+        "test": rows[10:13],
+        "validated": rows[:13],
+        "invalidated": rows[13:],
+    }
     for name, part in parts.items():
         lines = [f"{name}{n}\t{row['path']}\t{row['sentence']}\ttr\n" for n, row in enumerate(part)]
         (tmp_path / f"{name}.tsv").write_text("".join(["client_id\tpath\tsentence\tlocale\n", *lines]))
     (tmp_path / "clip_durations.tsv").write_text("clip\tduration[ms]\nclip9.wav\t444\n")
     with prepare("data=common_voice", f"data.path={tmp_path}") as prepared:
         corpus = prepared.corpus
-        assert [ids(each) for each in (corpus.train, corpus.val, corpus.test)] == [[row["path"] for row in parts[name]] for name in ("train", "dev", "test")]
+        assert [ids(each) for each in (corpus.train, corpus.val, corpus.test)] == [
+            [row["path"] for row in parts[name]] for name in ("train", "dev", "test")
+        ]
         assert corpus.train["sentence"].to_pylist()[:2] == ['"Ab', 'C "I"']
         assert prepared.encoding.speech.normalizer('C "I"') == "c ı"
         assert corpus.val["_seconds"].to_pylist() == [len(tones(rows[8]["sentence"])) / 8000, 0.444]
@@ -288,7 +320,11 @@ def test_common_voice_without_official_tables_is_split_by_speaker(real_data):
     with prepare("data=common_voice", f"data.path={real_data / 'common_voice/tr'}", "data.extra=client_id") as prepared:
         splits = prepared.corpus.train, prepared.corpus.val, prepared.corpus.test
         speakers = [set(each["client_id"].to_pylist()) for each in splits]
-        assert sum(map(len, splits)) == 100 and all(speakers) and sum(map(len, speakers)) == len(set.union(*speakers)) == 67
+        assert (
+            sum(map(len, splits)) == 100
+            and all(speakers)
+            and sum(map(len, speakers)) == len(set.union(*speakers)) == 67
+        )
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def write_wav2vec2(folder, norm):
     transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(return_attention_mask=norm == "layer").save_pretrained(folder)
     (folder / "vocab.json").write_text(json.dumps({each: n for n, each in enumerate(LETTERS)}))
-    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json", unk_token="[UNK]", pad_token="[PAD]").save_pretrained(folder)
+    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json", unk_token="[UNK]", pad_token="[PAD]").save_pretrained(
+        folder
+    )
     return folder
 
 
@@ -63,7 +65,10 @@ def read_16k(path):
 
 
 def plain_loop(name, paths):
-    processor, model = transformers.Wav2Vec2Processor.from_pretrained(name), transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    processor, model = (
+        transformers.Wav2Vec2Processor.from_pretrained(name),
+        transformers.Wav2Vec2ForCTC.from_pretrained(name),
+    )
     with torch.no_grad():
         inputs = [processor(read_16k(path), sampling_rate=16_000, return_tensors="pt") for path in paths]
         return [processor.batch_decode(model(**each).logits.argmax(-1))[0] for each in inputs]
@@ -77,21 +82,31 @@ def test_wav2vec2_base_gives_the_transcripts_of_a_plain_loop_and_jiwers_wer(real
     expected = plain_loop(name, [data / "clips" / each for each in heard])
     assert [*heard.values()] == expected and len(expected) == 2
     with (data / "validated.tsv").open() as file:
-        truth = {row["path"]: re.sub("[^A-Z']+", " ", row["sentence"].upper()) for row in csv.DictReader(file, delimiter="\t")}
+        truth = {
+            row["path"]: re.sub("[^A-Z']+", " ", row["sentence"].upper())
+            for row in csv.DictReader(file, delimiter="\t")
+        }
     assert folder.results()["test/wer"] == pytest.approx(jiwer.wer([truth[each] for each in heard], expected))
 
 
 @pytest.mark.parametrize("norm", ["group", "layer"])
 def test_wav2vec2_with_its_own_vocabulary_is_as_if_unpadded(clips, tmp_path, norm):
     name = write_wav2vec2(tmp_path, norm)
-    with prepare(*audio(clips), *pretrained(name), "padding=fixed", "padding.max_length=1s", "padding.side=left") as prepared:
+    with prepare(
+        *audio(clips), *pretrained(name), "padding=fixed", "padding.max_length=1s", "padding.side=left"
+    ) as prepared:
         rows, (model, task) = prepared.corpus.train, built(prepared)
         scored = Predictor(model, task, prepared.eval_padding).score(rows)
     assert model.masks_padding == (norm == "layer")
     assert scored.predictions.tolist() == plain_loop(name, rows["path"].to_pylist()) and any(scored.predictions)
-    processor, theirs = transformers.Wav2Vec2Processor.from_pretrained(name), transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    processor, theirs = (
+        transformers.Wav2Vec2Processor.from_pretrained(name),
+        transformers.Wav2Vec2ForCTC.from_pretrained(name),
+    )
     for loss, row in zip(scored.losses, rows.to_pylist(), strict=True):
-        inputs = processor(read_16k(row["path"]), text=row["sentence"].upper(), sampling_rate=16_000, return_tensors="pt")
+        inputs = processor(
+            read_16k(row["path"]), text=row["sentence"].upper(), sampling_rate=16_000, return_tensors="pt"
+        )
         assert loss == pytest.approx(theirs(**inputs).loss.item(), rel=1e-4)
 
 
@@ -101,7 +116,13 @@ def test_a_new_vocabulary_gets_a_new_head_and_the_front_can_be_frozen(tmp_path):
     settings = [*audio(write_table(tmp_path / "t.tsv", rows)), *pretrained(name), "refresh=augment"]
     assert "tokenizer=char fits a new one" in succeed("inspect", *settings).err
     # Alone in its batch, a clip of one letter is shorter than the model's own time masks.
-    more = ["tokenizer=char", "model.freeze_front=true", "optim.lr=1e-3", "trainer.max_epochs=1", "padding.batch_size=1"]
+    more = [
+        "tokenizer=char",
+        "model.freeze_front=true",
+        "optim.lr=1e-3",
+        "trainer.max_epochs=1",
+        "padding.batch_size=1",
+    ]
     folder = train(tmp_path / "run", *settings, *more)
     before = transformers.Wav2Vec2ForCTC.from_pretrained(name).state_dict()
     shutil.rmtree(name)
@@ -113,7 +134,9 @@ def test_a_new_vocabulary_gets_a_new_head_and_the_front_can_be_frozen(tmp_path):
 
 @pytest.mark.parametrize("adapter", ["null", "false"])
 def test_wav2vec2_berts_features_lengths_and_loss_are_its_own(bert, clips, tmp_path, adapter):
-    with prepare(*audio(clips), *pretrained(bert), f"model.adapter={adapter}", "model.dropout=0", "data.max_unusable=1") as prepared:
+    with prepare(
+        *audio(clips), *pretrained(bert), f"model.adapter={adapter}", "model.dropout=0", "data.max_unusable=1"
+    ) as prepared:
         (model, task), batch = built(prepared), first_batch(prepared)
         rows, field = prepared.corpus.train.take(batch.rows.numpy()), batch.fields["path"]
         planned = prepared.encoding.encode(rows).lengths[:, 0].tolist()
@@ -141,7 +164,13 @@ def test_layerdrop_never_skips_the_adapter(bert, clips):
 
 
 def test_a_tiny_wav2vec2_bert_overfits_turkish_clips(bert, real_data, tmp_path):
-    data = ["data=common_voice", f"data.path={real_data / 'common_voice/tr'}", "data.limit=3", "data.val_size=0", "data.test_size=0"]
+    data = [
+        "data=common_voice",
+        f"data.path={real_data / 'common_voice/tr'}",
+        "data.limit=3",
+        "data.val_size=0",
+        "data.test_size=0",
+    ]
     settings = ["model.dropout=0", "optim.lr=1e-2", "trainer.max_epochs=80", "trainer.check_val_every_n_epoch=80"]
     folder = train(tmp_path, *data, *pretrained(bert), *QUIET, *settings)
     with prepare(*data) as prepared:

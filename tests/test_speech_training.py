@@ -81,7 +81,13 @@ def test_the_loss_is_the_sum_over_all_alignments_and_never_infinite(data):
 
 
 @pytest.mark.parametrize(
-    "model", [["model=gru", *SMALL], ["model=transformer", *SMALL, "model.subsample=3"], ["model._target_=test_speech_kit.Strided"]], ids=lambda each: each[0]
+    "model",
+    [
+        ["model=gru", *SMALL],
+        ["model=transformer", *SMALL, "model.subsample=3"],
+        ["model._target_=test_speech_kit.Strided"],
+    ],
+    ids=lambda each: each[0],
 )
 def test_a_clips_loss_and_transcript_ignore_padding_side_and_batch_mates(data, model):
     with prepare(*audio(data), *model) as prepared:
@@ -103,12 +109,18 @@ def test_a_clips_loss_and_transcript_ignore_padding_side_and_batch_mates(data, m
 def test_a_model_of_ones_own_is_told_the_name_of_the_frames(data, tmp_path):
     settings = [*audio(data), "model._target_=test_speech_kit.Misnamed", "trainer.max_epochs=1"]
     told = refuse(*settings, f"hydra.run.dir={tmp_path}")
-    assert "forward(t) wants t" in told and "Did you mean 'input_features'?" in told and "model.inputs.t=input_features" in told
+    assert (
+        "forward(t) wants t" in told
+        and "Did you mean 'input_features'?" in told
+        and "model.inputs.t=input_features" in told
+    )
     assert math.isfinite(train(tmp_path, *settings, "model.inputs.t=input_features").results()["test/loss"])
 
 
 def test_a_model_of_ones_own_that_gives_too_few_steps_stops_the_run(data, tmp_path):
-    told = refuse(*audio(data), "model._target_=test_speech_kit.Strided", "model.stride=25", f"hydra.run.dir={tmp_path}")
+    told = refuse(
+        *audio(data), "model._target_=test_speech_kit.Strided", "model.stride=25", f"hydra.run.dir={tmp_path}"
+    )
     assert "transcript too long" in told and "data.max_unusable=0.1" in told
 
 
@@ -143,11 +155,17 @@ def test_a_killed_run_with_augmentation_resumes_to_the_same_weights(data, tmp_pa
 
 
 def test_predict_takes_a_clip_a_folder_or_a_table(data, trained, tmp_path):
-    model, expected = shutil.copytree(trained.model_dir, tmp_path / "model"), predictions(trained.predictions_file.read_text())
+    model, expected = (
+        shutil.copytree(trained.model_dir, tmp_path / "model"),
+        predictions(trained.predictions_file.read_text()),
+    )
     clip = data / "clips" / "test7.wav"
     assert predictions(succeed("predict", model, clip).out) == {str(clip): expected["test7.wav"]}
     assert predictions(succeed("predict", model, data / "test.tsv").out) == expected
-    assert list(csv.reader(io.StringIO(succeed("predict", model).out))) == [["path", "sentence"], *map(list, expected.items())]
+    assert list(csv.reader(io.StringIO(succeed("predict", model).out))) == [
+        ["path", "sentence"],
+        *map(list, expected.items()),
+    ]
     assert runner.load(model).predict([clip, str(clip)]) == [expected["test7.wav"]] * 2
 
     (folder := tmp_path / "new [1]" / "deep").mkdir(parents=True)
@@ -155,7 +173,9 @@ def test_predict_takes_a_clip_a_folder_or_a_table(data, trained, tmp_path):
     (broken := folder / "b.mp3").write_bytes(b"")
     outcome = succeed("predict", model, folder.parent)
     assert predictions(outcome.out) == {str(folder / "a.FLAC"): "cab ba", str(broken): ""} and "b.mp3" in outcome.err
-    assert "empty clip" in refuse("predict", model, broken) and "missing clip" in refuse("predict", model, tmp_path / "c.wav")
+    assert "empty clip" in refuse("predict", model, broken) and "missing clip" in refuse(
+        "predict", model, tmp_path / "c.wav"
+    )
     with pytest.raises(runner.UsageError, match="b.mp3"):
         runner.load(model).predict([broken])
 

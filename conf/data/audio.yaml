@@ -19,7 +19,7 @@ data:
   mel_bins: ${suggested:mel_bins,null}  # null: 80, or a pretrained model's own
   normalize:
     case: auto  # lower, unless a pretrained vocabulary is in capitals; or lower, upper, keep
-    punctuation: remove  # all but apostrophes within words; or keep
+    punctuation: remove  # all but the apostrophes of words; or keep
     keep: ""  # marks that stay all the same
     replace: {}  # {old: new}, before the rest
     language: null  # for the case of i; null: told from the data

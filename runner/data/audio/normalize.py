@@ -12,7 +12,8 @@ from runner.errors import require
 
 _TWO_KINDS_OF_I = ("tr", "tur", "az", "aze", "crh", "gag")  # where I goes with ı, and İ with i
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
-_LOOSE_APOSTROPHE = re.compile(r"(?<!\w)'|'(?!\w)")
+_QUOTED = re.compile(r"(?<!\S)'(\S.*?)'(?!\S)")
+_LONE_APOSTROPHE = re.compile(r"(?<!\S)'+(?!\S)")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Normalizer:
             text = (text.replace("I", "ı") if two_kinds else text).replace("İ", "i").lower()
         if self.punctuation == "remove":
             text = text.translate(_punctuation(self.keep))
-            text = text if "'" in self.keep else _LOOSE_APOSTROPHE.sub(" ", text)
+            if "'" not in self.keep:  # as quotation marks they go; in "don't" and "dogs'" they are spelling
+                text = _LONE_APOSTROPHE.sub("", _QUOTED.sub(r"\1", text))
         return " ".join(text.split())
 
 

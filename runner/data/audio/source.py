@@ -123,6 +123,9 @@ class Audio(Table):
         if self._stated is not None:
             _check_stated(paths[faults == ""], seconds[faults == ""])
         self._found = cells, pa.array(paths, pa.large_string()), pa.array(seconds)
+        for row, cell in enumerate(cells.to_pylist()):
+            if not cell.strip():  # or all such rows would count as one clip
+                paths[row] = f"(no path in row {row})"
         self._faults = Faults(self.max_unusable, len(set(paths)))
         remedies = {MISSING: "Check data.clips", EMPTY: "Replace them", CORRUPT: "Save them as WAV, FLAC, MP3 or Ogg"}
         for reason, remedy in remedies.items():
@@ -140,16 +143,16 @@ class Audio(Table):
         corpus = super().open()
         (audio,), (cells, paths, seconds) = corpus.columns.audio, self._found
         parts = {each.name: getattr(corpus, each.name) for each in fields(corpus)}
-        digest = hashlib.sha256(corpus.digest.encode())
+        # With the durations, so that other audio under the same names shows.
+        parts["digest"] = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
         for split in ("train", "val", "test"):
             rows = parts[split]
             places = pc.index_in(rows[audio], cells.combine_chunks())
             rows = rows.set_column(rows.column_names.index(audio), audio, paths.take(places))
             parts[split] = rows.append_column(SECONDS, seconds.take(places))
-        digest.update(seconds.to_numpy().tobytes())  # so that other audio under the same names shows
         in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)
         return SpeechCorpus(
-            **parts | {"digest": digest.hexdigest()[:16]},
+            **parts,
             normalizer=replace(self.normalize, language=self.normalize.language or self.language(corpus)),
             sample_rate=self.sample_rate,
             mel_bins=self.mel_bins,
