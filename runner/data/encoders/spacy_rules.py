@@ -15,11 +15,13 @@ TOKEN_END = b"\xff"  # never in UTF-8
 @cache
 def _rules(language: str) -> Any:
     try:
-        return import_extra("spacy", "spacy").blank(language).tokenizer
+        pipeline = import_extra("spacy", "spacy").blank(language)
     except ImportError:
         raise UsageError(
             f"tokenizer.name={language}: spaCy cannot load that language. Give a code such as en."
         ) from None
+    pipeline.vocab.lex_attr_getters = {}  # each new word's shape, norm and so on: half of the time, and never read
+    return pipeline.tokenizer
 
 
 def cut(language: str, texts: list[str]) -> list[bytes]:
