@@ -54,8 +54,6 @@ class Conductor(lightning.Callback):
         if not self.data.ends_step(batch.position):
             return
         state, step, settings = self.state, batch.position.step, self.experiment.trainer
-        state.step += 1
-        state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
         seconds, minutes = self._lap(), self.experiment.checkpoint.every_n_minutes
         signal, save_is_due, time_is_up, highest, negated_lowest = self.ranks.greatest(
             self.stop.number,
@@ -68,6 +66,8 @@ class Conductor(lightning.Callback):
             highest == -negated_lowest,
             f"The ranks made different items of the same rows in epoch {step.window.epoch}. {SAME_ON_ALL_RANKS}",
         )
+        state.step += 1
+        state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
         state.done = bool(time_is_up) or self.data.is_final(step, state.step)
         state.validation_due = state.done or self.data.validates_after(step, state.step)
         logs = state.validation_due or step.ends_epoch or state.step % settings.log_every_n_steps == 0
