@@ -14,4 +14,4 @@ def toxic(folder: Path, device: str = "cpu", min_count: int = 2) -> list[str]:
 
 
 SAME = ["padding.batch_size=64", "optim.lr=8e-3"]
-BEST = ["padding.batch_tokens=8192", "optim.lr=1.2e-2"]  # chosen on the validation rows, with seeds that no repeat uses
+BEST = ["padding.batch_size=256", "optim.lr=2e-2"]  # chosen on the validation rows, with a seed that no repeat uses

@@ -88,8 +88,8 @@ class Cells:
         self._wanted, self._options = wanted, options
         self._parts: list[_Part] = []
         self.dropped: Counter[str] = Counter()
-        first, self.id_name = open_reader(files[TRAIN][0], wanted, options)
-        self._names = [str(name) for name in first.names[: len(wanted)]]
+        self._first, self.id_name = open_reader(files[TRAIN][0], wanted, options)
+        self._names = [str(name) for name in self._first.names[: len(wanted)]]
         tables, splits = [], []
         for split in (TRAIN, VAL, TEST):
             rows_before = 0
@@ -126,17 +126,21 @@ class Cells:
         # A position means the first file's column: a Kaggle test file, without targets, has others in its place.
         by_name = self._parts and self._parts[0].reader.header[:1] != ["0"]
         wanted = [
-            replace(each, column=name if by_name else each.column, optional=split == TEST and each.key in _TEST_MAY_LACK)
+            replace(
+                each, column=name if by_name else each.column, optional=split == TEST and each.key in _TEST_MAY_LACK
+            )
             for each, name in zip(self._wanted, self._names, strict=True)
         ]
-        reader, id_name = open_reader(file, wanted, self._options)
+        reader, id_name = open_reader(file, wanted, self._options) if self._parts else (self._first, self.id_name)
         names = {ours: theirs for ours, theirs in zip(self._names, reader.names, strict=False) if theirs is not None}
         missing = [name for name in self.names("data.target") if name not in names]
         if missing and not label_files:
             notice(f"{file} has no column '{missing[0]}', so it serves `predict` only; test rows are held out instead.")
             return None
         for name in set(self.names("data.id")) - set(names):
-            raise UsageError(f"data.id: {file} has no column '{name}'. Name it alike in all files, or set data.id=null.")
+            raise UsageError(
+                f"data.id: {file} has no column '{name}'. Name it alike in all files, or set data.id=null."
+            )
         read = self._whole(reader)
         columns = {ours: read[theirs] for ours, theirs in names.items()}
         numbered = pa.array(np.arange(len(read)) + rows_before).cast(pa.large_string())
