@@ -101,6 +101,8 @@ class Job:
                 finally:
                     data.close()
                     self.results |= self._training_results()
+                if self.prepared.encoding.speech:
+                    self.results["data/skipped_clips"] = len(set().union(*self.ranks.gather(self.state.skipped)))
                 self.results["weights/digest"] = weights_digest(self.model)
                 self._test(trainer, module, data, folder)
         except Exception as error:
