@@ -61,11 +61,17 @@ def make_batches(repeat: int, overrides: list[str]) -> dict[str, float]:
         return {"rate": count / (now() - started)}
 
 
+def _peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux starts ru_maxrss at the peak of the process that launched this one.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def main(mark: str, *overrides: str) -> None:
     with prepare(overrides) as prepared:
         next(batches(prepared))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        write_text(Path(mark), str(peak))
+        write_text(Path(mark), str(_peak_bytes()))
 
 
 if __name__ == "__main__":
