@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from runner.analysis.contrasts import Contrast
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
-from runner.analysis.settings import REPEATS
 from runner.analysis.variants import Variant, varying
+from runner.runs.settings import REPEAT_KEYS
 
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
 
 
 def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
     repeated = {
-        key for index, key in enumerate(REPEATS) for each in variants if len({r.repeat[index] for r in each.runs}) > 1
+        key for index, key in enumerate(REPEAT_KEYS) for each in variants if len({r.repeat[index] for r in each.runs}) > 1
     }
     if not repeated:
         yield "One run of each cannot show how much is noise. For intervals and verdicts, sweep seed=0,1,2,3,4."
@@ -21,7 +21,7 @@ def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
         yield "The runs are seeds on one split: their spread measures training noise, not the luck of the split."
     else:
         yield (
-            f"The runs differ in {' and '.join(key for key in REPEATS if key in repeated)}: their spread measures the "
+            f"The runs differ in {' and '.join(key for key in REPEAT_KEYS if key in repeated)}: their spread measures the "
             f"luck of the split as well as training noise. {'Folds' if 'data.fold' in repeated else 'Splits'} share "
             "training rows, so the runs are not independent, and the intervals and p-values are too hopeful."
         )

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.metric import Metric
-from runner.analysis.settings import REPEATS, is_inert, key_of, spellings
+from runner.analysis.settings import is_inert, key_of, spellings
 from runner.analysis.statistics import ALPHA, Estimate, estimate, holm, p_value, repeats_needed
 from runner.analysis.variants import Variant, determines, varying
 from runner.errors import UsageError, nearest
+from runner.runs.settings import REPEAT_KEYS
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> li
         key, mistake = key_of(condition), f"--baseline {condition}:"
         if "=" not in condition:
             raise UsageError(f"{mistake} write it as KEY=VALUE, such as padding=fixed.")
-        if key in REPEATS or is_inert(key):
+        if key in REPEAT_KEYS or is_inert(key):
             raise UsageError(f"{mistake} {key} never makes a variant. These vary: {', '.join(keys) or 'none'}.")
         values = list(dict.fromkeys(each.settings[key] for each in variants if key in each.settings))
         if not values:

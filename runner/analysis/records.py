@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.settings import REPEATS, key_of, settings_of
+from runner.analysis.settings import key_of, settings_of
 from runner.console import excerpt
 from runner.errors import UsageError
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
+from runner.runs.settings import REPEAT_KEYS
 
 _DEEPEST = 4  # Enough for outputs/study/date/sweep/job; a home folder given by mistake still ends soon.
 
@@ -18,7 +19,7 @@ _DEEPEST = 4  # Enough for outputs/study/date/sweep/job; a home folder given by 
 class Run:
     path: Path
     settings: dict[str, str]
-    repeat: tuple[str | None, ...]  # The values of REPEATS.
+    repeat: tuple[str | None, ...]  # The values of REPEAT_KEYS.
     options: frozenset[str]  # The settings that are a group's option.
     overridden: frozenset[str]
     results: dict[str, Any]
@@ -89,7 +90,7 @@ def _search(path: Path, depth: int) -> Iterator[Run | LeftOut]:
 
 def _read(path: Path, config: dict[str, Any], results: dict[str, Any]) -> Run | LeftOut:
     settings = settings_of(config)
-    repeat = tuple(settings.pop(key, None) for key in REPEATS)
+    repeat = tuple(settings.pop(key, None) for key in REPEAT_KEYS)
     overridden = frozenset(key_of(str(each)) for each in results.get("overrides") or [])
     run = Run(path, settings, repeat, frozenset(config.get("choice") or ()), overridden, results)
     status = results.get("status", "running")

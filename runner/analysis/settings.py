@@ -8,12 +8,8 @@ from typing import Any
 import yaml
 
 from runner.runs.folder import flatten
+from runner.runs.settings import affects_results
 
-REPEATS = ("seed", "data.fold", "data.split_seed")
-_INERT = re.compile(
-    r"name|cache_dir|(checkpoint|logger|trainer\.profiler)(\..*)?|refresh\.workers"
-    r"|trainer\.(enable_progress_bar|log_every_n_steps)|data\.(path|origin|fallback)(\..*)?"
-)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -27,7 +23,8 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def is_inert(key: str) -> bool:
-    return bool(_INERT.fullmatch(key))
+    """A mixture's sources count by their paths, so that a sweep can swap one."""
+    return not affects_results(key) and not key.startswith("data.sources.")
 
 
 def spell(value: Any) -> str:
