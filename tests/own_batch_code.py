@@ -31,7 +31,12 @@ def note_rows(batch, rng, path: str):
         texts = step.window.table["review"].take(batch.rows.numpy()).to_pylist()
         width = batch.fields["review"].values.shape[1]
         with Path(path).open("a") as file:
-            print(json.dumps({"epoch": step.window.epoch, "step": step.epoch_step, "ids": ids, "texts": texts, "width": width}), file=file)
+            print(
+                json.dumps(
+                    {"epoch": step.window.epoch, "step": step.epoch_step, "ids": ids, "texts": texts, "width": width}
+                ),
+                file=file,
+            )
     return batch
 
 
@@ -40,7 +45,11 @@ def note_resources(batch, rng, path: str):
         process = psutil.Process()
         children = process.children(recursive=True)
         megabytes = sum(each.memory_info().rss for each in [process, *children]) / 2**20
-        windows = sum(type(each).__name__ == "Window" for each in gc.get_objects()) if batch.position.step.window.epoch % 10 == 9 else 0
+        windows = (
+            sum(type(each).__name__ == "Window" for each in gc.get_objects())
+            if batch.position.step.window.epoch % 10 == 9
+            else 0
+        )
         with Path(path).open("a") as file:
             print(json.dumps([megabytes, process.num_fds(), len(children), windows]), file=file)
     return batch
@@ -77,7 +86,7 @@ def depend_on_rank(row, rng, after_calls: int = 0):
 
 
 def misbehave(batch, rng, how: str = "no"):
-    """For one job of a sweep. `crash` and `exit` always do; `kill` and `wait` only with MISBEHAVE in the environment."""
+    """For one job of a sweep. `crash` and `exit` always do; `kill` and `wait` only if MISBEHAVE is set."""
     if batch.position is not None and batch.position.step.window.epoch == 1 and batch.position.step.epoch_step == 3:
         if how == "crash":
             raise ValueError(f"a bug in the user's transform {os.environ.get('HF_TOKEN', '')}")

@@ -42,7 +42,12 @@ def as_ranks(count, *arguments, env=None, slurm=False):
         for rank in range(count):
             place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
             if slurm:
-                place = {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, "SLURM_STEP_NUM_TASKS": count, "SLURM_STEP_NUM_NODES": 1}
+                place = {
+                    "SLURM_PROCID": rank,
+                    "SLURM_LOCALID": rank,
+                    "SLURM_STEP_NUM_TASKS": count,
+                    "SLURM_STEP_NUM_NODES": 1,
+                }
             environment = {key: str(value) for key, value in (shared | place).items()}
             own = [str(each).replace("{rank}", str(rank)) for each in arguments]
             processes.append(context.Process(target=_be_a_rank, args=(own, environment, f"{logs}/{rank}")))
@@ -93,4 +98,7 @@ def wait_until(condition, seconds=240):
 def wandb_records(run_folder):
     """What W&B's own reader finds in a run's file."""
     command = [Path(sys.executable).with_name("wandb"), "leet", "inspect", "--json", run_folder]
-    return [json.loads(line) for line in subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.splitlines()]
+    return [
+        json.loads(line)
+        for line in subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.splitlines()
+    ]

@@ -15,7 +15,13 @@ PATHS = os.pathsep.join([str(TESTS.parent), str(TESTS)])
 
 
 def brief(reviews):
-    return [*table(reviews), *TINY, "padding.batch_size=7", "trainer.max_epochs=2", "refresh.batch_transforms=[own_batch_code.disturb_ranks]"]
+    return [
+        *table(reviews),
+        *TINY,
+        "padding.batch_size=7",
+        "trainer.max_epochs=2",
+        "refresh.batch_transforms=[own_batch_code.disturb_ranks]",
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +37,8 @@ def test_two_torchrun_nodes_finish_one_run(reviews, on_one_node, tmp_path):
     nodes = [
         subprocess.Popen(
             [*torchrun, f"--node-rank={node}", "-m", "runner", *brief(reviews)],
-            cwd=tmp_path, env={**os.environ, **LOOPBACK, "PYTHONPATH": PATHS}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            cwd=tmp_path, env={**os.environ, **LOOPBACK, "PYTHONPATH": PATHS},
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
         )
         for node in (0, 1)
     ]  # fmt: skip
@@ -64,7 +71,8 @@ STAND_INS = {
          touch "$HERE/over") > "$HERE/log" 2>&1 &
         echo Submitted batch job 77""",
     "srun": """shift 5
-        export SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2 SLURM_LOCALID=0 SLURM_STEP_NODELIST=127.0.0.1
+        export SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2
+        export SLURM_LOCALID=0 SLURM_STEP_NODELIST=127.0.0.1
         SLURM_PROCID=1 "$@" & second=$!
         SLURM_PROCID=0 "$@" || kill -9 $second
         wait""",
@@ -73,15 +81,17 @@ STAND_INS = {
 }
 
 
-def test_the_slurm_preset_asks_for_the_right_job_and_resumes_after_preemption(reviews, on_one_node, tmp_path, monkeypatch):
+def test_the_slurm_preset_asks_for_the_right_job_and_resumes_after_preemption(
+    reviews, on_one_node, tmp_path, monkeypatch
+):
     pytest.importorskip("submitit")
     for name, text in STAND_INS.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{text}\n")
         (tmp_path / name).chmod(0o755)
     environment = {
-        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": PATHS, "HERE": tmp_path, "MASTER_PORT": free_port(),
+        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": PATHS, "HERE": tmp_path,
         "GLOO_SOCKET_IFNAME": LOOPBACK["GLOO_SOCKET_IFNAME"], "PREEMPTION": f"parents {signal.SIGUSR2} 0 3",
-        "CUDA_VISIBLE_DEVICES": "",
+        "MASTER_PORT": free_port(), "CUDA_VISIBLE_DEVICES": "",
     }  # fmt: skip
     for name, value in environment.items():
         monkeypatch.setenv(name, str(value))
@@ -136,7 +146,10 @@ def test_a_slurm_job_that_does_not_fit_its_request_is_never_submitted(reviews, t
         ("SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", Place()),
         ("SLURM_STEP_NUM_TASKS=8 SLURM_STEP_NUM_NODES=2 SLURM_PROCID=6 SLURM_LOCALID=2", Place(1, 2, 2, 4)),
         ("SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=3 SLURM_PROCID=2 SLURM_LOCALID=0", Place(2, 3)),
-        ("SLURM_STEP_NUM_TASKS=2 RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4", Place(1, 2, 1, 4)),  # srun torchrun
+        (
+            "SLURM_STEP_NUM_TASKS=2 RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4",
+            Place(1, 2, 1, 4),
+        ),  # srun torchrun
     ],
 )
 def test_the_place_is_read_from_the_launchers_variables(monkeypatch, variables, place):

@@ -18,11 +18,22 @@ from runner.training.settings import TrainerSettings
 
 def watched(reviews):
     SEEN.clear()
-    return [*table(reviews), "model._target_=device_support.Watched", "logger=none", "trainer=cpu", "trainer.max_epochs=2", "padding.batch_size=8"]
+    return [
+        *table(reviews),
+        "model._target_=device_support.Watched",
+        "logger=none",
+        "trainer=cpu",
+        "trainer.max_epochs=2",
+        "padding.batch_size=8",
+    ]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-@pytest.mark.parametrize("asked", [["trainer=gpu"], ["trainer=ddp"], ["trainer=gpu", "trainer.devices=2"], ["-m", "trainer=cpu,gpu"]], ids=str)
+@pytest.mark.parametrize(
+    "asked",
+    [["trainer=gpu"], ["trainer=ddp"], ["trainer=gpu", "trainer.devices=2"], ["-m", "trainer=cpu,gpu"]],
+    ids=str,
+)
 def test_asking_for_a_gpu_that_is_not_there_exits_2(reviews, tmp_path, monkeypatch, asked):
     monkeypatch.chdir(tmp_path)
     assert "GPU" in refuse(*table(reviews), "logger=none", *asked)
@@ -53,14 +64,25 @@ def test_under_bf16_the_model_runs_in_it_and_the_losses_in_float32(reviews, tmp_
 
 @pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
 def test_bf16_trains_nearly_like_float32(reviews, tmp_path, model):
-    settings = [*table(reviews), *TINY, f"model={model}", "model.dropout=0", "trainer.max_epochs=1", "padding.batch_size=16"]
-    full, mixed = (train(tmp_path / each, *settings, f"trainer.precision={each}").results() for each in ("32-true", "bf16-mixed"))
+    settings = [
+        *table(reviews),
+        *TINY,
+        f"model={model}",
+        "model.dropout=0",
+        "trainer.max_epochs=1",
+        "padding.batch_size=16",
+    ]
+    full, mixed = (
+        train(tmp_path / each, *settings, f"trainer.precision={each}").results() for each in ("32-true", "bf16-mixed")
+    )
     assert mixed["test/loss"] != full["test/loss"] == pytest.approx(mixed["test/loss"], abs=0.02)
 
 
 class OnOneDevice(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        devices = {each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.dim()}
+        devices = {
+            each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.dim()
+        }
         assert len(devices) < 2, f"{function} mixes devices"
         return function(*args, **(kwargs or {}))
 
@@ -78,10 +100,17 @@ class OnOneDevice(TorchDispatchMode):
 )
 def test_a_step_stays_on_its_device_and_never_reads_a_value_back(reviews, more):
     """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here."""
-    transforms = "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span]"
-    with prepare(*table(reviews), *TINY, "padding.max_length=4", "trainer.accumulate_grad_batches=2", transforms, *more) as prepared:
+    transforms = (
+        "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span]"
+    )
+    with prepare(
+        *table(reviews), *TINY, "padding.max_length=4", "trainer.accumulate_grad_batches=2", transforms, *more
+    ) as prepared:
         job = Job(prepared, Ranks())
-        module, data = Module(job.model, job.task, prepared, job.state, job.ranks).to("meta"), DataModule(prepared, job.state, job.ranks)
+        module, data = (
+            Module(job.model, job.task, prepared, job.state, job.ranks).to("meta"),
+            DataModule(prepared, job.state, job.ranks),
+        )
         data.start()
         batch = data.transfer_batch_to_device(next(iter(data.train_dataloader())), module.device, 0)
         data.close()
@@ -124,7 +153,16 @@ def test_compiling_makes_few_graphs_for_many_widths_and_the_same_model(reviews, 
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=count, **options))
-    settings = [*table(reviews), *TINY, "model=transformer", "model.layers=1", "trainer.max_epochs=1", "padding.batch_size=6"]
-    eager, compiled = (train(tmp_path / each, *settings, f"trainer.compile={each}").results() for each in ("false", "true"))
+    settings = [
+        *table(reviews),
+        *TINY,
+        "model=transformer",
+        "model.layers=1",
+        "trainer.max_epochs=1",
+        "padding.batch_size=6",
+    ]
+    eager, compiled = (
+        train(tmp_path / each, *settings, f"trainer.compile={each}").results() for each in ("false", "true")
+    )
     assert 1 <= len(graphs) <= 2 and compiled["progress/steps"] == 16
     assert compiled["test/loss"] == pytest.approx(eager["test/loss"], abs=1e-5)

@@ -29,7 +29,9 @@ def brief(reviews, *more):
 
 
 def probabilities(folder):
-    return np.array([[float(cell) for name, cell in row.items() if name != "id"] for row in read_csv(folder.predictions_file)])
+    return np.array(
+        [[float(cell) for name, cell in row.items() if name != "id"] for row in read_csv(folder.predictions_file)]
+    )
 
 
 @MODELS
@@ -62,14 +64,18 @@ def test_a_deterministic_run_resumes_exactly(reviews, tmp_path, more):
 
 def test_gpu_memory_is_flat_over_50_refreshes(reviews, tmp_path):
     transforms = "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]"
-    settings = brief(reviews, "refresh=augment", transforms, "padding=fixed", "padding.max_length=32", "trainer.max_epochs=50")
+    settings = brief(
+        reviews, "refresh=augment", transforms, "padding=fixed", "padding.max_length=32", "trainer.max_epochs=50"
+    )
     peaks = [point["memory/gpu_peak_mb"] for point in train(tmp_path, *settings).metrics() if "val/loss" in point]
     assert len(peaks) == 50 and peaks[-1] - peaks[4] < 0.05  # keeping each epoch's token ids alone would add 1 MB
 
 
 def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path):
     try:
-        train(tmp_path, *brief(reviews, "model=transformer", "refresh.batch_transforms=[own_batch_code.forbid_waiting]"))
+        train(
+            tmp_path, *brief(reviews, "model=transformer", "refresh.batch_transforms=[own_batch_code.forbid_waiting]")
+        )
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

@@ -46,7 +46,12 @@ def assert_predicts_alike(folder, other):
 def test_two_ranks_train_like_one_process_that_accumulates(prime, two_ranks, tmp_path):
     one = train(tmp_path, *prime, "trainer.accumulate_grad_batches=2")
     results = two_ranks.results()
-    assert (results["ranks"], results["data/train_rows"], results["data/val_rows"], results["progress/epoch"]) == (2, 101, 7, 3)
+    assert (results["ranks"], results["data/train_rows"], results["data/val_rows"], results["progress/epoch"]) == (
+        2,
+        101,
+        7,
+        3,
+    )
     assert_predicts_alike(two_ranks, one)
     for key in ("progress/steps", "padding/share", "best/step", "val/loss", "val/auc", "test/loss", "test/auc"):
         assert results[key] == pytest.approx(one.results()[key], abs=1e-4)
@@ -63,9 +68,15 @@ def test_ranks_share_one_cache_one_folder_and_one_wandb_run(two_ranks):
 
 def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact(prime, two_ranks, tmp_path):
     folder = RunFolder(tmp_path)
-    process = start(*prime, "trainer.devices=2", f"hydra.run.dir={tmp_path}", env={"DISTURB": f"1 {signal.SIGTERM} 0 5"})
+    process = start(
+        *prime, "trainer.devices=2", f"hydra.run.dir={tmp_path}", env={"DISTURB": f"1 {signal.SIGTERM} 0 5"}
+    )
     error = process.communicate(timeout=300)[1]
-    assert (process.returncode, folder.results()["status"], folder.results()["progress/steps"]) == (143, "interrupted", 5), error
+    assert (process.returncode, folder.results()["status"], folder.results()["progress/steps"]) == (
+        143,
+        "interrupted",
+        5,
+    ), error
     assert [line.split()[0] for line in error.splitlines()] == ["Rows:", "Saving,", "Stopped."]
     assert session_ends(process)
 
@@ -108,14 +119,19 @@ def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(s
 
     with prepare(*shards) as prepared:  # the documents are cut here, by hand, and not by the pipeline
         tokens = prepared.encoding.encode(prepared.corpus.train).sequences.popitem()[1]
-        inputs = [tokens.values[first : first + length - 1].tolist() for first, length in zip(tokens.starts, tokens.lengths, strict=True)]
+        inputs = [
+            tokens.values[first : first + length - 1].tolist()
+            for first, length in zip(tokens.starts, tokens.lengths, strict=True)
+        ]
         assert len(inputs) + len(prepared.corpus.val) + len(prepared.corpus.test) == 110
     wanted = Counter(tuple(each[first : first + 24]) for each in inputs for first in range(0, len(each), 24))
     for epoch in (0, 1):
         batches = [batch for batches in seen for batch in batches if batch["epoch"] == epoch]
         assert Counter(tuple(piece) for batch in batches for piece in batch["pieces"]) == wanted
 
-    killed = as_ranks(ranks, *shards, f"hydra.run.dir={tmp_path / 'parts'}", env={"DISTURB": f"all {signal.SIGKILL} 1 2"})
+    killed = as_ranks(
+        ranks, *shards, f"hydra.run.dir={tmp_path / 'parts'}", env={"DISTURB": f"all {signal.SIGKILL} 1 2"}
+    )
     assert {each.code for each in killed} == {-signal.SIGKILL}
     assert "Resuming at epoch 1" in succeed_as_ranks(ranks, "resume", tmp_path / "parts")[0].err
     assert_same_run(RunFolder(tmp_path / "parts"), whole)
@@ -124,28 +140,53 @@ def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(s
 @pytest.mark.parametrize(
     "more",
     [
-        ["data.target=price", "data.text=[review,title]", "data.numeric=weight", "padding=longest", "data.window_rows=40"],
-        ["data.target=[liked,long]", "refresh=augment", "refresh.splits=[train,val]", "refresh.workers=0", "padding=fixed",
-         "padding.max_length=20", "refresh.stages=[{epoch:1,padding:{option:bucketed}}]", "trainer.val_check_interval=0.5"],
+        [
+            "data.target=price",
+            "data.text=[review,title]",
+            "data.numeric=weight",
+            "padding=longest",
+            "data.window_rows=40",
+        ],
+        [
+            "data.target=[liked,long]",
+            "refresh=augment",
+            "refresh.splits=[train,val]",
+            "refresh.workers=0",
+            "padding=fixed",
+            "padding.max_length=20",
+            "refresh.stages=[{epoch:1,padding:{option:bucketed}}]",
+            "trainer.val_check_interval=0.5",
+        ],
     ],
     ids=["regression", "multilabel-refreshed"],
-)  # fmt: skip
+)
 def test_ranks_under_srun_accumulate_too(prime, tmp_path, more):
     one = train(tmp_path / "one", *prime, *more, "trainer.accumulate_grad_batches=4")
-    outcomes = succeed_as_ranks(2, *prime, *more, "trainer.accumulate_grad_batches=2", f"hydra.run.dir={tmp_path}/{{rank}}", slurm=True)
+    outcomes = succeed_as_ranks(
+        2, *prime, *more, "trainer.accumulate_grad_batches=2", f"hydra.run.dir={tmp_path}/{{rank}}", slurm=True
+    )
     assert_predicts_alike(RunFolder(tmp_path / "0"), one)
     assert not (tmp_path / "1").exists() and outcomes[1].out == ""
 
 
 def test_two_ranks_transcribe_like_one_process(real_data, tmp_path):
     pytest.importorskip("soundfile")
-    settings = ["data=audio", f"data.path={real_data / 'fsdd'}", "data.limit=30", "model.hidden=8", "model.layers=1", "model.dropout=0"]
+    settings = [
+        "data=audio",
+        f"data.path={real_data / 'fsdd'}",
+        "data.limit=30",
+        "model.hidden=8",
+        "model.layers=1",
+        "model.dropout=0",
+    ]
     settings += ["padding.batch_size=4", "trainer.max_epochs=1", "logger=none", "trainer=cpu"]
     one = train(tmp_path / "one", *settings, "trainer.accumulate_grad_batches=2")
     succeed_as_ranks(2, *settings, f"hydra.run.dir={tmp_path / 'two'}")
     for key in ("val/loss", "test/loss", "test/cer"):
         assert RunFolder(tmp_path / "two").results()[key] == pytest.approx(one.results()[key], abs=1e-4)
-    assert [row["id"] for row in read_csv(tmp_path / "two" / "predictions.csv")] == [row["id"] for row in read_csv(one.predictions_file)]
+    assert [row["id"] for row in read_csv(tmp_path / "two" / "predictions.csv")] == [
+        row["id"] for row in read_csv(one.predictions_file)
+    ]
 
 
 def test_an_error_on_one_rank_ends_the_others(prime, tmp_path):
@@ -161,7 +202,10 @@ def test_an_error_on_one_rank_ends_the_others(prime, tmp_path):
         (["seed={rank}"], "Rank 1 differs from rank 0 in seed"),
         (["trainer.devices=4"], "Set trainer.devices=2"),
         (["refresh.transforms=[own_batch_code.depend_on_rank]", "refresh.workers=0"], "different vocabularies"),
-        (["refresh.transforms=[{_target_:own_batch_code.depend_on_rank,after_calls:101}]", "refresh.workers=0"], "different items"),
+        (
+            ["refresh.transforms=[{_target_:own_batch_code.depend_on_rank,after_calls:101}]", "refresh.workers=0"],
+            "different items",
+        ),
         (["-m"], "A sweep is started by one process"),
     ],
     ids=["settings", "devices", "vocabulary", "items", "sweep"],

@@ -33,15 +33,22 @@ def statuses(sweep):
 
 def test_each_job_is_the_run_it_would_be_alone_and_the_data_is_read_once(reviews, tmp_path, monkeypatch):
     calls = []
-    for owner, name in ((Table, "open"), (Words, "encode")):
 
-        def counted(self, *arguments, _original=getattr(owner, name), _name=name, **more):
-            calls.append((_name, len(arguments[0]) if arguments else None))
-            return _original(self, *arguments, **more)
+    def count_calls(owner, name):
+        original = getattr(owner, name)
+
+        def counted(self, *arguments, **more):
+            calls.append((name, len(arguments[0]) if arguments else None))
+            return original(self, *arguments, **more)
 
         monkeypatch.setattr(owner, name, counted)
+
+    count_calls(Table, "open")
+    count_calls(Words, "encode")
     settings = [*brief(reviews), f"cache_dir={tmp_path / 'cache'}"]
-    outcome = succeed("-m", *settings, "model=transformer,gru", "model.hidden=16", "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}")
+    outcome = succeed(
+        "-m", *settings, "model=transformer,gru", "model.hidden=16", "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}"
+    )
     assert calls.count(("open", None)) == calls.count(("encode", 96)) == 1
     assert "Job 4 of 4: model=gru seed=1" in outcome.err and "95% interval" in outcome.out
     alone = launch(*settings, "model=gru", "model.hidden=16", "seed=1", f"hydra.run.dir={tmp_path / 'alone'}")
@@ -51,8 +58,22 @@ def test_each_job_is_the_run_it_would_be_alone_and_the_data_is_read_once(reviews
 
 
 def test_a_stream_that_jobs_share_keeps_no_position(reviews, tmp_path):
-    settings = ["data=text", f"data.path={reviews}", "data.text=review", "tokenizer=word", "data.epoch_rows=70", "model.hidden=8"]
-    settings += ["model.layers=1", "logger=none", "trainer=cpu", "refresh=augment", "refresh.workers=0", "samples.count=0"]
+    settings = [
+        "data=text",
+        f"data.path={reviews}",
+        "data.text=review",
+        "tokenizer=word",
+        "data.epoch_rows=70",
+        "model.hidden=8",
+    ]
+    settings += [
+        "model.layers=1",
+        "logger=none",
+        "trainer=cpu",
+        "refresh=augment",
+        "refresh.workers=0",
+        "samples.count=0",
+    ]
     succeed("-m", *settings, "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}")
     assert_same_run(jobs(tmp_path / "sweep")[1], train(tmp_path / "alone", *settings, "seed=1"))
 
@@ -114,7 +135,14 @@ def test_joblib_runs_jobs_at_once_and_a_signal_saves_them_all(reviews, tmp_path)
     sweep, meeting = tmp_path / "sweep", tmp_path / "meeting"
     meeting.mkdir()
     settings = [*brief(reviews), f"{HOW}=wait"]
-    command = ["-m", *settings, "seed=0,1,2", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={sweep}"]
+    command = [
+        "-m",
+        *settings,
+        "seed=0,1,2",
+        "hydra/launcher=joblib",
+        "hydra.launcher.n_jobs=2",
+        f"hydra.sweep.dir={sweep}",
+    ]
     process = start(*command, env={"MISBEHAVE": str(meeting), "OMP_NUM_THREADS": "2"})
     try:
         assert wait_until(lambda: len(list(meeting.iterdir())) == 2 or process.poll() is not None)
@@ -141,13 +169,24 @@ def test_gpus_are_dealt_out_evenly():
 
 def test_optuna_looks_for_the_best_score_past_a_failed_job_and_resumes(reviews, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
-    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=5", "optim.lr=tag(log,interval(0.0001,0.1))", f"{HOW}=choice(no,wait,crash)"]
+    search = [
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.n_trials=5",
+        "optim.lr=tag(log,interval(0.0001,0.1))",
+        f"{HOW}=choice(no,wait,crash)",
+    ]
     outcome = run("-m", *brief(reviews), *search, f"hydra.sweep.dir={tmp_path}")
     assert outcome.code == 1 and "will maximize val/auc" in outcome.err and "broke off" not in outcome.err, outcome.err
     assert len(jobs(tmp_path)) == 5 and "failed" in statuses(tmp_path)
-    scores = {job.config()["optim"]["lr"]: job.results()["val/auc"] for job in jobs(tmp_path) if job.results()["status"] == "finished"}
+    scores = {
+        job.config()["optim"]["lr"]: job.results()["val/auc"]
+        for job in jobs(tmp_path)
+        if job.results()["status"] == "finished"
+    }
     found = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    assert min(scores.values()) < max(scores.values()) == found["best_value"] == scores[found["best_params"]["optim.lr"]]
+    assert (
+        min(scores.values()) < max(scores.values()) == found["best_value"] == scores[found["best_params"]["optim.lr"]]
+    )
 
     before = [repeatable(job.results()) for job in jobs(tmp_path)]
     assert run("resume", tmp_path).err.count("left as it is") == len(scores)

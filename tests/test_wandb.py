@@ -17,7 +17,12 @@ KEY, HUB_TOKEN = "5eC7e7" * 6 + "abcd", "hf_" + "Zx9" * 11
 
 
 def brief(reviews):
-    return [*table(reviews), *(each for each in TINY if each != "logger=none"), "trainer.max_epochs=2", "padding.batch_size=16"]
+    return [
+        *table(reviews),
+        *(each for each in TINY if each != "logger=none"),
+        "trainer.max_epochs=2",
+        "padding.batch_size=16",
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +77,9 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
         assert config.pop("variant") == name.split()[0] == f"padding={config['choice']['padding']}"
         assert {key: value for key, value in config.items() if key != "_wandb"} == folder.config()
         assert logged.run["run_id"] == results["run_id"] and logged.of("exit")[0]["exit_code"] == 0
-        assert [each["step_metric"] for each in logged.of("metric") if each.get("glob_name") == "*"] == ["progress/epoch"]
+        assert [each["step_metric"] for each in logged.of("metric") if each.get("glob_name") == "*"] == [
+            "progress/epoch"
+        ]
         history = [each["item"] for each in logged.of("history") if "step" in each["item"]]
         assert [{key: value for key, value in each.items() if key[0] != "_"} for each in history] == folder.metrics()
         assert {key: logged.summary[key] for key in flatten(results)} == flatten(results)
@@ -80,12 +87,21 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
         assert logged.summary["worst.nrows"] == results["data/test_rows"]
         files = [file for each in logged.of("artifact") for file in each["manifest"]["contents"]]
         assert {"model.safetensors", "worst.table.json"} <= {file["path"] for file in files}
-        assert all(Path(file["local_path"]).is_relative_to(sweep) and Path(file["local_path"]).exists() for file in files)
+        assert all(
+            Path(file["local_path"]).is_relative_to(sweep) and Path(file["local_path"]).exists() for file in files
+        )
 
 
 def test_three_paddings_give_three_folders_and_three_runs_with_no_account(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
-    settings = ["data=toxic", "data.origin=sample", "data.limit=300", "model.embedding=8", "model.hidden=8", "trainer.max_epochs=1"]
+    settings = [
+        "data=toxic",
+        "data.origin=sample",
+        "data.limit=300",
+        "model.embedding=8",
+        "model.hidden=8",
+        "trainer.max_epochs=1",
+    ]
     succeed("-m", *settings, "padding=fixed,longest,bucketed", f"hydra.sweep.dir={tmp_path}")
     assert len(list(tmp_path.glob("*/model"))) == 3
     runs = read_back(tmp_path)
@@ -102,7 +118,11 @@ class StandIn(BaseHTTPRequestHandler):
         answer = {}
         if self.path == "/graphql" and b"upsertBucket" in body:
             project = {"name": "runner", "entity": {"name": "team"}}
-            answer = {"upsertBucket": {"bucket": {"id": "1", "name": json.loads(body)["variables"]["name"], "project": project}}}
+            answer = {
+                "upsertBucket": {
+                    "bucket": {"id": "1", "name": json.loads(body)["variables"]["name"], "project": project}
+                }
+            }
         elif self.path == "/graphql" and b"viewer" in body:
             answer = {"viewer": {"id": "1", "entity": "team", "username": "me", "teams": {"edges": []}}}
         text = json.dumps({"data": answer}).encode()
@@ -154,12 +174,19 @@ def test_a_server_that_is_down_at_the_start_gives_an_offline_run(reviews, unlogg
 
 def test_a_server_that_goes_down_in_mid_run_costs_nothing(reviews, unlogged, server, tmp_path, monkeypatch):
     after_the_first_point(monkeypatch, lambda: setattr(server, "down", True))
-    outcome = succeed(*brief(reviews), "logger.upload_timeout_s=2", "logger.connect_timeout_s=120", f"hydra.run.dir={tmp_path / 'run'}")
+    outcome = succeed(
+        *brief(reviews),
+        "logger.upload_timeout_s=2",
+        "logger.connect_timeout_s=120",
+        f"hydra.run.dir={tmp_path / 'run'}",
+    )
     assert f"W&B: http://127.0.0.1:{server.server_port}/team/runner/runs/" in outcome.err
     assert_same_run(RunFolder(tmp_path / "run"), unlogged)
     left = ReadBack(outcome.err.partition("To upload the rest: wandb sync ")[2].splitlines()[0])
     assert left.summary["test/auc"] == unlogged.results()["test/auc"]
-    assert any(b"embedding" in body for body in server.bodies) and not any(KEY.encode() in body for body in server.bodies)
+    assert any(b"embedding" in body for body in server.bodies) and not any(
+        KEY.encode() in body for body in server.bodies
+    )
 
 
 def test_a_dead_wandb_service_costs_neither_the_job_nor_the_next_ones_log(reviews, unlogged, tmp_path, monkeypatch):
@@ -183,7 +210,10 @@ def test_a_dead_wandb_service_costs_neither_the_job_nor_the_next_ones_log(review
 def test_tokens_in_the_environment_reach_no_file_and_no_log(reviews, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.setenv("HF_TOKEN", HUB_TOKEN)  # which the crashing job puts in its error
-    transform = ["refresh.batch_transforms=[{_target_:own_batch_code.misbehave}]", "refresh.batch_transforms.0.how=no,crash"]
+    transform = [
+        "refresh.batch_transforms=[{_target_:own_batch_code.misbehave}]",
+        "refresh.batch_transforms.0.how=no,crash",
+    ]
     outcome = run("-m", *brief(reviews), *transform, f"hydra.sweep.dir={tmp_path}")
     wandb.teardown()
     assert RunFolder(tmp_path / "1").results()["error"].endswith("transform ***")
@@ -213,5 +243,7 @@ def test_a_setting_that_holds_a_secret_is_refused_without_repeating_it(reviews, 
     monkeypatch.setenv("PATH", str(tmp_path))  # no sbatch, even on a cluster
     monkeypatch.chdir(tmp_path)
     message = refuse(*brief(reviews), *arguments)
-    assert "holds a token, key or password" in message and not any(each in message for each in (KEY, HUB_TOKEN, "hunter2"))
+    assert "holds a token, key or password" in message and not any(
+        each in message for each in (KEY, HUB_TOKEN, "hunter2")
+    )
     assert not list(tmp_path.iterdir())
