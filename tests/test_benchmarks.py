@@ -11,7 +11,7 @@ import xxhash
 from support import TESTS, TINY, prepare, read_csv, table
 
 from runner.data.batch import Sequence
-from runner.data.sources.table_corpus import take_rising
+from runner.data.corpus import take_rising
 from runner.data.split import hash_rows
 from runner.models.base import reorder
 from runner.models.recurrent import Recurrent

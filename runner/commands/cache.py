@@ -5,7 +5,7 @@ import shutil
 from runner.commands.flags import Flags
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
-from runner.data.cache import KINDS, Cache
+from runner.data.cache import CLIPS, KINDS, Cache
 from runner.errors import require
 
 
@@ -25,4 +25,9 @@ def main(arguments: list[str]) -> int:
         print(f"  {kind}: {len(entries)} entries, {megabytes:,.1f} MB{', removed' if flags.clear else ''}")
         for entry in entries if flags.clear else []:
             shutil.rmtree(entry)
+    if clips := list((root / CLIPS).glob("??/*_*")):
+        megabytes = sum(file.stat().st_size for file in clips) / 1e6
+        print(f"  {CLIPS}: {len(clips)} files, {megabytes:,.1f} MB{', removed' if flags.clear else ''}")
+        for file in clips if flags.clear else []:
+            file.unlink()
     return 0

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.audio.source import Audio
-from runner.data.cache import Cache
+from runner.data.cache import CLIPS, Cache
 from runner.data.corpus import Corpus, TaskName
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
@@ -117,7 +117,7 @@ def build_source(config: dict[str, Any]) -> Source:
     own = _own_task(config)
     source: Source = build_target(config["data"] | ({"task": own[0].kind} if own else {}), "data")
     if isinstance(source, Audio):
-        source.unpacked = Cache(config["cache_dir"]).root / "clips"
+        source.unpacked = Cache(config["cache_dir"]).root / CLIPS
     return source
 
 

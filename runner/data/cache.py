@@ -18,6 +18,7 @@ from runner.errors import UsageError
 from runner.runs.atomic import WriteError, remove_drafts, replacing
 
 KINDS = ("tokenizers", "tokens")
+CLIPS = "unpacked_clips"  # audio that came inside a table: plain files, and not entries
 _CHECKSUMS = "checksums.json"
 
 

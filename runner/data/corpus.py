@@ -111,3 +111,12 @@ class Corpus(ABC):
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
         }
+
+
+def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:
+    """`rows.take(places)` for sorted places. Arrow's own first copies each whole column into one chunk."""
+    parts = rows.to_batches()
+    starts = np.cumsum([0, *map(len, parts)])
+    shares = np.split(places, np.searchsorted(places, starts[1:-1]))
+    taken = [part.take(share - start) for part, share, start in zip(parts, shares, starts, strict=False) if len(share)]
+    return pa.Table.from_batches(taken, rows.schema).combine_chunks()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.background import Workers
-from runner.data.corpus import Corpus
+from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.targets import Target
 from runner.data.refresh import Refresh
@@ -29,8 +29,8 @@ def augmented_samples(corpus: Corpus, refresh: Refresh, workers: Workers) -> lis
             distinct.append(stage.transforms)
     if not distinct:
         return []
-    rows = corpus.train.take(
-        np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:_ROWS_TO_AUGMENT])
+    rows = take_rising(
+        corpus.train, np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:_ROWS_TO_AUGMENT])
     )
     samples = [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
     for sample in samples if corpus.labels else []:

@@ -16,6 +16,7 @@ from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
 from runner.data.audio.places import folders_to_search, full_paths
 from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, survey
+from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
 from runner.data.files import TableFile, TableReader, Wanted
 from runner.data.files.columns import fold
@@ -51,7 +52,7 @@ class Audio(Table):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")
         require(len(listed(self.target)) <= 1, "data.target names the one column of transcripts.")
         require(not self.drop_labels, "data.drop_labels cannot apply to transcripts. Filter them with a transform.")
-        self.unpacked = Path("~/.cache/runner/clips").expanduser()  # where a table's own clips go: under cache_dir
+        self.unpacked = Path("~/.cache/runner", CLIPS).expanduser()  # where a table's own clips go: under cache_dir
         self.folders: list[Path] = []  # that relative paths may start from; `files` sets them
 
     def wanted(self) -> list[Wanted]:

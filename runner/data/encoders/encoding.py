@@ -12,7 +12,7 @@ from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.features import Hearing
 from runner.data.audio.speech import Speech
 from runner.data.cache import Cache, checksums, digest_texts
-from runner.data.corpus import Columns, Corpus, TaskName
+from runner.data.corpus import Columns, Corpus, TaskName, take_rising
 from runner.data.encoders.columns import Categories, Quantiles
 from runner.data.encoders.targets import Target
 from runner.data.encoders.tokenizer import Tokenizer
@@ -52,7 +52,7 @@ class Encoding:
         require(speech or corpus.task != "ctc", "data.task=ctc transcribes clips. Read them with data=audio.")
         if fit_fraction < 1:  # seeded by a constant: one vocabulary, and one cache entry, serve every `seed`
             chosen = generator(0, Purpose.FIT_SUBSET).permutation(len(rows))[: max(1, round(fit_fraction * len(rows)))]
-            rows = rows.take(np.sort(chosen))
+            rows = take_rising(rows, np.sort(chosen))
 
         def texts(tables: list[pa.Table]) -> pa.ChunkedArray:
             names = columns.target if speech else columns.text

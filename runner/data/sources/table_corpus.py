@@ -5,20 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from runner.data.corpus import Corpus, RowWindow, WindowRequest
+from runner.data.corpus import Corpus, RowWindow, WindowRequest, take_rising
 from runner.data.seeds import Purpose, generator
 from runner.errors import UsageError
-
-
-def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:
-    """`rows.take(places)` for sorted places. Arrow's own first copies each whole column into one chunk."""
-    parts = rows.to_batches()
-    starts = np.cumsum([0, *map(len, parts)])
-    shares = np.split(places, np.searchsorted(places, starts[1:-1]))
-    taken = [part.take(share - start) for part, share, start in zip(parts, shares, starts, strict=False) if len(share)]
-    return pa.Table.from_batches(taken, rows.schema).combine_chunks()
 
 
 @dataclass(kw_only=True)
