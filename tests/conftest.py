@@ -4,8 +4,8 @@ from pathlib import Path
 # Before torch is imported. Tests run side by side, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-import pytest  # noqa: E402
-from support import write_reviews  # noqa: E402
+import pytest
+from support import write_reviews
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -38,7 +38,20 @@ def write_reviews(path, rows=120, seed=0):
             stars, price = rng.choice([4, 5] if liked else [1, 2]), round(10 + 30 * liked + rng.random(), 2)
             mood, weight = "happy" if liked else "sad", "" if number % 9 == 0 else round(rng.random(), 3)
             title = " ".join(rng.choices(_FILLER, k=rng.randint(0, 4)))
-            table.writerow([f"n{number}", " ".join(words), title, mood, stars, price, int(liked), int(len(words) > 15), shop, weight])
+            table.writerow(
+                [
+                    f"n{number}",
+                    " ".join(words),
+                    title,
+                    mood,
+                    stars,
+                    price,
+                    int(liked),
+                    int(len(words) > 15),
+                    shop,
+                    weight,
+                ]
+            )
     return path
 
 
@@ -117,7 +130,19 @@ def repeatable(points):
     """Results or logged points without what depends on the clock or the launch."""
     if isinstance(points, list):
         return [repeatable(each) for each in points]
-    varying = ("time/", "speed/", "memory/", "run_id", "command", "overrides", "name", "variant", "group", "cwd", "commit")
+    varying = (
+        "time/",
+        "speed/",
+        "memory/",
+        "run_id",
+        "command",
+        "overrides",
+        "name",
+        "variant",
+        "group",
+        "cwd",
+        "commit",
+    )
     return {key: value for key, value in points.items() if not key.startswith(varying)}
 
 

@@ -15,19 +15,44 @@ CHOICES = [
         f"{COLUMNS}null data.task=language_model",
         "data=text data.text=review data.epoch_rows=40",
     ],
-    ["tokenizer=word", "tokenizer=char", "tokenizer=bpe tokenizer.vocab_size=300", "tokenizer=word tokenizer.fit_fraction=0.1"],
-    [f"padding={each}" for each in ("fixed", "longest", "bucketed", "bucketed padding.buckets=3", "bucketed padding.buckets=[2,9]", "packed")],
+    [
+        "tokenizer=word",
+        "tokenizer=char",
+        "tokenizer=bpe tokenizer.vocab_size=300",
+        "tokenizer=word tokenizer.fit_fraction=0.1",
+    ],
+    [
+        f"padding={each}"
+        for each in (
+            "fixed",
+            "longest",
+            "bucketed",
+            "bucketed padding.buckets=3",
+            "bucketed padding.buckets=[2,9]",
+            "packed",
+        )
+    ],
     [f"padding.max_length={each}" for each in (1, 9, 24, 24, 24, "null")],
     ["padding.batch_size=1", "padding.batch_size=7", "padding.batch_size=500", "padding.batch_tokens=96"],
     ["", "padding.side=left", "padding.mask=false", "padding.side=left padding.mask=false", "padding.truncate=both"],
     ["", "", "padding.multiple_of=8", "padding.min_width=5", "padding.eval=fixed", "padding.eval.side=left"],
     [
-        *(f"refresh={each}" for each in ("never", "augment", "curriculum", "resample", "augment refresh.splits=[train,val]")),
+        *(
+            f"refresh={each}"
+            for each in ("never", "augment", "curriculum", "resample", "augment refresh.splits=[train,val]")
+        ),
         "refresh.transforms=[{_target_:runner.data.transforms.text.chunks,length:3}] refresh.splits=[train,val]",
         "refresh.batch_transforms=[runner.data.transforms.batches.mask_span] refresh.stages=[{epoch:1,padding:longest}]",
     ],
     ["model=gru", "model=lstm model.layers=2", "model=transformer", "model=transformer model.pooling=last"],
-    ["", "", "trainer.accumulate_grad_batches=3", "trainer.val_check_interval=0.4", "data.val_size=0", "trainer.precision=bf16-mixed"],
+    [
+        "",
+        "",
+        "trainer.accumulate_grad_batches=3",
+        "trainer.val_check_interval=0.4",
+        "data.val_size=0",
+        "trainer.precision=bf16-mixed",
+    ],
 ]
 
 

@@ -76,13 +76,18 @@ def test_help_lists_commands_groups_and_options():
 
 
 def test_data_brings_its_own_options_and_the_command_line_wins():
-    assert {"tokenizer": "smiles", "model": "lstm", "refresh": "augment"}.items() <= config("data=smiles")["choice"].items()
+    assert {"tokenizer": "smiles", "model": "lstm", "refresh": "augment"}.items() <= config("data=smiles")[
+        "choice"
+    ].items()
     for overrides in (["data=smiles", "model=gru", "model.hidden=7"], ["model.hidden=7", "model=gru", "data=smiles"]):
         assert {"cell": "gru", "hidden": 7}.items() <= config(*overrides)["model"].items()
 
 
 def test_another_target_drops_the_options_other_keys():
-    assert config("data=smiles", "model._target_=mine.Net", "model.width=3")["model"] == {"_target_": "mine.Net", "width": 3}
+    assert config("data=smiles", "model._target_=mine.Net", "model.width=3")["model"] == {
+        "_target_": "mine.Net",
+        "width": 3,
+    }
 
 
 def test_a_pretrained_model_picks_its_tokenizer_and_refuses_another():
@@ -96,7 +101,12 @@ def test_a_users_conf_adds_options_and_replaces_ours(reviews, tmp_path, monkeypa
     (tmp_path / "conf/padding/mine.yaml").write_text("defaults: [fixed, _self_]\nmax_length: 9\n")
     (tmp_path / "conf/padding/longest.yaml").write_text("_target_: runner.data.padding.Longest\nbatch_size: 3\n")
     monkeypatch.chdir(tmp_path)
-    assert train(tmp_path / "run", *table(reviews), *TINY, "padding=mine", "trainer.max_epochs=0").config()["padding"]["max_length"] == 9
+    assert (
+        train(tmp_path / "run", *table(reviews), *TINY, "padding=mine", "trainer.max_epochs=0").config()["padding"][
+            "max_length"
+        ]
+        == 9
+    )
     assert inspect(*table(reviews), "padding=longest")["epoch/steps"] == 32
 
 

@@ -23,7 +23,7 @@ from runner.runs.folder import RunFolder
 PAGE = (TESTS.parent / "docs" / "config.md").read_text()
 FIRST_CELLS = [line.split("|")[1] for line in PAGE.partition("## General")[2].splitlines() if line.startswith("| `")]
 DOCUMENTED = {key for cell in FIRST_CELLS for key in re.findall(r"`([\w.]+)`", cell)}
-OF_A_DATA_SETS_FILE = {f"data.{key}" for key in "name hub hub_files sample sample_name how_to_get origin".split()}
+OF_A_DATA_SETS_FILE = {f"data.{key}" for key in ["name", "hub", "hub_files", "sample", "sample_name", "how_to_get", "origin"]}
 
 QUIET = "logger=none trainer=cpu trainer.max_epochs=2 data.limit=60"
 TINY = f"{QUIET} model.hidden=8 model.embedding=8"
@@ -94,7 +94,9 @@ def test_the_reference_lists_every_key_and_option_and_no_other():
             assert group == "arm" or f"`{option}`" in PAGE
             config = compose([f"{group}={option}"]).config
             for section in config.keys() - {"choice", "experiment"}:
-                keys |= {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
+                keys |= (
+                    {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
+                )
     assert {key for key in keys if not key.endswith("_target_")} - OF_A_DATA_SETS_FILE == DOCUMENTED == CASES.keys()
 
 
@@ -102,7 +104,9 @@ def write_bert(folder, hidden, lowercase):
     import transformers
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", *(f"w{n}" for n in range(40))]
-    transformers.BertTokenizer({word: n for n, word in enumerate(words)}, do_lower_case=lowercase).save_pretrained(folder)
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}, do_lower_case=lowercase).save_pretrained(
+        folder
+    )
     sizes = {"hidden_size": hidden, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
 
@@ -122,7 +126,9 @@ def home(reviews, tmp_path_factory):
         (home / folder).mkdir()
         for n in range(20):
             soundfile.write(home / folder / f"{n}.wav", loudness * np.sin(np.arange(1600) * (n + loudness) / 9), 8000)
-    clips = "path\tother\tseconds\tsentence\n" + "".join(f"{n}.wav\t{19 - n}.wav\t0.25\t{'abc'[n % 3]}\n" for n in range(20))
+    clips = "path\tother\tseconds\tsentence\n" + "".join(
+        f"{n}.wav\t{19 - n}.wav\t0.25\t{'abc'[n % 3]}\n" for n in range(20)
+    )
     (home / "clips.tsv").write_text(clips)
     (home / "one_missing.tsv").write_text(f"{clips}gone.wav\tgone.wav\t1\ta\n")
     for name, hidden, lowercase in (("bert", 8, True), ("wide_bert", 12, True), ("cased_bert", 8, False)):
@@ -157,22 +163,47 @@ def observe(home):
             outcome = run(*settings.replace("PORT", str(port)).split(), "hydra.run.dir=run")
         torch.use_deterministic_algorithms(False)
         folder = RunFolder(place / "run")
-        wandb = {key: each for call in init.call_args_list for key, each in call.kwargs.items() if key not in ("id", "config", "name")}
-        timeouts = [getattr(wandb.pop("settings"), "init_timeout"), init.call_args.kwargs["settings"].finish_timeout] if wandb else []
-        asked = [{key: each for key, each in call.kwargs.items() if isinstance(each, bool | str)} for call in trainer.call_args_list]
-        seen[settings] = outcome, {
-            "results": repeatable(folder.results()) | {"named": folder.results().get("name") == "other"},
-            "metrics": repeatable(folder.metrics()),
-            "files": sorted(str(each.relative_to(place)) for each in place.rglob("*") if len(each.parts) < len(place.parts) + 3),
-            "tables": [each.read_text() for each in sorted(folder.path.glob("*.csv"))],
-            "waits": round(sum(call.args[0] for call in clock.sleep.call_args_list), 1),
-            "progress": "Training:" in outcome.err,
-            "failure": outcome.err if outcome.code else None,
-            "libraries": json.dumps(
-                [wandb, timeouts, asked, init.return_value.log_artifact.called, save.call_count, compiled.called, str(workers.call_args)],
-                default=str,
-            ),
+        wandb = {
+            key: each
+            for call in init.call_args_list
+            for key, each in call.kwargs.items()
+            if key not in ("id", "config", "name")
         }
+        timeouts = (
+            [wandb.pop("settings").init_timeout, init.call_args.kwargs["settings"].finish_timeout]
+            if wandb
+            else []
+        )
+        asked = [
+            {key: each for key, each in call.kwargs.items() if isinstance(each, bool | str)}
+            for call in trainer.call_args_list
+        ]
+        seen[settings] = (
+            outcome,
+            {
+                "results": repeatable(folder.results()) | {"named": folder.results().get("name") == "other"},
+                "metrics": repeatable(folder.metrics()),
+                "files": sorted(
+                    str(each.relative_to(place)) for each in place.rglob("*") if len(each.parts) < len(place.parts) + 3
+                ),
+                "tables": [each.read_text() for each in sorted(folder.path.glob("*.csv"))],
+                "waits": round(sum(call.args[0] for call in clock.sleep.call_args_list), 1),
+                "progress": "Training:" in outcome.err,
+                "failure": outcome.err if outcome.code else None,
+                "libraries": json.dumps(
+                    [
+                        wandb,
+                        timeouts,
+                        asked,
+                        init.return_value.log_artifact.called,
+                        save.call_count,
+                        compiled.called,
+                        str(workers.call_args),
+                    ],
+                    default=str,
+                ),
+            },
+        )
         return seen[settings]
 
     with socket.socket() as closed:  # bound and not listening, so that it refuses every connection

@@ -25,7 +25,12 @@ WRITES = {
 
 
 def settings(reviews, home):
-    steps = ["trainer.max_epochs=2", "padding.batch_size=16", "checkpoint.every_n_steps=2", "trainer.log_every_n_steps=2"]
+    steps = [
+        "trainer.max_epochs=2",
+        "padding.batch_size=16",
+        "checkpoint.every_n_steps=2",
+        "trainer.log_every_n_steps=2",
+    ]
     return [*table(reviews), *TINY, *steps, f"cache_dir={home / 'cache'}", f"hydra.run.dir={home / 'run'}"]
 
 
@@ -91,13 +96,22 @@ def test_two_launches_at_once_share_a_cold_cache(reviews, undisturbed, tmp_path)
         error = process.communicate(timeout=240)[1]
         assert process.returncode == 0 and "damaged" not in error, error
         assert repeatable(RunFolder(tmp_path / name / "run").results()) == repeatable(undisturbed.results())
-    entries = [{each.parent.name for each in (home / "cache").glob("*/*/*")} for home in (tmp_path, undisturbed.path.parent)]
+    entries = [
+        {each.parent.name for each in (home / "cache").glob("*/*/*")} for home in (tmp_path, undisturbed.path.parent)
+    ]
     assert entries[0] == entries[1]
 
 
 def test_the_cache_is_keyed_by_what_affects_it_and_can_be_cleared(reviews, tmp_path):
     def entries(*more):
-        succeed(*table(reviews), *TINY, "trainer.max_steps=1", f"cache_dir={tmp_path}", f"hydra.run.dir={tmp_path / str(more)}", *more)
+        succeed(
+            *table(reviews),
+            *TINY,
+            "trainer.max_steps=1",
+            f"cache_dir={tmp_path}",
+            f"hydra.run.dir={tmp_path / str(more)}",
+            *more,
+        )
         return len(list(tmp_path.glob("tokens/*/checksums.json")))
 
     first = entries()
@@ -167,7 +181,17 @@ def test_a_50_mb_cell_trains_on_its_first_tokens(tmp_path):
 def test_text_from_the_data_cannot_drive_the_terminal_or_a_spreadsheet(tmp_path):
     labels = ["=cmd()", "\x1b[2J[bold]"]
     data = written(tmp_path / "data.csv", [[f"=1+{n} \x1b]0;title\x07 [/red]", labels[n % 2]] for n in range(40)])
-    outcomes = [succeed("inspect", *table(data)), succeed(*table(data), *TINY, "refresh=augment", "refresh.workers=0", "trainer.max_epochs=1", f"hydra.run.dir={tmp_path / 'run'}")]
+    outcomes = [
+        succeed("inspect", *table(data)),
+        succeed(
+            *table(data),
+            *TINY,
+            "refresh=augment",
+            "refresh.workers=0",
+            "trainer.max_epochs=1",
+            f"hydra.run.dir={tmp_path / 'run'}",
+        ),
+    ]
     assert all("\x1b" not in each.out + each.err and "[/red]" in each.out + each.err for each in outcomes)
     assert inspect(*table(data))["labels"] == sorted(labels)
     for name in ("predictions.csv", "worst.csv"):

@@ -30,7 +30,9 @@ def needed_by(requirements, found):
 def installed(tmp_path_factory):
     """A new environment with the built wheel and only what it requires. Those are links, which spares a download."""
     home = tmp_path_factory.mktemp("installed")
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=TESTS.parent, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=TESTS.parent, check=True
+    )
     venv.create(home / "env", symlinks=True)
     python, (wheel,) = home / "env" / "bin" / "python", home.glob("*.whl")
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-index", wheel]
@@ -44,7 +46,9 @@ def installed(tmp_path_factory):
     (home / "work").mkdir()
 
     def launch(*arguments):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
+            "HF_HUB_OFFLINE": "1"
+        }
         command = [python, "-m", "runner", *arguments]
         return subprocess.run(command, cwd=home / "work", env=environment, capture_output=True, text=True, timeout=400)
 

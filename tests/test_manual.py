@@ -28,7 +28,8 @@ def follow(reviews, tmp_path, monkeypatch):
     labels = "toxic,severe_toxic,obscene,threat,insult,identity_hate"
     files = {
         "new.csv": "review\ngood value\nbad fit\n",
-        "data/toxic/train.csv": f"id,comment_text,{labels}\n" + "".join(f"{r['id']},{r['review']}{(',' + r['long']) * 6}\n" for r in rows),
+        "data/toxic/train.csv": f"id,comment_text,{labels}\n"
+        + "".join(f"{r['id']},{r['review']}{(',' + r['long']) * 6}\n" for r in rows),
         "molecules.smi": "".join(f"{'C' * n}{end}\n" for n in range(1, 8) for end in ("O", "N", "Cl")),
         "books.txt": "".join(f"{row['review']}\n" for row in rows),
         "news.jsonl": "".join(f'{{"body": "{row["review"]} news", "date": 1}}\n' for row in rows),

@@ -40,7 +40,9 @@ def test_a_model_that_does_not_fit_the_batch_is_refused_before_training(reviews,
 
 def test_what_the_model_does_not_take_gets_one_warning(reviews, tmp_path):
     settings = own(reviews, "Terse", "model.inputs.t=input_ids", "data.numeric=weight", "trainer.max_epochs=2")
-    (warning,) = [line for line in succeed(*settings, f"hydra.run.dir={tmp_path}").err.splitlines() if "Warning" in line]
+    (warning,) = [
+        line for line in succeed(*settings, f"hydra.run.dir={tmp_path}").err.splitlines() if "Warning" in line
+    ]
     assert "numeric" in warning and "sees the padding" in warning
 
 

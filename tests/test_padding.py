@@ -79,7 +79,11 @@ def test_every_row_comes_once_whole_and_within_the_budget(name):
                 inwards = field.mask if padding.side == "right" else field.mask[:, ::-1]
                 assert (np.diff(inwards.astype(int)) <= 0).all()
                 for place, row in enumerate(batch.rows):
-                    own = field.values[field.segments == place] if padding.packs else field.values[place][field.mask[place]]
+                    own = (
+                        field.values[field.segments == place]
+                        if padding.packs
+                        else field.values[place][field.mask[place]]
+                    )
                     assert own.tolist() == plainly_truncated(texts[column][row], padding.max_length, padding.truncate)
                     real += len(own)
         assert sorted(seen) == list(range(len(items)))
@@ -133,7 +137,9 @@ def test_evaluation_can_be_padded_another_way_and_ignores_the_seed(reviews):
         with prepare(*table(reviews), "padding.batch_size=4", "padding.max_length=40", *overrides) as prepared:
             batches = list(prepared.test.batches())
             assert prepared.pipeline.window(0, 0, None).steps[0][0].widths[0] < 40
-        return [(each.rows.tolist(), each.fields["review"].values.shape[1], each.fields["review"].side) for each in batches]
+        return [
+            (each.rows.tolist(), each.fields["review"].values.shape[1], each.fields["review"].side) for each in batches
+        ]
 
     assert evaluation("seed=1") == evaluation("seed=2")
     assert {each[1:] for each in evaluation("padding.eval=fixed", "padding.eval.side=left")} == {(40, "left")}

@@ -106,7 +106,9 @@ def test_inspect_shows_what_training_saw_and_stages_take_effect(reviews, tmp_pat
         assert ({batch["width"] for batch in batches if batch["epoch"] == epoch} == {40}) == (epoch == 0)
     refreshes = [point for point in folder.metrics() if "refresh/digest" in point]
     assert len({point["refresh/digest"] for point in refreshes}) == 3
-    assert all(point["refresh/items"] == 96 and point["refresh/tokens"] and point["refresh/examples"] for point in refreshes)
+    assert all(
+        point["refresh/items"] == 96 and point["refresh/tokens"] and point["refresh/examples"] for point in refreshes
+    )
 
 
 def test_validation_is_redrawn_only_when_asked(reviews, tmp_path):
@@ -152,7 +154,9 @@ def test_crop_chunks_and_filter(reviews):
     assert max(len(item["review"].split()) for item in items) == 5
     for row in rows:
         own = [item for item in items if item["_id"] == row["_id"]]
-        assert " ".join(item["review"] for item in own) == row["review"] and {item["mood"] for item in own} == {row["mood"]}
+        assert " ".join(item["review"] for item in own) == row["review"] and {item["mood"] for item in own} == {
+            row["mood"]
+        }
     rows, items = transformed(reviews, f"{{_target_:{TEXT}.filter_length,shortest:5,longest:9}}")
     assert [item["_id"] for item in items] == [row["_id"] for row in rows if 5 <= len(row["review"].split()) <= 9]
 
@@ -165,13 +169,18 @@ def test_the_resample_preset_evens_the_classes(tmp_path):
 
 
 def test_the_curriculum_preset_starts_with_short_texts(reviews):
-    first, second = (inspect(*table(reviews), "refresh=curriculum", "refresh.workers=0", "--epoch", n, "--rows", 99)["items"] for n in (0, 1))
+    first, second = (
+        inspect(*table(reviews), "refresh=curriculum", "refresh.workers=0", "--epoch", n, "--rows", 99)["items"]
+        for n in (0, 1)
+    )
     assert sorted(first) == sorted(text for text in second if len(text) <= np.median(list(map(len, second))))
 
 
 def test_a_transform_may_take_a_window_as_pandas_or_arrow(reviews):
     rows, items = transformed(reviews, "own_code.double_frame")
-    assert [item["review"] for item in items] == [row["review"] for row in rows] + [row["review"].upper() for row in rows]
+    assert [item["review"] for item in items] == [row["review"] for row in rows] + [
+        row["review"].upper() for row in rows
+    ]
     rows, items = transformed(reviews, "own_code.happy_only")
     assert [item["_id"] for item in items] == [row["_id"] for row in rows if row["mood"] == "happy"]
 
@@ -187,9 +196,14 @@ def test_editing_a_transform_never_serves_stale_data(reviews, tmp_path, monkeypa
 
 def test_batch_transforms_run_always_by_chance_or_in_rotation(reviews):
     def fills(spec):
-        with prepare(*table(reviews), "padding.batch_size=1", "trainer.max_epochs=1", f"refresh.batch_transforms=[{spec}]") as prepared:
+        with prepare(
+            *table(reviews), "padding.batch_size=1", "trainer.max_epochs=1", f"refresh.batch_transforms=[{spec}]"
+        ) as prepared:
             pipeline = prepared.pipeline
-            batches = [pipeline.transform_batch(pipeline.pad(Slot(step, 0)).tensors()) for step in steps_from(Position(), pipeline.windows(Position()))]
+            batches = [
+                pipeline.transform_batch(pipeline.pad(Slot(step, 0)).tensors())
+                for step in steps_from(Position(), pipeline.windows(Position()))
+            ]
         return [int(batch.fields["review"].values.max()) for batch in batches]
 
     assert fills("{_target_:own_code.fill,token:0}") == [0] * 96
@@ -212,12 +226,18 @@ def test_a_workers_error_comes_with_its_row_and_its_traceback(reviews, tmp_path)
     with prepare(*table(reviews)) as prepared:
         row = prepared.corpus.train.to_pylist()[5]
     with pytest.raises(TransformError, match=f"id {row['_id']} \\('{row['review'][:10]}") as raised:
-        run(*table(reviews), f"refresh.transforms=[{{_target_:own_code.fail_on,row_id:{row['_id']}}}]", f"hydra.run.dir={tmp_path}")
+        run(
+            *table(reviews),
+            f"refresh.transforms=[{{_target_:own_code.fail_on,row_id:{row['_id']}}}]",
+            f"hydra.run.dir={tmp_path}",
+        )
     assert "own_code.py" in str(raised.value.__cause__) and "ZeroDivisionError" in str(raised.value.__cause__)
 
 
 def test_a_dead_worker_ends_the_run(reviews, tmp_path):
-    outcome = run(*table(reviews), "refresh.transforms=[own_code.die]", "refresh.workers=1", f"hydra.run.dir={tmp_path}")
+    outcome = run(
+        *table(reviews), "refresh.transforms=[own_code.die]", "refresh.workers=1", f"hydra.run.dir={tmp_path}"
+    )
     assert outcome.code == 1 and "worker process died" in outcome.err
 
 
@@ -244,5 +264,7 @@ def test_a_dead_worker_ends_the_run(reviews, tmp_path):
     ],
 )
 def test_mistakes_are_refused_before_any_step(reviews, tmp_path, setting, message):
-    assert message in refuse(*table(reviews), *TINY, "refresh.workers=0", "trainer.max_epochs=3", setting, f"hydra.run.dir={tmp_path}")
+    assert message in refuse(
+        *table(reviews), *TINY, "refresh.workers=0", "trainer.max_epochs=3", setting, f"hydra.run.dir={tmp_path}"
+    )
     assert not (tmp_path / "metrics.jsonl").exists() or not (tmp_path / "metrics.jsonl").read_text()

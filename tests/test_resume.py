@@ -87,7 +87,9 @@ def stopped(stopped_by_ctrl_c, tmp_path):
     return RunFolder(shutil.copytree(stopped_by_ctrl_c, tmp_path / "moved"))
 
 
-def test_the_same_command_goes_on_with_any_number_of_workers_and_an_empty_cache(reviews, stopped, undisturbed, tmp_path):
+def test_the_same_command_goes_on_with_any_number_of_workers_and_an_empty_cache(
+    reviews, stopped, undisturbed, tmp_path
+):
     train(stopped.path, *demanding(reviews), "refresh.workers=0", f"cache_dir={tmp_path / 'cache'}")
     assert_same_run(stopped, undisturbed)
 
@@ -100,7 +102,9 @@ def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(stopped, undistur
 
 def test_changed_settings_are_refused_with_what_differs(reviews, stopped):
     before = stopped.results_file.read_bytes()
-    assert "optim.lr: 0.005 then, 0.5 now" in refuse(*demanding(reviews), "optim.lr=0.5", f"hydra.run.dir={stopped.path}")
+    assert "optim.lr: 0.005 then, 0.5 now" in refuse(
+        *demanding(reviews), "optim.lr=0.5", f"hydra.run.dir={stopped.path}"
+    )
     assert "seed: 0 then, 1 now" in refuse("resume", stopped.path, "seed=1")
     assert stopped.results_file.read_bytes() == before
     stopped.config_file.write_text(stopped.config_file.read_text().replace("lr: 0.005", "lr: 0.5"))
@@ -108,7 +112,9 @@ def test_changed_settings_are_refused_with_what_differs(reviews, stopped):
 
 
 def test_data_may_move_but_not_change(reviews, stopped, undisturbed, tmp_path):
-    assert "data has changed" in refuse("resume", stopped.path, f"data.path={write_reviews(tmp_path / 'other.csv', seed=1)}")
+    assert "data has changed" in refuse(
+        "resume", stopped.path, f"data.path={write_reviews(tmp_path / 'other.csv', seed=1)}"
+    )
     succeed("resume", stopped.path, f"data.path={shutil.copy(reviews, tmp_path / 'moved.csv')}")
     assert_same_run(stopped, undisturbed)
 

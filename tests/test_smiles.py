@@ -15,24 +15,46 @@ def canonical(smiles):
 @pytest.fixture(scope="module")
 def molecules(tmp_path_factory):
     path = tmp_path_factory.mktemp("molecules") / "molecules.smi"
-    lines = [f"{'C' * n}{ring}{end}" for n in range(1, 9) for ring in ("c1ccccc1", "C1CCC2CCCC2C1") for end in ("Cl", "Br", "[O-]", "N")]
+    lines = [
+        f"{'C' * n}{ring}{end}"
+        for n in range(1, 9)
+        for ring in ("c1ccccc1", "C1CCC2CCCC2C1")
+        for end in ("Cl", "Br", "[O-]", "N")
+    ]
     path.write_text("\n".join([f"{each} name{n}" for n, each in enumerate([*lines, "C1CC", "OCC", "CCO"])]))
     return path
 
 
 def test_spellings_change_with_each_refresh_and_the_molecules_never_do(real_data):
-    settings = ["data=smiles", f"data.path={real_data / 'smiles' / 'esol.csv'}", "data.limit=200", "trainer.max_epochs=3"]
+    settings = [
+        "data=smiles",
+        f"data.path={real_data / 'smiles' / 'esol.csv'}",
+        "data.limit=200",
+        "trainer.max_epochs=3",
+    ]
     with prepare(*settings, "refresh.workers=0") as prepared:
         source = dict(zip(*(prepared.corpus.train[name].to_pylist() for name in ("_id", "smiles")), strict=True))
-        epochs = [dict(zip(*(window.table[name].to_pylist() for name in ("_id", "smiles")), strict=True)) for window in prepared.pipeline.windows(Position())]
+        epochs = [
+            dict(zip(*(window.table[name].to_pylist() for name in ("_id", "smiles")), strict=True))
+            for window in prepared.pipeline.windows(Position())
+        ]
     assert len(epochs) == 3
     for before, now in zip([source, *epochs], epochs, strict=False):
-        assert {key: canonical(each) for key, each in now.items()} == {key: canonical(each) for key, each in source.items()}
+        assert {key: canonical(each) for key, each in now.items()} == {
+            key: canonical(each) for key, each in source.items()
+        }
         assert sum(now[key] != before[key] for key in now) > 0.7 * len(now)
 
 
 @pytest.mark.parametrize(
-    "smiles", ["C1=CC=CC=C1N(=O)=O", "CC1(C)CCCC(C)(C)N1[O]", "CC[N@@]1CC1(C)C", "F/C=C\\[C@H](N)c1cc[nH]c1", "[2H]c1cc[n+]([O-])cc1.[Na+].[Cl-]"]
+    "smiles",
+    [
+        "C1=CC=CC=C1N(=O)=O",
+        "CC1(C)CCCC(C)(C)N1[O]",
+        "CC[N@@]1CC1(C)C",
+        "F/C=C\\[C@H](N)c1cc[nH]c1",
+        "[2H]c1cc[n+]([O-])cc1.[Na+].[Cl-]",
+    ],
 )
 def test_a_spelling_keeps_the_molecule_and_the_files_conventions(smiles):
     spellings = randomize_smiles({"smiles": smiles}, np.random.default_rng(0), Columns(text=("smiles",)), copies=20)
@@ -41,7 +63,10 @@ def test_a_spelling_keeps_the_molecule_and_the_files_conventions(smiles):
 
 
 def test_invalid_molecules_are_named_and_spellings_of_one_share_a_split(molecules):
-    assert "Invalid molecules: C1CC" in succeed("inspect", "data=smiles", f"data.path={molecules}", "refresh.workers=0").err
+    assert (
+        "Invalid molecules: C1CC"
+        in succeed("inspect", "data=smiles", f"data.path={molecules}", "refresh.workers=0").err
+    )
     assert inspect("data=smiles", f"data.path={molecules}", "refresh.workers=0")["data/dropped_rows"] == 1
     for seed in range(6):
         sizes = ["data.val_size=0.3", "data.test_size=0.3", f"data.split_seed={seed}"]

@@ -12,7 +12,9 @@ from support import TINY, inspect, prepare, read_csv, refuse, succeed, table, tr
 SPLITS = ("train", "val", "test")
 HEADER = ["id", "text", "label", "size"]
 TEXTS = ["très bien", "NA", "null", "007", "12e345", 'she said "no", twice', "two\nlines", "a;b\tc", "garçon €5"]
-ROWS = [[f"{n:03}", f"{TEXTS[n % 9]}{'' if n < 9 else f' {n}'}", "oui" if n % 2 else "non", 1000 + n / 4] for n in range(45)]
+ROWS = [
+    [f"{n:03}", f"{TEXTS[n % 9]}{'' if n < 9 else f' {n}'}", "oui" if n % 2 else "non", 1000 + n / 4] for n in range(45)
+]
 
 
 def write(path, rows, encoding="utf-8", before="", **dialect):
@@ -47,7 +49,9 @@ SAVED_AS = {
     "bom": lambda path: write(path, [HEADER, *ROWS], "utf-8-sig"),
     "utf16": lambda path: write(path, [HEADER, *ROWS], "utf-16", delimiter="\t"),
     "windows": lambda path: write(path, [HEADER, *ROWS], "cp1252"),
-    "old_mac": lambda path: path.write_bytes(write(path, [HEADER, *ROWS], lineterminator="\n").read_bytes().replace(b"\n", b"\r")),
+    "old_mac": lambda path: path.write_bytes(
+        write(path, [HEADER, *ROWS], lineterminator="\n").read_bytes().replace(b"\n", b"\r")
+    ),
     "title": lambda path: write(path, [["Reviews of 2024"], [], HEADER, *ROWS]),
     "empty_rows_and_columns": lambda path: write(path, [["", *row, ""] for row in [HEADER, [""] * 4, *ROWS, [""] * 4]]),
     "shouted_header": lambda path: write(path, [[f" {name.upper()} " for name in HEADER], *ROWS]),
@@ -171,7 +175,10 @@ def test_a_categorical_or_numeric_column_alone_can_carry_the_answer(reviews, tmp
 
 def test_mercaris_layout_gives_rmsle_and_a_submission(tmp_path):
     names = ["name", "item_condition_id", "category_name", "brand_name", "price", "shipping", "item_description"]
-    rows = [[f'{n}" monitor', n % 5 + 1, f"Tech/Screens/{n % 3}", "Acme" * (n % 2), n % 40, n % 2, "used"] for n in range(80)]
+    rows = [
+        [f'{n}" monitor', n % 5 + 1, f"Tech/Screens/{n % 3}", "Acme" * (n % 2), n % 40, n % 2, "used"]
+        for n in range(80)
+    ]
     for file, header in [("train.tsv", ["train_id", *names]), ("test.tsv", ["test_id", *names[:4], *names[5:]])]:
         kept = [[n, *(row if "price" in header else row[:4] + row[5:])] for n, row in enumerate(rows)]
         (tmp_path / file).write_text("\n".join("\t".join(map(str, row)) for row in [header, *kept]))

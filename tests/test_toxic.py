@@ -24,7 +24,10 @@ def kaggle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "toxic"
     folder.mkdir()
     files = {
-        "train": [["id", "comment_text", *LABELS], *([f"{n}e3", f"word{n % 7} row {n}", *[n % 2] * 6] for n in range(60))],
+        "train": [
+            ["id", "comment_text", *LABELS],
+            *([f"{n}e3", f"word{n % 7} row {n}", *[n % 2] * 6] for n in range(60)),
+        ],
         "test": [["id", "comment_text"], *([f"00{n}", f"heldout heldout {n}"] for n in range(12))],
         "test_labels": [["id", *LABELS], *([f"00{n}", *[n % 3 - 1] * 6] for n in reversed(range(12)))],
         "sample_submission": [["id", *LABELS]],

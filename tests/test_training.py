@@ -57,7 +57,9 @@ def test_a_label_of_one_class_is_undefined_and_left_out_of_the_mean(reviews, tmp
     (tmp_path / "t.csv").write_text("\n".join([lines[0] + ",never", *(line + ",0" for line in lines[1:])]))
     results = (folder := train(tmp_path / "run", *brief(tmp_path / "t.csv", "[liked,long,never]"))).results()
     predictions, rows = predicted_and_true(folder, reviews)
-    each = metrics.roc_auc_score(numbers(rows, ["liked", "long"]), numbers(predictions, ["liked", "long"]), average=None)
+    each = metrics.roc_auc_score(
+        numbers(rows, ["liked", "long"]), numbers(predictions, ["liked", "long"]), average=None
+    )
     assert [results["test/auc/liked"], results["test/auc/long"]] == pytest.approx(each, abs=1e-6)
     assert results["test/auc/never"] is None and results["test/auc"] == pytest.approx(each.mean(), abs=1e-6)
 
@@ -76,7 +78,9 @@ def test_the_seed_decides_the_weights_and_never_the_split(reviews, tmp_path):
     first, again, other = (train(tmp_path / str(n), *brief(reviews, "mood"), f"seed={n // 2}") for n in range(3))
     assert repeatable(first.results()) == repeatable(again.results())
     assert first.results()["weights/digest"] != other.results()["weights/digest"]
-    assert [row["id"] for row in read_csv(first.predictions_file)] == [row["id"] for row in read_csv(other.predictions_file)]
+    assert [row["id"] for row in read_csv(first.predictions_file)] == [
+        row["id"] for row in read_csv(other.predictions_file)
+    ]
 
 
 @pytest.mark.parametrize("accumulate", [1, 3])
@@ -93,7 +97,9 @@ def test_training_is_a_plain_torch_loop_over_the_same_batches(reviews, tmp_path,
         before = copy.deepcopy(model.state_dict())
         optimizer, rows_done = torch.optim.AdamW(model.parameters(), weight_decay=0.01), 0
         for step in steps_from(Position(), prepared.pipeline.windows(Position())):
-            batches = [prepared.pipeline.pad(Slot(step, n)).tensors() for n in range(accumulate) if step.batches[n].weight]
+            batches = [
+                prepared.pipeline.pad(Slot(step, n)).tensors() for n in range(accumulate) if step.batches[n].weight
+            ]
             target = torch.cat([batch.target for batch in batches])
             done = (rows_done + len(target) / 2) / (2 * len(prepared.corpus.train))
             rows_done += len(target)
@@ -119,7 +125,11 @@ def test_the_best_checkpoint_is_tested_and_not_the_last(reviews, tmp_path):
 def test_the_run_folder_has_what_the_manual_lists_and_the_terminal_no_noise(reviews, tmp_path):
     outcome = succeed(*brief(reviews, "mood"), f"hydra.run.dir={tmp_path}")
     assert outcome.out.splitlines()[-1].strip() == str(tmp_path) and len(outcome.out.splitlines()) < 8
-    assert [line.split()[0] for line in outcome.err.splitlines() if not line.startswith("Training")] == ["Rows:", "Epoch", "Epoch"]
+    assert [line.split()[0] for line in outcome.err.splitlines() if not line.startswith("Training")] == [
+        "Rows:",
+        "Epoch",
+        "Epoch",
+    ]
     folder = train(tmp_path, *brief(reviews, "mood"))
     assert folder.config()["choice"]["padding"] == "bucketed"
     for checkpoint in (folder.last_checkpoint, folder.best_checkpoint):

@@ -13,7 +13,10 @@ _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "dat
 
 def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
     repeated = {
-        key for index, key in enumerate(REPEAT_KEYS) for each in variants if len({r.repeat[index] for r in each.runs}) > 1
+        key
+        for index, key in enumerate(REPEAT_KEYS)
+        for each in variants
+        if len({r.repeat[index] for r in each.runs}) > 1
     }
     if not repeated:
         yield "One run of each cannot show how much is noise. For intervals and verdicts, sweep seed=0,1,2,3,4."
