@@ -29,7 +29,7 @@ sys.addaudithook(_watch)
 
 @contextmanager
 def failing_at(name, skip, room):
-    """After `skip` good writes to paths that hold `name`, files may grow to `room` bytes. None: the folder is read-only."""
+    """After `skip` good writes to paths that hold `name`, files may grow to `room` bytes. None: read-only."""
     _armed.update(name=name, skip=skip, room=room)
     try:
         yield

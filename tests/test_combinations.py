@@ -42,7 +42,8 @@ CHOICES = [
             for each in ("never", "augment", "curriculum", "resample", "augment refresh.splits=[train,val]")
         ),
         "refresh.transforms=[{_target_:runner.data.transforms.text.chunks,length:3}] refresh.splits=[train,val]",
-        "refresh.batch_transforms=[runner.data.transforms.batches.mask_span] refresh.stages=[{epoch:1,padding:longest}]",
+        "refresh.batch_transforms=[runner.data.transforms.batches.mask_span] "
+        "refresh.stages=[{epoch:1,padding:longest}]",
     ],
     ["model=gru", "model=lstm model.layers=2", "model=transformer", "model=transformer model.pooling=last"],
     [

@@ -23,7 +23,9 @@ from runner.runs.folder import RunFolder
 PAGE = (TESTS.parent / "docs" / "config.md").read_text()
 FIRST_CELLS = [line.split("|")[1] for line in PAGE.partition("## General")[2].splitlines() if line.startswith("| `")]
 DOCUMENTED = {key for cell in FIRST_CELLS for key in re.findall(r"`([\w.]+)`", cell)}
-OF_A_DATA_SETS_FILE = {f"data.{key}" for key in ["name", "hub", "hub_files", "sample", "sample_name", "how_to_get", "origin"]}
+OF_A_DATA_SETS_FILE = {
+    f"data.{key}" for key in ["name", "hub", "hub_files", "sample", "sample_name", "how_to_get", "origin"]
+}
 
 QUIET = "logger=none trainer=cpu trainer.max_epochs=2 data.limit=60"
 TINY = f"{QUIET} model.hidden=8 model.embedding=8"
@@ -170,9 +172,7 @@ def observe(home):
             if key not in ("id", "config", "name")
         }
         timeouts = (
-            [wandb.pop("settings").init_timeout, init.call_args.kwargs["settings"].finish_timeout]
-            if wandb
-            else []
+            [wandb.pop("settings").init_timeout, init.call_args.kwargs["settings"].finish_timeout] if wandb else []
         )
         asked = [
             {key: each for key, each in call.kwargs.items() if isinstance(each, bool | str)}

@@ -148,7 +148,8 @@ def test_labelled_tables_mix_and_predict(reviews, tmp_path):
     other.write_text(
         "\n".join(json.dumps({"body": f"{row['review']} again", "y": row["mood"]}) for row in read_csv(reviews))
     )
-    sources = f"data.sources={{a:{{path:'{reviews}',text:review,target:mood,weight:3}},b:{{path:'{other}',text:body,target:y}}}}"
+    sources = f"data.sources={{a:{{path:'{reviews}',text:review,target:mood,weight:3}},"
+    sources += f"b:{{path:'{other}',text:body,target:y}}}}"
     results = train(tmp_path / "run", "data=mix", sources, *SMALL, "trainer.max_epochs=1").results()
     assert results["source/a/share"] == pytest.approx(0.75, abs=0.01)
     assert {"test/auc", "test/auc/a", "test/auc/b"} <= results.keys()

@@ -60,7 +60,8 @@ def test_progress_agrees_with_an_independent_count(reviews, tmp_path, accumulate
     folder = train(
         tmp_path / "run", *table(reviews), *TINY, "refresh.transforms=[own_code.fan_out]", "refresh.every_n_epochs=1",
         "refresh.workers=0", note_rows(tmp_path / "rows"), "padding.batch_size=8", "trainer.max_epochs=2",
-        "trainer.log_every_n_steps=1", f"trainer.accumulate_grad_batches={accumulate}", f"data.window_rows={window_rows}",
+        "trainer.log_every_n_steps=1", f"trainer.accumulate_grad_batches={accumulate}",
+        f"data.window_rows={window_rows}",
     )  # fmt: skip
     rows_by_step = Counter()
     for batch in noted(tmp_path / "rows"):

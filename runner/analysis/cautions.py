@@ -24,9 +24,9 @@ def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
         yield "The runs are seeds on one split: their spread measures training noise, not the luck of the split."
     else:
         yield (
-            f"The runs differ in {' and '.join(key for key in REPEAT_KEYS if key in repeated)}: their spread measures the "
-            f"luck of the split as well as training noise. {'Folds' if 'data.fold' in repeated else 'Splits'} share "
-            "training rows, so the runs are not independent, and the intervals and p-values are too hopeful."
+            f"The runs differ in {' and '.join(key for key in REPEAT_KEYS if key in repeated)}: their spread measures "
+            f"the luck of the split as well as training noise. {'Folds' if 'data.fold' in repeated else 'Splits'} "
+            "share training rows, so the runs are not independent, and the intervals and p-values are too hopeful."
         )
 
 

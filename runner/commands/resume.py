@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.commands.flags import Flags
-from runner.commands.job import Launch, run_job, show_summary
+from runner.commands.job import run_job
+from runner.commands.start import Launch
+from runner.commands.summary import show_summary
 from runner.config.compose import Composed, with_values
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments

@@ -11,8 +11,10 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.commands.job import Launch, run_job, show_summary
+from runner.commands.job import run_job
 from runner.commands.side_by_side import SideBySide, jobs_at_once
+from runner.commands.start import Launch
+from runner.commands.summary import show_summary
 from runner.commands.sweep_check import check_every_job
 from runner.config.compose import Composed
 from runner.config.sweep import Sweep, launch_sweep, plan_sweep

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from runner.commands.job import Launch, refuse_other_run
+from runner.commands.start import Launch, refuse_other_run
 from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import Composed, compose
 from runner.config.loader import Loader

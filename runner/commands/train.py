@@ -2,7 +2,9 @@
 
 import runner
 from runner.commands.flags import Flags
-from runner.commands.job import Launch, run_job, show_summary
+from runner.commands.job import run_job
+from runner.commands.start import Launch
+from runner.commands.summary import show_summary
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.config.overrides import quote_overrides

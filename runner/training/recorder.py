@@ -28,8 +28,9 @@ class Recorder:
         self.logger = module.prepared.experiment.logger
         self.latest_loss: float | None = None
         if module.ranks.first:
-            folder.metrics_file.touch()
-            os.truncate(folder.metrics_file, min(self.state.metrics_bytes, folder.metrics_file.stat().st_size))
+            with writing(folder.metrics_file):
+                folder.metrics_file.touch()
+                os.truncate(folder.metrics_file, min(self.state.metrics_bytes, folder.metrics_file.stat().st_size))
 
     def add_step(self, step: Step, seconds: float, log: bool) -> None:
         state, counts = self.state, step.counts()

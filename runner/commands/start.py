@@ -1,0 +1,84 @@
+"""Where a job starts: anew, from an earlier run with the same settings and data, or not at all."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.commands.opening import OpenData
+from runner.config.build import build_experiment, refuse_what_cannot_apply
+from runner.config.compose import Composed
+from runner.console import notice
+from runner.errors import require
+from runner.runs.folder import SWEEP_FILE, RunFolder
+from runner.runs.settings import refuse_changes
+
+
+@dataclass
+class Launch:
+    """What the jobs of one command share."""
+
+    arguments: list[str]
+    sweep_folder: Path | None = None
+    swept: list[str] = field(default_factory=list)
+    data: OpenData = field(default_factory=OpenData)
+    prepared_in_s: float | None = None  # by the process that started this rank
+
+
+@dataclass
+class Start:
+    """What the first rank finds and decides for all."""
+
+    folder: Path
+    origin: str
+    earlier: dict[str, Any]  # the results of the run that this launch goes on with
+    fitted: Path | None  # and its saved encoding
+
+    @property
+    def finished(self) -> bool:
+        return self.earlier.get("status") == "finished"
+
+
+def settle_start(composed: Composed, launch: Launch) -> Start:
+    config, folder = composed.config, RunFolder(composed.folder)
+    require(not (folder.path / SWEEP_FILE).exists(), f"{folder.path} holds a sweep. Set another hydra.run.dir.")
+    launch.data.settle_origin(config)
+    earlier = _earlier_results(folder, config)
+    corpus = launch.data.open(build_experiment(config, composed.given), config)
+    refuse_what_cannot_apply(composed.given, corpus)
+    require(
+        earlier.get("data/digest", corpus.digest) == corpus.digest,
+        f"The data has changed since the run in {folder.path} began: data/digest was "
+        f"{earlier.get('data/digest')}, and is "
+        f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
+    )
+    fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
+    start = Start(folder.path, corpus.origin, earlier, fitted)
+    if start.finished:
+        notice(f"The run in {folder.path} is finished, and is left as it is.")
+    return start
+
+
+def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
+    if not folder.exists():
+        return {}
+    saved, results = folder.config(), folder.results()
+    require("choice" in saved, f"{folder.path} holds a config.yaml that is not a run's. Set another hydra.run.dir.")
+    if results.get("status") != "finished":
+        with folder.held():  # refuses at once if the run is still going
+            pass
+    if "origin" in config["data"] and config["data"]["origin"] is None and config["data"].get("path") is None:
+        config["data"]["origin"] = saved["data"].get("origin")
+    refuse_other_run(saved, config, folder)
+    return results
+
+
+def refuse_other_run(saved: dict[str, Any], config: dict[str, Any], folder: RunFolder) -> None:
+    then, now = ([each["trainer"].get(key, 1) for key in ("devices", "num_nodes")] for each in (saved, config))
+    require(
+        math.prod(then) == math.prod(now),
+        f"The run in {folder.path} began with {math.prod(then)} rank(s), and cannot go on with {math.prod(now)}: the "
+        "number of ranks decides which batches make a step, so the saved position would skip some rows and repeat "
+        f"others. Resume with trainer.devices={then[0]} trainer.num_nodes={then[1]}, or use another hydra.run.dir.",
+    )
+    refuse_changes(saved, config, folder)
