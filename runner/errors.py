@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
+from typing import Annotated
 
 
 class UsageError(Exception):
@@ -30,6 +31,10 @@ class Between:
 
     low: float
     high: float = math.inf
+
+
+Count = Annotated[int, Between(1)]
+Share = Annotated[float, Between(0, 1)]
 
 
 def require(condition: object, message: str) -> None:

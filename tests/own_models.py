@@ -1,7 +1,10 @@
 """Models as a user would write them, and ones with the usual slips."""
 
+import numpy as np
 import torch
 from torch import nn
+
+from runner.tasks.regress import Regression
 
 
 class Bag(nn.Module):
@@ -48,13 +51,18 @@ class Recording(Bag):
         return super().forward(input_ids, attention_mask)
 
 
-class Exploding(Bag):
-    """Gives NaN from its `at`-th training step on."""
-
-    def __init__(self, vocab_size, num_outputs, at: int):
+class Normed(Bag):
+    def __init__(self, vocab_size, num_outputs):
         super().__init__(vocab_size, num_outputs)
-        self.at, self.steps = at, 0
+        self.head = nn.Sequential(nn.BatchNorm1d(8), self.head)
 
-    def forward(self, input_ids, attention_mask):
-        self.steps += self.training
-        return super().forward(input_ids, attention_mask) * (float("nan") if self.steps >= self.at else 1)
+
+class MeanError(Regression):
+    def metrics(self, scored, rows):
+        return {"rmse": np.abs(scored.predictions - self.target.truth(rows)).mean()}
+
+
+def poison(batch, rng, step: int):
+    if batch.position is not None and batch.position.step.epoch_step == step:
+        batch.dense["numeric"] = batch.dense["numeric"] * float("nan")
+    return batch

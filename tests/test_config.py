@@ -141,3 +141,35 @@ def test_any_path_reaches_the_config_as_typed():
 )
 def test_column_names_are_quoted_for_the_user(typed, value):
     assert config(f"data.text={typed}")["data"]["text"] == value
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("logger=null", "Pick one of: none, wandb"),
+        ("~refresh", "cannot be null or removed"),
+        ("lr=0.1", "'optim.lr'"),
+        ("epochs=1", "'trainer.max_epochs'"),
+        ("--seed 3", "seed=N"),
+        ("padding=fixed padding.buckets=8", "padding=bucketed"),
+        ("optim.arguments.lr=0.5", "Set optim.lr"),
+        ("experiment.lr=3", "experiment="),
+        ("hydra.job.chdir=true", "cannot apply"),
+        ("refresh.stages=3", "a list"),
+        ("refresh=augment refresh.workers=0 refresh.every_n_epochs=2 data.epoch_rows=9", "each epoch has other rows"),
+        ("monitor.metric=val/loss monitor.mode=max", "the worst"),
+        ("monitor.metric=test/auc", "test score"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_or_harm_is_refused(reviews, tmp_path, settings, message):
+    assert message in refuse(*table(reviews), "logger=none", *settings.split(), f"hydra.run.dir={tmp_path / 'run'}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_settings_for_text_are_refused_without_text_and_a_mistyped_suggestion_too(reviews, tmp_path, monkeypatch):
+    settings = ["inspect", "data=table", f"data.path={reviews}", "data.numeric=price", "data.target=mood"]
+    assert "has no text" in refuse(*settings, "model.hidden=3")
+    (tmp_path / "conf" / "experiment").mkdir(parents=True)
+    (tmp_path / "conf" / "experiment" / "mine.yaml").write_text("# @package _global_\ndata: {suggested: {droput: 0}}")
+    monkeypatch.chdir(tmp_path)
+    assert "Did you mean 'dropout'" in refuse(*settings, "experiment=mine")

@@ -132,8 +132,9 @@ def test_a_data_file_that_changes_under_a_run_does_not_change_it(reviews, undist
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_rows_and_keeps_the_last_good_checkpoint(reviews, tmp_path):
-    model = ["model._target_=own_models.Exploding", "model.at=5", "logger=none", "trainer=cpu", "padding.batch_size=4"]
-    notes = f"refresh.batch_transforms=[{{_target_:own_batch_code.note_rows,path:'{tmp_path / 'rows'}'}}]"
+    model = [*TINY, "data.numeric=weight", "padding.batch_size=4"]
+    notes = f"refresh.batch_transforms=[{{_target_:own_batch_code.note_rows,path:'{tmp_path / 'rows'}'}},"
+    notes += "{_target_:own_models.poison,step:5}]"
     outcome = run(*table(reviews), *model, notes, "checkpoint.every_n_steps=1", f"hydra.run.dir={tmp_path / 'run'}")
     fifth = json.loads((tmp_path / "rows").read_text().splitlines()[4])
     assert outcome.code == 1 and "nan at step 5 " in outcome.err and ", ".join(fifth["ids"]) in outcome.err
@@ -197,3 +198,22 @@ def test_text_from_the_data_cannot_drive_the_terminal_or_a_spreadsheet(tmp_path)
     for name in ("predictions.csv", "worst.csv"):
         cells = [cell for row in read_csv(tmp_path / "run" / name) for cell in (*row, *row.values())]
         assert any(cell.startswith("'=") for cell in cells) and not any(cell.startswith("=") for cell in cells)
+
+
+def test_a_folder_that_is_no_run_keeps_its_files(reviews, tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "net.py").write_text("mine")
+    assert "holds model" in refuse(*table(reviews), *TINY, f"hydra.run.dir={tmp_path}")
+    assert [each.name for each in tmp_path.rglob("*")] == ["model", "net.py"]
+
+
+def test_the_scores_are_those_of_the_checkpoint_that_is_tested(reviews, undisturbed, tmp_path):
+    """As after a resume that was not exact, which leaves a best.ckpt that the last one does not know."""
+    other = train(tmp_path / "other", *settings(reviews, tmp_path)[:-1], "seed=1")
+    folder = RunFolder(shutil.copytree(undisturbed.path, tmp_path / "run"))
+    shutil.copy(other.best_checkpoint, folder.best_checkpoint)
+    folder.write_results(folder.results() | {"status": "running", "memory/peak_mb": 1e6})
+    succeed("resume", folder.path)
+    for key in ("val/loss", "test/loss", "best/step"):
+        assert folder.results()[key] == other.results()[key]
+    assert folder.results()["memory/peak_mb"] == 1e6

@@ -77,13 +77,13 @@ def test_the_headline_command_runs_from_the_wheel_with_a_users_conf_and_module(i
         (["tokenizer=spacy"], "spacy"),
         (["model=pretrained", "model.name=a/b"], "pretrained"),
         (["data=audio", "data.path=clips.csv"], "audio"),
-        (["-m", "hydra/launcher=joblib", "seed=0,1"], "sweeps"),
-        (["-m", "cluster=slurm", "seed=0,1"], "sweeps"),
+        (["-m", "hydra/launcher=joblib", "seed=0,1"], "hydra-joblib-launcher"),
+        (["-m", "cluster=slurm", "seed=0,1"], "hydra-submitit-launcher"),
         (["workspace", "--dry-run"], "workspace"),
     ],
 )
 def test_a_missing_extra_gives_its_install_line(installed, arguments, extra):
     work, launch = installed
     (work / "clips.csv").write_text("path,sentence\nclips.csv,a\nclips.csv,b\n")
-    outcome = launch(*arguments)
-    assert outcome.returncode == 2 and f"pip install '.[{extra}]'" in outcome.stderr, outcome.stderr
+    outcome, line = launch(*arguments), extra if "-" in extra else f"'.[{extra}]'"
+    assert outcome.returncode == 2 and f"pip install {line}" in outcome.stderr, outcome.stderr

@@ -57,4 +57,27 @@ def test_the_batches_are_the_same_whatever_the_model(reviews, tmp_path):
     with prepare(*table(reviews), "model=transformer", "trainer.max_epochs=1") as prepared:
         steps = steps_from(Position(), prepared.pipeline.windows(Position()))
         batches = [prepared.pipeline.pad(Slot(step, 0)).fields["review"].values.tolist() for step in steps]
-    assert own_models.Recording.seen == batches != []
+    assert own_models.Recording.seen[-len(batches) :] == batches != []  # after the trial of the largest
+
+
+def test_batch_normalisation_trains_under_accumulation(reviews, tmp_path):
+    settings = own(reviews, "Normed", "padding.batch_size=32", "trainer.accumulate_grad_batches=2")
+    assert train(tmp_path, *settings, "trainer.max_epochs=1").results()["progress/steps"] == 2
+
+
+def test_a_tasks_metric_may_be_a_numpy_number(reviews, tmp_path):
+    settings = own(reviews, "Bag", "data.target=price", "data.task=own_models.MeanError", "trainer.max_epochs=1")
+    assert train(tmp_path, *settings).results()["test/rmse"] > 0
+
+
+def test_an_edit_to_the_model_is_noticed(reviews, tmp_path, monkeypatch):
+    (module := tmp_path / "edited_model.py").write_text("from own_models import Bag\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = [*own(reviews, "Bag", "trainer.max_epochs=1"), "model._target_=edited_model.Bag"]
+    first = train(tmp_path / "first", *settings).path
+    assert "edited" not in succeed("predict", first, reviews, "--trust-code").err
+    module.write_text("from own_models import Bag  # and more\n")
+    second = train(tmp_path / "second", *settings, "seed=1").path
+    assert "edited_model has been edited" in succeed("predict", first, reviews, "--trust-code").err
+    assert "edited_model has been edited" in succeed(*settings, f"hydra.run.dir={first}").err
+    assert "edited_model was edited" in " ".join(succeed("compare", first, second).out.split())

@@ -3,12 +3,16 @@ import io
 import json
 import shutil
 
+import pandas as pd
 import pytest
 import yaml
 from safetensors.torch import load_file
 from support import TINY, hub_model, launch, read_csv, refuse, succeed, table, train
 
 import runner
+from runner.config.compose import compose
+from runner.config.loader import Loader
+from runner.config.saved import refuse_foreign_code
 
 COLUMNS = ["data.text=[review,title]", "data.categorical=shop", "data.numeric=weight"]
 
@@ -96,6 +100,8 @@ def test_a_model_holds_no_pickle_and_one_with_a_file_missing_is_refused(moved, r
     assert {each.suffix for each in files} == {".json", ".yaml", ".safetensors"}
     for number, file in enumerate(files):
         folder = shutil.copytree(moved[0], tmp_path / str(number))
+        (folder / file).write_bytes((folder / file).read_bytes()[:40])
+        assert str(folder) in refuse("predict", folder, reviews)
         (folder / file).unlink()
         assert str(folder) in refuse("predict", folder, reviews)
 
@@ -118,3 +124,38 @@ def test_a_pretrained_encoder_fine_tunes_and_a_new_process_repeats_its_predictio
     outcome = launch("predict", folder.path, tmp_path / "new.csv", env={"HF_HUB_OFFLINE": "1"})
     assert outcome.code == 0, outcome.err
     assert_same(list(csv.DictReader(io.StringIO(outcome.out))), expected)
+    saved = folder.model_dir / "pretrained" / "config.json"
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"attn_implementation": "eager"}))
+    assert "can be code from the hub" in refuse("predict", folder.path, tmp_path / "new.csv")
+
+
+def test_a_dataframe_has_the_categories_of_its_file(tmp_path):
+    rows = {"flag": [n % 2 == 0 for n in range(40)], "size": [None, 1, 2, 2] * 10, "y": ["a", "b"] * 20, "n": range(40)}
+    pd.DataFrame(rows).to_csv(path := tmp_path / "frame.csv", index=False)
+    columns = ["data.categorical=[flag,size]", "data.numeric=n", "data.target=y"]
+    folder = train(tmp_path / "run", "data=table", f"data.path={path}", *columns, *TINY[2:], "trainer.max_steps=2")
+    answers = runner.load(folder.path).predict(pd.read_csv(path))
+    assert_same([{"id": str(n), **each} for n, each in enumerate(answers)], predict(folder.path, path))
+    path.write_text(path.read_text().replace("True", "yes"))
+    assert "A 'flag' that training hardly saw: 20 of 40 rows" in succeed("predict", folder.path, path).err
+    assert "has changed" in refuse("predict", folder.path)
+    assert "split_seed" in refuse("predict", folder.path, "data.split_seed=1")
+    for inputs in ([], [tmp_path / "*.csv"]):
+        assert "overwrite" in refuse("predict", folder.path, *inputs, "--out", path)
+
+
+def test_a_saved_config_cannot_call_our_other_functions(moved, tmp_path):
+    folder, kept = shutil.copytree(moved[0], tmp_path / "model"), tmp_path / "kept.txt"
+    kept.write_text("mine")
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    config["data"] = {"_target_": "runner.data.sources.molecules.write_nci_sample", "folder": str(kept)}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    assert "--trust-code" in refuse("predict", folder) and kept.read_text() == "mine"
+
+
+def test_every_shipped_option_loads_without_trust():
+    for group in ("data", "tokenizer", "padding", "model"):
+        for option in Loader().options()[group]:
+            refuse_foreign_code(compose([f"{group}={option}"]).config, (group,))
+    with pytest.raises(runner.UsageError, match="trust"):
+        refuse_foreign_code(compose(["data.sample=os.system"]).config, ("data",))

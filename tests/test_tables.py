@@ -194,3 +194,57 @@ def test_the_listings_experiment_reads_every_kind_of_column(real_data):
     facts = inspect("experiment=listings", f"data.path={real_data / 'listings'}", "--rows", "1")
     assert sum(facts[f"data/{split}_rows"] for split in (*SPLITS, "dropped")) == 7256
     assert {"description", "room_type", "beds", "price"} <= facts["rows"][0].keys()
+
+
+def test_a_column_ablation_gets_a_verdict_only_on_the_same_rows(reviews, tmp_path):
+    for name, held in (("moving", []), ("held", ["data.group=id"])):
+        sweep = [*table(reviews), "model=bag", *TINY[2:], "trainer.max_steps=1", *held, "data.numeric=weight,price"]
+        succeed("-m", *sweep, "seed=0,1", f"hydra.sweep.dir={tmp_path / name}")
+        compared = succeed("compare", tmp_path / name, "--baseline", "data.numeric=weight", "--json").out
+        (difference,) = json.loads(compared)["differences"]
+        assert (difference["verdict"] == "no verdict") == (difference["p"] is None) == (not held)
+        assert ("same data.group" in compared) == ("different data" in compared) == (not held)
+
+
+def test_blank_texts_do_not_all_land_in_one_split(tmp_path):
+    path = write(
+        tmp_path / "blank.csv", [["review", "mood"], *([f"text {n}" * bool(n % 5), n % 2] for n in range(500))]
+    )
+    for seed in range(5):
+        with prepare(*table(path), f"data.split_seed={seed}") as prepared:
+            texts = prepared.corpus.test["review"].to_pylist()
+        assert len(texts) == 50 and 2 <= texts.count("") <= 20
+
+
+def test_labels_are_matched_by_value_and_keep_their_spelling(tmp_path):
+    rows = [
+        [f"text {n}", bool(n % 2), "-999.00" if n < 4 else n + 0.5, ["1.1", "1.10", "1.2"][n % 3]] for n in range(60)
+    ]
+    path = write(tmp_path / "labels.csv", [["review", "mood", "price", "section"], *rows])
+    assert inspect(*table(path), "data.labels=[True,False]", "data.class_weights=balanced")["labels"] == [
+        "True",
+        "False",
+    ]
+    assert inspect(*table(path, "price"), "data.drop_labels=[-999]")["data/dropped_rows"] == 4
+    assert "are one class" in succeed("inspect", *table(path, "section"), "data.task=multiclass").err
+    assert inspect(*table(path, "section"), "data.labels=['1.1','1.10','1.2']")["labels"] == ["1.1", "1.10", "1.2"]
+
+
+def test_extra_columns_count_in_the_digest_and_reserved_names_are_refused(tmp_path):
+    paths = [
+        write(tmp_path / f"{k}.csv", [["review", "mood", "note", "_id"], *([n, n % 2, k, n] for n in range(30))])
+        for k in "ab"
+    ]
+    assert len({inspect(*table(each), "data.extra=note")["data/digest"] for each in paths}) == 2
+    assert "Rename" in refuse("inspect", *table(paths[0]), "data.group=_id")
+
+
+@pytest.mark.parametrize("refresh", ["augment", "resample"])
+def test_transforms_that_make_no_new_word_leave_the_vocabulary_alone(reviews, refresh):
+    vocabularies = []
+    for option in ("never", refresh):
+        with prepare(
+            *table(reviews, "stars"), "tokenizer.fit_fraction=0.05", f"refresh={option}", "refresh.workers=0"
+        ) as prepared:
+            vocabularies.append(prepared.encoding.tokenizer.words())
+    assert vocabularies[0] == vocabularies[1]

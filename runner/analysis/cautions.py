@@ -6,6 +6,7 @@ from runner.analysis.contrasts import Contrast
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.variants import Variant, varying
+from runner.runs.own_code import PREFIX
 from runner.runs.settings import REPEAT_KEYS
 
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
@@ -36,13 +37,19 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
     if any(run.on_sample for run in runs):
         which = "These" if all(run.on_sample for run in runs) else "Some"
         yield f"{which} runs used the built-in sample, not the real data."
-    if len({run.data for run in runs}) > 1:
+    scored_on = {run.scored_on(metric.key) for run in runs}
+    if len({run.data for run in runs}) > 1 and (
+        None in scored_on or len(scored_on) > len({run.repeat[1:] for run in runs})
+    ):
         yield "The variants read different data. Ranks and differences across data sets do not compare like with like."
     elif causes := _held_out_differences(variants, keys):
         yield (
             f"The variants are scored on different held-out rows ({', '.join(causes)}), "
             "so a difference may come from the rows and not from the model."
         )
+    for key in sorted({key for run in runs for key in run.results if key.startswith(PREFIX)}):
+        if len({str(run.results[key]) for run in runs if key in run.results}) > 1:
+            yield f"The module {key.removeprefix(PREFIX)} was edited between these runs, so they ran different code."
     per_token = any(run.results.get("task") in ("language_model", "ctc") for run in runs)
     is_loss = metric.key.endswith(("/loss", "/perplexity"))
     if per_token and is_loss and any(key.partition(".")[0] == "tokenizer" for key in keys):
@@ -96,6 +103,11 @@ def about_contrasts(others: Sequence[Variant], contrasts: Sequence[Contrast], fr
         yield (
             f"Verdicts follow p, which is Holm-corrected for {tests} comparisons. The intervals are not corrected: "
             "one can miss zero and still get no 'better' or 'worse'."
+        )
+    if any(each.other_rows for each in contrasts):
+        yield (
+            "Runs that were scored on different rows get no verdict. A table's split follows its input columns: to "
+            "hold it while they change, give every run the same data.group, such as the id or the text column."
         )
     if any(each.repeats_needed for each in contrasts):
         yield "'Cannot tell' does not mean equal. The number that would tell takes the difference seen at face value."

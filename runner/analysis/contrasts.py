@@ -21,6 +21,7 @@ class Contrast:
     p_holm: float | None
     verdict: str
     repeats_needed: int | None
+    other_rows: bool  # The two were scored on different rows, whose luck the seeds cannot show.
 
 
 def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> list[Variant]:
@@ -78,15 +79,26 @@ def _agree(variant: Variant, baseline: Variant, key: str) -> bool:
 
 def judge(pairs: Sequence[tuple[Variant, Variant]], metric: Metric) -> list[Contrast]:
     differences = [_paired(variant, baseline, metric.key) for variant, baseline in pairs]
+    unlike = [_on_other_rows(variant, baseline, metric.key) for variant, baseline in pairs]
+    differences = [
+        Estimate(each.n, each.mean) if other else each for each, other in zip(differences, unlike, strict=True)
+    ]
     p_values = [p_value(each) for each in differences]
     tests = sum(p is not None for p in p_values)
     contrasts = []
-    for (variant, baseline), difference, p, p_holm in zip(pairs, differences, p_values, holm(p_values), strict=True):
+    for (variant, baseline), difference, p, p_holm, other_rows in zip(
+        pairs, differences, p_values, holm(p_values), unlike, strict=True
+    ):
         verdict = _verdict(difference, p_holm, metric.mode)
         needed = repeats_needed(difference, tests) if verdict == "cannot tell" else None
         on_test = _paired(variant, baseline, metric.test_key).mean
-        contrasts.append(Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed))
+        contrasts.append(Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed, other_rows))
     return contrasts
+
+
+def _on_other_rows(variant: Variant, baseline: Variant, key: str) -> bool:
+    theirs = {run.repeat: run.scored_on(key) for run in baseline.runs}
+    return any(run.scored_on(key) != theirs[run.repeat] for run in variant.runs if run.repeat in theirs)
 
 
 def _paired(variant: Variant, baseline: Variant, key: str | None) -> Estimate:

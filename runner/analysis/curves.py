@@ -6,9 +6,8 @@ import numpy as np
 
 from runner.analysis.records import Run, as_number
 from runner.console import notice
-from runner.runs.folder import RunFolder
+from runner.runs.folder import AXIS, RunFolder
 
-AXIS = "progress/epoch"
 _MOST_POINTS = 100
 
 

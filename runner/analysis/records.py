@@ -36,6 +36,11 @@ class Run:
         """Equal for runs that read the same data."""
         return str(self.results.get("data/digest")), self.on_sample
 
+    def scored_on(self, metric: str) -> str | None:
+        """Equal for runs whose metric is of the same rows and targets. None for one that is of no split."""
+        digest = self.results.get(f"data/{metric.partition('/')[0]}_digest")
+        return None if digest is None else str(digest)
+
     def left_out(self, status: str, detail: str = "") -> "LeftOut":
         return LeftOut(str(self.path), status, excerpt(self.results.get("name") or ""), detail)
 

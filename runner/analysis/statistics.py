@@ -10,7 +10,7 @@ from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
-MOST_REPEAT_KEYS = 1000
+MOST_REPEATS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def repeats_needed(difference: Estimate, tests: int) -> int | None:
-    """How many pairs in all would find a true difference of the size seen. None if more than MOST_REPEAT_KEYS."""
+    """How many pairs in all would find a true difference of the size seen. None if more than MOST_REPEATS."""
     if not difference.mean or difference.sd is None:
         return None
-    n = np.arange(difference.n + 1, MOST_REPEAT_KEYS + 1)
+    n = np.arange(difference.n + 1, MOST_REPEATS + 1)
     # At Holm's strictest level, since the other differences may all be null.
     t = stdtrit(n - 1, 1 - ALPHA / tests / 2) + stdtrit(n - 1, POWER)
     enough = n[abs(difference.mean) * np.sqrt(n) >= t * difference.sd]

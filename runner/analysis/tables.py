@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runner.analysis.comparison import COSTS, Comparison
 from runner.analysis.contrasts import Contrast
-from runner.analysis.statistics import MOST_REPEAT_KEYS, Estimate
+from runner.analysis.statistics import MOST_REPEATS, Estimate
 from runner.analysis.variants import label, varying
 from runner.console import printable
 
@@ -89,6 +89,8 @@ def config_differences(comparison: Comparison) -> Table:
 
 
 def _verdict(contrast: Contrast, unit: str) -> str:
+    if contrast.other_rows:
+        return "no verdict: scored on other rows"
     if contrast.verdict == "no verdict":
         return f"no verdict: {'only one seed' if contrast.difference.n else 'no seed and split'} in common"
     if contrast.verdict != "cannot tell":
@@ -96,8 +98,8 @@ def _verdict(contrast: Contrast, unit: str) -> str:
     if contrast.difference.sd == 0:
         return "cannot tell: identical scores"
     if contrast.repeats_needed is None:
-        return f"cannot tell, even with {MOST_REPEAT_KEYS:,} {unit}"
-    return f"cannot tell: about {contrast.repeats_needed} {unit} would"
+        return f"cannot tell, even with {MOST_REPEATS:,} {unit}"
+    return f"cannot tell: about {contrast.repeats_needed} {unit} would tell"
 
 
 def _decimals(comparison: Comparison, key: str) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from typing import NoReturn
 
-from runner.errors import UsageError, nearest
+from runner.errors import UsageError, nearest, require
 
 
 class Flags(argparse.ArgumentParser):
@@ -16,6 +16,7 @@ class Flags(argparse.ArgumentParser):
     def read(self, arguments: list[str]) -> argparse.Namespace:
         flags, unknown = self.parse_known_intermixed_args(arguments)
         for each in unknown:
+            require(each.partition("=")[0] != "--seed", "Settings take no dashes. Write seed=N.")
             raise UsageError(f"{self.prog} does not take {each}. {nearest(each, self._option_string_actions)}")
         return flags
 

@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     composed = compose(quote_overrides(flags.overrides, sweep=False))
     experiment = build_experiment(composed.config, composed.given)
     corpus = OpenData().open(experiment, composed.config)
-    refuse_what_cannot_apply(composed.given, corpus)
+    refuse_what_cannot_apply(composed.config, composed.given, corpus)
     with Prepared(experiment, corpus) as prepared:
         survey, speech = _survey(prepared, flags.epoch, flags.rows), prepared.encoding.speech
         facts = {

@@ -17,6 +17,7 @@ from runner.console import muted, notice, redacted
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.runs.atomic import replacing
 from runner.runs.folder import FORMAT, RunFolder, flatten, write_yaml
+from runner.runs.own_code import PREFIX, own_code
 from runner.runs.settings import affects_results
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
@@ -27,7 +28,7 @@ from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, 
 from runner.training.settings import TrainerSettings
 from runner.training.signals import StopRequest
 
-_KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "time/prepare_s")
+_KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "commit", "time/prepare_s")
 
 
 def run_job(composed: Composed, launch: Launch) -> dict[str, Any]:
@@ -114,6 +115,7 @@ def run_rank(composed: Composed, launch: Launch, ranks: Ranks) -> dict[str, Any]
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         job = Job(prepared, ranks)
+        job.results |= {key: start.earlier[key] for key in job.peaks() if key in start.earlier}
         then = [start.earlier.get(key, now) for key, now in (("device", job.device), ("precision", job.precision))]
         require(
             then == [job.device, job.precision],
@@ -134,7 +136,8 @@ def run_rank(composed: Composed, launch: Launch, ranks: Ranks) -> dict[str, Any]
             **job.facts(),
             "time/prepare_s": prepare_seconds,
             **provenance(),
-            **{key: start.earlier[key] for key in _KEPT_ON_RESUME if key in start.earlier},
+            **own_code(config),
+            **{key: each for key, each in start.earlier.items() if key in _KEPT_ON_RESUME or key.startswith(PREFIX)},
         }
         existed = folder.exists()
         with folder.held():

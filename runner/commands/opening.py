@@ -57,6 +57,8 @@ def _announce(corpus: Corpus, config: dict[str, Any]) -> None:
         notice(sample_warning(config))
     facts = corpus.facts()
     rows = ", ".join(f"{facts[f'data/{split}_rows']:,} {split}" for split in ("train", "val", "test", "dropped"))
+    if reasons := [f"{reason.replace('_', ' ')} {count:,}" for reason, count in corpus.dropped.items() if count]:
+        rows += f" ({', '.join(reasons)})"
     inferred = " (inferred; data.task overrides it)" if config["data"].get("task") is None else ""
     labels = f": {excerpt(', '.join(corpus.labels), 160)}" if corpus.labels else ""
     notice(f"Rows: {rows}. Task: {corpus.task}{inferred}{labels}")

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,20 +13,20 @@ import pyarrow as pa
 from runner.commands.flags import Flags, count
 from runner.config.arguments import build
 from runner.config.build import build_source
-from runner.config.compose import with_values
+from runner.config.compose import compose, with_values
 from runner.config.overrides import quote_overrides
-from runner.config.saved import find_model, load_predictor, refuse_foreign_code
+from runner.config.saved import find_model, load_predictor, read_saved, refuse_foreign_code
 from runner.console import notice, printable
 from runner.data.audio.faults import some_of
 from runner.data.audio.new_clips import read_clips, with_full_paths
 from runner.data.audio.source import Audio
 from runner.data.corpus import ID
+from runner.data.files import find_files
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
 from runner.data.split import TEST
 from runner.errors import UsageError, require
 from runner.runs.atomic import WriteError, replacing
-from runner.runs.folder import read_yaml
 from runner.runs.spreadsheet import write_rows
 
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
@@ -53,11 +54,13 @@ def main(arguments: list[str]) -> int:
     if flags.out:
         out = Path(flags.out).expanduser()
         require(not out.is_dir() and out.suffix.lower() not in _NOT_CSV, f"--out {out}: give the name of a CSV file.")
-        require(
-            not any(out.resolve() == Path(each).resolve() for each in paths), "--out would overwrite the input file."
-        )
-    config = read_yaml(find_model(flags.folder) / "config.yaml")
-    overrides = quote_overrides(overrides, sweep=False)
+    config, facts = read_saved(find_model(flags.folder))
+    given = with_values({}, quote_overrides(overrides, sweep=False)).get("data", {})
+    if not paths and not sampling:
+        config["data"] |= {"path": given.pop("path"), "origin": None} if "path" in given else {}
+        config["cache_dir"] = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
+    reading = build(NewRows, given, "data")
+    _refuse_to_overwrite(flags.out, paths or [config["data"].get("path")])
     predictor = load_predictor(flags.folder, flags.trust_code)
     with contextlib.closing(predictor.task.encoding.tokenizer), _output(flags.out) as output:
         if sampling:
@@ -69,39 +72,55 @@ def main(arguments: list[str]) -> int:
             else:
                 print(*(printable(each).replace("\n", "\\n") for each in samples), sep="\n")
         elif paths:
-            reading = build(NewRows, with_values({}, overrides).get("data", {}), "data")
             columns, data = predictor.task.encoding.columns, config["data"]
             chunks = read_clips(paths, reading, columns, data) if columns.audio else reading.read(paths, columns, data)
             _write(output, predictor, chunks, "id", False)
         else:
             if not flags.trust_code:
                 refuse_foreign_code(config, ("data",))
-            _predict_test_file(output, predictor, with_values(config, overrides))
+            _predict_test_file(output, predictor, config, given, facts["data/digest"])
     return 0
 
 
-def _predict_test_file(output: TextIO, predictor: Any, config: dict[str, Any]) -> None:
+def _refuse_to_overwrite(out: str | None, paths: list[Any]) -> None:
+    if not out or not (target := Path(out).expanduser()).is_file():
+        return
+    inputs = [Path(each) for each in paths if each and Path(each).is_file()]
+    for path in filter(None, paths):
+        with contextlib.suppress(UsageError):  # a hub id, clips, or data that has gone
+            inputs += [file.path for file in find_files(path)]
+    require(not any(map(target.samefile, inputs)), f"--out {out} would overwrite a file of the data. Name another.")
+
+
+def _predict_test_file(
+    output: TextIO, predictor: Any, config: dict[str, Any], given: dict[str, Any], digest: str
+) -> None:
     """In the shape of a Kaggle submission: the file's own names for the id and the target."""
     source = build_source(config)
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, Table) and (files := source.files(Path(scratch))[1].get(TEST)):
-            reading = NewRows(**vars(source.read_options()))
+            notice(f"Predicting {', '.join(map(str, files[:3]))}")
+            reading = build(NewRows, vars(source.read_options()) | given, "data")
             columns = predictor.task.encoding.columns
             chunks = reading.read_files(files, columns, config["data"])
             if isinstance(source, Audio):
                 chunks = (with_full_paths(rows, columns, source.folders) for rows in chunks)
             _write(output, predictor, chunks, reading.id_name(files[0], config["data"]) or "id", True)
             return
+    for key in given:
+        raise UsageError(f"data.{key} cannot apply: the data has no test file. Give a FILE to predict.")
     corpus = source.open()
+    require(corpus.digest == digest, "The data has changed since the run, so its test rows are lost. Give a FILE.")
     require(len(corpus.test), "This data has no test rows. Give a FILE to predict.")
     notice("The data has no test file, so these are the rows that the run held out for testing.")
     _write(output, predictor, iter([corpus.test]), corpus.id_name or "id", True)
 
 
 def _write(output: TextIO, predictor: Any, chunks: Iterator[pa.Table], id_name: str, named_target: bool) -> None:
-    written, unread = 0, []
+    written, unread, odd = 0, [], Counter[str]()
     for rows in chunks:
         header, values = predictor.task.table(scored := predictor.score(rows))
+        odd.update(predictor.task.encoding.unfamiliar(rows))
         unread += predictor.task.unanswered(scored, rows)
         if not written:
             target = predictor.task.encoding.columns.target
@@ -112,7 +131,9 @@ def _write(output: TextIO, predictor: Any, chunks: Iterator[pa.Table], id_name: 
     require(len(unread) < written, f"No clip could be read: {some_of(unread)}. Check the files, and data.clips.")
     if unread:
         notice(f"Left blank, being missing, empty or corrupt: {some_of(unread)}")
-    notice(f"Predicted {written - len(unread):,} rows.")
+    for what, rows_like_that in (+odd).items():
+        notice(f"{what}: {rows_like_that:,} of {written:,} rows.")
+    notice(f"Rows predicted: {written - len(unread):,}.")
 
 
 @contextlib.contextmanager
@@ -120,8 +141,13 @@ def _output(path: str | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
+    target = Path(path).expanduser()
+    is_device = target.exists() and not target.is_file()  # or a pipe: it is written to, and not replaced
     try:
-        with replacing(Path(path).expanduser()) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        with (
+            contextlib.nullcontext(target) if is_device else replacing(target.resolve()) as draft,
+            draft.open("w", newline="", encoding="utf-8") as file,
+        ):
             yield file
     except WriteError:
         raise

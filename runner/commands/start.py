@@ -11,6 +11,7 @@ from runner.config.compose import Composed
 from runner.console import notice
 from runner.errors import require
 from runner.runs.folder import SWEEP_FILE, RunFolder
+from runner.runs.own_code import tell_of_edits
 from runner.runs.settings import refuse_changes
 
 
@@ -45,13 +46,14 @@ def settle_start(composed: Composed, launch: Launch) -> Start:
     launch.data.settle_origin(config)
     earlier = _earlier_results(folder, config)
     corpus = launch.data.open(build_experiment(config, composed.given), config)
-    refuse_what_cannot_apply(composed.given, corpus)
+    refuse_what_cannot_apply(config, composed.given, corpus)
     require(
         earlier.get("data/digest", corpus.digest) == corpus.digest,
         f"The data has changed since the run in {folder.path} began: data/digest was "
         f"{earlier.get('data/digest')}, and is "
         f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
     )
+    tell_of_edits(earlier, config)
     fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
     start = Start(folder.path, corpus.origin, earlier, fitted)
     if start.finished:
@@ -61,6 +63,10 @@ def settle_start(composed: Composed, launch: Launch) -> Start:
 
 def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
     if not folder.exists():
+        taken = ", ".join(folder.in_the_way())
+        require(
+            not taken, f"{folder.path} is no run, and holds {taken}, which a run replaces. Set another hydra.run.dir."
+        )
         return {}
     saved, results = folder.config(), folder.results()
     require("choice" in saved, f"{folder.path} holds a config.yaml that is not a run's. Set another hydra.run.dir.")

@@ -21,8 +21,18 @@ def show_summary(results: dict[str, Any], path: Path) -> None:
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
-    if undefined := [key for key in results if key.startswith("test/auc/") and results[key] is None]:
-        lines.append(f"  Of one class in the test rows, so left out of the mean: {', '.join(undefined[:8])}")
+    for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
+        keys = {
+            "share": f"source/{source}/share",
+            "passes": f"source/{source}/passes",
+            "test loss": f"test/loss/{source}",
+        }
+        lines.append(
+            f"  {source}: " + "  ".join(f"{name} {shown(key)}" for name, key in keys.items() if key in results)
+        )
+    for split in ("val", "test"):
+        if undefined := [key for key in results if key.startswith(f"{split}/auc/") and results[key] is None]:
+            lines.append(f"  Of one class in the {split} rows, so left out of the mean: {', '.join(undefined[:8])}")
     if results["progress/steps"]:
         lines.append(
             f"  {results['progress/epoch']:.4g} epochs in {results['time/train_s']:.0f} s, best at "

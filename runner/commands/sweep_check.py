@@ -43,7 +43,9 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
         with _naming_the_job(sweep, number, composed):
             launch.data.settle_origin(composed.config)
             experiment = build_experiment(composed.config, composed.given)
-            refuse_what_cannot_apply(composed.given, corpus := launch.data.open(experiment, composed.config))
+            refuse_what_cannot_apply(
+                composed.config, composed.given, corpus := launch.data.open(experiment, composed.config)
+            )
             if epochs := experiment.trainer.epochs(corpus.epoch_rows):
                 experiment.refresh.within(epochs)
             _check_hardware(experiment.trainer, sweep, gpus_a_job)

@@ -29,6 +29,22 @@ An override picks an option (padding=fixed) or sets a key (optim.lr=0.01). hydra
 
 Groups and their options:"""
 
+_UNUSED_OF_HYDRA = tuple(
+    f"hydra{mark}{name}"
+    for mark in "./"
+    for name in (
+        "job.chdir",
+        "job.env_",
+        "job_logging",
+        "hydra_logging",
+        "verbose",
+        "output",
+        "mode",
+        "callbacks",
+        "help",
+    )
+)
+
 
 def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
@@ -67,5 +83,9 @@ def _refuse_keys_of_the_other_mode(overrides: list[str], sweep: bool) -> None:
         require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")
         require(sweep or "hydra.sweep.dir" not in keys, "hydra.sweep.dir places a sweep. Add -m, or use hydra.run.dir.")
     for key in keys:
+        require(
+            not key.startswith(_UNUSED_OF_HYDRA),
+            f"{key} cannot apply: a run keeps its working folder and environment, and writes its own files.",
+        )
         is_for_sweeps = key == "cluster" or key.replace("/", ".").startswith(("hydra.launcher", "hydra.sweeper"))
         require(sweep or not is_for_sweeps, f"{key} applies only with -m, also for a single job. Add -m.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from runner.console import printable
 from runner.errors import RunError, UsageError, import_extra
+from runner.runs.folder import AXIS
 
-AXIS = "progress/epoch"
 GROUP = "variant"
 _CURVES = {
     "Training": ("train/loss", "train/lr", "refresh/items"),

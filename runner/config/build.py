@@ -1,6 +1,7 @@
 """A resolved config as objects. Every key is checked here, before anything slow is imported or any folder made."""
 
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from runner.data.encoders.tokenizer import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import hearing
 from runner.models.sizes import OFFERED, Sizes
+from runner.runs.folder import flatten
 from runner.training.experiment import Experiment, Source
 from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
 
@@ -40,6 +42,25 @@ _SECTIONS = (
     "logger",
 )
 _TOP_LEVEL = ("seed", "name", "cache_dir", *_SECTIONS, "experiment", "choice")
+_PADDING_OF_TEXT = [
+    f"padding.{key}"
+    for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
+]
+_MODEL_OF_TEXT = [
+    f"model.{key}"
+    for key in [
+        "cell",
+        "embedding",
+        "hidden",
+        "layers",
+        "heads",
+        "dropout",
+        "bidirectional",
+        "pooling",
+        "vectors",
+        "name",
+    ]
+]
 _BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
 _INSTEAD_OF_TRAINER_KEY = {
     **dict.fromkeys(
@@ -53,8 +74,12 @@ _INSTEAD_OF_TRAINER_KEY = {
 
 def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Experiment:
     """`given` are the keys that the user set: some only matter then, and are refused where they cannot apply."""
+    for name in config.keys() - set(_TOP_LEVEL):  # lr=0.1, epochs=3
+        inner = [key for key in flatten(config) if re.search(rf"^\w+\.(\w+_)?{re.escape(name)}$", key)]
+        require(not inner, f"{name} is not a key. Did you mean {' or '.join(map(repr, inner[:4]))}?")
     refuse_unknown(config, _TOP_LEVEL, "")
-    convert(config.get("name"), str | None, "name")
+    for key in ("name", "experiment"):
+        convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
     for name in sections["trainer"].keys() & _INSTEAD_OF_TRAINER_KEY:
         raise UsageError(f"trainer.{name} {_INSTEAD_OF_TRAINER_KEY[name]}")
@@ -82,8 +107,9 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     )
 
 
-def refuse_what_cannot_apply(given: Collection[str], corpus: Corpus) -> None:
+def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], corpus: Corpus) -> None:
     """Keys whose use shows only once the data is open."""
+    built_in = str(config["model"].get("_target_")).startswith("runner.")
     for key in sorted(given):
         group = key.partition(".")[0]
         require(
@@ -91,7 +117,8 @@ def refuse_what_cannot_apply(given: Collection[str], corpus: Corpus) -> None:
             f"{key} cannot apply: only language models write samples.",
         )
         has_tokens = corpus.columns.text or corpus.task == "ctc"
-        require(group != "tokenizer" or has_tokens, f"{key} cannot apply: the data has no text.")
+        is_for_text = group == "tokenizer" or key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
+        require(has_tokens or not is_for_text, f"{key} cannot apply: the data has no text.")
 
 
 def build_tokenizer(config: dict[str, Any]) -> Tokenizer:

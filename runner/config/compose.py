@@ -11,8 +11,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.arguments import convert
 from runner.config.loader import ROOT_CONFIG, Loader, short
 from runner.config.overrides import parse
+from runner.config.refresh import refuse_unknown
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError
 
@@ -51,11 +53,13 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     except OmegaConfBaseException as error:
         raise UsageError(f"The config cannot be resolved: {short(error)}") from None
     for group in ("data", "model"):
-        for published in ("suggested", "requires"):
-            _section(config, group).pop(published, None)
+        _section(config, group).pop("requires", None)
+        refuse_unknown(
+            _section(config, group).pop("suggested", None) or {}, loader.suggestions(), f"{group}.suggested."
+        )
     _make_paths_absolute(config)
-    stages = _section(config, "refresh").get("stages")
-    for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages or [])]:
+    stages = convert(_section(config, "refresh").get("stages") or [], list, "refresh.stages")
+    for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages)]:
         if isinstance(holder, dict) and holder.get(key) is not None:
             holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
     config["choice"] = {group: option for group, option in hydra.runtime.choices.items() if "/" not in group and option}

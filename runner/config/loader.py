@@ -4,6 +4,7 @@ Hydra picks the options. Values are set here, with or without a `+`, and `build`
 that reads it. Sweepers and launchers compose through this class too, so a job's config is that of a single run.
 """
 
+import re
 import secrets
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,11 @@ class Loader(ConfigLoaderImpl):
             found.setdefault(file.parent.name, set()).add(file.stem)
         return {group: sorted(names) for group, names in sorted(found.items()) if group != "hydra"}
 
+    def suggestions(self) -> list[str]:
+        """The names that some option reads with ${suggested:NAME}."""
+        texts = [file.read_text(errors="replace") for folder in self.folders for file in folder.glob("**/*.yaml")]
+        return sorted(set(re.findall(r"\$\{suggested:\s*(\w+)", "".join(texts))))
+
     def check_option(self, group: str, option: Any) -> None:
         known = self.options()[group]
         if option not in known and not any((each / group / f"{option}.yaml").is_file() for each in self.folders):
@@ -108,6 +114,11 @@ class Loader(ConfigLoaderImpl):
 
         try:
             config = compose(chosen)
+            for group in (group for group, option in chosen.items() if option is None):
+                require(
+                    config.hydra.runtime.choices.get(group) is None,
+                    f"{group} cannot be null or removed. Pick one of: {', '.join(groups[group])}.",
+                )
             for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
                 model = config.hydra.runtime.choices.model
                 allowed = list(needed) if isinstance(needed, ListConfig) else [needed]  # the first is the default

@@ -1,23 +1,34 @@
 """A model/ folder as a Predictor. The folder may be a stranger's: it holds no pickle, and names code only by leave."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from runner.config.arguments import locate
 from runner.config.build import TASKS, build_tokenizer, model_maker, task_maker
 from runner.config.refresh import build_eval_padding
 from runner.data.encoders.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.sizes import Sizes
-from runner.runs.folder import MODEL_SIZES, MODEL_WEIGHTS, RunFolder, read_yaml
+from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
+from runner.runs.own_code import tell_of_edits
 
-# Where each section's own targets live. Our other modules are not for a config to call with arguments of its choice.
-_OWN_MODULES = {
-    "tokenizer": ("runner.data.encoders.vocabulary", "runner.data.encoders.subwords", "runner.data.audio.alphabet"),
-    "padding": ("runner.data.padding",),
-    "model": ("runner.models.options",),
-    "data": ("runner.data.sources", "runner.data.streams", "runner.data.audio"),
+# All that a saved config may call, with arguments of its choice, without --trust-code.
+_OWN_TARGETS = {
+    "tokenizer": {
+        *(f"runner.data.encoders.vocabulary.{name}" for name in ("Words", "Characters", "Atoms", "Spacy")),
+        *(f"runner.data.encoders.subwords.{name}" for name in ("BytePairs", "Pretrained")),
+        "runner.data.audio.alphabet.Alphabet",
+    },
+    "padding": {f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Bucketed", "Packed")},
+    "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
+    "data": {
+        *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules")),
+        *(f"runner.data.streams.{name}" for name in ("text.Text", "text.TextMix", "tables.TableMix")),
+        *(f"runner.data.audio.{name}" for name in ("source.Audio", "common_voice.CommonVoice")),
+    },
+    "sample": {
+        f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")
+    },
+    "task": {*TASKS, *TASKS.values()},
 }
 
 
@@ -33,20 +44,25 @@ def find_model(path: Path | str) -> Path:
     raise UsageError(f"{path} is neither a run's folder nor its model/. Give one of those.")
 
 
-def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
-    def is_own(name: Any, modules: tuple[str, ...]) -> bool:
-        if not isinstance(name, str) or not name.startswith(tuple(f"{module}." for module in modules)):
-            return False
-        return locate(name, "_target_").__module__.startswith(modules)  # and not merely imported there
+def read_saved(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The config and the facts of a model/. The format comes first, since a newer one may have keys that we lack."""
+    facts, config = read_versioned(folder / MODEL_FACTS), read_yaml(folder / "config.yaml")
+    for name in ("data", "tokenizer", "padding", "model", "samples"):
+        require(isinstance(config.get(name), dict), f"{folder / 'config.yaml'} is damaged: it has no {name} section.")
+    return config, facts
 
-    named = [(config[each].get("_target_"), _OWN_MODULES[each]) for each in sections]
-    if "_target_" in (evaluation := config["padding"].get("eval") or {}):
-        named.append((evaluation["_target_"], _OWN_MODULES["padding"]))
-    if "data" in sections and config["data"].get("sample"):
-        named.append((config["data"]["sample"], _OWN_MODULES["data"]))
-    if (task := config["data"].get("task")) is not None and not (isinstance(task, str) and task in TASKS):
-        named.append((task.get("_target_") if isinstance(task, dict) else task, ("runner.tasks",)))
-    if foreign := [str(name) for name, modules in named if not is_own(name, modules)]:
+
+def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
+    named = [(config[each].get("_target_"), each) for each in sections]
+    if isinstance(evaluation := config["padding"].get("eval"), dict) and "_target_" in evaluation:
+        named.append((evaluation["_target_"], "padding"))
+    if "data" in sections:
+        sources = config["data"].get("sources")
+        for each in [config["data"], *(sources.values() if isinstance(sources, dict) else [])]:
+            named += [(each["sample"], "sample")] if isinstance(each, dict) and each.get("sample") else []
+    if (task := config["data"].get("task")) is not None:
+        named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
+    if foreign := [str(name) for name, kind in named if str(name) not in _OWN_TARGETS[kind]]:
         raise UsageError(
             f"This model needs code from outside runner: {', '.join(foreign)}. If you trust it, run from the folder "
             "that holds it, with --trust-code (in Python: trust_code=True)."
@@ -55,7 +71,7 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
 
 def load_predictor(path: Path | str, trust_code: bool) -> Any:
     folder = find_model(path)
-    config = read_yaml(folder / "config.yaml")
+    config, facts = read_saved(folder)
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
     import safetensors.torch
@@ -63,17 +79,20 @@ def load_predictor(path: Path | str, trust_code: bool) -> Any:
 
     from runner.tasks.predictor import Predictor
 
+    tokenizer = build_tokenizer(config)
     try:
-        encoding = Encoding.load(folder, build_tokenizer(config))
-        stored = json.loads((folder / MODEL_SIZES).read_text())
+        encoding, stored = Encoding.load(folder, tokenizer), facts["sizes"]
         weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
+    except UsageError:
+        raise
+    except Exception as error:  # `tokenizers` raises nothing narrower
         raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
     task = task_maker(config)(encoding)
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
         model = model_maker(config)(
             Sizes(encoding, task.num_outputs, task.per_step, task.causal, saved=folder, **stored)
         )
+    tell_of_edits(facts, config)
     own = model.state_dict()
     by_memory = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}
     tied = {name: by_memory[tensor.data_ptr()] for name, tensor in own.items() if tensor.data_ptr() in by_memory}

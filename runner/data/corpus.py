@@ -12,6 +12,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from runner.data.cache import digest_texts
+from runner.data.split import as_plain_text
 from runner.errors import UsageError
 
 ID = "_id"  # string: the row's name in predictions.csv and in messages
@@ -108,9 +110,17 @@ class Corpus(ABC):
             "data/train_rows": self.epoch_rows if self.streamed else len(self.train),
             "data/val_rows": len(self.val),
             "data/test_rows": len(self.test),
+            "data/val_digest": self._scored_digest(self.val),
+            "data/test_digest": self._scored_digest(self.test),
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
         }
+
+    def _scored_digest(self, rows: pa.Table) -> str:
+        """Of what a score is measured against, whatever columns the model reads."""
+        return digest_texts([as_plain_text(rows[name]) for name in (ID, *(self.columns.target or self.columns.text))])[
+            :16
+        ]
 
 
 def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:

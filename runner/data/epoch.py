@@ -206,7 +206,8 @@ def steps_from(start: Position, windows: Iterator[Window]) -> Iterator[Step]:
         if not window.steps and window.source.end == 1 and not epoch_steps:
             require(
                 not len(window.source.rows) and not window.index,
-                f"The transforms leave no items in epoch {window.epoch}. Loosen the filters in refresh.",
+                f"The transforms leave no items in epoch {window.epoch}. Loosen the filters in refresh, and "
+                "see that your own functions return the row.",
             )
             return
         for number in range(skip, len(window.steps)):

@@ -5,18 +5,43 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from runner.data.audio.features import Hearing
 from runner.data.background import Workers
+from runner.data.cache import Cache
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.targets import Target
+from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
 from runner.data.transforms.apply import apply_transforms
+from runner.errors import require
 
 _ROWS_TO_AUGMENT = 5000
 
 
-def augmented_samples(corpus: Corpus, refresh: Refresh, workers: Workers) -> list[pa.Table]:
+def _fitting_rows(corpus: Corpus, count: int) -> pa.Table:
+    """Seeded by a constant, so that one vocabulary serves every `seed`. Fewer rows are a subset of more."""
+    if count >= len(corpus.train):
+        return corpus.train
+    return take_rising(corpus.train, np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:count]))
+
+
+def fit_encoding(
+    corpus: Corpus,
+    refresh: Refresh,
+    workers: Workers,
+    tokenizer: Tokenizer,
+    fraction: float,
+    cache: Cache,
+    hearing: Hearing,
+) -> Encoding:
+    count = max(1, round(fraction * len(corpus.train)))
+    augmented = _augmented_samples(corpus, min(count, _ROWS_TO_AUGMENT), refresh, workers)
+    return Encoding.fit(corpus, _fitting_rows(corpus, count), augmented, tokenizer, cache, hearing)
+
+
+def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Workers) -> list[pa.Table]:
     """What each stage's transforms make of some training rows. The vocabulary is fitted on these too (randomised
     SMILES have ring digits that canonical ones lack), and a transform that cannot run fails here, not in epoch 40."""
     distinct = []
@@ -29,9 +54,7 @@ def augmented_samples(corpus: Corpus, refresh: Refresh, workers: Workers) -> lis
             distinct.append(stage.transforms)
     if not distinct:
         return []
-    rows = take_rising(
-        corpus.train, np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:_ROWS_TO_AUGMENT])
-    )
+    rows = _fitting_rows(corpus, count)
     samples = [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
     for sample in samples if corpus.labels else []:
         Target.fit(corpus).truth(sample)  # refuses a label that the data does not have
@@ -41,6 +64,12 @@ def augmented_samples(corpus: Corpus, refresh: Refresh, workers: Workers) -> lis
 def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:
     for stage in refresh.stages:
         corpus.check_changes(stage.data)
+        same_rows = getattr(corpus, "whole_epochs", False) and not stage.data.get("epoch_rows")
+        require(
+            same_rows or stage.every_n_epochs <= 1 or not stage.transforms or "train" not in refresh.splits,
+            "refresh.every_n_epochs cannot apply: with data.epoch_rows, a stream or a mixture, each epoch has other "
+            "rows, which are transformed as they come. Set it to 1.",
+        )
     return replace(
         refresh, stages=[replace(each, padding=encoding.fit_padding(each.padding)) for each in refresh.stages]
     )

@@ -38,6 +38,23 @@ def hash_rows(columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int) ->
     return hashes
 
 
+def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    """Rows with no text that are equal, and over 1% of all, share common values: they are no copies of each other."""
+    places = np.flatnonzero(eligible)
+    _, group, sizes = np.unique(hashes[places], return_inverse=True, return_counts=True)
+    hashes = hashes.copy()
+    for crowd in np.flatnonzero(sizes > max(2, len(hashes) / 100)):
+        members = places[group == crowd]
+        hashes[members] = hash_rows([pa.array(np.arange(len(members)))], int(hashes[members[0]]))
+    return hashes
+
+
+def rarest_labels(positive: np.ndarray) -> np.ndarray:
+    """A class for each row of bool [rows, labels]: 0 with no label, else the rank of its rarest."""
+    rarity = np.argsort(np.argsort(-positive.sum(axis=0), kind="stable")) + 1
+    return (positive * rarity).max(axis=1, initial=0)
+
+
 def choose_rows(hashes: np.ndarray, limit: int | None) -> np.ndarray:
     """The positions of at most `limit` rows, in the file's order. A smaller limit keeps a subset of a larger one."""
     if limit is None:

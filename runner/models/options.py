@@ -5,10 +5,9 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 from runner.data.audio.features import Hearing
-from runner.errors import Between, require
+from runner.errors import Between, Count, require
 from runner.models.sizes import Sizes
 
-Count = Annotated[int, Between(1)]
 Rate = Annotated[float, Between(0, 0.99)]
 Pool = Literal["mean", "max", "last", "scaled_sum"]
 Pooling = list[Pool] | Pool | None

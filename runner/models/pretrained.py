@@ -1,6 +1,7 @@
 """Hugging Face models: an encoder as a backbone, and a causal language model whole."""
 
 import inspect
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +17,19 @@ from runner.models.base import Model, as_told, positions_of, roll
 from runner.models.sizes import Sizes
 
 CONFIG_FOLDER = "pretrained"
+_KERNEL_SETTING = re.compile(r'(attn|experts)_implementation(_internal)?": (?!null)')  # we never save one
 _DROPOUT_SETTING = re.compile(r"dropout|pdrop|layerdrop")
 
 
 def load_config(sizes: Sizes, name: str, revision: str | None, dropout: float | None) -> Any:
     if sizes.saved is not None:
-        return load_pretrained("AutoConfig", str(sizes.saved / CONFIG_FOLDER))
+        file = sizes.saved / CONFIG_FOLDER / "config.json"
+        config = load_pretrained("AutoConfig", str(file.parent))
+        require(
+            not _KERNEL_SETTING.search(json.dumps(json.loads(file.read_bytes()))),
+            f"{file} picks an attention or experts implementation, which can be code from the hub. Remove that key.",
+        )
+        return config
     config = load_pretrained("AutoConfig", name, revision=revision)
     for setting, value in config.to_dict().items():
         if dropout is not None and _DROPOUT_SETTING.search(setting) and type(value) in (int, float):

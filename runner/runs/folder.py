@@ -15,7 +15,9 @@ from runner.runs.atomic import remove_drafts, write_text
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
 MODEL_WEIGHTS = "model.safetensors"
-MODEL_SIZES = "sizes.json"
+MODEL_FACTS = "model.json"
+ENCODING_FILE = "encoding.json"
+AXIS = "progress/epoch"
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -80,6 +82,14 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self.config_file.is_file()
+
+    def in_the_way(self) -> list[str]:
+        """In a folder that holds no run: what a run would replace. A start that failed has left its encoding."""
+        names = ["model", "metrics.jsonl", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"]
+        names += [f"checkpoints/{each}.ckpt" for each in ("last", "previous", "best")]
+        if not (self.encoding_dir / ENCODING_FILE).is_file():
+            names += ["results.json", "checkpoints/encoding"]
+        return [name for name in names if (self.path / name).exists()]
 
     def config(self) -> dict[str, Any]:
         return read_yaml(self.config_file)

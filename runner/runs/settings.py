@@ -10,6 +10,7 @@ from runner.runs.folder import RunFolder, flatten
 _NO_EFFECT_ON_RESULTS = (
     *("name", "cache_dir", "checkpoint", "logger", "choice.logger", "refresh.workers", "data.origin", "data.fallback"),
     *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "choice.cluster"),
+    *("data.how_to_get", "data.sample_name"),
 )
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
 
@@ -26,5 +27,6 @@ def refuse_changes(saved: Mapping[str, Any], now: Mapping[str, Any], folder: Run
         lines = "".join(f"\n  {key}: {before.get(key)} then, {after.get(key)} now" for key in changed[:20])
         raise UsageError(
             f"{folder.path} holds a run with other settings:{lines}\n"
-            "A run can go on only as it began. Use the same settings, or another hydra.run.dir."
+            "A run can go on only as it began. Use the same settings, or another hydra.run.dir or hydra.sweep.dir: "
+            "compare reads several folders as one."
         )

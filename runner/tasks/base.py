@@ -108,7 +108,9 @@ class Task(ABC):
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
         """The loss and the metrics: of the whole split, and of each source of a mixture."""
-        report = {"loss": scored.loss, **self.metrics(scored, rows)}
+        # A checkpoint that held a numpy number could not be loaded.
+        own = {name: np.asarray(value).item() for name, value in self.metrics(scored, rows).items()}
+        report = {"loss": scored.loss, **own}
         if SOURCE in rows.column_names:
             sources = rows[SOURCE].to_numpy()
             for source in sorted(set(sources)):

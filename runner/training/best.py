@@ -14,6 +14,7 @@ _MODES = dict.fromkeys(("loss", "perplexity", "rmse", "rmsle", "mae", "wer", "ce
 def settle_monitor(given: Monitor, default: str, known: list[str]) -> Monitor:
     """With the metric as a key of results.json, and its direction."""
     metric = (given.metric or default).removeprefix("val/")
+    require(not metric.startswith("test/"), "monitor.metric cannot be a test score: choosing by it would spoil it.")
     if metric not in known:
         raise UsageError(
             f"monitor.metric: there is no val/{metric}. {nearest(f'val/{metric}', [f'val/{k}' for k in known])}"
@@ -22,7 +23,9 @@ def settle_monitor(given: Monitor, default: str, known: list[str]) -> Monitor:
 
 
 def mode_of(metric: str, given: Monitor) -> Literal["min", "max"]:
-    mode: Any = given.mode or _MODES.get(metric.partition("/")[0])
+    usual = _MODES.get(metric.partition("/")[0])
+    mode: Any = given.mode or usual
+    require(usual in (None, mode), f"monitor.mode={mode} would pick the worst val/{metric}. Remove it.")
     require(mode, f"Say whether more {metric} is better, with monitor.mode=max or monitor.mode=min.")
     return mode
 

@@ -70,6 +70,9 @@ class Conductor(lightning.Callback):
         state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
         state.done = bool(time_is_up) or self.data.is_final(step, state.step)
         state.validation_due = state.done or self.data.validates_after(step, state.step)
+        batches, interval = step.epoch_step * settings.accumulate_grad_batches, settings.val_check_interval
+        if step.ends_epoch and not step.window.epoch and isinstance(interval, int) and interval > batches:
+            notice(f"trainer.val_check_interval={interval} has no effect: the epoch had {batches} batches.")
         logs = state.validation_due or step.ends_epoch or state.step % settings.log_every_n_steps == 0
         self.recorder.add_step(step, seconds, logs)
         if not state.validation_due:

@@ -16,7 +16,7 @@ from runner.data.epoch import Pipeline
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
-from runner.data.prepare import augmented_samples, fit_stages
+from runner.data.prepare import fit_encoding, fit_stages
 from runner.data.refresh import Refresh
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
@@ -64,15 +64,10 @@ class Prepared:
         self.workers = Workers(refresh.workers)
         try:
             if fitted is None:
-                augmented = augmented_samples(corpus, refresh, self.workers)
-                self.encoding = Encoding.fit(
-                    corpus,
-                    augmented,
-                    experiment.tokenizer,
-                    experiment.fit_fraction,
-                    experiment.cache,
+                self.encoding = fit_encoding(
+                    corpus, refresh, self.workers, experiment.tokenizer, experiment.fit_fraction, experiment.cache,
                     experiment.hearing,
-                )
+                )  # fmt: skip
             else:
                 self.encoding = Encoding.load(fitted, experiment.tokenizer)
             self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)

@@ -12,7 +12,7 @@ from runner.data.corpus import SOURCE
 from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
-from runner.errors import require
+from runner.errors import UsageError, require
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.settings import refuse_changes
 from runner.tasks.base import Scored, Task
@@ -66,6 +66,8 @@ class Job:
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
         if SOURCE in corpus.val.column_names:
             known += [f"{metric}/{source}" for metric in known for source in corpus.val[SOURCE].unique().to_pylist()]
+            for key in (key for key in known if known.count(key) > 1):
+                raise UsageError(f"val/{key} would be both a label's score and a source's. Rename that source.")
         given = self.experiment.monitor
         require(len(corpus.val) or given == Monitor(), "monitor.* cannot apply: there are no validation rows.")
         if "val" in prepared.pipeline.refresh.splits:
@@ -151,16 +153,24 @@ class Job:
                     raise
             if not state.done:
                 notice(f"The data ran out at epoch {state.progress:.4g} of {self.prepared.epochs}.")
+            if state.progress >= self.prepared.epochs and state.step < (self.experiment.trainer.max_steps or 0):
+                notice(
+                    f"The last epoch ended at step {state.step}, before trainer.max_steps. Raise trainer.max_epochs."
+                )
         state.done = True
         if state.validated_step != state.step:
             state.validation_due = True
             validate()
 
     def _test(self, trainer: Any, module: Module, data: DataModule, folder: RunFolder) -> None:
-        require(  # Lightning hands the first rank's weights to the others before it tests
-            self.ranks.from_first(lambda: load_checkpoint(folder.best_checkpoint, self.model) is not None),
-            f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.",
-        )
+        def load_best() -> dict[str, Any] | None:
+            checkpoint = load_checkpoint(folder.best_checkpoint, self.model)
+            return checkpoint and checkpoint["run"]["best"]
+
+        best = self.ranks.from_first(load_best)  # Lightning hands that rank's weights to the others before it tests
+        if best is None:
+            raise UsageError(f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.")
+        self.results |= best  # after a resume that was not exact, the file may be from before the kill
         rows = self.prepared.corpus.test
         if not len(rows):
             return

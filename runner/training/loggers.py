@@ -11,8 +11,7 @@ from typing import Annotated, Any, Literal
 
 from runner.console import excerpt, notice
 from runner.errors import Between
-
-AXIS = "progress/epoch"
+from runner.runs.folder import AXIS
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from runner.console import excerpt
 from runner.data.corpus import ID
 from runner.data.seeds import Purpose, integer_seed
 from runner.runs.atomic import replacing
-from runner.runs.folder import MODEL_SIZES, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.folder import FORMAT, MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.own_code import own_code
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.base import Scored
 from runner.tasks.predictor import Predictor
@@ -26,7 +27,10 @@ def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) ->
     with replacing(folder.model_dir) as draft:
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
-        (draft / MODEL_SIZES).write_text(to_json({"max_length": sizes.max_length, "packed": sizes.packed}))
+        facts = {"format": FORMAT, "data/digest": module.prepared.corpus.digest, **own_code(config)}
+        (draft / MODEL_FACTS).write_text(
+            to_json(facts | {"sizes": {"max_length": sizes.max_length, "packed": sizes.packed}})
+        )
         module.prepared.encoding.save(draft)
         module.model.save_extras(draft)
         # One copy of tied weights. They are cloned since safetensors refuses the views that cuDNN makes of an RNN's.

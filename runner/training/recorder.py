@@ -110,6 +110,7 @@ class Recorder:
         self.state.refresh, sums["digest"] = {}, f"{sums['digest']:08x}"
         if window.epoch < _EXAMPLES or window.epoch == window.stage.epoch:
             shown = "".join(f"\n  {each}" for each in sums["examples"])
+            shown += "\n  Later refreshes are in metrics.jsonl only." * (window.epoch == _EXAMPLES - 1)
             notice(
                 f"Refresh at epoch {window.epoch}: {sums['items']:,} items, {sums['tokens']:,} tokens, digest "
                 f"{sums['digest']}{shown}"

@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from runner.errors import Between, UsageError, require
+from runner.errors import Between, Count, Share, UsageError, require
 
-Count = Annotated[int, Between(1)]
-Share = Annotated[float, Between(0, 1)]
 NotNegative = Annotated[float, Between(0)]
 
 # trainer.max_epochs=auto is the root of this over the rows: 2 epochs for 30,000 rows, 4 for 3,000, 13 for 300.
@@ -86,6 +84,10 @@ class Optim:
     arguments: dict[str, Any] = field(default_factory=dict)
     warmup: Share = 0.1
     decay: Literal["linear", "cosine", "none"] = "linear"
+
+    def __post_init__(self) -> None:
+        for key in self.arguments.keys() & {"lr", "weight_decay"}:
+            raise UsageError(f"optim.arguments.{key} cannot apply. Set optim.{key}.")
 
     def build(self, parameters: Iterable[Any]) -> Any:
         try:

@@ -12,6 +12,16 @@ def as_floats(column: pa.ChunkedArray) -> np.ndarray:
     return column.cast(pa.float64()).to_numpy()
 
 
+def _one_spelling(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas writes True and 1.0, Excel TRUE and 1, and typed values arrive as true and 1."""
+    distinct = pc.unique(values)
+    spelled = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0$", r"\1")
+    spelled = pc.if_else(
+        pc.match_substring_regex(spelled, "^(True|TRUE|False|FALSE)$"), pc.utf8_lower(spelled), spelled
+    )
+    return values if spelled.equals(distinct) else pc.take(spelled, pc.index_in(values, distinct))
+
+
 @dataclass
 class Categories:
     """0 is a value that training did not see twice, so that id is itself trained. An empty cell is a category."""
@@ -20,7 +30,7 @@ class Categories:
 
     @classmethod
     def fit(cls, rows: pa.Table, columns: tuple[str, ...]) -> "Categories":
-        counts = {name: pc.value_counts(rows[name]).to_pylist() for name in columns}
+        counts = {name: pc.value_counts(_one_spelling(rows[name])).to_pylist() for name in columns}
         return cls({name: sorted(c["values"] for c in each if c["counts"] > 1) for name, each in counts.items()})
 
     @property
@@ -28,7 +38,10 @@ class Categories:
         return tuple(len(known) + 1 for known in self.values.values())
 
     def encode(self, rows: pa.Table) -> np.ndarray:
-        places = [pc.index_in(rows[name], pa.array(known, pa.large_string())) for name, known in self.values.items()]
+        places = [
+            pc.index_in(_one_spelling(rows[name]), pa.array(known, pa.large_string()))
+            for name, known in self.values.items()
+        ]
         return np.stack([pc.fill_null(each, -1).to_numpy() + 1 for each in places], axis=1).astype(np.int64)
 
 

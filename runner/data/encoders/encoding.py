@@ -7,22 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.features import Hearing
 from runner.data.audio.speech import Speech
 from runner.data.cache import Cache, checksums, digest_texts
-from runner.data.corpus import Columns, Corpus, TaskName, take_rising
+from runner.data.corpus import Columns, Corpus, TaskName
 from runner.data.encoders.columns import Categories, Quantiles
 from runner.data.encoders.targets import Target
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.items import Items, Ragged, Tokens
 from runner.data.padding import Padding
-from runner.data.seeds import Purpose, generator
 from runner.errors import require
-from runner.runs.folder import FORMAT, read_versioned
+from runner.runs.folder import ENCODING_FILE, FORMAT, read_versioned
 
-_STATE_FILE = "encoding.json"
 _TOKENIZER_FOLDER = "tokenizer"
 
 
@@ -41,18 +40,16 @@ class Encoding:
     def fit(
         cls,
         corpus: Corpus,
+        rows: pa.Table,
         augmented: list[pa.Table],
         tokenizer: Tokenizer,
-        fit_fraction: float,
         cache: Cache,
         hearing: Hearing | None = None,
     ) -> "Encoding":
-        columns, rows = corpus.columns, corpus.train
+        """The tokenizer is fitted on `rows` and `augmented`, and the rest on all training rows."""
+        columns = corpus.columns
         speech = corpus.speech(hearing or Hearing(), tokenizer) if isinstance(corpus, SpeechCorpus) else None
         require(speech or corpus.task != "ctc", "data.task=ctc transcribes clips. Read them with data=audio.")
-        if fit_fraction < 1:  # seeded by a constant: one vocabulary, and one cache entry, serve every `seed`
-            chosen = generator(0, Purpose.FIT_SUBSET).permutation(len(rows))[: max(1, round(fit_fraction * len(rows)))]
-            rows = take_rising(rows, np.sort(chosen))
 
         def texts(tables: list[pa.Table]) -> pa.ChunkedArray:
             names = columns.target if speech else columns.text
@@ -117,6 +114,15 @@ class Encoding:
             return Items(clips, dense, target, np.arange(len(rows)))
         return Items(sequences, dense, self.target.encode(rows) if labelled else None, np.arange(len(rows)))
 
+    def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
+        """How many rows give the model nothing to go on in a column. Many of them point to a wrong file."""
+        counts = {f"Empty '{name}'": pc.sum(pc.equal(rows[name], "")).as_py() for name in self.columns.text}
+        counts |= {f"Missing '{name}'": rows[name].null_count for name in self.columns.numeric}
+        unknown = (self.categories.encode(rows) == 0).sum(axis=0).tolist() if self.columns.categorical else []
+        return counts | {
+            f"A '{name}' that training hardly saw": n for name, n in zip(self.columns.categorical, unknown, strict=True)
+        }
+
     def cut(self, items: Items, padding: Padding, held_out: bool = False) -> Items:
         """The items as they are planned and padded: for a language model, pieces of at most max_length."""
         if self.speech and not held_out:
@@ -148,14 +154,14 @@ class Encoding:
             name: dataclasses.asdict(getattr(self, name)) for name in ("columns", "target", "categories", "quantiles")
         }
         parts |= {"speech": self.speech.state()} if self.speech else {}
-        (folder / _STATE_FILE).write_text(json.dumps({"format": FORMAT, "task": self.task, **parts}, indent=1))
+        (folder / ENCODING_FILE).write_text(json.dumps({"format": FORMAT, "task": self.task, **parts}, indent=1))
         if self.columns.text or self.speech:
             (folder / _TOKENIZER_FOLDER).mkdir()
             self.tokenizer.save(folder / _TOKENIZER_FOLDER)
 
     @classmethod
     def load(cls, folder: Path, tokenizer: Tokenizer) -> "Encoding":
-        state = read_versioned(folder / _STATE_FILE)
+        state = read_versioned(folder / ENCODING_FILE)
         columns = Columns(**{role: tuple(names) for role, names in state["columns"].items()})
         speech = Speech.from_state(state["speech"]) if "speech" in state else None
         files = _load_tokenizer(tokenizer, folder / _TOKENIZER_FOLDER) if columns.text or speech else {}

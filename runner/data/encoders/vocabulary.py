@@ -48,11 +48,11 @@ class Vocabulary(Tokenizer):
         return len(SPECIAL_TOKENS) + len(self._tokens)
 
     def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
-        # The larger count and not the sum, so that augmenting does not lift rare words over min_count.
-        both = pa.concat_tables([self._count(texts), self._count(augmented)])
-        counts = both.group_by("token").aggregate([("count", "max")])
-        counts = counts.filter(pc.field("count_max") >= self.min_count)
-        counts = counts.sort_by([("count_max", "descending"), ("token", "ascending")])
+        # Transforms only add the tokens that they alone make, or copies of a row would lift its words over min_count.
+        counts, made = self._count(texts), self._count(augmented)
+        made = made.filter(pc.invert(pc.is_in(made["token"], counts["token"].combine_chunks())))
+        counts = pa.concat_tables([counts, made]).filter(pc.field("count") >= self.min_count)
+        counts = counts.sort_by([("count", "descending"), ("token", "ascending")])
         room = len(counts) if self.vocab_size is None else self.vocab_size - len(SPECIAL_TOKENS)
         self._tokens = counts["token"][:room].combine_chunks()
         require(

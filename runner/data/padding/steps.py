@@ -25,11 +25,12 @@ def plan_steps(
 
 
 def evened(batches: list[BatchPlan], multiple: int) -> list[BatchPlan]:
-    """With weightless one-item batches added, since a rank that has no batch would leave the others waiting."""
+    """With weightless batches added, since a rank without one would leave the others waiting."""
     if not batches:
         return batches
     last = batches[-1]
-    filler = replace(last, items=last.items[:1], lanes=None if last.lanes is None else last.lanes[:1], weight=0.0)
+    kept = slice(2 if last.lanes is None else 1)  # batch normalisation refuses a single row
+    filler = replace(last, items=last.items[kept], lanes=None if last.lanes is None else last.lanes[kept], weight=0.0)
     return batches + [filler] * (-len(batches) % multiple)
 
 

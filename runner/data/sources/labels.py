@@ -1,5 +1,6 @@
 """From target cells to a task and its labels. Nothing doubtful becomes a class without a word."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from runner.console import excerpt, notice
 from runner.data.corpus import TaskName
 from runner.data.sources.cells import Cells, tidy_names
+from runner.data.split import rarest_labels
 from runner.errors import UsageError
 
 MOST_INTEGER_CLASSES = 20
@@ -33,9 +35,8 @@ def read_targets(
         return Targets(task, (), {}, {}, None)
     text = {column: tidy_names(cells.table[column]) for column in columns}
     unscored = np.zeros(len(cells.table), dtype=bool)
-    spellings = pa.array([*drop_labels, *(f"{label}.0" for label in drop_labels)], pa.large_string())
-    for column in columns:
-        marked = pc.is_in(text[column], spellings)
+    for column in columns if drop_labels else []:
+        marked = pc.match_substring_regex(text[column], f"^({'|'.join(map(_any_spelling, drop_labels))})$")
         unscored |= marked.to_numpy(zero_copy_only=False)
         text[column] = pc.if_else(marked, pa.scalar("", pa.large_string()), text[column])
     if len(columns) > 1 and task not in (None, "multilabel", "regression"):
@@ -52,6 +53,13 @@ def read_targets(
         raise UsageError(f"data.labels lists classes, and a {targets.task} task has none. Remove it.")
     targets.left_out = {"unscored": unscored, **targets.left_out}
     return targets
+
+
+def _any_spelling(label: str) -> str:
+    """A pattern: -999 is also -999.00 and -999,0."""
+    if not (number := re.fullmatch(r"(-?\d+)(?:\.(\d*?)0*)?", label)):
+        return re.escape(label)
+    return f"{number[1]}[.,]{number[2]}0*" if number[2] else f"{number[1]}([.,]0*)?"
 
 
 def _blank(text: pa.ChunkedArray) -> np.ndarray:
@@ -86,18 +94,23 @@ def _flags(cells: Cells, text: dict[str, pa.ChunkedArray]) -> Targets:
             f"0 or 1. Correct it, leave such rows out with data.drop_labels=[{flags[row, place]:g}], "
             "or set data.task=regression."
         )
-    positive = flags == 1
-    rarity = np.argsort(np.argsort(-positive.sum(axis=0), kind="stable")) + 1
-    targets.task, targets.classes = "multilabel", (positive * rarity).max(axis=1, initial=0)
+    targets.task, targets.classes = "multilabel", rarest_labels(flags == 1)
     return targets
 
 
 def _classes(
     cells: Cells, column: str, text: pa.ChunkedArray, task: TaskName | None, listed: Sequence[str] | None
 ) -> Targets:
-    numeric = cells.looks_numeric(pc.unique(text))
+    as_listed = listed and set(pc.unique(text).to_pylist()) <= {"", *listed}
+    numeric = not as_listed and cells.looks_numeric(pc.unique(text))
     if numeric:  # 1, 1.0 and 1,0 are one class
         distinct, places = np.unique(cells.numbers(column, text), return_inverse=True)
+        written = len(pc.unique(text.filter(~np.isnan(distinct)[places])))
+        if (distinct % 1 > 0).any() and written > (~np.isnan(distinct)).sum() and not listed:
+            notice(
+                f"Labels in '{column}' that are equal as numbers, like 1.1 and 1.10, are one class. "
+                "To keep them apart, list them in quotes under data.labels."
+            )
         spelled = ["" if np.isnan(each) else f"{each + 0.0:.15g}" for each in distinct]
         text = pa.chunked_array([pa.array(spelled, pa.large_string()).take(places)])
     counts = {each["values"]: each["counts"] for each in pc.value_counts(text).to_pylist() if each["values"]}

@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.corpus import ID, Columns, Corpus, TaskName
+from runner.data.corpus import ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions, TableFile, Wanted, find_files
 from runner.data.sources import hub
 from runner.data.sources.cells import Cells, sort_into_splits, tidy_names
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.origin import Origin, settle
 from runner.data.sources.table_corpus import TableCorpus, take_rising
-from runner.data.split import TEST, TRAIN, VAL, assign_splits, choose_rows, hash_rows
+from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, choose_rows, hash_rows
 from runner.errors import UsageError, require
 
 ColumnNames = str | int | list[str | int] | None
@@ -87,7 +87,7 @@ class Table:
             require(self.folds >= 2 and 0 <= self.fold < self.folds, "data.fold counts from 0 to below data.folds.")
             require(self.test_size is None, "data.test_size cannot apply: with data.folds, the fold is the test split.")
         if self.task == "language_model":
-            for key in ("target", "categorical", "numeric"):
+            for key in ("target", "categorical", "numeric", "labels"):
                 require(
                     getattr(self, key) in (None, []), f"data.{key} cannot apply to a language model. Set it to null."
                 )
@@ -143,10 +143,14 @@ class Table:
         columns = self.columns(cells)
         for name in columns.used:
             require(columns.used.count(name) == 1, f"The column '{name}' is named twice under data. Give it one role.")
-        labels = [_label(each) for each in self.labels] if self.labels else None
-        targets = read_targets(cells, self.task, labels, [_label(each) for each in self.drop_labels])
+        read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"))
+        for name in set(read) & {ID, ROW, SOURCE, SECONDS, GROUP}:
+            raise UsageError(f"The column '{name}' has a name that runner uses itself. Rename it in the file.")
+        labels = [_label(each, cells) for each in self.labels] if self.labels else None
+        targets = read_targets(cells, self.task, labels, [_label(each, cells) for each in self.drop_labels])
+        class_weights = self._class_weights(targets, cells)
         rows = self._parse(cells, columns, targets)
-        contents = hash_rows([rows[name] for name in (*columns.used, *cells.names("data.group"))], 0)
+        contents = hash_rows([rows[name] for name in read], 0)
         rows, unusable = self.clean(rows, columns)
         usable = self._count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
         digest = hashlib.sha256(contents[usable].tobytes() + cells.official_split[usable].tobytes()).hexdigest()
@@ -170,7 +174,7 @@ class Table:
             epoch_rows=self.epoch_rows or len(train),
             dropped={reason: count for reason, count in cells.dropped.items() if count},
             target_scale=self.target_scale,
-            class_weights=self._class_weights(targets),
+            class_weights=class_weights,
             id_name=cells.id_name,
             window_rows=self.window_rows,
             whole_epochs=self.epoch_rows is None,
@@ -212,7 +216,8 @@ class Table:
     ) -> np.ndarray:
         """TRAIN, VAL or TEST for each row, and -1 for those left out."""
         content = [rows[name] for name in ((GROUP,) if GROUP in rows.column_names else columns.inputs)]
-        by_content = by_group = hash_rows(content, self.split_seed)
+        textless = np.all([usable & (not columns.audio), *(_is_blank(rows[name]) for name in columns.text)], axis=0)
+        by_content = by_group = break_up_crowds(hash_rows(content, self.split_seed), textless)
         if groups := [
             pc.utf8_trim_whitespace(rows[name].cast(pa.large_string())) for name in cells.names("data.group")
         ]:
@@ -248,13 +253,18 @@ class Table:
                     f"data.{key}={sizes[split]:g} of {pool.sum()} rows in {len(np.unique(by_group[pool]))} distinct "
                     f"groups is no row at all. Add rows, raise data.{key}, or set it to 0."
                 )
+            wanted, got = sizes[split] * pool.sum(), int((splits[pool] == split).sum())
+            if abs(got - wanted) > max(10, wanted / 3):
+                notice(
+                    f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal texts and groups stay together."
+                )
         return splits
 
-    def _class_weights(self, targets: Targets) -> Literal["balanced"] | dict[str, float] | None:
+    def _class_weights(self, targets: Targets, cells: Cells) -> Literal["balanced"] | dict[str, float] | None:
         if self.class_weights is not None:
             require(targets.classes is not None, f"data.class_weights cannot apply to a {targets.task} task.")
         if isinstance(self.class_weights, dict):
-            return {_label(label): weight for label, weight in self.class_weights.items()}
+            return {_label(label, cells): weight for label, weight in self.class_weights.items()}
         return self.class_weights
 
 
@@ -278,5 +288,11 @@ def listed(names: ColumnNames) -> list[str | int]:
     return [] if names is None else names if isinstance(names, list) else [names]
 
 
-def _label(value: str | int | bool) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _label(value: str | int | bool, cells: Cells) -> str:
+    """YAML has made a boolean of True or TRUE, so the file tells how it is spelled."""
+    if not isinstance(value, bool):
+        return str(value)
+    written = (
+        each for name in cells.names("data.target") for each in pc.unique(tidy_names(cells.table[name])).to_pylist()
+    )
+    return next((each for each in written if each.lower() == str(value).lower()), str(value).lower())

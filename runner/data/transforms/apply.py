@@ -87,7 +87,8 @@ def _on_rows(transform: Transform, rows: pa.Table, columns: Columns, task: str, 
         except UsageError:
             raise
         except Exception as error:
-            raise TransformError(f"{transform.name} failed on {_describe(row, columns)}: {error!r}") from error
+            hint = " A row holds the columns in use; data.extra adds others." * isinstance(error, KeyError)
+            raise TransformError(f"{transform.name} failed on {_describe(row, columns)}: {error!r}.{hint}") from error
         for each in results:
             each = {columns.text[0]: each} if isinstance(each, str) and columns.text else each
             if each is None:

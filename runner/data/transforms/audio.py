@@ -8,9 +8,8 @@ import numpy as np
 from runner.data.audio.effects import with_noise, with_speed
 from runner.data.batch import Batch
 from runner.data.corpus import Columns
-from runner.errors import Between, require
+from runner.errors import Between, Share, require
 
-Share = Annotated[float, Between(0, 1)]
 Speed = Annotated[float, Between(0.5, 2)]
 Count = Annotated[int, Between(0)]
 

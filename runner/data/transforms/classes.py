@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.corpus import Columns
+from runner.data.split import rarest_labels
 from runner.errors import Between, require
 
 
@@ -22,8 +23,7 @@ def resample_classes(
     """
     require(task in ("binary", "multiclass", "multilabel"), f"Resampling classes cannot apply to a {task} task.")
     if task == "multilabel":
-        flags = np.stack([table[name].to_numpy() for name in columns.target], axis=1)
-        classes = (flags * (np.argsort(np.argsort(-flags.sum(axis=0), kind="stable")) + 1)).max(axis=1)
+        classes = rarest_labels(np.stack([table[name].to_numpy() == 1 for name in columns.target], axis=1))
     else:
         classes = table[columns.target[0]].combine_chunks().dictionary_encode().indices.to_numpy()
     members = [np.flatnonzero(classes == each) for each in np.unique(classes)]

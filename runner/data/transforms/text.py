@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.corpus import SECONDS, Columns
-from runner.errors import Between, nearest, require
+from runner.errors import Between, Count, Share, nearest, require
 
 Row = dict[str, Any]
 Unit = Literal["word", "char"]
-Share = Annotated[float, Between(0, 1)]
-Count = Annotated[int, Between(1)]
 
 
 def _chosen(columns: Columns, column: str | None) -> tuple[str, ...]:

@@ -1,0 +1,40 @@
+"""The user's own modules that a config names. Their digests are stored, so that an edit does not go unnoticed."""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.console import notice
+
+PREFIX = "code/"
+
+
+def _names(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            yield from _names(each, str(name))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _names(each, key)
+    elif isinstance(value, str) and key in ("_target_", "task", "transforms", "batch_transforms", "rotate"):
+        yield value
+
+
+def own_code(config: Mapping[str, Any]) -> dict[str, str]:
+    """The `code/<module>` keys, for the modules that have been imported. What those import in turn is not covered."""
+    modules = sorted({name.rpartition(".")[0] for name in _names(config) if not name.startswith("runner.")})
+    files = {name: Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules}
+    return {
+        PREFIX + name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+        for name, file in files.items()
+        if file.is_file()
+    }
+
+
+def tell_of_edits(stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+    """Not a refusal: mending a transform and then resuming is what a user should do."""
+    for key, digest in own_code(config).items():
+        if stored.get(key, digest) != digest:
+            notice(f"Warning: the module {key.removeprefix(PREFIX)} has been edited since this run began.")
