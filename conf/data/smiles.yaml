@@ -25,7 +25,10 @@ data:
     layers: 2
     dropout: 0.0
     lr: 5e-3
-    max_epochs: 5
+    batch_size: 32
+    max_epochs: 9
+    # The loss on the file's own spellings rises as the model learns random ones, and would pick an early checkpoint.
+    augment_splits: [train, val]
     sample_count: 1000
     sample_length: 128
     augment:

@@ -19,4 +19,5 @@ data:
     dropout: 0.1
     batch_size: 32
     max_epochs: 80
+    augment_splits: [train]
     check_val_every_n_epoch: 4
