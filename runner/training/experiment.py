@@ -59,7 +59,7 @@ class Prepared:
         refresh = experiment.refresh.within(self.epochs) if self.epochs else experiment.refresh
         require(
             len(corpus.val) or "val" not in refresh.splits,
-            "refresh.splits names val, and there are no validation rows.",
+            "refresh.splits names val, and there are no validation rows. Set refresh.splits=[train].",
         )
         self.workers = Workers(refresh.workers)
         try:
