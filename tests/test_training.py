@@ -114,7 +114,8 @@ def test_training_is_a_plain_torch_loop_over_the_same_batches(reviews, tmp_path,
 
 
 def test_the_best_checkpoint_is_tested_and_not_the_last(reviews, tmp_path):
-    settings = [*brief(reviews, "mood"), "optim.decay=none", "optim.warmup=0", "monitor={metric:val/loss,mode:max}"]
+    settings = [*brief(reviews, "mood"), "optim.decay=none", "optim.warmup=0", "data.task=own_models.Contrary"]
+    settings += ["monitor={metric:val/error,mode:max}"]
     longer, first = (train(tmp_path / str(n), *settings, f"trainer.max_epochs={n}") for n in (3, 1))
     assert longer.results()["best/epoch"] == 1
     assert longer.predictions_file.read_bytes() == first.predictions_file.read_bytes()
