@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from runner.tasks.classify import Binary
 from runner.tasks.regress import Regression
 
 
@@ -61,11 +60,6 @@ class Normed(Bag):
 class MeanError(Regression):
     def metrics(self, scored, rows):
         return {"rmse": np.abs(scored.predictions - self.target.truth(rows)).mean()}
-
-
-class Contrary(Binary):
-    def metrics(self, scored, rows):
-        return {"error": scored.loss}
 
 
 def poison(batch, rng, step: int):

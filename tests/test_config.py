@@ -157,7 +157,6 @@ def test_column_names_are_quoted_for_the_user(typed, value):
         ("hydra.job.chdir=true", "cannot apply"),
         ("refresh.stages=3", "a list"),
         ("refresh=augment refresh.workers=0 refresh.every_n_epochs=2 data.epoch_rows=9", "each epoch has other rows"),
-        ("monitor.metric=val/loss monitor.mode=max", "the worst"),
         ("monitor.metric=test/auc", "test score"),
     ],
 )

@@ -114,10 +114,10 @@ def test_training_is_a_plain_torch_loop_over_the_same_batches(reviews, tmp_path,
 
 
 def test_the_best_checkpoint_is_tested_and_not_the_last(reviews, tmp_path):
-    settings = [*brief(reviews, "mood"), "optim.decay=none", "optim.warmup=0", "data.task=own_models.Contrary"]
-    settings += ["monitor={metric:val/error,mode:max}"]
+    settings = [*brief(reviews, "mood"), "optim.decay=none", "optim.warmup=0", "monitor={metric:val/loss,mode:max}"]
     longer, first = (train(tmp_path / str(n), *settings, f"trainer.max_epochs={n}") for n in (3, 1))
     assert longer.results()["best/epoch"] == 1
+    assert "the worst val/loss" in succeed(*settings, "trainer.max_epochs=0", f"hydra.run.dir={tmp_path / '0'}").err
     assert longer.predictions_file.read_bytes() == first.predictions_file.read_bytes()
     assert longer.results()["val/loss"] == max(point["val/loss"] for point in longer.metrics() if "val/loss" in point)
     assert longer.results()["weights/digest"] != first.results()["weights/digest"]

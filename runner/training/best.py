@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from runner.console import notice
 from runner.errors import UsageError, nearest, require
 from runner.training.settings import Monitor
 
@@ -19,13 +20,13 @@ def settle_monitor(given: Monitor, default: str, known: list[str]) -> Monitor:
         raise UsageError(
             f"monitor.metric: there is no val/{metric}. {nearest(f'val/{metric}', [f'val/{k}' for k in known])}"
         )
+    if given.mode and given.mode != _MODES.get(metric.partition("/")[0], given.mode):
+        notice(f"Warning: monitor.mode={given.mode} keeps the checkpoint with the worst val/{metric}.")
     return Monitor(metric=f"val/{metric}", mode=mode_of(metric, given), patience=given.patience)
 
 
 def mode_of(metric: str, given: Monitor) -> Literal["min", "max"]:
-    usual = _MODES.get(metric.partition("/")[0])
-    mode: Any = given.mode or usual
-    require(usual in (None, mode), f"monitor.mode={mode} would pick the worst val/{metric}. Remove it.")
+    mode: Any = given.mode or _MODES.get(metric.partition("/")[0])
     require(mode, f"Say whether more {metric} is better, with monitor.mode=max or monitor.mode=min.")
     return mode
 
