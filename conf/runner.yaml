@@ -20,7 +20,7 @@ name: null  # null: after the overrides
 cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}
 
 monitor:
-  metric: null  # picks the best checkpoint; null: the task's own, such as val/auc
+  metric: ${suggested:monitor,null}  # picks the best checkpoint; null: the task's own, such as val/auc
   mode: null  # min or max; needed only for a metric of your own
   patience: null  # stop after this many validations without a better score
 

@@ -19,3 +19,4 @@ data:
   suggested:
     lr: 8e-3
     dropout: 0.5
+    monitor: val/loss  # the mean AUC hangs on a dozen threats among the validation rows

@@ -69,7 +69,8 @@ class Job:
             for key in (key for key in known if known.count(key) > 1):
                 raise UsageError(f"val/{key} would be both a label's score and a source's. Rename that source.")
         given = self.experiment.monitor
-        require(len(corpus.val) or given == Monitor(), "monitor.* cannot apply: there are no validation rows.")
+        idle = given in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
+        require(len(corpus.val) or idle, "monitor.* cannot apply: there are no validation rows.")
         if "val" in prepared.pipeline.refresh.splits:
             notice(
                 "The validation rows are redrawn too, so their scores move with each refresh and not only "
