@@ -232,7 +232,9 @@ def test_labels_are_matched_by_value_and_keep_their_spelling(tmp_path):
 
 def test_extra_columns_count_in_the_digest_and_reserved_names_are_refused(tmp_path):
     paths = [
-        write(tmp_path / f"{k}.csv", [["review", "mood", "note", "_id"], *([f"text {n}", n % 2, k, n] for n in range(30))])
+        write(
+            tmp_path / f"{k}.csv", [["review", "mood", "note", "_id"], *([f"text {n}", n % 2, k, n] for n in range(30))]
+        )
         for k in "ab"
     ]
     assert len({inspect(*table(each), "data.extra=note")["data/digest"] for each in paths}) == 2
