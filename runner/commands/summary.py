@@ -22,13 +22,13 @@ def show_summary(results: dict[str, Any], path: Path) -> None:
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
-        keys = {
+        named = {
             "share": f"source/{source}/share",
             "passes": f"source/{source}/passes",
             "test loss": f"test/loss/{source}",
         }
         lines.append(
-            f"  {source}: " + "  ".join(f"{name} {shown(key)}" for name, key in keys.items() if key in results)
+            f"  {source}: " + "  ".join(f"{name} {shown(key)}" for name, key in named.items() if key in results)
         )
     for split in ("val", "test"):
         if undefined := [key for key in results if key.startswith(f"{split}/auc/") and results[key] is None]:
