@@ -155,7 +155,7 @@ def test_a_token_budget_clears_the_default_batch_size(reviews):
     [
         (["padding.batch_size=8", "padding.batch_tokens=800"], "Give one of"),
         (["padding.batch_tokens=50"], "cannot hold one row"),
-        (["padding=fixed", "padding.buckets=4"], "not a key of Fixed"),
+        (["padding=fixed", "padding.buckets=4"], "padding=bucketed only"),
         (["padding=fixed", "padding.max_length=null"], "needs a padding.max_length"),
         (["padding.buckets=[9,4]"], "must rise"),
         (["padding.buckets=[9,400]"], "goes past"),
