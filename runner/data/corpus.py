@@ -80,6 +80,7 @@ class Corpus(ABC):
     head: pa.Table  # the first usable rows as read, before the split, for `inspect`
     epoch_rows: int  # source rows in an epoch
     dropped: dict[str, int]  # rows left out, by reason
+    whole_epochs: bool = False  # each epoch has the same rows; else it goes on where the one before ended
     streamed: bool = False  # training rows are not in `train`, so its encoding is not worth caching
     target_scale: Literal["linear", "log"] = "linear"
     class_weights: Literal["balanced"] | dict[str, float] | None = None

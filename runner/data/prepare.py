@@ -56,15 +56,16 @@ def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Wo
         return []
     rows = _fitting_rows(corpus, count)
     samples = [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
+    target = Target.fit(corpus)
     for sample in samples if corpus.labels else []:
-        Target.fit(corpus).truth(sample)  # refuses a label that the data does not have
+        target.truth(sample)  # refuses a label that the data does not have
     return samples
 
 
 def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:
     for stage in refresh.stages:
         corpus.check_changes(stage.data)
-        same_rows = getattr(corpus, "whole_epochs", False) and not stage.data.get("epoch_rows")
+        same_rows = corpus.whole_epochs and not stage.data.get("epoch_rows")
         require(
             same_rows or stage.every_n_epochs <= 1 or not stage.transforms or "train" not in refresh.splits,
             "refresh.every_n_epochs cannot apply: with data.epoch_rows, a stream or a mixture, each epoch has other "

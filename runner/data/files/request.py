@@ -23,6 +23,11 @@ class ReadOptions:
     sheet: str | int | None = None
     skip_lines: int | None = None
 
+    @staticmethod
+    def of(settings: object) -> "ReadOptions":
+        """These keys alone, from settings that have more."""
+        return ReadOptions(**{each.name: getattr(settings, each.name) for each in fields(ReadOptions)})
+
     def __post_init__(self) -> None:
         # A shell or an override's grammar gets in the way of a bare comma or tab, so names work too.
         marks = {name: mark for mark, name in SEPARATOR_NAMES.items()} | {"\\t": "\t", "point": ".", "dot": "."}

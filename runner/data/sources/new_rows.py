@@ -1,7 +1,7 @@
 """Rows to predict: the input columns of any table, a chunk at a time. No row is left out, and no target is needed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class NewRows(ReadOptions):
 
     @property
     def _options(self) -> ReadOptions:
-        return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
+        return ReadOptions.of(self)
 
     def _wanted(self, columns: Columns, trained_on: Mapping[str, Any]) -> list[Wanted]:
         wanted = []

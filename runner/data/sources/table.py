@@ -98,7 +98,7 @@ class Table:
         return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
     def read_options(self) -> ReadOptions:
-        return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
+        return ReadOptions.of(self)
 
     def columns(self, cells: Cells) -> Columns:
         return Columns(**{each.name: cells.names(f"data.{each.name}") for each in fields(Columns)})

@@ -14,7 +14,6 @@ from runner.errors import UsageError
 @dataclass(kw_only=True)
 class TableCorpus(Corpus):
     window_rows: int
-    whole_epochs: bool  # else data.epoch_rows is set, and epochs follow each other through reshuffled passes
     judge: Callable[[list[str]], dict[str, float | None]] | None = None
 
     def window(self, request: WindowRequest) -> RowWindow:
