@@ -71,10 +71,12 @@ def build(target: Callable[..., Any], values: Any, key: str) -> Any:
     return target(**arguments_for(target, section(values, key), key))
 
 
-def build_target(values: Any, key: str, also: Collection[str] = ()) -> Any:
+def build_target(values: Any, key: str, also: Collection[str] = (), supplied: Mapping[str, Any] | None = None) -> Any:
+    """Call what the section's `_target_` names. It is handed those of `supplied` that it has a parameter for."""
     values = {name: value for name, value in section(values, key).items() if name not in also}
     target = locate(values.pop("_target_", None), f"{key}._target_")
-    return target(**arguments_for(target, values, key, also=also))
+    taken = {name: value for name, value in (supplied or {}).items() if name in inspect.signature(target).parameters}
+    return target(**taken | arguments_for(target, values, key, supplied=taken, also=also))
 
 
 def _hints(target: Callable[..., Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from runner.config.arguments import arguments_for, build, build_target, convert,
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.audio.source import Audio
 from runner.data.cache import CLIPS, Cache
+from runner.data.context import Context
 from runner.data.corpus import Corpus, TaskName
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
@@ -41,7 +42,7 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-_TOP_LEVEL = ("seed", "name", "cache_dir", *_SECTIONS, "experiment", "choice")
+_TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "experiment", "choice")
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -142,7 +143,9 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
 
 def build_source(config: dict[str, Any]) -> Source:
     own = _own_task(config)
-    source: Source = build_target(config["data"] | ({"task": own[0].kind} if own else {}), "data")
+    context = Context(Cache(config["cache_dir"]), config.get("format", 1))
+    values = config["data"] | ({"task": own[0].kind} if own else {})
+    source: Source = build_target(values, "data", supplied={"context": context})
     if isinstance(source, Audio):
         source.unpacked = Cache(config["cache_dir"]).root / CLIPS
     return source

@@ -161,6 +161,7 @@ def _set_values(config: DictConfig, overrides: list[Override]) -> None:
     for each in sorted(overrides, key=lambda each: each.key_or_group.count(".")):
         key = each.key_or_group
         require(not {"suggested", "requires", "presets", "choice"} & set(key.split(".")), f"{key} is not a setting.")
+        require(key != "format", "format is not a setting.")
         *path, last = key.split(".")
         parent = _container_at(config, path, key)
         place = _place_in(parent, last, key)

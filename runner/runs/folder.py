@@ -12,7 +12,7 @@ import yaml
 from runner.errors import UsageError
 from runner.runs.atomic import remove_drafts, write_text
 
-FORMAT = 1
+FORMAT = 2
 SWEEP_FILE = "sweep.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_FACTS = "model.json"

@@ -8,7 +8,17 @@ from runner.runs.folder import RunFolder, flatten
 
 # Data is told by its digest, so it may move.
 _NO_EFFECT_ON_RESULTS = (
-    *("name", "cache_dir", "checkpoint", "logger", "choice.logger", "refresh.workers", "data.origin", "data.fallback"),
+    *(
+        "format",
+        "name",
+        "cache_dir",
+        "checkpoint",
+        "logger",
+        "choice.logger",
+        "refresh.workers",
+        "data.origin",
+        "data.fallback",
+    ),
     *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "choice.cluster"),
     *("data.how_to_get", "data.sample_name"),
 )

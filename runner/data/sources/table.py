@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
+from runner.data.context import Context
 from runner.data.corpus import ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions, TableFile, Wanted, find_files
 from runner.data.sources import hub
@@ -32,6 +33,7 @@ _DEFAULT_HELD_OUT = 0.1
 
 @dataclass(kw_only=True)
 class Table:
+    context: Context = field(default_factory=Context)
     name: str = "table"
     path: str | None = None
     origin: Origin | None = None

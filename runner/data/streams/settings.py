@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runner.data.context import Context
 from runner.data.sources.origin import Origin
 from runner.errors import UsageError
 
@@ -27,6 +28,7 @@ def check_weights(weights: Mapping[str, Any]) -> None:
 
 @dataclass(kw_only=True)
 class MixSettings:
+    context: Context = field(default_factory=Context)
     name: str
     origin: Origin | None = None
     mix_by: Literal["rows", "tokens"] = "rows"

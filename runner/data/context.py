@@ -1,0 +1,18 @@
+"""What a source is told about the run that opens it. None of this is a key under `data`."""
+
+from dataclasses import dataclass, field
+
+from runner.data.cache import Cache
+from runner.runs.folder import FORMAT
+
+
+@dataclass(frozen=True)
+class Context:
+    """The cache that a source may fill, and the format of the run that it serves.
+
+    A run keeps the rows, the splits and the meanings of `null` that it began with. So where a later release reads the
+    same files in another way, it looks at `format` and reads as before for a run of an earlier format.
+    """
+
+    cache: Cache = field(default_factory=lambda: Cache("~/.cache/runner"))
+    format: int = FORMAT
