@@ -20,8 +20,9 @@ from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
 from runner.data.files import TableFile, TableReader, Wanted
 from runner.data.files.columns import fold
+from runner.data.files.splits import sort_into_splits
 from runner.data.sources import hub
-from runner.data.sources.cells import Cells, sort_into_splits
+from runner.data.sources.cells import Cells
 from runner.data.sources.origin import Origin, settle
 from runner.data.sources.table import Table, listed
 from runner.data.split import TRAIN

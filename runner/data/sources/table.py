@@ -1,7 +1,6 @@
 """Any table: find its files, parse the columns in use, count what is left out, and split. See docs/tables.md."""
 
 import hashlib
-import pkgutil
 import tempfile
 from collections import deque
 from collections.abc import Callable
@@ -14,13 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.context import Context
 from runner.data.corpus import ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName
-from runner.data.files import ReadOptions, TableFile, Wanted, find_files
-from runner.data.sources import hub
-from runner.data.sources.cells import Cells, sort_into_splits, tidy_names
+from runner.data.files import ReadOptions, Wanted
+from runner.data.sources.cells import Cells, tidy_names
 from runner.data.sources.labels import Targets, read_targets
-from runner.data.sources.origin import Origin, settle
+from runner.data.sources.location import TableLocation
+from runner.data.sources.origin import Origin
 from runner.data.sources.table_corpus import TableCorpus, take_rising
 from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, choose_rows, hash_rows
 from runner.errors import UsageError, require
@@ -32,21 +30,7 @@ _DEFAULT_HELD_OUT = 0.1
 
 
 @dataclass(kw_only=True)
-class Table:
-    context: Context = field(default_factory=Context)
-    name: str = "table"
-    path: str | None = None
-    origin: Origin | None = None
-    fallback: Literal["sample", "error"] = "error"
-    sample: str | None = None  # a function that writes the built-in sample into a folder
-    sample_name: str | None = None
-    how_to_get: str = ""
-    hub: str | None = None
-    hub_files: list[str] | None = None
-    subset: str | None = None
-    split: str | None = None
-    revision: str | None = None
-
+class Table(TableLocation):
     text: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
@@ -112,22 +96,6 @@ class Table:
     def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]] | None:
         """For subclasses: what scores a language model's samples."""
         return None
-
-    def files(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
-        """The files of each split. Those that have to be made are written to `scratch`."""
-        require(self.sample is not None or self.fallback == "error", f"data.fallback: {self.name} has no sample.")
-        origin, place = settle(self.name, self.path, self.hub, self.fallback, self.origin, self.how_to_get)
-        for key in ("subset", "split", "revision"):
-            require(origin == "hub" or getattr(self, key) is None, f"data.{key} applies to hub data sets only.")
-        if origin == "sample":
-            require(self.sample is not None, f"data={self.name} has no built-in sample. Set data.path.")
-            pkgutil.resolve_name(str(self.sample))(scratch)
-            place = str(scratch)
-        elif origin == "hub" and self.hub_files and place == self.hub:
-            place = str(hub.download_files(place, self.hub_files, self.revision))
-        elif origin == "hub":
-            place = str(hub.download_splits(place, self.subset, self.split, self.revision, scratch))
-        return origin, sort_into_splits(find_files(place))
 
     def open(self) -> Corpus:
         with tempfile.TemporaryDirectory() as scratch:
