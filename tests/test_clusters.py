@@ -9,7 +9,7 @@ from rank_support import LOOPBACK, assert_same_run, free_port, succeed_as_ranks
 from support import TESTS, TINY, refuse, repeatable, succeed, table, train
 
 from runner.runs.folder import RunFolder
-from runner.training.place import Place, find_place
+from runner.training.topology import Topology, find_topology
 
 PATHS = os.pathsep.join([str(TESTS.parent), str(TESTS)])
 
@@ -142,17 +142,17 @@ def test_a_slurm_job_that_does_not_fit_its_request_is_never_submitted(reviews, t
 @pytest.mark.parametrize(
     ("variables", "place"),
     [
-        ("SLURM_NTASKS=8 SLURM_PROCID=0", Place()),  # an sbatch script, outside srun
-        ("SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", Place()),
-        ("SLURM_STEP_NUM_TASKS=8 SLURM_STEP_NUM_NODES=2 SLURM_PROCID=6 SLURM_LOCALID=2", Place(1, 2, 2, 4)),
-        ("SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=3 SLURM_PROCID=2 SLURM_LOCALID=0", Place(2, 3)),
+        ("SLURM_NTASKS=8 SLURM_PROCID=0", Topology()),  # an sbatch script, outside srun
+        ("SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", Topology()),
+        ("SLURM_STEP_NUM_TASKS=8 SLURM_STEP_NUM_NODES=2 SLURM_PROCID=6 SLURM_LOCALID=2", Topology(1, 2, 2, 4)),
+        ("SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=3 SLURM_PROCID=2 SLURM_LOCALID=0", Topology(2, 3)),
         (
             "SLURM_STEP_NUM_TASKS=2 RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4",
-            Place(1, 2, 1, 4),
+            Topology(1, 2, 1, 4),
         ),  # srun torchrun
     ],
 )
 def test_the_place_is_read_from_the_launchers_variables(monkeypatch, variables, place):
     for each in variables.split():
         monkeypatch.setenv(*each.split("="))
-    assert find_place() == place
+    assert find_topology() == place

@@ -12,9 +12,9 @@ from torch.optim import adam
 from benchmarks.clock import own_time
 from benchmarks.ours.training import train
 from runner.models.recurrent import Recurrent
-from runner.training.conductor import Conductor
 from runner.training.datamodule import DataModule
 from runner.training.module import Module
+from runner.training.run_callback import RunCallback
 
 _PHASES = {
     "making the batch": (DataModule, "_fetch"),
@@ -24,7 +24,7 @@ _PHASES = {
     "backward": (Module, "backward"),
     "clipping": (Module, "configure_gradient_clipping"),
     "AdamW": (adam, "adam"),
-    "logging, progress": (Conductor, "on_train_batch_end"),
+    "logging, progress": (RunCallback, "on_train_batch_end"),
 }
 _REST = "Lightning's loop and hooks"
 

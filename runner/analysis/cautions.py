@@ -7,7 +7,7 @@ from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.variants import Variant, varying
 from runner.runs.own_code import PREFIX
-from runner.runs.settings import REPEAT_KEYS
+from runner.runs.same_run import REPEAT_KEYS
 
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
 

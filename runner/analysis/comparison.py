@@ -10,7 +10,7 @@ from runner.analysis import cautions
 from runner.analysis.contrasts import Contrast, find_baselines, judge, match
 from runner.analysis.metric import Metric, choose_metric
 from runner.analysis.records import LeftOut, Run, read_runs
-from runner.analysis.settings import key_of
+from runner.analysis.spelling import key_of
 from runner.analysis.variants import Variant, group
 from runner.errors import UsageError
 from runner.runs.folder import FORMAT

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.metric import Metric
-from runner.analysis.settings import is_inert, key_of, spellings
+from runner.analysis.spelling import is_inert, key_of, spellings
 from runner.analysis.statistics import ALPHA, Estimate, estimate, holm, p_value, repeats_needed
 from runner.analysis.variants import Variant, determines, varying
 from runner.errors import UsageError, nearest
-from runner.runs.settings import REPEAT_KEYS
+from runner.runs.same_run import REPEAT_KEYS
 
 
 @dataclass(frozen=True)

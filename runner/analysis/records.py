@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.settings import key_of, settings_of
+from runner.analysis.spelling import key_of, settings_of
 from runner.console import excerpt
 from runner.errors import UsageError
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
-from runner.runs.settings import REPEAT_KEYS
+from runner.runs.same_run import REPEAT_KEYS
 
 _DEEPEST = 4  # Enough for outputs/study/date/sweep/job; a home folder given by mistake still ends soon.
 

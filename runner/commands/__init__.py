@@ -1,1 +1,1 @@
-"""The terminal's side: one module a command."""
+"""The command line. Each command has one module, which parses its flags, calls the layers below and prints."""

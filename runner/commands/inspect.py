@@ -8,7 +8,6 @@ import numpy as np
 
 from runner.commands.flags import Flags, count
 from runner.commands.inspect_view import show
-from runner.commands.opening import OpenData
 from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
@@ -19,6 +18,7 @@ from runner.data.padding import Bucketed, Fixed, Longest, Packed, Padding
 from runner.data.padding.steps import count_positions, padding_shares, plan_steps
 from runner.data.seeds import Purpose, generator
 from runner.errors import UsageError, require
+from runner.launch.open_data import OpenData
 from runner.runs.folder import to_json
 from runner.training.experiment import Prepared
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.commands.flags import Flags
-from runner.commands.job import run_job
-from runner.commands.start import Launch
 from runner.commands.summary import show_summary
 from runner.config.compose import Composed, with_values
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments
 from runner.console import notice
 from runner.errors import require
+from runner.launch.run import run_job
+from runner.launch.start import Launch
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
 
 
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     refuse_secret_arguments(flags.overrides)
     folder, overrides = RunFolder(flags.folder), quote_overrides(flags.overrides, sweep=False)
     if (folder.path / SWEEP_FILE).is_file():
-        from runner.commands.sweep import run_sweep
+        from runner.launch.sweep import run_sweep
 
         stored = read_versioned(folder.path / SWEEP_FILE)
         overrides += quote_overrides([f"hydra.sweep.dir={folder.path}"], sweep=False)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from runner.commands.opening import sample_warning
 from runner.console import printable
+from runner.launch.open_data import sample_warning
 from runner.runs.folder import RunFolder
 
 

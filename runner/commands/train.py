@@ -2,14 +2,14 @@
 
 import runner
 from runner.commands.flags import Flags
-from runner.commands.job import run_job
-from runner.commands.start import Launch
 from runner.commands.summary import show_summary
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments
 from runner.errors import require
+from runner.launch.run import run_job
+from runner.launch.start import Launch
 
 _HELP = """Train sequence models from YAML, and compare the runs.
 
@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
     if not flags.cfg:
         _refuse_keys_of_the_other_mode(flags.overrides, flags.multirun)
     if flags.multirun and not flags.cfg:
-        from runner.commands.sweep import run_sweep
+        from runner.launch.sweep import run_sweep
 
         return run_sweep(quote_overrides(flags.overrides, sweep=True), arguments)
     composed = compose(quote_overrides(flags.overrides, sweep=False))

@@ -89,8 +89,9 @@ def _make_paths_absolute(config: dict[str, Any]) -> None:
 
     def visit(node: Any) -> None:
         if isinstance(node, dict):
-            if isinstance(path := node.get("path"), str) and path and "://" not in path and not is_hub_id(path):
-                node["path"] = _absolute(path)
+            for key in ("path", "val_path", "test_path"):
+                if isinstance(path := node.get(key), str) and path and "://" not in path and not is_hub_id(path):
+                    node[key] = _absolute(path)
             for value in node.values():
                 visit(value)
 

@@ -10,7 +10,9 @@ from hydra.errors import HydraException
 
 from runner.errors import UsageError
 
-_ALWAYS_TEXT = re.compile(r"(^|\.)(path|dir|cache_dir|name|vectors|separator|decimal|revision|max_time)$")
+_ALWAYS_TEXT = re.compile(
+    r"(^|\.)(path|val_path|test_path|dir|cache_dir|name|vectors|separator|decimal|revision|max_time)$"
+)
 _KEY = re.compile(r"(\+\+|\+|~)?[\w$-]+([./@][\w$-]+)*", re.ASCII)
 _SWEEP_FUNCTION = re.compile(r"(choice|range|interval|glob|tag|sort|shuffle|int|float)\(.*\)")
 

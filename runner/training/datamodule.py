@@ -18,7 +18,7 @@ from runner.data.epoch import Slot, Step, Window, steps_from
 from runner.data.held_out import HeldOut
 from runner.data.refresh import Stage
 from runner.training.experiment import Prepared
-from runner.training.out_of_memory import Load
+from runner.training.out_of_memory import LastBatch
 from runner.training.ranks import Ranks
 from runner.training.state import RunState
 
@@ -42,7 +42,7 @@ class DataModule(lightning.LightningDataModule):
         self.settings = prepared.experiment.trainer
         self._threads: list[Ahead] = []
         self.failed = False
-        self.load: Load | None = None
+        self.last_batch: LastBatch | None = None
         self._upcoming: Iterator[Batch] = iter(())
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
         self._costly = any(column.costly for column in prepared.plain_val.items.sequences.values())
@@ -149,8 +149,10 @@ class DataModule(lightning.LightningDataModule):
     def to_device(self, batch: Batch, device: torch.device, stage: Stage | None) -> Batch:
         """`stage` is None in evaluation."""
         shapes = {name: list(field.values.shape) for name, field in batch.fields.items()} or {"rows": [len(batch.rows)]}
-        self.load = (
-            Load(shapes, stage.padding, stage.epoch) if stage else Load(shapes, self.prepared.eval_padding, None)
+        self.last_batch = (
+            LastBatch(shapes, stage.padding, stage.epoch)
+            if stage
+            else LastBatch(shapes, self.prepared.eval_padding, None)
         )
         if device.type == "cuda":
             return batch.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))

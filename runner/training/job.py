@@ -14,12 +14,11 @@ from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
 from runner.errors import UsageError, require
 from runner.runs.folder import RunFolder, to_json
-from runner.runs.settings import refuse_changes
+from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Scored, Task
 from runner.tasks.checks import check_model
 from runner.training import outputs
 from runner.training.best import settle_monitor
-from runner.training.conductor import Conductor
 from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device, kernels_for
 from runner.training.experiment import Prepared
@@ -29,6 +28,7 @@ from runner.training.peaks import gpu_peak, host_peak_mb
 from runner.training.probe import probe
 from runner.training.process import keep_freed_memory
 from runner.training.ranks import Ranks
+from runner.training.run_callback import RunCallback
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
 from runner.training.state import RunState, load_checkpoint, load_latest, state_of, weights_digest
@@ -94,13 +94,13 @@ class Job:
         module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
         module.optimizer_state = optimizer_state
         data = DataModule(self.prepared, self.state, self.ranks)
-        conductor = Conductor(module, data, folder, self.monitor, stop, to_json(config))
+        callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config))
         validates = bool(len(self.prepared.corpus.val))
-        trainer = make_trainer(self.experiment.trainer, self.ranks, conductor, validates, folder.path)
+        trainer = make_trainer(self.experiment.trainer, self.ranks, callback, validates, folder.path)
         try:
             with kernels_for(self.device, self.precision):
                 try:
-                    self._train(trainer, module, data, conductor)
+                    self._train(trainer, module, data, callback)
                 finally:
                     data.close()
                     self.results |= self._training_results()
@@ -110,7 +110,7 @@ class Job:
                 self._test(trainer, module, data, folder)
         except Exception as error:
             if is_out_of_memory(error):
-                raise explained(error, data.load) from None
+                raise explained(error, data.last_batch) from None
             raise
         peaks = self.ranks.gather(self.peaks())
         self.results |= {key: max(each[key] for each in peaks) for key in peaks[0]}
@@ -124,25 +124,25 @@ class Job:
         own = {"memory/peak_mb": host_peak_mb(), **gpu_peak(self.device)}
         return {key: max(value, self.results.get(key, 0)) for key, value in own.items()}
 
-    def _train(self, trainer: Any, module: Module, data: DataModule, conductor: Conductor) -> None:
+    def _train(self, trainer: Any, module: Module, data: DataModule, callback: RunCallback) -> None:
         state = self.state
 
         def validate() -> None:
             if len(self.prepared.corpus.val):
                 trainer.validate(module, datamodule=data, verbose=False)
             else:
-                conductor.conclude({})
+                callback.conclude({})
 
         if state.validation_due:
             validate()
         if not state.done and self.prepared.epochs:
             data.start()
             with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
-                conductor.show_progress = show
+                callback.show_progress = show
                 try:
                     started = time.monotonic()
                     if window := data.first_window():
-                        conductor.waited_for_data = time.monotonic() - started
+                        callback.waited_for_data = time.monotonic() - started
                         probe(trainer, module, data, window)
                         del window
                         trainer.fit(module, datamodule=data)
@@ -150,7 +150,7 @@ class Job:
                     # The weights are sound, and the source or the transform may be mended. Saving takes every rank,
                     # and the others may not have failed.
                     if data.failed and self.ranks.count == 1:
-                        conductor.save_last_whole_step()
+                        callback.save_last_whole_step()
                     raise
             if not state.done:
                 notice(f"The data ran out at epoch {state.progress:.4g} of {self.prepared.epochs}.")

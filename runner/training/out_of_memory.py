@@ -12,7 +12,7 @@ _PHRASES = ("out of memory", "DefaultCPUAllocator", "CUBLAS_STATUS_ALLOC_FAILED"
 
 
 @dataclass(frozen=True)
-class Load:
+class LastBatch:
     """The batch that the model was given last."""
 
     shapes: dict[str, list[int]]  # by field
@@ -25,16 +25,20 @@ def is_out_of_memory(error: Exception) -> bool:
     return said_so or isinstance(error, torch.OutOfMemoryError)
 
 
-def explained(error: Exception, load: Load | None) -> UsageError:
+def explained(error: Exception, last_batch: LastBatch | None) -> UsageError:
     said = f"\ntorch said: {excerpt(error, 300)}"
-    if load is None:
+    if last_batch is None:
         return UsageError(f"Out of memory before the first batch. Use a smaller model, or free the device.{said}")
-    limit = "batch_size" if load.padding.batch_tokens is None else "batch_tokens"
-    shapes = ", ".join(f"{name} {shape}" for name, shape in load.shapes.items())
-    now = f"{limit} (now {getattr(load.padding, limit)})"
-    if load.stage_epoch is None:
+    limit = "batch_size" if last_batch.padding.batch_tokens is None else "batch_tokens"
+    shapes = ", ".join(f"{name} {shape}" for name, shape in last_batch.shapes.items())
+    now = f"{limit} (now {getattr(last_batch.padding, limit)})"
+    if last_batch.stage_epoch is None:
         return UsageError(f"Out of memory on an evaluation batch of shape {shapes}. Lower padding.eval.{now}.{said}")
-    where = f", in the stage of refresh.stages that starts at epoch {load.stage_epoch}" if load.stage_epoch else ""
+    where = (
+        f", in the stage of refresh.stages that starts at epoch {last_batch.stage_epoch}"
+        if last_batch.stage_epoch
+        else ""
+    )
     return UsageError(
         f"Out of memory on a training batch of shape {shapes}{where}. Lower padding.{now} or padding.max_length; "
         f"raising trainer.accumulate_grad_batches keeps the size of a step.{said}"

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.errors import UsageError
-from runner.training.place import Place
 from runner.training.settings import TrainerSettings
+from runner.training.topology import Topology
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,7 +90,7 @@ def is_lost_rank(error: BaseException) -> bool:
 
 
 @contextmanager
-def joined(place: Place, settings: TrainerSettings, meeting_file: str | None = None) -> Iterator[Ranks]:
+def joined(topology: Topology, settings: TrainerSettings, meeting_file: str | None = None) -> Iterator[Ranks]:
     """Meet the other ranks: in a file on one machine, else at MASTER_ADDR or SLURM's first node."""
     # Without it every rank would take every core.
     os.environ.setdefault("OMP_NUM_THREADS", os.environ.get("SLURM_CPUS_PER_TASK", "1"))
@@ -101,7 +101,7 @@ def joined(place: Place, settings: TrainerSettings, meeting_file: str | None = N
 
     on_gpus = choose_accelerator(settings) == "cuda"
     if on_gpus:
-        torch.cuda.set_device(place.local_rank)
+        torch.cuda.set_device(topology.local_rank)
     if meeting_file is None and "SLURM_STEP_NODELIST" in os.environ:
         from pytorch_lightning.plugins.environments import SLURMEnvironment
 
@@ -111,13 +111,13 @@ def joined(place: Place, settings: TrainerSettings, meeting_file: str | None = N
         os.environ.setdefault("MASTER_PORT", str(15_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000))
     torch.distributed.init_process_group(
         "cpu:gloo,cuda:nccl" if on_gpus else "gloo",
-        store=torch.distributed.FileStore(meeting_file, place.count) if meeting_file else None,
-        rank=place.rank,
-        world_size=place.count,
+        store=torch.distributed.FileStore(meeting_file, topology.world_size) if meeting_file else None,
+        rank=topology.rank,
+        world_size=topology.world_size,
     )
     sound = False
     try:
-        yield Ranks(place.rank, place.count)
+        yield Ranks(topology.rank, topology.world_size)
         sound = True
     finally:
         if sound or not on_gpus:  # NCCL would wait for work that a dead rank never finishes

@@ -8,9 +8,8 @@ from typing import Any
 import yaml
 
 from runner.runs.folder import flatten
-from runner.runs.settings import affects_results
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from runner.runs.same_run import affects_results
+from runner.runs.spreadsheet import NUMBER
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
@@ -36,7 +35,7 @@ def spell(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, str):
-        ambiguous = value in ("", "null", "true", "false") or _NUMBER.fullmatch(value)
+        ambiguous = value in ("", "null", "true", "false") or NUMBER.fullmatch(value)
         if not ambiguous and not re.search(r'[\s,"\[{]', value):
             return value
     return json.dumps(value, ensure_ascii=False, default=str)
@@ -54,7 +53,7 @@ def _with_numbers(value: Any) -> Any:
     """Hydra reads 1e-3 as a number, and PyYAML as a string."""
     if isinstance(value, list):
         return [_with_numbers(each) for each in value]
-    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
+    return float(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
 
 
 def key_of(override: str) -> str:

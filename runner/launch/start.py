@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.commands.opening import OpenData
 from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import Composed
 from runner.console import notice
 from runner.errors import require
+from runner.launch.open_data import OpenData
 from runner.runs.folder import SWEEP_FILE, RunFolder
 from runner.runs.own_code import tell_of_edits
-from runner.runs.settings import refuse_changes
+from runner.runs.same_run import refuse_changes
 
 
 @dataclass

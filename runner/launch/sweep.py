@@ -11,22 +11,22 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.commands.job import run_job
-from runner.commands.side_by_side import SideBySide, jobs_at_once
-from runner.commands.start import Launch
 from runner.commands.summary import show_summary
-from runner.commands.sweep_check import check_every_job
 from runner.config.compose import Composed
-from runner.config.sweep import Sweep, launch_sweep, plan_sweep
+from runner.config.multirun import Sweep, launch_sweep, plan_sweep
 from runner.console import excerpt, notice, printable, redacted
 from runner.errors import Interrupted, RunError, UsageError, require
+from runner.launch.parallel import ParallelJobs, jobs_at_once
+from runner.launch.run import run_job
+from runner.launch.start import Launch
+from runner.launch.sweep_check import check_every_job
 from runner.runs.atomic import write_text
 from runner.runs.folder import FORMAT, SWEEP_FILE, RunFolder, read_versioned, to_json
-from runner.runs.settings import REPEAT_KEYS
+from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
 from runner.training.loggers import RunIdentity
-from runner.training.place import find_place
 from runner.training.signals import StopRequest
+from runner.training.topology import find_topology
 
 _WAIT_FOR_REQUEUE_S = 60
 
@@ -38,7 +38,7 @@ class SweepJob:
     launch: Launch
     total: int
     submitted: bool
-    sharing: SideBySide | None
+    sharing: ParallelJobs | None
 
     def __call__(self, composed: Composed, number: int) -> float | None:
         if self.sharing is not None:
@@ -65,7 +65,7 @@ class SweepJob:
                 raise
             expected = isinstance(error, UsageError | RunError)
             notice(f"Error: {error}" if expected else traceback.format_exc())
-            if not folder.exists() and find_place().node == 0:
+            if not folder.exists() and find_topology().node == 0:
                 failure = redacted(f"{type(error).__name__}: {error}")
                 folder.write_results({"status": "failed", "error": failure, "overrides": composed.overrides})
             elif folder.results().get("status") == "finished":  # but on other data or settings than this job's
@@ -84,7 +84,7 @@ def run_sweep(overrides: list[str], arguments: list[str] | None = None) -> int:
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
         sharing = None
         if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
-            sharing = SideBySide.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
+            sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
         experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
         record = sweep.folder / SWEEP_FILE
         earlier = read_versioned(record) if record.exists() else {}

@@ -8,25 +8,15 @@ from runner.runs.folder import RunFolder, flatten
 
 # Data is told by its digest, so it may move.
 _NO_EFFECT_ON_RESULTS = (
-    *(
-        "format",
-        "name",
-        "cache_dir",
-        "checkpoint",
-        "logger",
-        "choice.logger",
-        "refresh.workers",
-        "data.origin",
-        "data.fallback",
-    ),
-    *("trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "choice.cluster"),
-    *("data.how_to_get", "data.sample_name"),
-)
+    "format", "name", "cache_dir", "checkpoint", "logger", "choice.logger", "choice.cluster", "refresh.workers",
+    "data.origin", "data.fallback", "data.how_to_get", "data.sample_name",
+    "trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler",
+)  # fmt: skip
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
 
 
 def affects_results(key: str) -> bool:
-    is_path = key.startswith("data.") and key.endswith(".path")
+    is_path = key.startswith("data.") and key.endswith((".path", ".val_path", ".test_path"))
     return not is_path and not any(key == each or key.startswith(f"{each}.") for each in _NO_EFFECT_ON_RESULTS)
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import runner
-from runner.commands.opening import sample_name
-from runner.commands.start import Launch
 from runner.config.compose import Composed
-from runner.runs.settings import REPEAT_KEYS, affects_results
+from runner.launch.open_data import sample_name
+from runner.launch.start import Launch
+from runner.runs.same_run import REPEAT_KEYS, affects_results
 
 _LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
 

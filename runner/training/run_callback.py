@@ -21,7 +21,7 @@ from runner.training.signals import StopRequest
 from runner.training.state import save_checkpoint
 
 
-class Conductor(lightning.Callback):
+class RunCallback(lightning.Callback):
     def __init__(
         self, module: Module, data: DataModule, folder: RunFolder, monitor: Monitor, stop: StopRequest, settings: str
     ) -> None:

@@ -7,26 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.commands.provenance import identity, provenance
-from runner.commands.spawn import spawn_ranks
-from runner.commands.start import Launch, settle_start
 from runner.config.build import build_experiment
 from runner.config.compose import Composed
 from runner.config.secrets import refuse_secrets
 from runner.console import muted, notice, redacted
 from runner.errors import Interrupted, RunError, UsageError, require
+from runner.launch.provenance import identity, provenance
+from runner.launch.spawn import spawn_ranks
+from runner.launch.start import Launch, settle_start
 from runner.runs.atomic import replacing
 from runner.runs.folder import FORMAT, RunFolder, flatten, write_yaml
 from runner.runs.own_code import PREFIX, own_code
-from runner.runs.settings import affects_results
+from runner.runs.same_run import affects_results
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.peaks import reset_peaks
-from runner.training.place import Place, find_place, settle_ranks
 from runner.training.process import importing_lightning
 from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined
 from runner.training.settings import TrainerSettings
 from runner.training.signals import StopRequest
+from runner.training.topology import Topology, find_topology, settle_ranks
 
 _KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "commit", "time/prepare_s")
 
@@ -35,12 +35,12 @@ def run_job(composed: Composed, launch: Launch) -> dict[str, Any]:
     """Gives the results, which are empty away from the first rank. A mistake that shows before training leaves no
     folder."""
     refuse_secrets(composed.config)
-    place, settings = find_place(), build_experiment(composed.config, composed.given).trainer
-    settled = settle_ranks(settings, composed.given, place)
+    topology, settings = find_topology(), build_experiment(composed.config, composed.given).trainer
+    settled = settle_ranks(settings, composed.given, topology)
     composed.config["trainer"] |= settled
     settings = replace(settings, **settled)  # type: ignore[arg-type]
-    if place.is_rank:
-        with joined(place, settings) as ranks:
+    if topology.is_rank:
+        with joined(topology, settings) as ranks:
             try:
                 return run_rank(composed, launch, ranks)
             except RuntimeError as error:
@@ -49,14 +49,16 @@ def run_job(composed: Composed, launch: Launch) -> dict[str, Any]:
                 raise
     if settings.ranks_a_node * settings.num_nodes == 1:
         return run_rank(composed, launch, Ranks())
-    return _run_through_ranks(composed, launch, place, settings)
+    return _run_through_ranks(composed, launch, topology, settings)
 
 
-def _run_through_ranks(composed: Composed, launch: Launch, place: Place, settings: TrainerSettings) -> dict[str, Any]:
+def _run_through_ranks(
+    composed: Composed, launch: Launch, topology: Topology, settings: TrainerSettings
+) -> dict[str, Any]:
     from runner.training.devices import choose_accelerator
 
     choose_accelerator(settings)
-    if place.nodes == 1:  # other nodes would be left waiting if this one found nothing to do
+    if topology.nodes == 1:  # other nodes would be left waiting if this one found nothing to do
         started, start = time.monotonic(), settle_start(composed, launch)
         if start.finished:
             return start.earlier
@@ -66,9 +68,9 @@ def _run_through_ranks(composed: Composed, launch: Launch, place: Place, setting
         del prepared, experiment
         launch = replace(launch, prepared_in_s=time.monotonic() - started)
     try:
-        report = spawn_ranks((composed, launch), place, settings.ranks_a_node)
+        report = spawn_ranks((composed, launch), topology, settings.ranks_a_node)
     except (UsageError, RunError) as error:
-        if place.node == 0:
+        if topology.node == 0:
             _note_failure(RunFolder(composed.folder), error)
         raise
     composed.folder = report.folder or composed.folder

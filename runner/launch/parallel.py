@@ -38,7 +38,7 @@ def deal_gpus(gpus: list[str], workers: int) -> list[list[str]]:
 
 
 @dataclass
-class SideBySide:
+class ParallelJobs:
     """Made in the sweep's process, and used in its workers."""
 
     folder: Path  # temporary, for the locks and the request to stop
@@ -47,7 +47,7 @@ class SideBySide:
     parent: int
 
     @classmethod
-    def of(cls, folder: Path, workers: int) -> "SideBySide":
+    def of(cls, folder: Path, workers: int) -> "ParallelJobs":
         return cls(folder, deal_gpus(visible_gpus(), workers), max(1, cores() // workers), os.getpid())
 
     def stop_all(self) -> None:

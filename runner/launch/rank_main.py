@@ -1,4 +1,4 @@
-"""One rank that runner.commands.spawn has started. It tells how it ended in a file, and prints no error itself."""
+"""One rank that runner.launch.spawn has started. It tells how it ended in a file, and prints no error itself."""
 
 import os
 import pickle
@@ -7,15 +7,15 @@ import sys
 import traceback
 from pathlib import Path
 
-from runner.commands.job import run_rank
-from runner.commands.spawn import Report
 from runner.config.build import build_experiment
 from runner.data.background import exit_with
 from runner.errors import Interrupted, RunError, UsageError
+from runner.launch.run import run_rank
+from runner.launch.spawn import Report
 from runner.runs.atomic import replacing
-from runner.training.place import find_place
 from runner.training.ranks import is_lost_rank, joined
 from runner.training.signals import REQUEUE, STOPPING
+from runner.training.topology import find_topology
 
 
 def main(mailbox: Path, parent: int) -> int:
@@ -23,19 +23,19 @@ def main(mailbox: Path, parent: int) -> int:
     for number in STOPPING:  # until there is something to save; a Python handler would wait for the rendezvous
         signal.signal(number, signal.SIG_DFL)
     signal.signal(REQUEUE, signal.SIG_IGN)  # the parent's to act on
-    place = find_place()
+    topology = find_topology()
     composed, launch = pickle.loads((mailbox / "job").read_bytes())
 
     def tell(report: Report) -> None:
-        with replacing(mailbox / str(place.local_rank)) as draft:
+        with replacing(mailbox / str(topology.local_rank)) as draft:
             draft.write_bytes(pickle.dumps(report))
 
     settings = build_experiment(composed.config, composed.given).trainer
-    with joined(place, settings, str(mailbox / "meeting") if place.nodes == 1 else None) as ranks:
+    with joined(topology, settings, str(mailbox / "meeting") if topology.nodes == 1 else None) as ranks:
         try:
             tell(Report(run_rank(composed, launch, ranks), composed.folder))
         except BaseException as error:
-            tell(_report_of(error, place.rank))
+            tell(_report_of(error, topology.rank))
             sys.stdout.flush()
             os._exit(1)  # the run has closed its files, and tearing down a broken group can hang
     return 0

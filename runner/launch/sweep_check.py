@@ -4,25 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from runner.commands.start import Launch, refuse_other_run
 from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import Composed, compose
 from runner.config.loader import Loader
+from runner.config.multirun import Sweep
 from runner.config.secrets import refuse_secrets
-from runner.config.sweep import Sweep
 from runner.console import notice
 from runner.errors import UsageError, require
+from runner.launch.start import Launch, refuse_other_run
 from runner.runs.folder import RunFolder
 from runner.training.best import mode_of
 from runner.training.experiment import Experiment, Prepared
-from runner.training.place import Place, find_place, settle_ranks
 from runner.training.settings import TrainerSettings
+from runner.training.topology import Topology, find_topology, settle_ranks
 
 
 def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experiment:
     """Gives the first job's experiment. `gpus_a_job` is set where jobs share out this machine's GPUs."""
     require(
-        find_place().count == 1,
+        find_topology().world_size == 1,
         "A sweep is started by one process, not by torchrun or srun. Set trainer.devices, or use cluster=slurm.",
     )
     loader, checked = Loader(), []
@@ -84,7 +84,7 @@ def _check_hardware(settings: TrainerSettings, sweep: Sweep, gpus_a_job: int) ->
             "This job would hold GPUs and train on the CPU. Set hydra.launcher.gpus_per_node=null.",
         )
         return
-    settled = replace(settings, **settle_ranks(settings, (), Place()))  # type: ignore[arg-type]
+    settled = replace(settings, **settle_ranks(settings, (), Topology()))  # type: ignore[arg-type]
     from runner.training.devices import choose_accelerator
 
     require(

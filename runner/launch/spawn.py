@@ -17,9 +17,9 @@ from typing import Any
 from runner.console import notice
 from runner.data.background import cores
 from runner.errors import Interrupted, RunError
-from runner.training.place import Place
 from runner.training.ranks import LOST, QUIET_TORCH
 from runner.training.signals import STOPPING, StopRequest
+from runner.training.topology import Topology
 
 _GRACE_S = 90  # for the others to write their results and close W&B, once a rank has ended in an error
 
@@ -34,8 +34,8 @@ class Report:
     traceback: str = ""
 
 
-def spawn_ranks(job: object, place: Place, devices: int) -> Report:
-    """`job` is pickled for runner.commands.rank. Gives the report of this node's first rank."""
+def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
+    """`job` is pickled for runner.launch.rank_main. Gives the report of this node's first rank."""
     processes: list[subprocess.Popen[bytes]] = []
 
     def ask_to_stop() -> None:
@@ -47,8 +47,8 @@ def spawn_ranks(job: object, place: Place, devices: int) -> Report:
         (mailbox / "job").write_bytes(pickle.dumps(job))
         try:
             for local_rank in range(devices):
-                command = [sys.executable, "-m", "runner.commands.rank", name, str(os.getpid())]
-                environment = _environment(Place(place.node, place.nodes, local_rank, devices))
+                command = [sys.executable, "-m", "runner.launch.rank_main", name, str(os.getpid())]
+                environment = _environment(Topology(topology.node, topology.nodes, local_rank, devices))
                 processes.append(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
             if stop.number:
                 ask_to_stop()
@@ -64,17 +64,17 @@ def spawn_ranks(job: object, place: Place, devices: int) -> Report:
                 process.wait()
         files = [mailbox / str(local_rank) for local_rank in range(devices)]
         reports = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
-        _raise_the_cause(reports, codes, stop.number, place.node * devices)
+        _raise_the_cause(reports, codes, stop.number, topology.node * devices)
         return reports[0] or Report()
 
 
-def _environment(place: Place) -> dict[str, str]:
-    devices = place.per_node or 1
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"} if place.nodes == 1 else {}
+def _environment(topology: Topology) -> dict[str, str]:
+    devices = topology.per_node or 1
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"} if topology.nodes == 1 else {}
     numbers = {
-        "RANK": place.rank,
-        "WORLD_SIZE": place.count,
-        "LOCAL_RANK": place.local_rank,
+        "RANK": topology.rank,
+        "WORLD_SIZE": topology.world_size,
+        "LOCAL_RANK": topology.local_rank,
         "LOCAL_WORLD_SIZE": devices,
         "OMP_NUM_THREADS": max(1, cores() // devices),
     }
