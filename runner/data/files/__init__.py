@@ -1,9 +1,10 @@
 """Table files as people save them: find them, and read their cells as text. docs/files.md has the rules."""
 
 from runner.data.files.finding import find_files
+from runner.data.files.open import DataFile
 from runner.data.files.reader import TableReader
 from runner.data.files.request import ReadOptions, Wanted
 from runner.data.files.strings import as_strings
 from runner.data.files.unpacking import TableFile
 
-__all__ = ["ReadOptions", "TableFile", "TableReader", "Wanted", "as_strings", "find_files"]
+__all__ = ["DataFile", "ReadOptions", "TableFile", "TableReader", "Wanted", "as_strings", "find_files"]

@@ -24,7 +24,7 @@ _KEY_SEARCH_BYTES = 64 * limits.MB  # under a second, so that a mistyped column 
 
 def is_json(request: Request) -> bool:
     start = next((block for block in utf8_blocks(request) if block.strip()), b"").lstrip()
-    if request.file.name.lower().endswith((".json", ".jsonl", ".ndjson")):
+    if request.file.base_name.lower().endswith((".json", ".jsonl", ".ndjson")):
         return start.startswith((b"{", b"[", b"//", b"/*", b"#"))
     return bool(re.match(rb'\{\s*("[^\n]*?"\s*:|\}\s*\n)|\[\s*(\{\s*["}]|\[\s*["\d]|"|\]\s*$)', start[:65536]))
 

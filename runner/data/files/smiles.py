@@ -15,7 +15,7 @@ _MOLECULE = re.compile(r"(?=[A-Za-z\[*])(?:\[[^\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*\d
 
 def is_smiles_file(request: Request) -> bool:
     """A table that is only called .smi is not one, and bare molecules are one under any name."""
-    named = request.file.name.lower().endswith((".smi", ".smiles"))
+    named = request.file.base_name.lower().endswith((".smi", ".smiles"))
     if request.options.separator or not (named or "smiles" in map(fold, request.names())):
         return False
     lines = [line for line in read_head(request)[1][:65536].splitlines() if line.strip() and line[0] != "#"]

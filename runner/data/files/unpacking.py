@@ -40,6 +40,10 @@ class TableFile:
             name = name.with_suffix("")
         return name.name
 
+    @property
+    def base_name(self) -> str:
+        return self.name
+
     def __str__(self) -> str:
         return "/".join((str(self.path), *self.members))
 
