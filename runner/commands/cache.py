@@ -10,7 +10,7 @@ from runner.errors import require
 
 
 def main(arguments: list[str]) -> int:
-    parser = Flags("cache", "Show the cache of fitted tokenizers and encoded text. All of it can be built again.")
+    parser = Flags("cache", "Show the cache of tables, tokenizers and encoded text. All of it can be built again.")
     parser.add_argument("overrides", nargs="*", metavar="cache_dir=DIR")
     parser.add_argument("--clear", action="store_true", help="remove it")
     flags = parser.read(arguments)

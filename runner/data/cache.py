@@ -1,11 +1,13 @@
-"""Fitted tokenizers and encoded text on disk: <cache>/<kind>/<key>/, where the key hashes all that went in.
+"""Parsed tables, fitted tokenizers and encoded text in <cache>/<kind>/<key>/, where the key hashes all that went in.
 
 An entry appears whole or not at all, is built by one process while others wait, and is rebuilt if it is damaged.
 """
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,12 +16,14 @@ import xxhash
 from filelock import FileLock
 
 from runner.console import notice
+from runner.data.scratch import Scratch
 from runner.errors import UsageError
 from runner.runs.atomic import WriteError, remove_drafts, replacing
 
-KINDS = ("tokenizers", "tokens")
+KINDS = ("tables", "tokenizers", "tokens")
 CLIPS = "unpacked_clips"  # audio that came inside a table: plain files, and not entries
 _CHECKSUMS = "checksums.json"
+MOST_BYTES_ALWAYS_READ = 64 << 20  # a larger file of an entry is read for its checksum only if it was touched
 
 
 def digest_texts(columns: Iterable[pa.Array | pa.ChunkedArray]) -> str:
@@ -40,6 +44,7 @@ def digest_texts(columns: Iterable[pa.Array | pa.ChunkedArray]) -> str:
 class Cache:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root).expanduser()
+        self.scratch = Scratch(self.root)
 
     def entry(self, kind: str, ingredients: object, build: Callable[[Path], None]) -> Path:
         """The folder for these ingredients (JSON values). `build` fills an empty one if there is none yet."""
@@ -65,17 +70,30 @@ class Cache:
         return folder
 
 
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+
+
 def checksums(folder: Path) -> dict[str, str]:
-    checksums = {}
-    for path in folder.iterdir():
-        if path.name != _CHECKSUMS:
-            with path.open("rb") as file:
-                checksums[path.name] = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-    return checksums
+    return {path.name: checksum(path) for path in folder.iterdir() if path.name != _CHECKSUMS}
 
 
 def _is_whole(folder: Path) -> bool:
+    """Compare an entry with its checksums. A large file that has not changed since they were checked is not read."""
+    record = folder / _CHECKSUMS
     try:
-        return bool(json.loads((folder / _CHECKSUMS).read_text()) == checksums(folder))
-    except (OSError, ValueError):
+        expected, checked_at = json.loads(record.read_text()), record.stat().st_mtime_ns
+        files = {path: path.stat() for path in folder.iterdir() if path != record}
+        if {path.name for path in files} != set(expected):
+            return False
+        large = [path for path, status in files.items() if status.st_size > MOST_BYTES_ALWAYS_READ]
+        untouched = [path for path in large if files[path].st_ctime_ns <= checked_at]
+        if any(checksum(path) != expected[path.name] for path in files if path not in untouched):
+            return False
+    except (OSError, ValueError, TypeError):
         return False
+    if untouched != large:
+        with suppress(OSError):  # a read-only cache still serves
+            os.utime(record)
+    return True

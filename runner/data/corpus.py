@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.cache import digest_texts
+from runner.data.scratch import slices
 from runner.data.split import as_plain_text
 from runner.errors import UsageError
 
@@ -21,7 +22,9 @@ SOURCE = "_source"  # string: the source that a mixture's row came from; scores 
 SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration before any augmentation
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
-TaskName = Literal["binary", "multiclass", "multilabel", "regression", "language_model", "ctc"]
+# How the target columns are read. The columns of a kind that is not listed here reach the corpus as they are.
+TaskName = str
+BUILT_IN_TASKS = ("binary", "multiclass", "multilabel", "regression", "language_model", "ctc")
 
 
 @dataclass(frozen=True)
@@ -119,9 +122,8 @@ class Corpus(ABC):
 
     def _scored_digest(self, rows: pa.Table) -> str:
         """Of what a score is measured against, whatever columns the model reads."""
-        return digest_texts([as_plain_text(rows[name]) for name in (ID, *(self.columns.target or self.columns.text))])[
-            :16
-        ]
+        columns = [rows[name] for name in (ID, *(self.columns.target or self.columns.text))]
+        return digest_texts(as_plain_text(column[part]) for column in columns for part in slices(len(rows)))[:16]
 
 
 def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:
