@@ -18,8 +18,7 @@ from runner.config.overrides import quote_overrides
 from runner.config.saved import find_model, load_predictor, read_saved, refuse_foreign_code
 from runner.console import notice, printable
 from runner.data.audio.faults import some_of
-from runner.data.audio.new_clips import read_clips, with_full_paths
-from runner.data.audio.source import Audio
+from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
 from runner.data.files import find_files
 from runner.data.sources.new_rows import NewRows
@@ -103,8 +102,7 @@ def _predict_test_file(
             reading = build(NewRows, vars(source.read_options()) | given, "data")
             columns = predictor.task.encoding.columns
             chunks = reading.read_files(files, columns, config["data"])
-            if isinstance(source, Audio):
-                chunks = (with_full_paths(rows, columns, source.folders) for rows in chunks)
+            chunks = (source.for_predicting(rows, columns) for rows in chunks)
             _write(output, predictor, chunks, reading.id_name(files[0], config["data"]) or "id", True)
             return
     for key in given:

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
-from runner.data.audio.source import Audio
-from runner.data.cache import CLIPS, Cache
+from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Corpus, TaskName
 from runner.data.encoders.encoding import Encoding
@@ -146,8 +145,6 @@ def build_source(config: dict[str, Any]) -> Source:
     context = Context(Cache(config["cache_dir"]), config.get("format", 1))
     values = config["data"] | ({"task": own[0].kind} if own else {})
     source: Source = build_target(values, "data", supplied={"context": context})
-    if isinstance(source, Audio):
-        source.unpacked = Cache(config["cache_dir"]).root / CLIPS
     return source
 
 

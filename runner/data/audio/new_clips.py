@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from runner.data.audio.embedded import unpack_file
-from runner.data.audio.places import folders_to_search, full_paths
+from runner.data.audio.places import folders_to_search, with_full_paths
 from runner.data.audio.sound import ENDINGS, survey
 from runner.data.corpus import ID, Columns
 from runner.data.files import find_files
@@ -40,12 +40,6 @@ def read_clips(
                 folders = folders_to_search(file, reading.clips) + [Path(scratch)] * (table != file)
                 for rows in reading.read_files([table], columns, trained_on):
                     yield with_full_paths(rows, columns, folders)
-
-
-def with_full_paths(rows: pa.Table, columns: Columns, folders: Sequence[Path]) -> pa.Table:
-    (name,) = columns.audio
-    paths = pa.array(full_paths(rows[name].to_pylist(), folders), pa.large_string())
-    return rows.set_column(rows.column_names.index(name), name, paths)
 
 
 def _clips_at(path: str) -> list[str]:

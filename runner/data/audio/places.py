@@ -4,6 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
+from runner.data.corpus import Columns
 from runner.data.files import TableFile
 from runner.errors import require
 
@@ -18,6 +21,12 @@ def folders_to_search(table: TableFile, clips: str | None) -> list[Path]:
     folder = beside / Path(clips).expanduser()
     require(folder.is_dir(), f"data.clips: there is no folder {folder}. Give it in full, or from the table's folder.")
     return [folder]
+
+
+def with_full_paths(rows: pa.Table, columns: Columns, folders: Sequence[Path]) -> pa.Table:
+    (name,) = columns.audio
+    paths = pa.array(full_paths(rows[name].to_pylist(), folders), pa.large_string())
+    return rows.set_column(rows.column_names.index(name), name, paths)
 
 
 def full_paths(cells: Sequence[str], folders: Sequence[Path]) -> list[str]:

@@ -14,7 +14,7 @@ from runner.data.audio import embedded
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
-from runner.data.audio.places import folders_to_search, full_paths
+from runner.data.audio.places import folders_to_search, full_paths, with_full_paths
 from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, survey
 from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
@@ -53,7 +53,7 @@ class Audio(Table):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")
         require(len(listed(self.target)) <= 1, "data.target names the one column of transcripts.")
         require(not self.drop_labels, "data.drop_labels cannot apply to transcripts. Filter them with a transform.")
-        self.unpacked = Path("~/.cache/runner", CLIPS).expanduser()  # where a table's own clips go: under cache_dir
+        self.unpacked = self.context.cache.root / CLIPS  # for clips that are stored inside a table
         self.folders: list[Path] = []  # that relative paths may start from; `files` sets them
 
     def wanted(self) -> list[Wanted]:
@@ -82,6 +82,9 @@ class Audio(Table):
         if self.audio is None or self.target is None:
             self._guess_columns(files[TRAIN][0])
         return origin, files
+
+    def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
+        return with_full_paths(rows, columns, self.folders)
 
     def _guess_columns(self, file: TableFile) -> None:
         header = TableReader(file, None, self.read_options()).header

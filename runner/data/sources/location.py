@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import pyarrow as pa
+
 from runner.data.context import Context
+from runner.data.corpus import Columns
 from runner.data.files import TableFile, find_files
 from runner.data.files.splits import sort_into_splits
 from runner.data.sources import hub
@@ -28,6 +31,10 @@ class TableLocation:
     subset: str | None = None
     split: str | None = None
     revision: str | None = None
+
+    def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
+        """Make rows that were read straight from one of `files()` ready for the model."""
+        return rows
 
     def files(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
         """The files of each split. Those that have to be made are written to `scratch`."""
