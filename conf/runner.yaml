@@ -15,7 +15,6 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-format: 2  # not a setting: a stored run keeps the rules of the format that it began in
 seed: 0
 name: null  # null: after the overrides
 cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}

@@ -15,9 +15,10 @@ class Flags(argparse.ArgumentParser):
 
     def read(self, arguments: list[str]) -> argparse.Namespace:
         flags, unknown = self.parse_known_intermixed_args(arguments)
-        for each in unknown:
-            require(each.partition("=")[0] != "--seed", "Settings take no dashes. Write seed=N.")
-            raise UsageError(f"{self.prog} does not take {each}. {nearest(each, self._option_string_actions)}")
+        if unknown:
+            flag = unknown[0]
+            require(flag.partition("=")[0] != "--seed", "Settings take no dashes. Write seed=N.")
+            raise UsageError(f"{self.prog} does not take {flag}. {nearest(flag, self._option_string_actions)}")
         return flags
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from runner.commands.flags import Flags, count
 from runner.commands.inspect_view import show
-from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
 from runner.data.batch import Batch
@@ -19,6 +18,7 @@ from runner.data.padding.steps import count_positions, padding_shares, plan_step
 from runner.data.seeds import Purpose, generator
 from runner.errors import UsageError, require
 from runner.launch.open_data import OpenData
+from runner.launch.spec import RunSpec
 from runner.runs.folder import to_json
 from runner.training.experiment import Prepared
 
@@ -45,10 +45,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--rows", type=count, default=5, metavar="K", help="how many rows and items to show")
     flags = parser.read(arguments)
     composed = compose(quote_overrides(flags.overrides, sweep=False))
-    experiment = build_experiment(composed.config, composed.given)
-    corpus = OpenData().open(experiment, composed.config)
-    refuse_what_cannot_apply(composed.config, composed.given, corpus)
-    with Prepared(experiment, corpus) as prepared:
+    spec, corpus = OpenData().open(RunSpec.build(composed))
+    with Prepared(spec.experiment, corpus) as prepared:
         survey, speech = _survey(prepared, flags.epoch, flags.rows), prepared.encoding.speech
         facts = {
             **prepared.corpus.facts(),

@@ -1,14 +1,18 @@
-"""The lines that end a run."""
+"""The lines that end a run or a sweep."""
 
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from runner.console import printable
+from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
+from runner.launch.results import Run
 from runner.runs.folder import RunFolder
 
+if TYPE_CHECKING:
+    from runner.launch.sweep import SweepOutcome
 
-def show_summary(results: dict[str, Any], path: Path) -> None:
+
+def show_run(run: Run) -> None:
+    results = run.results
     if not results:  # the first rank, on another node, has them
         return
 
@@ -39,7 +43,21 @@ def show_summary(results: dict[str, Any], path: Path) -> None:
             f"{results['best/epoch']:.4g}; "
             f"{results['speed/real_tokens_per_s']:,.0f} real tokens/s; padding share {shown('padding/share')}"
         )
-    folder = RunFolder(path)
+    folder = RunFolder(run.folder)
     if results["data/origin"] == "sample":
         lines.append(f"  {sample_warning(folder.config())}")
     print(printable("\n".join([*lines, f"  {folder.path}"])))
+
+
+def show_sweep(outcome: "SweepOutcome") -> None:
+    if outcome.comparison is not None:
+        from runner.analysis.terminal import show
+
+        show(outcome.comparison)
+    for path, error in outcome.failed.items():
+        notice(f"Failed: {path}: {excerpt(error, 200)}")
+    if outcome.unstarted:
+        notice(f"{outcome.unstarted} of the {outcome.planned} jobs did not start.")
+    if (best := outcome.folder / "optimization_results.yaml").is_file():
+        notice(f"The search's best settings are in {best}")
+    print(printable(str(outcome.folder)))

@@ -2,13 +2,14 @@
 
 import runner
 from runner.commands.flags import Flags
-from runner.commands.summary import show_summary
+from runner.commands.summary import show_run, show_sweep
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments
 from runner.errors import require
-from runner.launch.run import run_job
+from runner.launch.provenance import command_line
+from runner.launch.run import run
 from runner.launch.start import Launch
 
 _HELP = """Train sequence models from YAML, and compare the runs.
@@ -65,15 +66,16 @@ def main(arguments: list[str]) -> int:
     if flags.multirun and not flags.cfg:
         from runner.launch.sweep import run_sweep
 
-        return run_sweep(quote_overrides(flags.overrides, sweep=True), arguments)
+        outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments))
+        show_sweep(outcome)
+        return 0 if outcome.complete else 1
     composed = compose(quote_overrides(flags.overrides, sweep=False))
     if flags.cfg:
         import yaml
 
         print(yaml.safe_dump(composed.config, sort_keys=False, allow_unicode=True), end="")
         return 0
-    results = run_job(composed, Launch(arguments))
-    show_summary(results, composed.folder)  # under several ranks, the folder is the first one's
+    show_run(run(composed, Launch(command_line(arguments))))
     return 0
 
 

@@ -1,23 +1,15 @@
 """A config section as the arguments of a class or function: every key is one it takes, every value of its type."""
 
-import dataclasses
 import inspect
 import pkgutil
-import types
 import typing
 from collections.abc import Callable, Collection, Mapping
-from typing import Annotated, Any, Literal, Union
+from dataclasses import is_dataclass
+from typing import Any
 
-from runner.errors import Between, UsageError, closest, nearest, require
-
-_TYPE_NAMES = {
-    int: "a whole number", float: "a number", str: "a text", bool: "true or false", type(None): "null",
-    list: "a list", dict: "a mapping",
-}  # fmt: skip
-
-
-class _Mismatch(Exception):
-    pass
+from runner.config.frozen import thaw
+from runner.config.value_types import alternatives, check_value
+from runner.errors import UsageError, nearest, require
 
 
 def locate(name: Any, key: str) -> Callable[..., Any]:
@@ -39,8 +31,9 @@ def locate(name: Any, key: str) -> Callable[..., Any]:
 
 
 def section(value: Any, key: str) -> dict[str, Any]:
+    """Return a copy of a part of the config, which the caller may change."""
     require(isinstance(value, Mapping), f"{key} must be a mapping of keys to values, not {value!r}.")
-    return dict(value)
+    return dict(thaw(value))
 
 
 def arguments_for(
@@ -80,7 +73,7 @@ def build_target(values: Any, key: str, also: Collection[str] = (), supplied: Ma
 
 
 def _hints(target: Callable[..., Any]) -> dict[str, Any]:
-    plain_class = inspect.isclass(target) and not dataclasses.is_dataclass(target)
+    plain_class = inspect.isclass(target) and not is_dataclass(target)
     try:
         return typing.get_type_hints(target.__init__ if plain_class else target, include_extras=True)
     except (NameError, TypeError):  # a user's annotations may name what is imported only for type checking
@@ -88,69 +81,13 @@ def _hints(target: Callable[..., Any]) -> dict[str, Any]:
 
 
 def convert(value: Any, hint: Any, key: str) -> Any:
-    try:
-        return _convert(value, hint, key)
-    except _Mismatch:
-        choices = [each for each in _literals(hint) if isinstance(each, str)]
-        wrong = [each for each in (value if isinstance(value, list) else [value]) if each not in choices]
-        offer = f"Did you mean '{close}'?" if wrong and (close := closest(wrong[0], choices)) else ""
-        require(value is not None, f"{key} needs a value: {_describe(hint)}.")
-        raise UsageError(f"{key}={value}: expected {_describe(hint)}. {offer}".strip()) from None
-
-
-def _convert(value: Any, hint: Any, key: str) -> Any:
-    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin is Annotated:
-        value = _convert(value, parts[0], key)
-        fits = all(each.low <= value <= each.high for each in parts[1:] if isinstance(each, Between))
-    elif origin in (Union, types.UnionType):
-        for part in parts:
-            try:
-                return _convert(value, part, key)
-            except _Mismatch:
-                continue
-        fits = False
-    elif origin is Literal:
-        fits = any(value == each and type(value) is type(each) for each in parts)
-    elif origin is float:
-        fits = type(value) in (int, float) and value == value
-        value = float(value) if fits else value
-    elif origin in (int, str, bool, type(None)):
-        fits = type(value) is origin
-    elif origin is list:
-        fits = isinstance(value, list)
-        value = [_convert(each, parts[0], f"{key}.{n}") for n, each in enumerate(value)] if fits and parts else value
-    elif origin is dict:
-        fits = isinstance(value, dict)
-        value = (
-            {name: convert(each, parts[1], f"{key}.{name}") for name, each in value.items()}
-            if fits and parts
-            else value
-        )
-    elif dataclasses.is_dataclass(origin) and callable(origin):
-        fits = isinstance(value, dict)
-        value = build(origin, value, key) if fits else value
-    else:
-        fits = True
-    if not fits:
-        raise _Mismatch
-    return value
-
-
-def _literals(hint: Any) -> list[Any]:
-    parts = typing.get_args(hint)
-    return list(parts) if typing.get_origin(hint) is Literal else [each for part in parts for each in _literals(part)]
-
-
-def _describe(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin is Annotated:
-        bounds = parts[1]
-        return _describe(parts[0]) + (
-            f" of {bounds.low} or more" if bounds.high == float("inf") else f" from {bounds.low} to {bounds.high}"
-        )
-    if origin in (Union, types.UnionType):
-        return ", or ".join(map(_describe, parts))
-    if origin is Literal:
-        return "one of " + ", ".join(dict.fromkeys(map(str, parts)))
-    return _TYPE_NAMES.get(origin, "a mapping")
+    """Check a value against its annotation. A mapping becomes the dataclass that the annotation asks for, if any."""
+    for option in alternatives(hint):
+        origin, parts = typing.get_origin(option), typing.get_args(option)
+        if isinstance(value, Mapping) and is_dataclass(option) and callable(option):
+            return build(option, value, key)
+        if isinstance(value, Mapping) and origin is dict and parts:
+            return {name: convert(inner, parts[1], f"{key}.{name}") for name, inner in value.items()}
+        if isinstance(value, list) and origin is list and parts and is_dataclass(parts[0]):
+            return [convert(inner, parts[0], f"{key}.{number}") for number, inner in enumerate(value)]
+    return check_value(thaw(value), hint, key)

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,30 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import convert
+from runner.config.frozen import freeze, thaw
 from runner.config.loader import ROOT_CONFIG, Loader, short
 from runner.config.overrides import parse
 from runner.config.refresh import refuse_unknown
+from runner.config.snapshot import find_snapshot
+from runner.console import notice
 from runner.data.sources.origin import is_hub_id
-from runner.errors import UsageError
+from runner.errors import UsageError, require
 
 
-@dataclass
+@dataclass(frozen=True)
 class Composed:
+    """A run's resolved config, which cannot be changed, with the overrides that gave it and the run's folder."""
+
     config: dict[str, Any]
     overrides: list[str]
     folder: Path
+    conf_files: dict[str, str] = field(default_factory=dict)  # for a new run to keep as its snapshot
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", freeze(self.config))
+
+    def with_settings(self, section: str, values: dict[str, Any]) -> "Composed":
+        return replace(self, config=self.config | {section: self.config[section] | values})
 
     @property
     def given(self) -> set[str]:
@@ -32,18 +44,39 @@ class Composed:
 
 
 def compose(overrides: Sequence[str], loader: Loader | None = None) -> Composed:
-    """`overrides` have been through `quote_overrides`."""
-    loader = loader or Loader()
-    composed = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
-    HydraConfig.instance().set_config(composed)
-    return resolve(composed, composed.hydra, loader, "run")
+    """Compose the config of one run from `overrides`, which have been through `quote_overrides`.
+
+    If the run's folder holds a run already, the defaults are those that it began with, unless a `loader` is given.
+    """
+    if loader is not None:
+        composed = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
+        HydraConfig.instance().set_config(composed)
+        return resolve(composed, composed.hydra, loader, "run")
+    loader = Loader()
+    today = compose(overrides, loader)
+    snapshot = find_snapshot(today.folder)
+    if snapshot is None:
+        return replace(today, conf_files=loader.used)
+    loader = Loader(snapshot)
+    as_it_began = compose(overrides, loader)
+    tell_of_changed_defaults(loader, today.folder, "hydra.run.dir")
+    return replace(as_it_began, folder=today.folder)
+
+
+def tell_of_changed_defaults(loader: Loader, folder: Path, folder_key: str) -> None:
+    if names := loader.outdated():
+        notice(
+            f"{folder} keeps the defaults that it began with, although these files of conf/ have changed since: "
+            f"{', '.join(names)}. To use them as they are today, set another {folder_key}."
+        )
 
 
 def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Composed:
     try:
-        config: dict[str, Any] = {}
+        # The format is no setting, so no YAML file decides it. A config of format 1 has no such key.
+        config: dict[str, Any] = {"format": loader.format} if loader.format > 1 else {}
         for key in composed:
-            if key not in ("hydra", "presets"):
+            if key not in ("hydra", "presets", "format"):
                 value = composed[key]
                 is_container = OmegaConf.is_config(value)
                 config[str(key)] = (
@@ -112,9 +145,11 @@ def _absolute(path: str) -> str:
 
 
 def with_values(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """A saved config with plain KEY=VALUE overrides set in it."""
+    """Return a copy of a saved config with plain KEY=VALUE overrides set in it."""
+    config = thaw(config)
     for override in map(parse, overrides):
         *path, last = override.key_or_group.split(".")
+        require(override.key_or_group != "format", "format is not a setting.")
         if not path and isinstance(config.get(last), dict):
             raise UsageError(
                 f"{override.input_line}: options cannot be picked here. Set single keys, as in {last}.KEY=VALUE."

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobRuntime, setup_globals
@@ -21,7 +22,9 @@ from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.overrides import parse
+from runner.config.snapshot import SnapshotSource
 from runner.errors import UsageError, nearest, require
+from runner.runs.folder import FORMAT, read_versioned
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
@@ -46,36 +49,75 @@ def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
 def register_resolvers() -> None:
     version.setbase("1.3")
     setup_globals()
+    SourcesRegistry.instance().register(SnapshotSource)
     JobRuntime().set("name", "runner")
     OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
 
 
 class Loader(ConfigLoaderImpl):
-    def __init__(self) -> None:
+    """Looks for each file in the user's ./conf, then in the `snapshot` of a stored run or sweep, then in our conf/."""
+
+    def __init__(self, snapshot: Path | None = None) -> None:
         register_resolvers()
-        search_path = create_config_search_path(str(BUILT_IN))
+        stored = read_versioned(snapshot) if snapshot else {"format": FORMAT, "files": {}}
+        self.format: int = stored["format"]
+        self.stored: dict[str, str] = stored["files"]
+        self.used: dict[str, str] = {}  # the text of each file of ours that has been composed from, by its name
         self.folders = [BUILT_IN]
-        if (own := Path.cwd() / "conf").is_dir() and own.resolve() != BUILT_IN.resolve():
-            search_path.prepend("user", f"file://{own}", anchor="main")
+        search_path = create_config_search_path(str(BUILT_IN))
+        own = Path.cwd() / "conf"
+        has_own = own.is_dir() and own.resolve() != BUILT_IN.resolve()
+        is_a_checkout = (own.parent / "runner" / "__main__.py").is_file()  # then ./conf holds our defaults
+        if has_own:
             self.folders.insert(0, own)
+            search_path.prepend("checkout" if is_a_checkout else "user", f"file://{own}", anchor="main")
+        if snapshot:
+            behind = "checkout" if has_own and is_a_checkout else "main"
+            search_path.prepend("snapshot", f"snapshot://{snapshot}", anchor=behind)
         super().__init__(search_path)
 
+    def _load_single_config(self, default: Any, repo: Any) -> Any:
+        loaded = super()._load_single_config(default, repo)
+        name = f"{default.config_path.removesuffix('.yaml')}.yaml"
+        if loaded.provider == "snapshot":
+            self.used[name] = self.stored[name]
+        elif loaded.provider in ("main", "checkout"):
+            self.used[name] = (Path(loaded.path.removeprefix("file://")) / name).read_text(encoding="utf-8")
+        return loaded
+
+    def outdated(self) -> list[str]:
+        """Return the names of the snapshot's files in use whose settings are not those of today's conf/."""
+
+        def settings(text: str) -> Any:
+            return OmegaConf.to_container(OmegaConf.create(text))
+
+        names = []
+        for name in sorted(self.used.keys() & self.stored.keys()):
+            file = next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+            text = file.read_text(encoding="utf-8") if file else ""
+            if text != self.stored[name] and settings(text) != settings(self.stored[name]):
+                names.append(name)
+        return names
+
     def options(self) -> dict[str, list[str]]:
-        """By group. Files that start with an underscore hold what options share."""
+        """Return the options of each group. Files that start with an underscore hold what options share."""
+        files = [file for folder in self.folders for file in folder.glob("*/*.yaml")]
+        files += [Path(name) for name in self.stored if name.count("/") == 1]
         found: dict[str, set[str]] = {}
-        for file in (file for folder in self.folders for file in folder.glob("*/[!_]*.yaml")):
-            found.setdefault(file.parent.name, set()).add(file.stem)
+        for file in files:
+            if not file.name.startswith("_"):
+                found.setdefault(file.parent.name, set()).add(file.stem)
         return {group: sorted(names) for group, names in sorted(found.items()) if group != "hydra"}
 
     def suggestions(self) -> list[str]:
-        """The names that some option reads with ${suggested:NAME}."""
+        """Return the names that some option reads with ${suggested:NAME}."""
         texts = [file.read_text(errors="replace") for folder in self.folders for file in folder.glob("**/*.yaml")]
-        return sorted(set(re.findall(r"\$\{suggested:\s*(\w+)", "".join(texts))))
+        return sorted(set(re.findall(r"\$\{suggested:\s*(\w+)", "".join([*texts, *self.stored.values()]))))
 
     def check_option(self, group: str, option: Any) -> None:
-        known = self.options()[group]
-        if option not in known and not any((each / group / f"{option}.yaml").is_file() for each in self.folders):
+        known, name = self.options()[group], f"{group}/{option}.yaml"
+        if name not in self.stored and not any((folder / name).is_file() for folder in self.folders):
             raise UsageError(f"There is no option {group}={option}. {nearest(option, known)}")
 
     def load_configuration(

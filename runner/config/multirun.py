@@ -20,11 +20,14 @@ from runner.config.compose import Composed, resolve
 from runner.config.loader import ROOT_CONFIG, Loader, short
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secrets
+from runner.config.snapshot import find_snapshot
 from runner.errors import UsageError
 
 
 @dataclass
 class Sweep:
+    """What a sweep will run, as far as that can be told before it starts."""
+
     overrides: list[str]
     folder: Path
     jobs: list[list[str]]  # each job's overrides; none where a sweeper plugin chooses as it goes
@@ -32,6 +35,7 @@ class Sweep:
     swept: list[str]  # the keys that vary
     launcher: dict[str, Any]
     direction: str | None  # of a sweeper that has one
+    loader: Loader
 
     @property
     def submits(self) -> bool:
@@ -43,8 +47,13 @@ class Sweep:
 
 
 def plan_sweep(overrides: Sequence[str]) -> Sweep:
+    """List a sweep's jobs. If its folder holds a sweep already, the defaults are those that it began with."""
     loader = Loader()
     config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN)
+    folder = Path(config.hydra.sweep.dir).expanduser().absolute()
+    if snapshot := find_snapshot(folder):
+        loader = Loader(snapshot)
+        config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN)
     refuse_secrets(OmegaConf.to_container(config))  # Hydra saves this one, as multirun.yaml
     hydra = config.hydra
     params = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
@@ -57,7 +66,6 @@ def plan_sweep(overrides: Sequence[str]) -> Sweep:
         launcher: Any = OmegaConf.to_container(hydra.launcher, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(f"The sweep cannot be read: {short(error)}") from None
-    folder = Path(hydra.sweep.dir).expanduser().absolute()
     placed = [line for line in overrides if not line.startswith("hydra.sweep.dir=")]
     placed += quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)
     sampler = hydra.sweeper.get("sampler") or {}
@@ -72,6 +80,7 @@ def plan_sweep(overrides: Sequence[str]) -> Sweep:
         swept=[key for key, each in final.items() if each.is_sweep_override()],
         launcher=launcher,
         direction=None if direction is None else str(getattr(direction, "name", direction)),
+        loader=loader,
     )
 
 
@@ -93,16 +102,22 @@ class _HydraTask:
     """A class, so that launchers can pickle it."""
 
     job: Callable[[Composed, int], float | None]
+    snapshot: Path | None
 
     def __call__(self, config: DictConfig) -> float | None:
         hydra = HydraConfig.get()
-        return self.job(resolve(config, hydra, Loader(), "sweep"), int(hydra.job.num))
+        return self.job(resolve(config, hydra, Loader(self.snapshot), "sweep"), int(hydra.job.num))
 
 
 def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
-    """`job` gets each config and its number, and gives the score that a sweeper plugin steers by."""
+    """Call `job` with each config and its number. It returns the score that a sweeper plugin steers by.
+
+    The jobs compose from the sweep's snapshot, so one that waits in a queue does not see what becomes of conf/.
+    """
+    snapshot = find_snapshot(sweep.folder)
+    task = _HydraTask(job, snapshot)
     logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
     try:
-        Hydra("runner", Loader()).multirun(ROOT_CONFIG, _HydraTask(job), sweep.overrides, with_log_configuration=False)
+        Hydra("runner", Loader(snapshot)).multirun(ROOT_CONFIG, task, sweep.overrides, with_log_configuration=False)
     except HydraException as error:
         raise UsageError(f"The sweep cannot start: {short(error)}") from None

@@ -3,13 +3,18 @@
 import json
 from typing import Any
 
+from runner.config.build import refuse_what_cannot_apply
 from runner.console import excerpt, notice
 from runner.data.corpus import Corpus
-from runner.training.experiment import Experiment
+from runner.launch.spec import RunSpec
 
 
 class OpenData:
-    """The latest corpus, kept for the next job of a sweep, and the origins that this launch has settled."""
+    """Opens the data for the jobs of one launch.
+
+    It keeps the latest corpus for a sweep's next job. It also remembers where named data was found, so that no job
+    trains on the built-in sample while the others have the hub's copy.
+    """
 
     def __init__(self) -> None:
         self._latest: tuple[str, Corpus] | None = None
@@ -19,27 +24,28 @@ class OpenData:
         """A launcher's processes get the origins alone, and read the rows themselves."""
         return {"_latest": None, "_origins": self._origins}
 
-    def settle_origin(self, config: dict[str, Any]) -> None:
-        if "origin" in config["data"] and config["data"]["origin"] is None:
-            config["data"]["origin"] = self._origins.get(_place(config))
+    def known_origin(self, config: dict[str, Any]) -> str | None:
+        return self._origins.get(_location(config))
 
     def keep_origin(self, config: dict[str, Any], origin: str | None) -> None:
         if origin:
-            self._origins[_place(config)] = origin
+            self._origins[_location(config)] = origin
 
-    def open(self, experiment: Experiment, config: dict[str, Any]) -> Corpus:
-        key = json.dumps(config["data"] | {"origin": None}, default=str)
+    def open(self, spec: RunSpec) -> tuple[RunSpec, Corpus]:
+        """Return the run with its data.origin settled, and its corpus. Keys that do not suit the data are refused."""
+        spec = spec.with_origin(self.known_origin(spec.config))
+        key = json.dumps(spec.config["data"] | {"origin": None}, default=str)
         if self._latest is None or self._latest[0] != key:
             self._latest = None  # so that two tables are never in memory at once
-            self._latest = key, experiment.source.open()
-            _announce(self._latest[1], config)
+            self._latest = key, spec.experiment.source.open()
+            _announce(self._latest[1], spec.config)
         corpus = self._latest[1]
-        self.keep_origin(config, corpus.origin)
-        self.settle_origin(config)
-        return corpus
+        refuse_what_cannot_apply(spec.config, spec.composed.given, corpus)
+        self.keep_origin(spec.config, corpus.origin)
+        return spec.with_origin(corpus.origin), corpus
 
 
-def _place(config: dict[str, Any]) -> str:
+def _location(config: dict[str, Any]) -> str:
     return json.dumps([config["data"].get(key) for key in ("name", "path", "hub", "sources", "fallback")], default=str)
 
 

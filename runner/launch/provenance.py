@@ -18,6 +18,10 @@ from runner.runs.same_run import REPEAT_KEYS, affects_results
 _LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
 
 
+def command_line(arguments: list[str]) -> str:
+    return shlex.join(["python", "-m", "runner", *arguments])
+
+
 def identity(composed: Composed, launch: Launch, origin: str) -> dict[str, Any]:
     """A run is named by what varies in its sweep, or else by its overrides."""
     settings = {line.partition("=")[0].lstrip("+"): line.lstrip("+") for line in composed.overrides}
@@ -35,7 +39,7 @@ def identity(composed: Composed, launch: Launch, origin: str) -> dict[str, Any]:
         "name": named(keys),
         "variant": named([key for key in keys if key not in REPEAT_KEYS]),
         "group": launch.sweep_folder.name if launch.sweep_folder else None,
-        "command": shlex.join(["python", "-m", "runner", *launch.arguments]),
+        "command": launch.command,
         "overrides": composed.overrides,
         "cwd": str(Path.cwd()),
     }

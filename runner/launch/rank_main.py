@@ -7,11 +7,11 @@ import sys
 import traceback
 from pathlib import Path
 
-from runner.config.build import build_experiment
 from runner.data.background import exit_with
 from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.run import run_rank
 from runner.launch.spawn import Report
+from runner.launch.spec import RunSpec
 from runner.runs.atomic import replacing
 from runner.training.ranks import is_lost_rank, joined
 from runner.training.signals import REQUEUE, STOPPING
@@ -30,10 +30,11 @@ def main(mailbox: Path, parent: int) -> int:
         with replacing(mailbox / str(topology.local_rank)) as draft:
             draft.write_bytes(pickle.dumps(report))
 
-    settings = build_experiment(composed.config, composed.given).trainer
-    with joined(topology, settings, str(mailbox / "meeting") if topology.nodes == 1 else None) as ranks:
+    spec = RunSpec.build(composed)
+    meeting_file = str(mailbox / "meeting") if topology.nodes == 1 else None
+    with joined(topology, spec.experiment.trainer, meeting_file) as ranks:
         try:
-            tell(Report(run_rank(composed, launch, ranks), composed.folder))
+            tell(Report(run_rank(spec, launch, ranks)))
         except BaseException as error:
             tell(_report_of(error, topology.rank))
             sys.stdout.flush()

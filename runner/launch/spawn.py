@@ -10,13 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from runner.console import notice
 from runner.data.background import cores
 from runner.errors import Interrupted, RunError
+from runner.launch.results import Run
 from runner.training.ranks import LOST, QUIET_TORCH
 from runner.training.signals import STOPPING, StopRequest
 from runner.training.topology import Topology
@@ -28,8 +28,7 @@ _GRACE_S = 90  # for the others to write their results and close W&B, once a ran
 class Report:
     """How a rank ended. One that was killed, or that only lost another, has nothing to say."""
 
-    results: dict[str, Any] = field(default_factory=dict)
-    folder: Path | None = None
+    run: Run | None = None
     error: BaseException | None = None
     traceback: str = ""
 
@@ -96,9 +95,10 @@ def _raise_the_cause(reports: list[Report | None], codes: list[int | None], aske
     silent = [(rank, code) for rank, code in enumerate(codes) if code and reports[rank] is None]
     signals = [asked, *(-code for _, code in silent if -code in STOPPING)]
     signals += [report.error.signal_number for report in failures if isinstance(report.error, Interrupted)]
-    for number in filter(None, signals):
+    if number := next(filter(None, signals), None):
         raise Interrupted(number)
-    for rank, code in silent:
+    if silent:
+        rank, code = silent[0]
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         hint = ", as happens when the machine's memory runs out" if code == -signal.SIGKILL else ""
         raise RunError(f"Rank {first_rank + rank} {how}{hint}. Earlier checkpoints are kept: resume goes on from them.")

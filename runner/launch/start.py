@@ -5,28 +5,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.config.build import build_experiment, refuse_what_cannot_apply
-from runner.config.compose import Composed
 from runner.console import notice
 from runner.errors import require
 from runner.launch.open_data import OpenData
+from runner.launch.spec import RunSpec
 from runner.runs.folder import SWEEP_FILE, RunFolder
 from runner.runs.own_code import tell_of_edits
 from runner.runs.same_run import refuse_changes
 
 
-@dataclass
+@dataclass(frozen=True)
 class Launch:
     """What the jobs of one command share."""
 
-    arguments: list[str]
+    command: str  # how the user asked for it, which is only recorded
     sweep_folder: Path | None = None
     swept: list[str] = field(default_factory=list)
     data: OpenData = field(default_factory=OpenData)
     prepared_in_s: float | None = None  # by the process that started this rank
 
 
-@dataclass
+@dataclass(frozen=True)
 class Start:
     """What the first rank finds and decides for all."""
 
@@ -40,20 +39,22 @@ class Start:
         return self.earlier.get("status") == "finished"
 
 
-def settle_start(composed: Composed, launch: Launch) -> Start:
-    config, folder = composed.config, RunFolder(composed.folder)
+def settle_start(spec: RunSpec, launch: Launch) -> Start:
+    """Open the data, and compare it and the settings with those of the run that the folder holds, if any."""
+    folder = RunFolder(spec.composed.folder)
     require(not (folder.path / SWEEP_FILE).exists(), f"{folder.path} holds a sweep. Set another hydra.run.dir.")
-    launch.data.settle_origin(config)
-    earlier = _earlier_results(folder, config)
-    corpus = launch.data.open(build_experiment(config, composed.given), config)
-    refuse_what_cannot_apply(config, composed.given, corpus)
+    earlier = _earlier_results(folder, spec.config)
+    spec = spec.with_origin(launch.data.known_origin(spec.config))
+    if folder.exists() and spec.config["data"].get("path") is None:
+        spec = spec.with_origin(folder.config()["data"].get("origin"))
+    spec, corpus = launch.data.open(spec)
     require(
         earlier.get("data/digest", corpus.digest) == corpus.digest,
         f"The data has changed since the run in {folder.path} began: data/digest was "
         f"{earlier.get('data/digest')}, and is "
         f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
     )
-    tell_of_edits(earlier, config)
+    tell_of_edits(earlier, spec.config)
     fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
     start = Start(folder.path, corpus.origin, earlier, fitted)
     if start.finished:
@@ -73,8 +74,6 @@ def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any
     if results.get("status") != "finished":
         with folder.held():  # refuses at once if the run is still going
             pass
-    if "origin" in config["data"] and config["data"]["origin"] is None and config["data"].get("path") is None:
-        config["data"]["origin"] = saved["data"].get("origin")
     refuse_other_run(saved, config, folder)
     return results
 

@@ -1,4 +1,4 @@
-"""`python -m runner -m ...`: check every job, run them all whatever fails, and end with the comparison."""
+"""A sweep: check every job, run them all whatever fails, and end with the comparison."""
 
 import contextlib
 import os
@@ -8,27 +8,48 @@ import signal
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from runner.commands.summary import show_summary
-from runner.config.compose import Composed
+from runner.config.compose import Composed, tell_of_changed_defaults
 from runner.config.multirun import Sweep, launch_sweep, plan_sweep
-from runner.console import excerpt, notice, printable, redacted
+from runner.config.snapshot import write_snapshot
+from runner.console import excerpt, notice
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.launch.parallel import ParallelJobs, jobs_at_once
-from runner.launch.run import run_job
+from runner.launch.provenance import command_line
+from runner.launch.results import Run, record_failed_start
+from runner.launch.run import run
 from runner.launch.start import Launch
 from runner.launch.sweep_check import check_every_job
 from runner.runs.atomic import write_text
-from runner.runs.folder import FORMAT, SWEEP_FILE, RunFolder, read_versioned, to_json
+from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
 from runner.training.loggers import RunIdentity
 from runner.training.signals import StopRequest
 from runner.training.topology import find_topology
 
+if TYPE_CHECKING:
+    from runner.analysis.comparison import Comparison
+
 _WAIT_FOR_REQUEUE_S = 60
+
+
+@dataclass(frozen=True)
+class SweepOutcome:
+    folder: Path
+    comparison: "Comparison | None"
+    failed: dict[Path, str]  # the error, or else the status, of each job that did not finish
+    planned: int  # 0 where a sweeper plugin chooses the jobs as it goes
+    unstarted: int
+    broke_off: bool
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failed or self.unstarted or self.broke_off)
 
 
 @dataclass
@@ -39,6 +60,7 @@ class SweepJob:
     total: int
     submitted: bool
     sharing: ParallelJobs | None
+    on_finished: Callable[[Run], None]
 
     def __call__(self, composed: Composed, number: int) -> float | None:
         if self.sharing is not None:
@@ -59,33 +81,36 @@ class SweepJob:
         notice(f"Job {number + 1}{f' of {self.total}' if self.total else ''}: {' '.join(varying)}")
         folder = RunFolder(composed.folder)
         try:
-            results = run_job(composed, self.launch)
+            finished = run(composed, self.launch)
         except (Exception, SystemExit) as error:
             if isinstance(error, SystemExit) and self.submitted:  # submitit's way to requeue; else the user's code
                 raise
             expected = isinstance(error, UsageError | RunError)
             notice(f"Error: {error}" if expected else traceback.format_exc())
             if not folder.exists() and find_topology().node == 0:
-                failure = redacted(f"{type(error).__name__}: {error}")
-                folder.write_results({"status": "failed", "error": failure, "overrides": composed.overrides})
+                record_failed_start(composed, error)
             elif folder.results().get("status") == "finished":  # but on other data or settings than this job's
                 raise
             return None
-        show_summary(results, folder.path)
-        score = results.get(results.get("monitor", ""))
+        self.on_finished(finished)
+        score = finished.results.get(finished.results.get("monitor", ""))
         return None if score is None else float(score)
 
 
-def run_sweep(overrides: list[str], arguments: list[str] | None = None) -> int:
-    """`arguments` are the command line as it was typed."""
+def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command: str | None = None) -> SweepOutcome:
+    """Run a sweep, or go on with the one that its folder holds.
+
+    `on_finished` is called in the process that ran the job, so it must be something that can be pickled.
+    """
     sweep = plan_sweep(overrides)
     require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
-    launch = Launch(arguments or ["-m", *overrides], sweep.folder, sweep.swept)
+    launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
         sharing = None
         if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
             sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
         experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
+        tell_of_changed_defaults(sweep.loader, sweep.folder, "hydra.sweep.dir")
         record = sweep.folder / SWEEP_FILE
         earlier = read_versioned(record) if record.exists() else {}
         require(
@@ -93,11 +118,21 @@ def run_sweep(overrides: list[str], arguments: list[str] | None = None) -> int:
             f"{sweep.folder} holds a sweep of more jobs than this one. Resume it, or set another hydra.sweep.dir.",
         )
         with RunFolder(sweep.folder).held():
-            stored = {"format": FORMAT, "id": earlier.get("id") or secrets.token_hex(5), "overrides": overrides}
+            loader, sweep_id = sweep.loader, earlier.get("id") or secrets.token_hex(5)
+            if loader.format > 1:
+                write_snapshot(sweep.folder, loader.stored | loader.used)
+            stored = {"format": loader.format, "id": sweep_id, "overrides": overrides}
             write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
-            launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing))
-            _compare(sweep, experiment, str(stored["id"]))
-    return _conclude(sweep, launched)
+            launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished))
+            comparison = _compare(sweep, experiment, sweep_id)
+    started = {file.parent: RunFolder(file.parent).results() for file in sorted(sweep.folder.glob("*/results.json"))}
+    failed = {
+        path: results.get("error", results["status"])
+        for path, results in started.items()
+        if results["status"] != "finished"
+    }
+    unstarted = max(0, len(sweep.jobs) - len(started))
+    return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, broke_off=not launched)
 
 
 def _launch(sweep: Sweep, job: SweepJob) -> bool:
@@ -121,31 +156,18 @@ def _launch(sweep: Sweep, job: SweepJob) -> bool:
     return launched
 
 
-def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str) -> None:
+def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str) -> "Comparison | None":
+    """Compare the jobs, and log the comparison as a run of its own."""
     from runner.analysis.comparison import compare
-    from runner.analysis.terminal import show
 
     try:
         comparison = compare([sweep.folder])
     except UsageError as error:
         notice(f"No comparison: {error}")
-        return
-    show(comparison)
+        return None
     if set(sweep.swept) & set(REPEAT_KEYS):  # without them it holds no interval and no verdict
         name = sweep.folder.name
         experiment.logger.start(RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, name, "comparison"), {})
         experiment.logger.log_table("comparison", *comparison.table())
         experiment.logger.finish({}, 0)
-
-
-def _conclude(sweep: Sweep, launched: bool) -> int:
-    outcomes = {path.parent: RunFolder(path.parent).results() for path in sorted(sweep.folder.glob("*/results.json"))}
-    failed = {path: results for path, results in outcomes.items() if results["status"] != "finished"}
-    for path, results in failed.items():
-        notice(f"Failed: {path}: {excerpt(results.get('error', results['status']), 200)}")
-    if (unstarted := len(sweep.jobs) - len(outcomes)) > 0:
-        notice(f"{unstarted} of the {len(sweep.jobs)} jobs did not start.")
-    if (best := sweep.folder / "optimization_results.yaml").is_file():
-        notice(f"The search's best settings are in {best}")
-    print(printable(str(sweep.folder)))
-    return int(bool(failed) or unstarted > 0 or not launched)
+    return comparison

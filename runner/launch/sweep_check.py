@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from runner.config.build import build_experiment, refuse_what_cannot_apply
 from runner.config.compose import Composed, compose
-from runner.config.loader import Loader
 from runner.config.multirun import Sweep
 from runner.config.secrets import refuse_secrets
 from runner.console import notice
 from runner.errors import UsageError, require
+from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_other_run
 from runner.runs.folder import RunFolder
 from runner.training.best import mode_of
@@ -20,38 +19,35 @@ from runner.training.topology import Topology, find_topology, settle_ranks
 
 
 def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experiment:
-    """Gives the first job's experiment. `gpus_a_job` is set where jobs share out this machine's GPUs."""
+    """Return the first job's experiment. `gpus_a_job` is set where jobs share out this machine's GPUs."""
     require(
         find_topology().world_size == 1,
         "A sweep is started by one process, not by torchrun or srun. Set trainer.devices, or use cluster=slurm.",
     )
-    loader, checked = Loader(), []
+    specs = []
     for number, overrides in enumerate(sweep.jobs or sweep.examples):
-        composed = compose(overrides, loader)
+        composed = compose(overrides, sweep.loader)
         refuse_secrets(composed.config)
         with _naming_the_job(sweep, number, composed):
-            settings = build_experiment(composed.config, composed.given).trainer
-        checked.append(composed)
-        if (folder := RunFolder(sweep.folder / str(number))).exists():
+            specs.append(RunSpec.build(composed))
+        folder = RunFolder(sweep.folder / str(number))
+        if folder.exists():
             saved = folder.config()
+            if specs[-1].experiment.trainer.devices == "auto":  # the machine that runs the job will settle it
+                composed = composed.with_settings("trainer", {"devices": saved["trainer"]["devices"]})
             if sweep.jobs:
-                then = {"devices": saved["trainer"]["devices"]} if settings.devices == "auto" else {}
-                refuse_other_run(saved, composed.config | {"trainer": composed.config["trainer"] | then}, folder)
+                refuse_other_run(saved, composed.config, folder)
             launch.data.keep_origin(composed.config, saved["data"].get("origin"))
-    # Last, since it is the slow part; backwards, so that the first job's data is the one left open.
-    for number, composed in reversed(list(enumerate(checked))):
-        with _naming_the_job(sweep, number, composed):
-            launch.data.settle_origin(composed.config)
-            experiment = build_experiment(composed.config, composed.given)
-            refuse_what_cannot_apply(
-                composed.config, composed.given, corpus := launch.data.open(experiment, composed.config)
-            )
-            if epochs := experiment.trainer.epochs(corpus.epoch_rows):
+    # The data comes last, since it is the slow part, and backwards, so that the first job's is the one left open.
+    for number, spec in reversed(list(enumerate(specs))):
+        with _naming_the_job(sweep, number, spec.composed):
+            experiment = spec.experiment
+            if epochs := experiment.trainer.epochs(launch.data.open(spec)[1].epoch_rows):
                 experiment.refresh.within(epochs)
             _check_hardware(experiment.trainer, sweep, gpus_a_job)
     if sweep.direction is not None:
-        _point_the_search(sweep, checked[0], launch)
-    return experiment
+        _point_the_search(sweep, specs[0], launch)
+    return specs[0].experiment
 
 
 @contextmanager
@@ -96,10 +92,10 @@ def _check_hardware(settings: TrainerSettings, sweep: Sweep, gpus_a_job: int) ->
     )
 
 
-def _point_the_search(sweep: Sweep, composed: Composed, launch: Launch) -> None:
-    """Optuna minimises unless told, and would then look for the worst AUC."""
-    experiment = build_experiment(composed.config, composed.given)
-    corpus, metric = launch.data.open(experiment, composed.config), experiment.monitor.metric
+def _point_the_search(sweep: Sweep, spec: RunSpec, launch: Launch) -> None:
+    """Set the search's direction from the metric. Optuna minimises unless told, and would look for the worst AUC."""
+    spec, corpus = launch.data.open(spec)
+    experiment, metric = spec.experiment, spec.experiment.monitor.metric
     require(len(corpus.val), "A search steers by the validation score, and there are no validation rows.")
     if metric is None:
         with Prepared(experiment, corpus) as prepared:

@@ -14,10 +14,16 @@ from runner.runs.atomic import remove_drafts, write_text
 
 FORMAT = 2
 SWEEP_FILE = "sweep.json"
+SNAPSHOT_FILE = "conf_snapshot.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_FACTS = "model.json"
 ENCODING_FILE = "encoding.json"
 AXIS = "progress/epoch"
+
+
+def format_of(config: Mapping[str, Any]) -> int:
+    """Return the format whose rules a run follows for its whole life. Release 1's configs have no such key."""
+    return int(config.get("format", 1))
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -99,6 +105,7 @@ class RunFolder:
         return read_versioned(self.results_file) if self.results_file.is_file() else {}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
+        """runner.launch.results is the only caller, and decides what is written."""
         write_text(self.results_file, to_json({"format": FORMAT, **results}, indent=2) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:

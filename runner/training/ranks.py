@@ -89,12 +89,16 @@ def is_lost_rank(error: BaseException) -> bool:
     return from_torch or (isinstance(error, RuntimeError) and "gloo/transport" in str(error))
 
 
+def set_rank_environment() -> None:
+    """Call this in a rank that torchrun or srun started, before torch is imported and the workers are counted."""
+    # Without a limit, every rank would take every core.
+    os.environ.setdefault("OMP_NUM_THREADS", os.environ.get("SLURM_CPUS_PER_TASK", "1"))
+    os.environ.update(QUIET_TORCH | dict(os.environ))
+
+
 @contextmanager
 def joined(topology: Topology, settings: TrainerSettings, meeting_file: str | None = None) -> Iterator[Ranks]:
     """Meet the other ranks: in a file on one machine, else at MASTER_ADDR or SLURM's first node."""
-    # Without it every rank would take every core.
-    os.environ.setdefault("OMP_NUM_THREADS", os.environ.get("SLURM_CPUS_PER_TASK", "1"))
-    os.environ.update(QUIET_TORCH | dict(os.environ))
     import torch
 
     from runner.training.devices import choose_accelerator

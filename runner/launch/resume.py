@@ -1,0 +1,52 @@
+"""Going on with a run from its saved config, or with a sweep from its saved overrides."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from runner.config.compose import Composed, with_values
+from runner.config.overrides import quote_overrides
+from runner.console import notice
+from runner.errors import require
+from runner.launch.results import Run
+from runner.launch.run import run
+from runner.launch.start import Launch
+from runner.launch.sweep import SweepOutcome, run_sweep
+from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
+
+
+def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run:
+    """`overrides` may change only what cannot change the result, such as data.path."""
+    require(folder.exists(), f"{folder.path} holds no run or sweep to resume. Give the folder that the run printed.")
+    results = folder.results()
+    if results.get("status") == "finished" and not overrides:
+        notice("This run is finished, and is left as it is.")
+        return Run(folder.path, results)
+    composed = Composed(with_values(folder.config(), overrides), [], folder.path)
+    sweep_folder = folder.path.parent if (folder.path.parent / SWEEP_FILE).is_file() else None
+    with _as_launched_in(results.get("cwd", ".")):
+        return run(composed, Launch(command, sweep_folder))
+
+
+def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[Run], None]) -> SweepOutcome:
+    """Launch the sweep again, with `overrides` in place of the stored ones for the same keys."""
+    stored = read_versioned(folder / SWEEP_FILE)
+    overrides = [*overrides, *quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)]
+    replaced = {line.partition("=")[0] for line in overrides}
+    kept = [line for line in stored["overrides"] if line.partition("=")[0] not in replaced]
+    with _as_launched_in(stored["cwd"]):
+        return run_sweep(kept + overrides, on_finished)
+
+
+@contextlib.contextmanager
+def _as_launched_in(folder: str) -> Iterator[None]:
+    """Work in the folder where the run was started, if it still exists, to find the user's modules and conf/."""
+    folder = folder if Path(folder).is_dir() else "."
+    entry = str(Path(folder).absolute())
+    sys.path.insert(0, entry)
+    try:
+        with contextlib.chdir(folder):
+            yield
+    finally:
+        sys.path.remove(entry)
