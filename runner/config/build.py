@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import typing
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from runner.config.arguments import arguments_for, build, build_target, convert,
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.cache import Cache
 from runner.data.context import Context
-from runner.data.corpus import Corpus, TaskName
+from runner.data.corpus import Corpus
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
@@ -130,7 +129,7 @@ def build_tokenizer(config: dict[str, Any]) -> Tokenizer:
 def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     """The class and settings under data.task, if it names a class and not a kind."""
     task = config["data"].get("task")
-    if task is None or task in typing.get_args(TaskName):
+    if task is None or (isinstance(task, str) and task in TASKS):
         return None
     if isinstance(task, str) and "." not in task:
         raise UsageError(f"data.task={task} is no task. {nearest(task, TASKS)}")
