@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$")
@@ -13,6 +14,7 @@ _SECRET_SHAPE = re.compile(r"\bhf_[A-Za-z0-9]{30,}|\bwandb_v1_\w{30,}|(?<=://)[^
 _SHORTEST_SECRET = 16  # a shorter value, such as "postgres", may be part of a path by chance
 _SECONDS_BETWEEN_LINES = 15.0
 _muted = False
+_record: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
 @contextmanager
@@ -45,7 +47,24 @@ def excerpt(text: object, width: int = 80) -> str:
     return printable(line if len(line) <= width else line[: width - 3] + "...")
 
 
+@contextmanager
+def recorded_notices() -> Iterator[list[str]]:
+    """Yield a list that collects the block's notices, so that work served from the cache can print them again."""
+    messages: list[str] = []
+    token = _record.set(messages)
+    try:
+        yield messages
+    finally:
+        _record.reset(token)
+
+
 def notice(message: str) -> None:
+    if (messages := _record.get()) is not None:
+        messages.append(redacted(message))
+    _print(message)
+
+
+def _print(message: str) -> None:
     if not _muted:
         print(printable(redacted(message)), file=sys.stderr, flush=True)
 
@@ -72,6 +91,6 @@ def progress(title: str, total: float, visible: bool = True) -> Iterator[Callabl
             nonlocal last_line
             if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                notice(f"{title}: {done / max(total, 1e-9):.0%} {detail}".rstrip())
+                _print(f"{title}: {done / max(total, 1e-9):.0%} {detail}".rstrip())
 
         yield update

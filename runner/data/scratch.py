@@ -48,6 +48,10 @@ class Scratch:
         """Join what `compute` gives for each slice of `rows` rows."""
         return self.array(map(compute, slices(rows)))
 
+    def select(self, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return a copy of `values[mask]`."""
+        return self.by_slice(len(values), lambda part: values[part][mask[part]])
+
     def tables(self, chunks: Iterable[pa.Table]) -> list[pa.Table]:
         """Keep these tables, whose schemas may differ."""
         chunks = iter(chunks)

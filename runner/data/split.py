@@ -1,13 +1,17 @@
 """Which rows are trained on and which are held out: a function of their content and `split_seed`, never of `seed`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from runner.data.files.strings import as_strings
+from runner.data.scratch import Scratch, slices
+
 TRAIN, VAL, TEST = 0, 1, 2
+ROWS_SORTED_AT_ONCE = 1 << 19
 
 
 def _holds_carriage_return(text: pa.LargeStringArray) -> bool:
@@ -21,7 +25,7 @@ def _holds_carriage_return(text: pa.LargeStringArray) -> bool:
 
 def as_plain_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """A column as strings, with one kind of line ending and no nulls, so that how it was saved does not matter."""
-    text = pc.fill_null(pc.cast(column, pa.large_string()), "")
+    text = as_strings(column) if pa.types.is_nested(column.type) else pc.fill_null(column.cast(pa.large_string()), "")
     if any(map(_holds_carriage_return, getattr(text, "chunks", [text]))):
         text = pc.replace_substring(pc.replace_substring(text, "\r\n", "\n"), "\r", "\n")
     return text
@@ -31,27 +35,41 @@ def hash_rows(columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int) ->
     """uint64 [rows]: equal for rows whose cells are equal."""
     hashes = np.full(len(columns[0]), split_seed, dtype=np.uint64)
     for column in columns:
-        for start in range(0, len(column), 65_536):
-            part = slice(start, start + 65_536)
-            cells = pc.cast(as_plain_text(column[part]), pa.large_binary()).to_numpy(zero_copy_only=False)
-            hashes[part] = np.fromiter(map(xxhash.xxh3_64_intdigest, cells, hashes[part].tolist()), np.uint64)
+        start = 0
+        for chunk in getattr(column, "chunks", [column]):  # a chunk's bytes are bounded, however long its cells
+            for rows in slices(len(chunk), 65_536):
+                part = slice(start + rows.start, start + rows.stop)
+                cells = pc.cast(as_plain_text(chunk[rows]), pa.large_binary()).to_numpy(zero_copy_only=False)
+                hashes[part] = np.fromiter(map(xxhash.xxh3_64_intdigest, cells, hashes[part].tolist()), np.uint64)
+            start += len(chunk)
     return hashes
 
 
-def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray) -> np.ndarray:
-    """Rows with no text that are equal, and over 1% of all, share common values: they are no copies of each other."""
-    places = np.flatnonzero(eligible)
-    _, group, sizes = np.unique(hashes[places], return_inverse=True, return_counts=True)
-    hashes = hashes.copy()
-    for crowd in np.flatnonzero(sizes > max(2, len(hashes) / 100)):
-        members = places[group == crowd]
-        hashes[members] = hash_rows([pa.array(np.arange(len(members)))], int(hashes[members[0]]))
-    return hashes
+def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray, scratch: Scratch) -> None:
+    """Give new hashes, in place, to eligible rows that are equal and over 1% of all rows.
+
+    Rows without text that are equal so often only share common values. They are no copies of each other.
+    """
+    most = max(2, len(hashes) // 100)
+    ordered = scratch.select(hashes, eligible)
+    ordered.sort()
+    candidates = np.unique(ordered[::most])  # a longer run of one hash cannot lie between two of these
+    sizes = ordered.searchsorted(candidates, "right") - ordered.searchsorted(candidates)
+    for crowd in candidates[sizes > most]:
+        seen = 0
+        for part in slices(len(hashes)):
+            members = np.flatnonzero(eligible[part] & (hashes[part] == crowd))
+            hashes[part][members] = hash_rows([pa.array(seen + np.arange(len(members)))], int(crowd))
+            seen += len(members)
 
 
-def rarest_labels(positive: np.ndarray) -> np.ndarray:
-    """A class for each row of bool [rows, labels]: 0 with no label, else the rank of its rarest."""
-    rarity = np.argsort(np.argsort(-positive.sum(axis=0), kind="stable")) + 1
+def rarest_labels(positive: np.ndarray, totals: np.ndarray | None = None) -> np.ndarray:
+    """Return a class for each row of bool [rows, labels]: 0 with no label, else the rank of its rarest.
+
+    `totals` counts each label, where these rows are only some of all.
+    """
+    totals = positive.sum(axis=0) if totals is None else totals
+    rarity = np.argsort(np.argsort(-totals, kind="stable")) + 1
     return (positive * rarity).max(axis=1, initial=0)
 
 
@@ -61,6 +79,18 @@ def choose_rows(hashes: np.ndarray, limit: int | None) -> np.ndarray:
         return np.arange(len(hashes))
     # The bytes are swapped so that being kept says nothing about the split, which cuts on the high bits.
     return np.sort(np.argsort(hashes.byteswap(), kind="stable")[:limit])
+
+
+def lowest_rows(hashes: np.ndarray, offered: np.ndarray, limit: int, scratch: Scratch) -> np.ndarray:
+    """Mark the offered rows that `choose_rows` would keep, without sorting them in memory."""
+    if offered.sum() <= limit:
+        return offered
+    keys = scratch.by_slice(len(hashes), lambda part: hashes[part].byteswap())
+    ordered = scratch.select(keys, offered)
+    ordered.partition(limit - 1)
+    chosen, ties = offered & (keys < ordered[limit - 1]), offered & (keys == ordered[limit - 1])
+    chosen[np.flatnonzero(ties)[: limit - chosen.sum()]] = True
+    return chosen
 
 
 def assign_splits(
@@ -74,20 +104,49 @@ def assign_splits(
 
     With `fold` = (k, K), the k-th of K parts is the test split, and validation is what follows it.
     """
-    groups, group_of_row, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    group_class = np.zeros(len(groups), dtype=np.int64)
-    if classes is not None:
-        np.maximum.at(group_class, group_of_row, classes)
-    splits = np.full(len(groups), TRAIN, dtype=np.int8)
-    by_class = np.argsort(group_class, kind="stable")
-    for members in np.split(by_class, np.flatnonzero(np.diff(group_class[by_class])) + 1) if len(groups) else []:
-        # Each class rounds its own way, or many small classes would all round to no held-out row.
-        rounding = (int(groups[members[0]]) % 1021 + 0.5) / 1021
-        place = (np.cumsum(sizes[members]) - rounding * sizes[members]) / sizes[members].sum()
-        if fold is not None:
-            place, test_size = (place - fold[0] / fold[1]) % 1.0, 1 / fold[1]
-        cut = np.where(place < test_size, TEST, np.where(place < test_size + val_size, VAL, TRAIN))
-        if fold is None and TRAIN not in cut:
-            cut[-1] = TRAIN
-        splits[members] = cut
-    return splits[group_of_row]
+    count = 1 if classes is None else int(classes.max(initial=0)) + 1
+    totals, rounding = np.zeros(count, dtype=np.int64), np.zeros(count)
+    for _, _, groups, sizes, by_class in _groups_in_order(hashes, classes):
+        for label, members in by_class.items():
+            if not totals[label]:
+                # Each class rounds its own way, or many small classes would all round to no held-out row.
+                rounding[label] = (int(groups[members[0]]) % 1021 + 0.5) / 1021
+            totals[label] += sizes[members].sum()
+
+    splits, done = np.empty(len(hashes), dtype=np.int8), np.zeros_like(totals)
+    for rows, group_of_row, groups, sizes, by_class in _groups_in_order(hashes, classes):
+        split_of_group = np.empty(len(groups), dtype=np.int8)
+        for label, members in by_class.items():
+            ends = done[label] + np.cumsum(sizes[members])
+            done[label] = ends[-1]
+            place = (ends - rounding[label] * sizes[members]) / totals[label]
+            if fold is not None:
+                place, test_size = (place - fold[0] / fold[1]) % 1.0, 1 / fold[1]
+            cut = np.where(place < test_size, TEST, np.where(place < test_size + val_size, VAL, TRAIN))
+            if fold is None and done[label] == totals[label]:
+                cut[-1] = TRAIN  # every class is trained on
+            split_of_group[members] = cut
+        splits[rows] = split_of_group[group_of_row]
+    return splits
+
+
+def _groups_in_order(
+    hashes: np.ndarray, classes: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[int, np.ndarray]]]:
+    """Go through the distinct hashes in rising order, one range of values at a time, so that memory stays bounded.
+
+    For each range, yield its rows, each row's group, each group's hash and size, and the groups of each class.
+    """
+    ranges = min(-(-len(hashes) // ROWS_SORTED_AT_ONCE), 255)
+    range_of_row = np.empty(len(hashes), dtype=np.uint8)
+    for part in slices(len(hashes)):
+        range_of_row[part] = (hashes[part] >> 32) * ranges >> 32
+    for number in range(ranges):
+        rows = np.flatnonzero(range_of_row == number)
+        groups, group_of_row, sizes = np.unique(hashes[rows], return_inverse=True, return_counts=True)
+        group_class = np.zeros(len(groups), dtype=np.int64)
+        if classes is not None:
+            np.maximum.at(group_class, group_of_row, classes[rows].astype(np.int64))
+        order = np.argsort(group_class, kind="stable")
+        labels, starts = np.unique(group_class[order], return_index=True)
+        yield rows, group_of_row, groups, sizes, dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))

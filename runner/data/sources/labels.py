@@ -1,4 +1,4 @@
-"""From target cells to a task and its labels. Nothing doubtful becomes a class without a word."""
+"""Works out the task and its labels from the target columns. A doubtful label is refused or named in a notice."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
-from runner.data.corpus import TaskName
-from runner.data.sources.cells import Cells, tidy_names
+from runner.data.corpus import BUILT_IN_TASKS, TaskName
+from runner.data.files.numbers import looks_numeric
+from runner.data.scratch import slices
+from runner.data.sources.cells import Cells, is_numeric, tidy_names
 from runner.data.split import rarest_labels
 from runner.errors import UsageError
 
@@ -33,15 +35,20 @@ def read_targets(
     columns = cells.names("data.target")
     if task == "language_model":
         return Targets(task, (), {}, {}, None)
-    text = {column: tidy_names(cells.table[column]) for column in columns}
+    text = {column: cells.scratch.map(tidy_names, cells.table[column]) for column in columns}
     unscored = np.zeros(len(cells.table), dtype=bool)
     for column in columns if drop_labels else []:
         marked = pc.match_substring_regex(text[column], f"^({'|'.join(map(_any_spelling, drop_labels))})$")
         unscored |= marked.to_numpy(zero_copy_only=False)
-        text[column] = pc.if_else(marked, pa.scalar("", pa.large_string()), text[column])
-    if len(columns) > 1 and task not in (None, "multilabel", "regression"):
+        text[column] = cells.scratch.column(
+            pc.if_else(marked[rows], pa.scalar("", pa.large_string()), text[column][rows])
+            for rows in slices(len(marked))
+        )
+    if len(columns) > 1 and task in ("binary", "multiclass", "ctc"):
         raise UsageError(f"data.task={task} takes one column under data.target, not {len(columns)}.")
-    if task == "ctc":
+    if task is not None and task not in BUILT_IN_TASKS:
+        targets = Targets(task, (), {}, {}, None)
+    elif task == "ctc":
         targets = Targets(task, (), dict(text), {"missing_target": _blank(text[columns[0]])}, None)
     elif task == "regression" or (task is None and len(columns) == 1 and not labels and _is_quantity(cells, text)):
         targets = _quantities(cells, text)
@@ -67,34 +74,51 @@ def _blank(text: pa.ChunkedArray) -> np.ndarray:
 
 
 def _is_quantity(cells: Cells, text: dict[str, pa.ChunkedArray]) -> bool:
+    """Say whether the one column holds more than two numbers, which are too many for classes or not all whole."""
     ((column, cells_of_column),) = text.items()
-    if not cells.looks_numeric(pc.unique(cells_of_column)):
+    if not is_numeric(cells_of_column):
         return False
-    numbers = cells.numbers(column, cells_of_column)
-    distinct = np.unique(numbers[~np.isnan(numbers)])
-    return len(distinct) > 2 and (len(distinct) > MOST_INTEGER_CLASSES or bool((distinct % 1).any()))
+    numbers, distinct = cells.numbers(column, cells_of_column), np.zeros(0)
+    for rows in slices(len(numbers)):
+        distinct = np.union1d(distinct, numbers[rows][~np.isnan(numbers[rows])])
+        if len(distinct) > MOST_INTEGER_CLASSES:
+            return True
+    return len(distinct) > 2 and bool((distinct % 1).any())
 
 
 def _quantities(cells: Cells, text: dict[str, pa.ChunkedArray]) -> Targets:
-    numbers = {column: cells.numbers(column, each) for column, each in text.items()}
-    missing = ~np.isfinite(np.stack(list(numbers.values()))).all(axis=0)
-    values = {column: pa.array(each) for column, each in numbers.items()}
+    values, missing = {}, np.zeros(len(cells.table), dtype=bool)
+    for column, cells_of_column in text.items():
+        numbers = cells.numbers(column, cells_of_column)
+        missing |= ~np.isfinite(numbers)
+        values[column] = pa.array(numbers)
     return Targets("regression", tuple(text), values, {"missing_target": missing}, None)
 
 
+def _as_digits(flags: pa.ChunkedArray) -> pa.ChunkedArray:
+    flags = pc.replace_substring_regex(flags, "(?i)^(true|yes)$", "1")
+    return pc.replace_substring_regex(flags, "(?i)^(false|no)$", "0")
+
+
 def _flags(cells: Cells, text: dict[str, pa.ChunkedArray]) -> Targets:
-    for column, each in text.items():
-        each = pc.replace_substring_regex(each, "(?i)^(true|yes)$", "1")
-        text[column] = pc.replace_substring_regex(each, "(?i)^(false|no)$", "0")
-    targets = _quantities(cells, text)
-    flags = np.stack([each.to_numpy() for each in targets.values.values()], axis=1)
-    for row, place in np.argwhere(~np.isin(flags, (0, 1)) & ~np.isnan(flags))[:1]:
-        raise UsageError(
-            f"{cells.locate(row)}: '{targets.labels[place]}' is {flags[row, place]:g}, and a multilabel column holds "
-            f"0 or 1. Correct it, leave such rows out with data.drop_labels=[{flags[row, place]:g}], "
-            "or set data.task=regression."
-        )
-    targets.task, targets.classes = "multilabel", rarest_labels(flags == 1)
+    targets = _quantities(cells, {column: cells.scratch.map(_as_digits, flags) for column, flags in text.items()})
+
+    def flags_of(rows: slice) -> np.ndarray:
+        return np.stack([column[rows].to_numpy() for column in targets.values.values()], axis=1)
+
+    totals = np.zeros(len(text), dtype=np.int64)
+    for rows in slices(len(cells.table)):
+        flags = flags_of(rows)
+        if len(wrong := np.argwhere(~np.isin(flags, (0, 1)) & ~np.isnan(flags))):
+            row, place = wrong[0]
+            raise UsageError(
+                f"{cells.locate(rows.start + row)}: '{targets.labels[place]}' is {flags[row, place]:g}, and a "
+                "multilabel column holds 0 or 1. Correct it, leave such rows out with "
+                f"data.drop_labels=[{flags[row, place]:g}], or set data.task=regression."
+            )
+        totals += (flags == 1).sum(axis=0)
+    targets.task = "multilabel"
+    targets.classes = cells.scratch.by_slice(len(cells.table), lambda rows: rarest_labels(flags_of(rows) == 1, totals))
     return targets
 
 
@@ -102,17 +126,19 @@ def _classes(
     cells: Cells, column: str, text: pa.ChunkedArray, task: TaskName | None, listed: Sequence[str] | None
 ) -> Targets:
     as_listed = listed and set(pc.unique(text).to_pylist()) <= {"", *listed}
-    numeric = not as_listed and cells.looks_numeric(pc.unique(text))
+    numeric = not as_listed and is_numeric(text)
     if numeric:  # 1, 1.0 and 1,0 are one class
-        distinct, places = np.unique(cells.numbers(column, text), return_inverse=True)
-        written = len(pc.unique(text.filter(~np.isnan(distinct)[places])))
+        numbers = cells.numbers(column, text)
+        distinct = np.unique(np.concatenate([np.unique(numbers[rows]) for rows in slices(len(text))]))
+        spellings = [pc.unique(text[rows].filter(~np.isnan(numbers[rows]))) for rows in slices(len(text))]
+        written = len(pc.unique(pa.chunked_array(spellings)))
         if (distinct % 1 > 0).any() and written > (~np.isnan(distinct)).sum() and not listed:
             notice(
                 f"Labels in '{column}' that are equal as numbers, like 1.1 and 1.10, are one class. "
                 "To keep them apart, list them in quotes under data.labels."
             )
-        spelled = ["" if np.isnan(each) else f"{each + 0.0:.15g}" for each in distinct]
-        text = pa.chunked_array([pa.array(spelled, pa.large_string()).take(places)])
+        spelled = pa.array(["" if np.isnan(each) else f"{each + 0.0:.15g}" for each in distinct], pa.large_string())
+        text = cells.scratch.column(spelled.take(distinct.searchsorted(numbers[rows])) for rows in slices(len(text)))
     counts = {each["values"]: each["counts"] for each in pc.value_counts(text).to_pylist() if each["values"]}
     labels = list(listed or (sorted(counts, key=float) if numeric else sorted(counts)))
 
@@ -122,15 +148,14 @@ def _classes(
             f"Correct it, leave such rows out with data.drop_labels=[{excerpt(label)}], or {otherwise}."
         )
 
-    for label in counts.keys() - set(labels):
-        raise refuse(label, "is not among data.labels", "add it there")
+    if unlisted := sorted(counts.keys() - set(labels)):
+        raise refuse(unlisted[0], "is not among data.labels", "add it there")
     if not listed:
         if task is None and len(counts) > max(MOST_INTEGER_CLASSES, sum(counts.values()) / 2) and not numeric:
-            odd = next((label for label in counts if not cells.looks_numeric(pa.array([label]))), labels[0])
+            odd = next((label for label in counts if not looks_numeric(pa.array([label]))), labels[0])
             raise refuse(odd, f"is no number, and {len(counts)} values are too many for classes", "set data.task")
-        for label, doubt in _odd_labels(cells, counts, numeric):
-            if task != "multiclass":
-                raise refuse(label, doubt, "keep it as a class with data.task=multiclass")
+        if task != "multiclass" and (slips := _odd_labels(counts, numeric)):
+            raise refuse(*slips[0], "keep it as a class with data.task=multiclass")
         if doubtful := [each for each in labels if counts[each] < 3 or each.lower() in _OFTEN_MISSING]:
             shown = ", ".join(f"'{excerpt(label, 30)}' ({counts[label]} rows)" for label in doubtful[:8])
             notice(f"Kept as classes, though rare or like a missing value: {shown}. data.drop_labels leaves them out.")
@@ -139,12 +164,13 @@ def _classes(
         raise UsageError(f"data.target: '{column}' has {found}, so there is nothing to learn. Name another column.")
     if task == "binary" and len(labels) > 2:
         raise UsageError(f"data.task=binary needs two labels, and '{column}' has {len(labels)}: {excerpt(labels)}.")
-    classes = pc.fill_null(pc.index_in(text, pa.array(labels, pa.large_string())), 0).to_numpy()
+    names = pa.array(labels, pa.large_string())
+    classes = cells.scratch.by_slice(len(text), lambda rows: pc.index_in(text[rows], names).fill_null(0).to_numpy())
     task = task or ("binary" if len(labels) == 2 else "multiclass")
     return Targets(task, tuple(labels), {column: text}, {"missing_target": _blank(text)}, classes)
 
 
-def _odd_labels(cells: Cells, counts: dict[str, int], numeric: bool) -> list[tuple[str, str]]:
+def _odd_labels(counts: dict[str, int], numeric: bool) -> list[tuple[str, str]]:
     """Labels that are more likely slips than classes, each with the reason."""
     total = sum(counts.values())
     common_first = sorted(counts, key=lambda label: -counts[label])
@@ -159,7 +185,7 @@ def _odd_labels(cells: Cells, counts: dict[str, int], numeric: bool) -> list[tup
         if (other := spelled.setdefault(label.casefold(), label)) != label:
             odd.append((label, f"differs from '{other}' in case alone"))
     if not numeric:
-        words = [label for label in common_first[:1000] if not cells.looks_numeric(pa.array([label]))]
+        words = [label for label in common_first[:1000] if not looks_numeric(pa.array([label]))]
         if words and sum(counts[label] for label in words) <= total / 10 and not words[0].isdigit():
             odd.append((words[0], "is no number, unlike the others"))
     return odd

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
 from runner.data.corpus import Columns
-from runner.data.sources.table import GROUP, Table
+from runner.data.sources.splitting import GROUP
+from runner.data.sources.table import Table
 from runner.errors import import_extra, require
 
 
@@ -38,6 +39,9 @@ def write_nci_sample(folder: Path) -> None:
 
 @dataclass(kw_only=True)
 class Molecules(Table):
+    def code_version(self) -> str | None:
+        return import_extra("rdkit", "smiles").__version__ if type(self) is Molecules else None
+
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
         require(len(columns.text) == 1, "Name one column of SMILES under data.text.")
         column = columns.text[0]

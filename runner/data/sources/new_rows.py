@@ -10,7 +10,8 @@ import pyarrow as pa
 from runner.console import notice
 from runner.data.corpus import ID, Columns
 from runner.data.files import ReadOptions, TableFile, Wanted, find_files
-from runner.data.sources.cells import open_reader, tidy_names
+from runner.data.sources.cells import tidy_names
+from runner.data.sources.file_cells import open_reader
 from runner.data.sources.table import ColumnNames, listed
 from runner.errors import require
 

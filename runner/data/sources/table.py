@@ -2,8 +2,7 @@
 
 import hashlib
 import tempfile
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
@@ -13,24 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.corpus import ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName
+from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
-from runner.data.sources.cells import Cells, tidy_names
+from runner.data.scratch import slices
+from runner.data.sources.cells import Cells, is_blank, tidy_names
+from runner.data.sources.file_cells import read_files
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.location import TableLocation
 from runner.data.sources.origin import Origin
-from runner.data.sources.table_corpus import TableCorpus, take_rising
-from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, choose_rows, hash_rows
+from runner.data.sources.splitting import GROUP, Splitting
+from runner.data.sources.table_cache import Parsed, Stored, Summary, in_cache, in_scratch
+from runner.data.sources.table_corpus import TableCorpus
+from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.errors import UsageError, require
 
 ColumnNames = str | int | list[str | int] | None
-GROUP = "_group"  # what `clean` may add: rows that are equal in it stay in one split
 _HEAD_ROWS = 1000
-_DEFAULT_HELD_OUT = 0.1
+_NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows")
 
 
 @dataclass(kw_only=True)
-class Table(TableLocation):
+class Table(Splitting, TableLocation):
     text: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
@@ -45,12 +47,6 @@ class Table(TableLocation):
     class_weights: Literal["balanced"] | dict[str | int, float] | None = None
     target_scale: Literal["linear", "log"] = "linear"
 
-    val_size: float | None = None
-    test_size: float | None = None
-    split_seed: int = 0
-    folds: int | None = None
-    fold: int | None = None
-    limit: int | None = None
     epoch_rows: int | None = None
     window_rows: int = 100_000
 
@@ -63,15 +59,9 @@ class Table(TableLocation):
     skip_lines: int | None = None
 
     def __post_init__(self) -> None:
-        for key in ("val_size", "test_size"):
-            require(0 <= (getattr(self, key) or 0) < 1, f"data.{key} is a share of the rows: from 0 to below 1.")
-        for key in ("limit", "epoch_rows", "window_rows"):
+        self.check_splitting()
+        for key in ("epoch_rows", "window_rows"):
             require(getattr(self, key) is None or getattr(self, key) >= 1, f"data.{key} must be 1 or more.")
-        require(self.split_seed >= 0, "data.split_seed must be 0 or more.")
-        require((self.folds is None) == (self.fold is None), "Give data.folds and data.fold together, as 5 and 0.")
-        if self.folds is not None and self.fold is not None:
-            require(self.folds >= 2 and 0 <= self.fold < self.folds, "data.fold counts from 0 to below data.folds.")
-            require(self.test_size is None, "data.test_size cannot apply: with data.folds, the fold is the test split.")
         if self.task == "language_model":
             for key in ("target", "categorical", "numeric", "labels"):
                 require(
@@ -89,146 +79,120 @@ class Table(TableLocation):
     def columns(self, cells: Cells) -> Columns:
         return Columns(**{each.name: cells.names(f"data.{each.name}") for each in fields(Columns)})
 
+    def typed_columns(self, cells: Cells, columns: Columns) -> list[str]:
+        """Name the columns that reach the corpus with their stored types.
+
+        These are the targets of a task of your own, and the lists and objects under data.extra.
+        """
+        own_task = self.task is not None and self.task not in BUILT_IN_TASKS
+        targets = list(columns.target) if own_task else []
+        if self.context.format == 1:
+            return targets
+        as_text = (*columns.used, *cells.names("data.group"), *cells.names("data.id"))
+        extra = [name for name in cells.names("data.extra") if name not in as_text]
+        return targets + [name for name in extra if _is_nested(cells.table[name])]
+
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
-        """For subclasses: the same rows, tidied, and those to leave out (bool [rows]) by reason."""
+        """For subclasses: return the same rows, tidied, and those to leave out (bool [rows]) by reason."""
         return rows, {}
 
     def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]] | None:
-        """For subclasses: what scores a language model's samples."""
+        """For subclasses: return what scores a language model's samples."""
         return None
 
+    def code_version(self) -> str | None:
+        """Name what the rows depend on, beside the files, the keys and runner's own code.
+
+        None keeps them out of the cache. That is the rule for a subclass, whose `clean` may look at anything.
+        """
+        return "" if type(self) is Table else None
+
     def open(self) -> Corpus:
-        with tempfile.TemporaryDirectory() as scratch:
-            origin, files = self.files(Path(scratch))
+        with tempfile.TemporaryDirectory() as folder:
+            origin, files = self.files(Path(folder))
             wanted = self.wanted()
             has_input = any(each.key not in ("data.target", "data.extra", "data.group", "data.id") for each in wanted)
             require(has_input, "Name the column to learn from with data.text=NAME.")
             has_target = self.task == "language_model" or any(each.key == "data.target" for each in wanted)
             require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
-            cells = Cells(files, wanted, self.read_options())
-            require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
-            return self._corpus(cells, origin)
 
-    def _corpus(self, cells: Cells, origin: Origin) -> Corpus:
+            def parse() -> Parsed:
+                cells = read_files(files, wanted, self.read_options(), self.context)
+                require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
+                return self.parse(cells)
+
+            if (version := self.code_version()) is None:
+                return self.corpus(in_scratch(self.context.cache, parse()), origin)
+            keys = {
+                key.name: repr(getattr(self, key.name)) for key in fields(self) if key.name not in _NO_EFFECT_ON_ROWS
+            }
+            settings = [type(self).__name__, version, self.context.format, keys]
+            return self.corpus(in_cache(self.context.cache, files, Path(folder), settings, parse), origin)
+
+    def corpus(self, stored: Stored, origin: Origin) -> Corpus:
+        summary, tables = stored
+        pa.default_memory_pool().release_unused()
+        kept = tables["head"].column_names
+        return TableCorpus(
+            **vars(summary),
+            **{name: rows.select(kept) for name, rows in tables.items()},
+            origin=origin,
+            epoch_rows=self.epoch_rows or len(tables["train"]),
+            target_scale=self.target_scale,
+            window_rows=self.window_rows,
+            whole_epochs=self.epoch_rows is None,
+            judge=self.judge(tables["train"]),
+        )
+
+    def parse(self, cells: Cells) -> Parsed:
+        """Turn cells into labels, numbers and splits. Only arrays of one byte a row are whole in memory."""
         columns = self.columns(cells)
         for name in columns.used:
             require(columns.used.count(name) == 1, f"The column '{name}' is named twice under data. Give it one role.")
         read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"))
-        for name in set(read) & {ID, ROW, SOURCE, SECONDS, GROUP}:
-            raise UsageError(f"The column '{name}' has a name that runner uses itself. Rename it in the file.")
-        labels = [_label(each, cells) for each in self.labels] if self.labels else None
-        targets = read_targets(cells, self.task, labels, [_label(each, cells) for each in self.drop_labels])
+        if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP}):
+            raise UsageError(f"The column '{reserved[0]}' has a name that runner uses itself. Rename it in the file.")
+        labels = [_label(label, cells) for label in self.labels] if self.labels else None
+        targets = read_targets(cells, self.task, labels, [_label(label, cells) for label in self.drop_labels])
         class_weights = self._class_weights(targets, cells)
-        rows = self._parse(cells, columns, targets)
-        contents = hash_rows([rows[name] for name in read], 0)
+        rows = self._values(cells, columns, targets)
+        contents = cells.scratch.by_slice(len(rows), lambda part: hash_rows([rows[name][part] for name in read], 0))
         rows, unusable = self.clean(rows, columns)
-        usable = self._count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
-        digest = hashlib.sha256(contents[usable].tobytes() + cells.official_split[usable].tobytes()).hexdigest()
-        head = take_rising(rows, np.flatnonzero(usable)[:_HEAD_ROWS])
-        splits = self._split(cells, rows, columns, targets, usable)
-        parts, schema = deque(rows.to_batches()), rows.schema
-        del rows, cells.table  # `parts` now holds the last reference to each chunk
-        train, val, test = _dealt(parts, schema, splits)
-        require(len(train) > 0, "No rows are left to train on. Lower data.val_size and data.test_size, or add rows.")
-        kept = list(dict.fromkeys([*columns.used, *cells.names("data.extra"), ID]))
-        return TableCorpus(
-            columns=columns,
-            task=targets.task,
-            labels=targets.labels,
-            origin=origin,
-            digest=digest[:16],
-            train=train.select(kept),
-            val=val.select(kept),
-            test=test.select(kept),
-            head=head.select(kept),
-            epoch_rows=self.epoch_rows or len(train),
-            dropped={reason: count for reason, count in cells.dropped.items() if count},
-            target_scale=self.target_scale,
-            class_weights=class_weights,
-            id_name=cells.id_name,
-            window_rows=self.window_rows,
-            whole_epochs=self.epoch_rows is None,
-            judge=self.judge(train),
+        usable = _count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
+        splits = self.split_rows(cells, rows, columns, targets.classes, usable)
+        require(
+            (splits == TRAIN).any(),
+            "No rows are left to train on. Lower data.val_size and data.test_size, or add rows.",
         )
 
-    def _parse(self, cells: Cells, columns: Columns, targets: Targets) -> pa.Table:
-        parsed = {name: cells.table[name] for name in cells.table.column_names} | targets.values
-        parsed |= {name: tidy_names(parsed[name]) for name in columns.categorical}
-        parsed |= {name: pa.array(cells.numbers(name), from_pandas=True) for name in columns.numeric}
+        typed = {name: cells.typed(name) for name in self.typed_columns(cells, columns)}
+        names = dict.fromkeys([*columns.used, *cells.names("data.extra"), ID])
+        kept = pa.table({name: typed.get(name, rows[name]) for name in names})
+        for_judge = kept.append_column(GROUP, rows[GROUP]) if GROUP in rows.column_names else kept
+        chunks = {
+            "train": _rows_where(for_judge, splits == TRAIN),
+            "val": _rows_where(kept, splits == VAL),
+            "test": _rows_where(kept, splits == TEST),
+            "head": iter([take_rising(kept, _first_places(usable, _HEAD_ROWS))]),
+        }
+        digest = _digest(contents, cells.official_split, usable)
+        dropped = {reason: count for reason, count in cells.dropped.items() if count}
+        return Summary(columns, targets.task, targets.labels, digest, dropped, class_weights, cells.id_name), chunks
+
+    def _values(self, cells: Cells, columns: Columns, targets: Targets) -> pa.Table:
+        """Return the cells, with the targets, categories and numbers read from their text."""
+        values = {name: cells.table[name] for name in cells.table.column_names} | targets.values
+        values |= {name: cells.scratch.map(tidy_names, values[name]) for name in columns.categorical}
+        values |= {name: pa.array(cells.numbers(name), from_pandas=True) for name in columns.numeric}
         if self.target_scale == "log":
             require(
                 targets.task == "regression", f"data.target_scale=log needs regression, and this is {targets.task}."
             )
             for name in columns.target:
-                for row in np.flatnonzero(parsed[name].to_numpy() < 0)[:1]:
-                    raise UsageError(f"{cells.locate(row)}: '{name}' is negative. Set data.target_scale=linear.")
-        return pa.table(parsed)
-
-    def _count_left_out(
-        self, cells: Cells, rows: pa.Table, columns: Columns, left_out: dict[str, np.ndarray]
-    ) -> np.ndarray:
-        if columns.text:
-            blank = np.all([_is_blank(rows[name]) for name in columns.text], axis=0)
-            require(not blank.all(), f"data.text: every cell of '{columns.text[0]}' is empty. Name another column.")
-            if not columns.target:
-                left_out = {"blank_text": blank, **left_out}
-        usable = np.ones(len(rows), dtype=bool)
-        for reason, marked in left_out.items():
-            if len(places := np.flatnonzero(marked & usable)):
-                cells.dropped[reason] += len(places)
-                named = "; ".join(cells.locate(row) for row in places[: 1 if reason == "unscored" else 3])
-                notice(f"Left out {len(places):,} of {len(rows):,} rows ({reason.replace('_', ' ')}), first {named}")
-                usable[places] = False
-        return usable
-
-    def _split(
-        self, cells: Cells, rows: pa.Table, columns: Columns, targets: Targets, usable: np.ndarray
-    ) -> np.ndarray:
-        """TRAIN, VAL or TEST for each row, and -1 for those left out."""
-        content = [rows[name] for name in ((GROUP,) if GROUP in rows.column_names else columns.inputs)]
-        textless = np.all([usable & (not columns.audio), *(_is_blank(rows[name]) for name in columns.text)], axis=0)
-        by_content = by_group = break_up_crowds(hash_rows(content, self.split_seed), textless)
-        if groups := [
-            pc.utf8_trim_whitespace(rows[name].cast(pa.large_string())) for name in cells.names("data.group")
-        ]:
-            ungrouped = np.all([pc.equal(pc.fill_null(each, ""), "") for each in groups], axis=0)
-            by_group = np.where(ungrouped, by_content, hash_rows(groups, self.split_seed))
-        splits = np.full(len(rows), -1, dtype=np.int8)
-        for split in (TRAIN, VAL, TEST):
-            places = np.flatnonzero(usable & (cells.official_split == split))
-            chosen = places[choose_rows(by_content[places], self.limit)]
-            splits[chosen] = split
-            cells.dropped["over_limit"] += len(places) - len(chosen)
-        held_out = by_group[splits > TRAIN]
-        if len(held_out) and (repeats := int(np.isin(held_out, by_group[splits == TRAIN]).sum())):
-            notice(f"{repeats:,} rows of the official validation and test files share an input or group with training.")
-
-        sizes = {}
-        for split, key in ((VAL, "val_size"), (TEST, "test_size")):
-            size, official = getattr(self, key), bool((splits == split).any())
-            require(size is None or not official, f"data.{key} cannot apply: the data has that split. Remove the key.")
-            sizes[split] = 0.0 if official else _DEFAULT_HELD_OUT if size is None else size
-        fold = None
-        if self.folds is not None and self.fold is not None:
-            require(sizes[TEST] > 0, "data.folds cannot apply: the data has a test split. Point data.path at one file.")
-            fold, sizes[TEST] = (self.fold, self.folds), 1 / self.folds
-        require(sum(sizes.values()) < 1, "data.val_size and data.test_size leave no rows to train on. Lower them.")
-        pool = splits == TRAIN
-        # A group's rows may be of several classes, and cutting within classes would then skew the shares.
-        classes = None if targets.classes is None or groups else targets.classes[pool]
-        splits[pool] = assign_splits(by_group[pool], classes, sizes[VAL], sizes[TEST], fold)
-        for split, key in ((VAL, "val_size"), (TEST, "test_size")):
-            if sizes[split] and not (splits == split).any():
-                raise UsageError(
-                    f"data.{key}={sizes[split]:g} of {pool.sum()} rows in {len(np.unique(by_group[pool]))} distinct "
-                    f"groups is no row at all. Add rows, raise data.{key}, or set it to 0."
-                )
-            wanted, got = sizes[split] * pool.sum(), int((splits[pool] == split).sum())
-            if abs(got - wanted) > max(10, wanted / 3):
-                notice(
-                    f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal texts and groups stay together."
-                )
-        return splits
+                if (negative := values[name].to_numpy() < 0).any():
+                    place = cells.locate(negative.argmax())
+                    raise UsageError(f"{place}: '{name}' is negative. Set data.target_scale=linear.")
+        return pa.table(values)
 
     def _class_weights(self, targets: Targets, cells: Cells) -> Literal["balanced"] | dict[str, float] | None:
         if self.class_weights is not None:
@@ -238,20 +202,46 @@ class Table(TableLocation):
         return self.class_weights
 
 
-def _dealt(parts: deque[pa.RecordBatch], schema: pa.Schema, splits: np.ndarray) -> list[pa.Table]:
-    """The training, validation and test rows. Each part is let go once it is dealt, so no table is held twice."""
-    dealt: dict[int, list[pa.RecordBatch]] = {TRAIN: [], VAL: [], TEST: []}
-    while parts:
-        part = parts.popleft()
-        own, splits = splits[: len(part)], splits[len(part) :]
-        for split, so_far in dealt.items():
-            so_far.append(part.filter(own == split))
-    pa.default_memory_pool().release_unused()
-    return [pa.Table.from_batches(each, schema) for each in dealt.values()]
+def _count_left_out(cells: Cells, rows: pa.Table, columns: Columns, left_out: dict[str, np.ndarray]) -> np.ndarray:
+    """Count and announce the rows that are left out, each under its first reason, and mark those that remain."""
+    if columns.text:
+        blank = is_blank(rows.select(columns.text))
+        require(not blank.all(), f"data.text: every cell of '{columns.text[0]}' is empty. Name another column.")
+        if not columns.target:
+            left_out = {"blank_text": blank, **left_out}
+    usable = np.ones(len(rows), dtype=bool)
+    for reason, marked in left_out.items():
+        if count := int((marked := marked & usable).sum()):
+            cells.dropped[reason] += count
+            named = "; ".join(map(cells.locate, _first_places(marked, 1 if reason == "unscored" else 3)))
+            notice(f"Left out {count:,} of {len(rows):,} rows ({reason.replace('_', ' ')}), first {named}")
+            usable &= ~marked
+    return usable
 
 
-def _is_blank(texts: pa.ChunkedArray) -> np.ndarray:
-    return pc.or_(pc.utf8_is_space(texts), pc.equal(texts, "")).to_numpy()
+def _first_places(mask: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([part.start + np.flatnonzero(mask[part])[:count] for part in slices(len(mask))])[:count]
+
+
+def _digest(contents: np.ndarray, official_split: np.ndarray, usable: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for values in (contents, official_split):
+        for part in slices(len(usable)):
+            digest.update(values[part][usable[part]].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _rows_where(rows: pa.Table, mask: np.ndarray) -> Iterator[pa.Table]:
+    """Yield `rows.filter(mask)`, a chunk at a time."""
+    start = 0
+    for batch in rows.to_batches():
+        yield pa.Table.from_batches([batch.filter(mask[start : start + len(batch)])])
+        start += len(batch)
+
+
+def _is_nested(text: pa.ChunkedArray) -> bool:
+    """Say whether every cell is empty, or spelled like a list or an object."""
+    return bool(pc.all(pc.match_substring_regex(text, r"^([\[{]|$)")).as_py())
 
 
 def listed(names: ColumnNames) -> list[str | int]:
@@ -263,6 +253,6 @@ def _label(value: str | int | bool, cells: Cells) -> str:
     if not isinstance(value, bool):
         return str(value)
     written = (
-        each for name in cells.names("data.target") for each in pc.unique(tidy_names(cells.table[name])).to_pylist()
+        each for name in cells.names("data.target") for each in tidy_names(pc.unique(cells.table[name])).to_pylist()
     )
     return next((each for each in written if each.lower() == str(value).lower()), str(value).lower())

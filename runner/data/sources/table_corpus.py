@@ -32,13 +32,16 @@ class TableCorpus(Corpus):
             passes, offsets = np.divmod(np.arange(end - start) + (cursor or 0), len(self.train))
             places = np.concatenate([self._shuffled(request.seed, n)[offsets[passes == n]] for n in np.unique(passes)])
             identity, cursor = (request.epoch, request.index), (cursor or 0) + end - start
-        places = np.sort(places)
+        places = np.sort(places).astype(np.int64)
         whole = len(places) == len(self.train) and bool((np.diff(places) == 1).all())
         rows = self.train if whole else take_rising(self.train, places)
         return RowWindow(rows, start / epoch_rows, end / epoch_rows, identity, places, cursor)
 
     def _shuffled(self, seed: int, number: int) -> np.ndarray:
-        return generator(seed, Purpose.WINDOW_ROWS, number).permutation(len(self.train))
+        """Return what `permutation` would, in at most half its memory."""
+        order = np.arange(len(self.train), dtype=np.min_scalar_type(len(self.train)))
+        generator(seed, Purpose.WINDOW_ROWS, number).shuffle(order)
+        return order
 
     def check_changes(self, changes: Mapping[str, Any]) -> None:
         rows = changes.get("epoch_rows")

@@ -124,6 +124,7 @@ class TableMix(MixSettings):
         try:
             return Table(
                 **own | shared,
+                context=self.context,
                 name=f"{self.name}/{name}",
                 origin=None if source.path else self.origin,
                 task=self.task,

@@ -1,0 +1,129 @@
+"""Reads the files of a data set into `Cells`, under the column names of its first training file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.console import notice
+from runner.data.context import Context
+from runner.data.corpus import ID
+from runner.data.files import ReadOptions, TableReader, Wanted
+from runner.data.files.open import DataFile
+from runner.data.files.splits import TEST_LABELS
+from runner.data.sources.cells import Cells, Part
+from runner.data.split import TEST, TRAIN, VAL
+from runner.errors import UsageError
+
+_TEST_MAY_LACK = ("data.target", "data.id")  # Kaggle calls the one file's ids train_id, and the other's test_id
+
+
+def open_reader(file: DataFile, wanted: Sequence[Wanted], options: ReadOptions) -> tuple[TableReader, str | None]:
+    """Return a reader, and the file's name for its id column: the one under data.id, else one that is called `id`."""
+    reader = TableReader(file, wanted, options)
+    for each, name in zip(wanted, reader.names, strict=True):
+        if each.key == "data.id" and name is not None:
+            return reader, name
+    for name in reader.header:
+        if name.strip().lower() == "id":
+            return TableReader(file, [*wanted, Wanted("data.id", name)], options), name
+    return reader, None
+
+
+@dataclass
+class _File(Part):
+    reader: TableReader
+    names: dict[str, str]  # the first file's name of a column -> this file's
+    split: int
+    earlier: Sequence["_File"] = ()  # the split's files before this one: rows without ids are numbered across them
+    labels: "_File | None" = None  # has the target columns that this file lacks, matched by id
+    rows: int = 0
+    _told: set[str] = field(default_factory=set)
+
+    def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
+        labels = self.labels.one_row_an_id(typed) if self.labels else None
+        rows_before, self.rows = sum(file.rows for file in self.earlier), 0
+        for chunk in self._read(typed):
+            columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
+            if ID not in columns:
+                columns[ID] = pa.array(np.arange(len(chunk)) + rows_before + self.rows)
+            if labels is not None:
+                matched = labels.take(pc.index_in(columns[ID], value_set=labels[ID]))
+                columns |= {name: matched[name] for name in labels.column_names if name != ID}
+            self.rows += len(chunk)
+            yield pa.table(dict(sorted(columns.items())))
+        self.dropped = dict(self.reader.dropped)
+        self._print_notices()
+
+    def _read(self, typed: Sequence[str]) -> Iterator[pa.Table]:
+        """Yield the reader's chunks, or an empty one if the file has no rows."""
+        chunks = self.reader.chunks()
+        yield next(chunks, pa.table({name: pa.array([], pa.large_string()) for name in self.names.values()}))
+        yield from chunks
+
+    def one_row_an_id(self, typed: Sequence[str]) -> pa.Table:
+        rows = pa.concat_tables(self.chunks(typed), promote_options="permissive").combine_chunks()
+        if len(pc.unique(rows[ID])) < len(rows):
+            raise UsageError(
+                f"{self.reader.file} has an id twice, so it cannot be matched to the test rows. Keep one row an id."
+            )
+        return rows
+
+    def locate(self, row: int) -> str:
+        return self.reader.locate(row)
+
+    def numbers(self, cells: pa.ChunkedArray, column: str, first_row: int) -> np.ndarray:
+        numbers = self.reader.numbers(cells, self.names.get(column, column), first_row)
+        self._print_notices()
+        return numbers
+
+    def _print_notices(self) -> None:
+        for message in self.reader.notices:
+            if message not in self._told:
+                self._told.add(message)
+                notice(message)
+
+
+def read_files(
+    files: Mapping[int, Sequence[DataFile]], wanted: Sequence[Wanted], options: ReadOptions, context: Context
+) -> Cells:
+    first, first_id = open_reader(files[TRAIN][0], wanted, options)
+    names = [str(name) for name in first.names[: len(wanted)]]
+    by_key: dict[str, list[str]] = {}
+    for each, name in zip(wanted, names, strict=True):
+        by_key.setdefault(each.key, []).append(name)
+    # A position means the first file's column: a Kaggle test file, without targets, has others in its place.
+    if first.header[:1] != ["0"]:
+        wanted = [replace(each, column=name) for each, name in zip(wanted, names, strict=True)]
+
+    parts: list[_File] = []
+    for split in (TRAIN, VAL, TEST):
+        asked = [replace(each, optional=split == TEST and each.key in _TEST_MAY_LACK) for each in wanted]
+        for file in files.get(split, []):
+            reader, id_name = open_reader(file, asked, options) if parts else (first, first_id)
+            found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
+            missing = [name for name in by_key.get("data.target", []) if name not in found]
+            if missing and not files.get(TEST_LABELS):
+                notice(
+                    f"{file} has no column '{missing[0]}', so it serves `predict` only; test rows are held out instead."
+                )
+                continue
+            if lacking := [name for name in by_key.get("data.id", []) if name not in found]:
+                raise UsageError(
+                    f"data.id: {file} has no column '{lacking[0]}'. Name it alike in all files, or set data.id=null."
+                )
+            labels = _label_file(files[TEST_LABELS][0], missing, id_name, options) if missing else None
+            earlier = [part for part in parts if part.split == split]
+            parts.append(_File(reader, found | ({ID: id_name} if id_name else {}), split, earlier, labels))
+    return Cells(parts, by_key, first_id, context.cache.scratch)
+
+
+def _label_file(file: DataFile, targets: list[str], id_name: str | None, options: ReadOptions) -> _File:
+    if id_name is None:
+        raise UsageError(f"{file} is matched to the test rows by id, and they have none. Set data.id.")
+    reader = TableReader(
+        file, [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)], options
+    )
+    return _File(reader, dict(zip([ID, *targets], map(str, reader.names), strict=True)), TEST)

@@ -1,0 +1,121 @@
+"""Keeps a table's parsed and split rows in the cache as Arrow files, which later launches map instead of parsing."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from runner.console import notice, recorded_notices
+from runner.data.cache import Cache, checksum
+from runner.data.corpus import Columns, TaskName
+from runner.data.files.open import DataFile
+from runner.errors import require
+
+FEWEST_BYTES_CACHED = 1 << 20  # smaller files are parsed in a few hundredths of a second
+MOST_BYTES_HASHED = 64 << 20
+_SUMMARY = "summary.json"
+
+
+@dataclass
+class Summary:
+    """What parsing a table finds out, beside its rows."""
+
+    columns: Columns
+    task: TaskName
+    labels: tuple[str, ...]
+    digest: str
+    dropped: dict[str, int]
+    class_weights: Literal["balanced"] | dict[str, float] | None
+    id_name: str | None
+
+
+# Under "train", "val", "test" and "head" are one or more chunks of rows, which are made as they are asked for.
+Parsed = tuple[Summary, Mapping[str, Iterable[pa.Table]]]
+Stored = tuple[Summary, dict[str, pa.Table]]
+
+
+def in_scratch(store: Cache, parsed: Parsed) -> Stored:
+    """Keep the rows for this process alone."""
+    summary, chunks = parsed
+    return summary, {name: pa.concat_tables(store.scratch.tables(rows)) for name, rows in chunks.items()}
+
+
+def in_cache(
+    store: Cache, files: Mapping[int, Sequence[DataFile]], made_in: Path, settings: object, parse: Callable[[], Parsed]
+) -> Stored:
+    """Map the rows from the cache, and call `parse` only if these files were never read with these settings.
+
+    Either way, the notices of the parsing are printed. `made_in` is the temporary folder of files made for this launch.
+    """
+    listed = [(split, file) for split, of_split in files.items() for file in of_split]
+    if (
+        any(getattr(file, "remote", False) for _, file in listed)
+        or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED
+    ):
+        return in_scratch(store, parse())
+
+    def versions() -> list[Any]:
+        return [(split, _version(file, made_in)) for split, file in listed]
+
+    def build(folder: Path) -> None:
+        nonlocal parsed_here
+        parsed_here = True
+        with recorded_notices() as notices:
+            summary, chunks = parse()
+        require(
+            versions() == before, "The data's files changed while they were read. Launch again once they are whole."
+        )
+        for name, rows in chunks.items():
+            _write(folder / f"{name}.arrow", rows)
+        (folder / _SUMMARY).write_text(json.dumps({**asdict(summary), "notices": notices}))
+
+    before, parsed_here = versions(), False
+    folder = store.entry("tables", [before, settings, _code_version(), pa.__version__], build)
+    saved = json.loads((folder / _SUMMARY).read_text())
+    for message in saved.pop("notices"):
+        if not parsed_here:
+            notice(message)
+    saved["columns"] = Columns(**{role: tuple(names) for role, names in saved["columns"].items()})
+    saved["labels"] = tuple(saved["labels"])
+    tables = {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in folder.glob("*.arrow")}
+    return Summary(**saved), tables
+
+
+def _size(file: DataFile) -> int:
+    try:
+        return file.path.stat().st_size
+    except OSError:  # the reader says what is wrong with the file
+        return 0
+
+
+def _version(file: DataFile, made_in: Path) -> list[Any]:
+    """Return what changes whenever the file does.
+
+    A large file is not read for this. Every write moves its ctime, which no program can set back.
+    """
+    name = str(file).replace(str(made_in), "")
+    with file.open():  # refuses a file that cannot be read
+        status = file.path.stat()
+    if status.st_size <= MOST_BYTES_HASHED or file.path.is_relative_to(made_in):
+        return [name, checksum(file.path)]
+    return [name, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@cache
+def _code_version() -> list[str]:
+    """Return the checksums of the code that reads and splits, so that another release parses again."""
+    data = Path(__file__).parents[1]
+    return [checksum(path) for pattern in ("*.py", "files/*.py", "sources/*.py") for path in sorted(data.glob(pattern))]
+
+
+def _write(path: Path, chunks: Iterable[pa.Table]) -> None:
+    chunks = iter(chunks)
+    first = next(chunks)
+    with path.open("wb") as file, pa.ipc.new_file(file, first.schema) as writer:
+        for chunk in chain([first], chunks):
+            writer.write_table(chunk)
