@@ -157,7 +157,7 @@ def observe(home):
             mock.patch("torch.compile", side_effect=lambda function, **options: function) as compiled,
             mock.patch.object(pytorch_lightning, "Trainer", wraps=pytorch_lightning.Trainer) as trainer,
             mock.patch("runner.training.experiment.Workers", wraps=Workers) as workers,
-            mock.patch("runner.data.streams.transport.time", wraps=time) as clock,
+            mock.patch("runner.data.files.transport.time", wraps=time) as clock,
         ):
             patch.chdir(place)
             patch.setattr("runner.console._SECONDS_BETWEEN_LINES", 0)

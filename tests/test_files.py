@@ -255,12 +255,10 @@ def test_reads(open_table, content, columns, options, rows):
         ('a,b\n"open,1\n"next",2\n', ["a"], {}, "line 2: a cell opens with a quote"),
         ("a\né\n".encode() + b"\xe9\n", ["a"], {}, "line 3: .*mixes encodings"),
         *(
-            (f"a\n{text}\n".encode(encoding), ["a"], {}, "line 2: .*data.encoding")
+            (f"a\n{text}\n".encode(encoding), ["a"], {}, "is not text in UTF-8.*data.encoding")
             for text, encoding in [
                 ("Привет мир", "cp1251"),
-                ("Příliš dobrý", "cp1250"),
                 ("było dużo", "cp1250"),
-                ("çok kötü değil", "cp1254"),
                 ("日本語です", "shift_jis"),
                 ("très bon café", "mac_roman"),
             ]
@@ -301,6 +299,13 @@ def test_choices_are_noticed_and_a_clean_file_has_none(open_table):
     for way, key in {"cp1252": "data.encoding", "title": "data.skip_lines", "excel": "data.sheet"}.items():
         assert key in open_table(WAYS[way]).notices[0]
     assert "data.header=true" in open_table("good,1\nbad,0\n", [0, 1]).notices[0]
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Příliš dobrý", "cp1250"), ("çok kötü değil", "cp1254")])
+def test_a_code_page_that_passes_for_windows_1252_is_noticed_and_can_be_named(open_table, text, encoding):
+    content = f"a\n{text}\n".encode(encoding)
+    assert "Windows-1252. If letters look wrong, set data.encoding" in open_table(content, ["a"]).notices[0]
+    assert read(open_table(content, ["a"], encoding=encoding)) == [[text]]
 
 
 def test_a_late_accent_decides_the_encoding(open_table):

@@ -15,7 +15,7 @@ import pytest
 from test_streams_kit import lines, request, run, streamed, texts, walk, write  # noqa: F401
 
 from runner.data.corpus import ID, SOURCE
-from runner.data.streams import mixture, text_corpus, unpacking
+from runner.data.streams import mixture, passes, text_corpus
 from runner.data.streams.text import Text, TextMix, TextSource
 from runner.errors import RunError, UsageError
 
@@ -120,7 +120,7 @@ def test_a_resume_reads_again_only_the_current_shard(tmp_path, monkeypatch):
         write(tmp_path / f"{shard}.txt", lines(f"s{shard}", 1000))
     corpus, opened = one(tmp_path, epoch_rows=3500), []
     monkeypatch.setattr(
-        unpacking, "ShardFile", lambda s, p, make=unpacking.ShardFile: opened.append(s.name) or make(s, p)
+        passes, "Texts", lambda r, f, skip, make=passes.Texts: opened.append(f.name) or make(r, f, skip)
     )
     asked, window = list(walk(corpus))[-1]
     assert len(opened) == len(set(opened)) == 4  # windows in order keep the file open
@@ -241,10 +241,10 @@ def test_a_file_without_line_ends_is_cut(tmp_path):
 @pytest.mark.parametrize(
     ("content", "settings", "message"),
     [
-        (b'{"body": "a", "url": "b"}\n', {}, "Source text.*no column 'text'.*body, url.*data.text"),
+        (b'{"body": "a", "url": "b"}\n', {}, "Source text: data.text.*no column 'text'.*body, url"),
         (parquet_bytes(), {"text": "txet"}, "Did you mean 'text'"),
-        (b'{"text": "a"}\n{"text": "b\n', {}, "line 2 is not one JSON object"),
-        (b'{"text": ["a"]}\n', {}, "not text"),
+        (b'{"text": "a"}\n{"text": "b\n', {}, "line 2: not valid JSON"),
+        (b'{"text": ["a"]}\n' * 2, {}, "not text"),
         (b'{"text": "a"}\n', {"unit": "file"}, "data.unit is for plain text"),
         (gzip.compress(PLAIN.encode())[:-30], {}, "cut short"),
         (FORMS["a.jsonl.zst"][:-30], {}, "cut short"),
@@ -268,7 +268,7 @@ def test_mistakes_are_named(tmp_path, content, settings, message):
 
 
 def test_json_lines_with_a_stray_first_line_are_not_read_as_plain_text(tmp_path):
-    with pytest.raises(UsageError, match="line 1 is not one JSON object"):
+    with pytest.raises(UsageError, match="line 1: not valid JSON"):
         one(write(tmp_path / "a.jsonl", ["# exported", '{"text": "a"}']))
 
 

@@ -15,8 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from test_streams_kit import lines, run, streamed, texts, walk  # noqa: F401
 
-from runner.data.files import decoding
-from runner.data.streams import transport, unpacking
+from runner.data.files import decoding, transport
 from runner.data.streams.text import Text
 from runner.errors import RunError, UsageError
 
@@ -100,7 +99,8 @@ def encoded(form, rows):
 )
 @pytest.mark.usefixtures("streamed")
 def test_no_row_is_lost_or_repeated(server, waits, monkeypatch, form, style):
-    monkeypatch.setattr(unpacking, "_BUFFER", 2048)
+    monkeypatch.setattr("runner.data.files.open.BUFFER_BYTES", 2048)
+    monkeypatch.setattr("runner.data.files.request.START_BYTES", 2048)
     monkeypatch.setattr(decoding, "BLOCK_BYTES", 2048)
     server.files = {f"/part-0{shard}.{form}": encoded(form, ROWS[shard::3]) for shard in range(3)}
     server.style, server.faults = style, itertools.cycle(["drop", 429, "drop", 503, "hang up", None])

@@ -11,7 +11,13 @@ data:
   path: null          # a file, a folder, a glob, a URL or a hub id
   text: null          # the column, if the rows have several and it is not called text
   unit: null          # a row of plain text: line (if null), paragraph or file
-  encoding: null      # null: detected
+  header: null        # this and the next six say how to read the files; null: worked out. See docs/files.md.
+  separator: null
+  encoding: null
+  quoting: null
+  decimal: null
+  sheet: null
+  skip_lines: null
   hub: null
   subset: null
   revision: null

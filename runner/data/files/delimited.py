@@ -26,6 +26,10 @@ _DOUBLED_QUOTE = re.compile(rb'""[^\t\r\n]')
 
 
 class Delimited(GridFormat):
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        return True  # any text is at least one column
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.allow("a text file", "header", "separator", "encoding", "quoting", "skip_lines")

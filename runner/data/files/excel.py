@@ -12,18 +12,25 @@ from runner.data.files import limits
 from runner.data.files.columns import count_found, fold
 from runner.data.files.format import GridFormat
 from runner.data.files.layout import HEAD_ROWS, Layout, Row, find_layout, is_blank
+from runner.data.files.open import ZIP_MAGIC
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text
 from runner.errors import UsageError, nearest
 
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_ZIP_OR_DAMAGED = "If it is an archive, unpack it first; otherwise save it again."
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
 
 
 class Excel(GridFormat):
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        return request.start.startswith((*ZIP_MAGIC, _OLD_EXCEL))
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.allow("a workbook", "header", "sheet", "skip_lines")
-        with request.file.open(seekable=True) as stream:
+        with request.open(seekable=True) as stream:
             self._check_size(stream)
             stream.seek(0)
             try:
@@ -32,7 +39,7 @@ class Excel(GridFormat):
             except PasswordError:
                 raise UsageError(f"{request.file} is protected by a password. Save a copy without one.") from None
             except CalamineError as error:
-                raise UsageError(f"{request.file} is not a readable workbook ({error}). Save it again.") from None
+                raise UsageError(f"{request.file} is not a readable workbook ({error}). {_ZIP_OR_DAMAGED}") from None
         self.unit = f"sheet '{self._sheet}', row"
         self.adopt(layout)
         self._start = layout.first[0] + (layout.header is not None)
@@ -103,7 +110,11 @@ class Excel(GridFormat):
             if any(isinstance(values[place], float) and not values[place].is_integer() for values in self._values):
                 self.typed.add(column)
         for number, cells in self.data_rows(self._grid(self._start)):
-            yield number, [cells[place] for place in places]
+            row: list[Any] = list(cells)
+            for column in self.keep_types:
+                value = self._values[number - 1][self.places[column]]
+                row[self.places[column]] = None if value == "" else value
+            yield number, [row[place] for place in places]
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:

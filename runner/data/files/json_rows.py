@@ -9,27 +9,36 @@ from typing import Any
 from runner.console import excerpt
 from runner.data.files import limits
 from runner.data.files.columns import count_found, fold
-from runner.data.files.decoding import utf8_blocks
+from runner.data.files.decoding import text_start, utf8_blocks
 from runner.data.files.format import RowFormat
 from runner.data.files.layout import HEAD_ROWS, Row, find_layout, is_blank
-from runner.data.files.records import line_blocks
+from runner.data.files.plain_text import JSON_OBJECT
+from runner.data.files.records import line_blocks, line_too_long
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text
 from runner.errors import UsageError
 
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"\s*")
+_STRING = re.compile(r'\s*"(?:[^"\\]|\\.)*+"\s*')
+_TWO_OBJECTS = re.compile(r"\}\s*\{")
 _KEY_SEARCH_BYTES = 64 * limits.MB  # under a second, so that a mistyped column is still refused quickly
 
 
-def is_json(request: Request) -> bool:
-    start = next((block for block in utf8_blocks(request) if block.strip()), b"").lstrip()
-    if request.file.base_name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return start.startswith((b"{", b"[", b"//", b"/*", b"#"))
-    return bool(re.match(rb'\{\s*("[^\n]*?"\s*:|\}\s*\n)|\[\s*(\{\s*["}]|\[\s*["\d]|"|\]\s*$)', start[:65536]))
-
-
 class Json(RowFormat):
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        start = text_start(request).lstrip()
+        named = request.file.base_name.lower().endswith((".json", ".jsonl", ".ndjson"))
+        if start.startswith('"') and request.format > 1:
+            # One column of quoted CSV looks the same, but has no escapes.
+            lines = start.split("\n")
+            strings = all(_STRING.fullmatch(line) for line in lines[:-1] or lines if line.strip())
+            return strings and (named or bool(re.search(r'\\(u[0-9a-fA-F]{4}|"[^"\r\n])', start)))
+        if named:
+            return start.startswith(("{", "[", "//", "/*", "#")) or (request.documents and bool(start))
+        return bool(re.match(r'\{\s*("[^\n]*?"\s*:|\}\s*\n)|\[\s*(\{\s*["}]|\[\s*["\d]|"|\]\s*$)', start))
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._loaded: list[Any] | None = None
@@ -37,18 +46,22 @@ class Json(RowFormat):
         self._first = 0
         if not self._is_json_lines():
             self.unit, self._loaded = "record", self._load()
-        head = list(islice(self._values(), HEAD_ROWS))
+        values = self._values(_KEY_SEARCH_BYTES)
+        head = list(islice(values, 1))
         if not head and not self._keys:
             raise self.empty()
         arrays = self._keys is None and isinstance(head[0][1], list)
         request.allow("JSON", "encoding", *["header"] * arrays)
+        self._strings = self._keys is None and isinstance(head[0][1], str)
+        self.raw_records = self._loaded is None and not arrays and not self._strings
         if arrays:
+            head += islice(values, HEAD_ROWS - 1)
             rows = [(number, [as_text(cell) for cell in row]) for number, row in head if isinstance(row, list)]
             layout = find_layout(request, [row for row in rows if not is_blank(row[1])] or rows)
             layout.report(request, self.unit)
             self._first = layout.first[0] + (layout.header is not None)
             self._keys = layout.header[1] if layout.header else [str(n) for n in range(len(layout.first[1]))]
-        self.header = self._keys or self._find_keys()
+        self.header = self._keys or self._find_keys(chain(head, values))
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         for first, block in line_blocks(self.request):
@@ -57,20 +70,19 @@ class Json(RowFormat):
                     yield number, line
 
     def _is_json_lines(self) -> bool:
-        """Whether the first line is a whole value, and more follows."""
+        """Say whether the first line is a whole value, and more follows."""
+        text = text_start(self.request)
+        if self.request.documents and self.request.format == 1 and JSON_OBJECT.match(text):
+            return True  # a stream of format 1 took a lone object for a row
+        if found := re.match(r"\s*+([^\r\n]++)[\r\n]\s*+\S", text):
+            return _is_one_value(found[1])
         start = bytearray()
         for block in utf8_blocks(self.request):
             start += block if start else block.lstrip()
             if len(start) > limits.ROW_BYTES or re.search(rb"[\r\n]\s*+\S", start[-len(block) - 2 :]):
                 break
         first, *rest = re.split(rb"[\r\n]", start, maxsplit=1)
-        if not rest or not rest[0].strip():
-            return False
-        try:
-            _DECODER.decode(first.decode())
-        except (ValueError, RecursionError):
-            return False
-        return True
+        return bool(rest and rest[0].strip()) and _is_one_value(first.decode())
 
     def _load(self) -> list[Any]:
         data = bytearray()
@@ -80,6 +92,10 @@ class Json(RowFormat):
                 size = limits.WHOLE_BYTES // limits.MB
                 raise UsageError(f"{self.request.file} is one JSON value of over {size} MB. Save it as JSON Lines.")
         values = self._decode(data.decode(), 1)
+        if not values:
+            raise self.empty()
+        if isinstance(values[0], str) and len(values) == 1:
+            return values
         if len(values) > 1 or isinstance(values[0], dict):
             return values if len(values) > 1 else self._unwrap(values[0])
         return values[0]
@@ -107,7 +123,7 @@ class Json(RowFormat):
 
     def _unwrap(self, top: dict[str, Any]) -> list[Any]:
         """The rows of a file that is one object."""
-        names, values = self.request.names(required=True), list(top.values())
+        names, values = self.request.names(required=not self.request.documents), list(top.values())
         if isinstance(top.get("columns"), list) and isinstance(top.get("data"), list):  # orient="split"
             self._keys = [as_text(name) for name in top["columns"]]
             return top["data"]
@@ -149,18 +165,18 @@ class Json(RowFormat):
             return value or {}
         if self._keys is not None and isinstance(value, list) and len(value) in (0, len(self._keys)):
             return dict(enumerate(value))
-        if self._keys is None and self._loaded and isinstance(self._loaded[0], str) and isinstance(value, str):
+        if self._strings and isinstance(value, str):
             return {"0": value}
         expected = "an object" if self._keys is None else f"an array of {len(self._keys)} values"
         raise UsageError(f"{self.request.file}, {self.unit} {number}: expected {expected}, found '{excerpt(value)}'.")
 
-    def _find_keys(self) -> list[str]:
+    def _find_keys(self, values: Iterator[tuple[int, Any]]) -> list[str]:
         """A key can first appear late, so the search goes on while a wanted one is missing."""
         keys: dict[str, None] = {}
         wanted, names = self.request.wanted, self.request.names()
         positions = [each.column for each in wanted or () if isinstance(each.column, int)]
         complete = False
-        for count, (number, value) in enumerate(self._values(_KEY_SEARCH_BYTES)):
+        for count, (number, value) in enumerate(values):
             record = self._record(number, value)
             if not record.keys() <= keys.keys():
                 keys.update(dict.fromkeys(record))
@@ -168,6 +184,11 @@ class Json(RowFormat):
                 complete = count_found(names, list(keys)) == len(names) and len(keys) > max(positions, default=0)
             if complete and wanted is not None and count >= HEAD_ROWS:
                 break
+            # A stream opens many files, and needs no key but those that it names.
+            if self.request.documents and wanted and keys:
+                spelled_alike = complete and bool(names) and keys.keys() >= set(names)
+                if spelled_alike or (count >= HEAD_ROWS and not self.request.names(required=True)):
+                    break
         if not keys:
             raise self.empty()
         return list(keys)
@@ -187,9 +208,41 @@ class Json(RowFormat):
                         self.typed.add(column)
                     elif isinstance(cell, list | dict) and _depth(cell) > limits.JSON_DEPTH:
                         raise self._too_deep(number)
-                    cell = as_text(cell)
+                    cell = cell if column in self.keep_types else as_text(cell)
                 cells.append(cell)
             yield number, cells
+
+    def records(self, columns: Sequence[int], skip: int) -> Iterator[Any]:
+        if not self.raw_records:
+            yield from super().records(columns, skip)
+            return
+        keys, longest = [self.header[column] for column in columns], limits.ROW_BYTES
+        spellings: dict[str, str] = {}
+        respell = self.request.format > 1
+        for number, line in enumerate(self.lines(longest + 1), 1):
+            if len(line) > longest:
+                raise line_too_long(self.request, number)
+            if skip and not _TWO_OBJECTS.search(line):
+                skip -= 1
+                continue
+            try:
+                values = [_DECODER.decode(line)]
+            except (ValueError, RecursionError):
+                values = self._decode(line.lstrip("\ufeff").rstrip("\n"), number) or [None]
+            for value in values:
+                if skip:
+                    skip -= 1
+                    continue
+                row = value if type(value) is dict else self._record(number, value)
+                yield [row.get(key) if key in row or not respell else _respelled(row, key, spellings) for key in keys]
+
+
+def _is_one_value(line: str) -> bool:
+    try:
+        _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_empty(cell: Any) -> bool:

@@ -38,6 +38,9 @@ class DataFile:
     size: int | None = None  # stored bytes at `location`, if known; a file that no longer has this size is refused
     members: tuple[str, ...] = ()  # the way through zips, outermost first
     retry: RetryPolicy = field(default=RetryPolicy(), compare=False)
+    bounded: bool = field(
+        default=True, compare=False
+    )  # whether its unpacked size is limited, as in all but old streams
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "location", os.fspath(self.location))
@@ -77,15 +80,21 @@ class DataFile:
 
         A caller that wants to watch how far the reading has come passes its own `stored()`.
         """
+        with self.reporting_damage(ExitStack()) as stack:
+            stored = stored or self.stored()
+            plain: IO[bytes] = stack.enter_context(io.BufferedReader(stored, BUFFER_BYTES))
+            stream = self._decompressed(plain, stored)
+            for member in self.members:
+                archive = stack.enter_context(zipfile.ZipFile(stream if stream is plain else _copy(stream, stack)))
+                stream = self._decompressed(self._member(archive, member, stored), stored)
+            yield _copy(stream, stack) if seekable and stream is not plain else stream
+
+    @contextmanager
+    def reporting_damage(self, resource: Any) -> Iterator[Any]:
+        """Enter `resource`, and turn the errors that damaged bytes cause into a message that names this file."""
         try:
-            with ExitStack() as stack:
-                stored = stored or self.stored()
-                plain: IO[bytes] = stack.enter_context(io.BufferedReader(stored, BUFFER_BYTES))
-                stream = self._decompressed(plain, stored)
-                for member in self.members:
-                    archive = stack.enter_context(zipfile.ZipFile(stream if stream is plain else _copy(stream, stack)))
-                    stream = self._decompressed(self._member(archive, member, stored), stored)
-                yield _copy(stream, stack) if seekable and stream is not plain else stream
+            with resource:
+                yield resource
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.strerror:  # the system's own, such as a full disk
                 raise UsageError(f"{self} cannot be read: {error.strerror}.") from None
@@ -111,7 +120,7 @@ class DataFile:
 
     def check_unpacked(self, size: int, stored: ResumingFile | None = None) -> None:
         """Refuse a small file that unpacks to `size` bytes, before it fills the memory or the disk."""
-        if size <= limits.UNPACKED_BYTES:
+        if size <= limits.UNPACKED_BYTES or not self.bounded:
             return
         if stored is None:
             with self.stored() as stored:

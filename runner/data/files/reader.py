@@ -1,7 +1,8 @@
-"""Reads the wanted columns of one table file, whatever its format."""
+"""Reads the wanted columns of one file, whatever its format. Every route reads its files through TableReader."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,36 +11,50 @@ from runner.data.files.columns import distinct_names, find_column
 from runner.data.files.delimited import Delimited
 from runner.data.files.excel import Excel
 from runner.data.files.format import Format
-from runner.data.files.json_rows import Json, is_json
+from runner.data.files.json_rows import Json
+from runner.data.files.labelled_lines import CoarseAndFine, FastText
 from runner.data.files.numbers import Numbers, looks_numeric
+from runner.data.files.open import DataFile
 from runner.data.files.parquet import Parquet
-from runner.data.files.request import ReadOptions, Request, Wanted
-from runner.data.files.smiles import Smiles, is_smiles_file
+from runner.data.files.plain_text import PlainText
+from runner.data.files.request import ReadOptions, Request, Unit, Wanted
+from runner.data.files.smiles import Smiles
 from runner.data.files.strings import as_strings
-from runner.data.files.unpacking import ZIP_MAGIC, TableFile
 from runner.errors import UsageError
+from runner.runs.folder import FORMAT
 
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_NOT_TABLES = {
-    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": "a 7z, rar, zstd or tar archive. Unpack it first",
-    rb"```\w*\r?\n": "in a Markdown code fence. Remove the lines with ```",
+# The first format that recognizes a file reads it.
+BINARY_FORMATS: tuple[type[Format], ...] = (Parquet, Excel)
+FORMATS: tuple[type[Format], ...] = (Json, FastText, CoarseAndFine, PlainText, Smiles, Delimited)
+
+_NOT_DATA = {
+    rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "a 7z, rar or tar archive. Unpack it first",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
+    rb"%PDF-|SQLite format 3\0|ARROW1\0|\x80[\x02-\x05]": "a PDF, SQLite, Arrow or pickle file. Save it as CSV",
+}
+_NOT_TABLES = {
+    rb"```\w*\r?\n": "in a Markdown code fence. Remove the lines with ```",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|\?xml )": "a web page or XML, perhaps a failed download",
-    rb"%PDF-|SQLite format|ARROW1\0|\x80[\x02-\x05]": "a PDF, SQLite, Arrow or pickle file. Save it as CSV or Parquet",
 }
 
 
 class TableReader:
-    """Making one reads only the file's start. `notices` and `dropped` are complete once `chunks` has ended."""
+    """Making one reads only the file's start. `notices` and `dropped` are complete once `chunks` has ended.
+
+    `format` is the run's. With `documents`, a file that is not clearly a table is plain text, with a row a `unit`.
+    """
 
     def __init__(
         self,
-        file: TableFile,
+        file: DataFile,
         wanted: Sequence[Wanted] | None,
         options: ReadOptions = ReadOptions(),  # noqa: B008
+        format: int = FORMAT,
+        documents: bool = False,
+        unit: Unit | None = None,
     ) -> None:
         self.file = file
-        self._request = Request(file, wanted, options)
+        self._request = Request(file, wanted, options, format, documents, unit)
         self._format = _open(self._request)
         self.header = distinct_names(self._format.header)
         found: Sequence[int | None] = range(len(self.header))
@@ -47,16 +62,33 @@ class TableReader:
             found = [find_column(self._request, each, self._format.header, self._format.hint) for each in wanted]
         self.names = [None if column is None else self.header[column] for column in found]
         self._columns = {self.header[column]: column for column in found if column is not None}
+        self.raw_records = self._format.raw_records
         self.notices = self._request.notices
         self.dropped: dict[str, int] = self._request.dropped
         semicolons = isinstance(self._format, Delimited) and self._format.separator == ";"
         self._numbers = Numbers(self._request, self.locate, comma_likely=semicolons)
 
-    def chunks(self) -> Iterator[pa.Table]:
-        """One large_string column for each distinct name found: cells as written, "" where there is none."""
+    def chunks(self, typed: Collection[str] = ()) -> Iterator[pa.Table]:
+        """Give one large_string column for each distinct name found: cells as written, "" where there is none.
+
+        The columns named in `typed` keep their stored types and nulls instead, lists included. In JSON and workbooks
+        each chunk has the type of its own values, and values of mixed types are given as text.
+        """
         self.dropped.clear()
+        self._format.keep_types = {self._columns[name] for name in typed}
         for arrays in self._format.chunks(list(self._columns.values()) or [0]):
             yield pa.Table.from_arrays(arrays, list(self._columns) or [""]).select(range(len(self._columns)))
+
+    def records(self, skip: int = 0) -> Iterator[Any]:
+        """Give a row at a time, after `skip` rows: its cells in the wanted order, or the string of a plain text.
+
+        Where `raw_records` is true, cells are stored values and blank rows count, so that skipping parses nothing.
+        """
+        return self._format.records([self._columns[name] for name in self.names if name is not None], skip)
+
+    def bytes_read(self) -> float:
+        """Say how much of the stored file the records so far stand for."""
+        return self._format.bytes_read()
 
     def locate(self, row: int) -> str:
         """For messages: "reviews.csv, line 17". It reads the file again up to that row."""
@@ -79,15 +111,19 @@ class TableReader:
 
 
 def _open(request: Request) -> Format:
-    with request.file.open() as stream:
-        start = stream.read(512)
-    if start.startswith(b"PAR1\x15"):
-        return Parquet(request)
-    if start.startswith((*ZIP_MAGIC, _OLD_EXCEL)):
-        return Excel(request)
-    for magic, what in _NOT_TABLES.items():
-        if re.match(magic, start, re.S):
+    for binary in BINARY_FORMATS:
+        if binary.recognizes(request):
+            return binary(request)
+    _refuse(request, _NOT_DATA)
+    if PlainText.is_demanded(request):
+        return PlainText(request)
+    chosen = next(candidate for candidate in FORMATS if candidate.recognizes(request))
+    if chosen is not PlainText:
+        _refuse(request, _NOT_TABLES)
+    return chosen(request)
+
+
+def _refuse(request: Request, signs: dict[bytes, str]) -> None:
+    for magic, what in signs.items():
+        if re.match(magic, request.start[:512], re.S):
             raise UsageError(f"{request.file} is {what}.")
-    if is_json(request):
-        return Json(request)
-    return Smiles(request) if is_smiles_file(request) else Delimited(request)

@@ -1,8 +1,10 @@
 """Cuts text into blocks of whole records, so that each block can be parsed alone."""
 
+import io
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from runner.data.files import limits
 from runner.data.files.decoding import count_lines, utf8_blocks
@@ -21,7 +23,7 @@ def line_blocks(request: Request, skip: int = 0) -> Iterator[tuple[int, bytes]]:
         size += len(pending[-1])
         if not end:
             if size > limits.ROW_BYTES:
-                raise request.refuse(line, f"the line is over {limits.ROW_BYTES // limits.MB} MB, which is the limit.")
+                raise line_too_long(request, line)
             continue
         text, start = b"".join(pending), 0
         pending, size = [block[end:]], len(block) - end
@@ -30,6 +32,43 @@ def line_blocks(request: Request, skip: int = 0) -> Iterator[tuple[int, bytes]]:
         if text := text[start:]:
             yield line, text
             line += count_lines(text)
+
+
+def numbered_lines(request: Request) -> Iterator[tuple[int, str]]:
+    """Give each line that is not blank, stripped and with its number, after data.skip_lines."""
+    for first, block in line_blocks(request, request.options.skip_lines or 0):
+        for number, line in enumerate(block.splitlines(), first):
+            if text := line.decode().strip():
+                yield number, text
+
+
+def line_too_long(request: Request, line: int) -> Exception:
+    return request.refuse(line, f"the line is over {limits.ROW_BYTES // limits.MB} MB, which is the limit.")
+
+
+class DecodedFile(io.RawIOBase):
+    """The text as a file of UTF-8, which knows how much of the stored file it has handed out."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._blocks = request, filter(None, utf8_blocks(request))
+        self._block, self._served, self._taken = b"", 0, 0
+        self._rest = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._served == self._taken:
+            self._block = next(self._blocks, b"")
+            self._rest, self._taken = io.BytesIO(self._block), self._taken + len(self._block)
+        count = self._rest.readinto(buffer)
+        self._served += count
+        return count
+
+    def bytes_read(self) -> float:
+        stored = self._request.stored
+        undecoded = len(self._block) if stored.position != stored.size else 0  # the decoder is a block ahead
+        return stored.position * self._served / (self._taken + undecoded)
 
 
 def _terminated(request: Request) -> Iterator[bytes]:

@@ -1,19 +1,29 @@
 """What the caller asks of a file, and what it is told in return."""
 
 import codecs
+import io
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
+from typing import IO, Literal
 
-from runner.data.files.unpacking import TableFile
+from runner.data.files.open import DataFile
 from runner.errors import UsageError
+from runner.runs.folder import FORMAT
 
+Unit = Literal["line", "paragraph", "file"]
+
+START_BYTES = 64 << 10
 SEPARATOR_NAMES = {",": "comma", "\t": "tab", ";": "semicolon", "|": "pipe", " ": "space"}
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class ReadOptions:
-    """Each field is the config key data.<field>. None means: work it out."""
+    """The keys that say how a file is read: data.header and so on. None leaves the choice to the reader.
+
+    The settings of every source that reads files inherit them, and `ReadOptions.of(settings)` checks them.
+    """
 
     header: bool | None = None
     separator: str | None = None
@@ -25,15 +35,17 @@ class ReadOptions:
 
     @staticmethod
     def of(settings: object) -> "ReadOptions":
-        """These keys alone, from settings that have more."""
-        return ReadOptions(**{each.name: getattr(settings, each.name) for each in fields(ReadOptions)})
+        """Pick these keys from settings that have more, and check them."""
+        options = ReadOptions(**{key.name: getattr(settings, key.name) for key in fields(ReadOptions)})
+        options._settle()
+        return options
 
-    def __post_init__(self) -> None:
+    def _settle(self) -> None:
         # A shell or an override's grammar gets in the way of a bare comma or tab, so names work too.
         marks = {name: mark for mark, name in SEPARATOR_NAMES.items()} | {"\\t": "\t", "point": ".", "dot": "."}
         for key in ("separator", "decimal"):
             value = getattr(self, key)
-            object.__setattr__(self, key, marks.get(str(value).lower(), value))
+            setattr(self, key, marks.get(str(value).lower(), value))
         mark, lines = self.separator, self.skip_lines
         for key, valid, expected in (
             ("header", isinstance(self.header, bool), "true or false"),
@@ -69,11 +81,30 @@ class Wanted:
 
 @dataclass
 class Request:
-    file: TableFile
+    """One reading of one file. Making it reads the file's start."""
+
+    file: DataFile
     wanted: Sequence[Wanted] | None
     options: ReadOptions
+    format: int = FORMAT  # of the run, which keeps reading its files as it did when it began
+    documents: bool = False  # the caller reads running text, so a file that is not clearly a table is plain text
+    unit: Unit | None = None  # what a row of plain text is
     notices: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
+    encoding: str | None = None  # once it has been chosen
+
+    def __post_init__(self) -> None:
+        self.options = ReadOptions.of(self.options)
+        self.stored = self.file.stored()  # of the latest opening; its position is how far the reading has come
+        with self.file.open(stored=self.stored) as stream:
+            self.start = stream.read(START_BYTES)
+
+    def open(self, seekable: bool = False) -> AbstractContextManager[IO[bytes]]:
+        """Give the unpacked bytes from the first one. A small file is fetched only once."""
+        if len(self.start) < START_BYTES:
+            return self.file.reporting_damage(io.BytesIO(self.start))
+        self.stored = self.file.stored()
+        return self.file.open(seekable, self.stored)
 
     def names(self, required: bool = False) -> list[str]:
         """The columns that are asked for by name."""
@@ -89,6 +120,8 @@ class Request:
 
     def allow(self, kind: str, *keys: str) -> None:
         """Refuse every option but these, and `decimal`: any format can hold numbers as text."""
+        if self.unit and "unit" not in keys:
+            raise UsageError(f"{self.file} has rows of its own, and data.unit is for plain text. Remove it.")
         for option in fields(self.options):
             if option.name not in (*keys, "decimal") and getattr(self.options, option.name) is not None:
                 raise UsageError(f"data.{option.name} does not apply to {self.file}, which is {kind}. Leave it out.")

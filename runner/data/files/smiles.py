@@ -7,26 +7,26 @@ from runner.data.files.columns import fold
 from runner.data.files.dialect import read_head
 from runner.data.files.format import RowFormat
 from runner.data.files.layout import Row
-from runner.data.files.records import line_blocks
+from runner.data.files.records import numbered_lines
 from runner.data.files.request import Request
 
 _MOLECULE = re.compile(r"(?=[A-Za-z\[*])(?:\[[^\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*\d()=#$:/\\.%+~-])+")
 
 
-def is_smiles_file(request: Request) -> bool:
-    """A table that is only called .smi is not one, and bare molecules are one under any name."""
-    named = request.file.base_name.lower().endswith((".smi", ".smiles"))
-    if request.options.separator or not (named or "smiles" in map(fold, request.names())):
-        return False
-    lines = [line for line in read_head(request)[1][:65536].splitlines() if line.strip() and line[0] != "#"]
-    if not lines or _MOLECULE.fullmatch(lines[0].split()[0]):
-        return bool(lines) and "smiles" not in lines[0].lower()
-    first = lines[0].split()[0]
-    is_tsv = "\t" in lines[0] and (lines[0].count("\t") > 1 or " " in lines[0] or fold(first) != "smiles")
-    return named and not re.search('[,;|"]', first) and not is_tsv
-
-
 class Smiles(RowFormat):
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        """A table that is only called .smi is not a SMILES file, and bare molecules are one under any name."""
+        named = request.file.base_name.lower().endswith((".smi", ".smiles"))
+        if request.options.separator or not (named or "smiles" in map(fold, request.names())):
+            return False
+        lines = [line for line in read_head(request)[1][:65536].splitlines() if line.strip() and line[0] != "#"]
+        if not lines or _MOLECULE.fullmatch(lines[0].split()[0]):
+            return bool(lines) and "smiles" not in lines[0].lower()
+        first = lines[0].split()[0]
+        is_tsv = "\t" in lines[0] and (lines[0].count("\t") > 1 or " " in lines[0] or fold(first) != "smiles")
+        return named and not re.search('[,;|"]', first) and not is_tsv
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.allow("a SMILES file", "header", "encoding", "skip_lines")
@@ -44,10 +44,7 @@ class Smiles(RowFormat):
             self.header[0] = "smiles" if "smiles" in asked - {fold(self.header[0])} else self.header[0]
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        for first, block in line_blocks(self.request, self.request.options.skip_lines or 0):
-            for number, line in enumerate(block.splitlines(), first):
-                if (text := line.decode().strip()) and text[0] != "#":
-                    yield number, text
+        return ((number, text) for number, text in numbered_lines(self.request) if text[0] != "#")
 
     def rows(self, columns: Sequence[int]) -> Iterator[Row]:
         width = max(len(self.header), 2)

@@ -18,7 +18,7 @@ from runner.errors import require
 _ROLES = ("text", "audio", "categorical", "numeric")
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class NewRows(ReadOptions):
     """How to read the file, and its names for the columns where they are not those of the training data."""
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import xxhash
 
 from runner.data.corpus import ID, SOURCE
+from runner.data.files import DataFile
+from runner.data.files.transport import Unreachable, Unreadable
 from runner.data.streams.formats import Reader, Texts
-from runner.data.streams.shards import Shard
-from runner.data.streams.transport import Unreachable, Unreadable
 from runner.errors import RunError
 
 
@@ -41,7 +41,7 @@ def text_table(source: str, column: str, texts: Sequence[bytes], ids: Sequence[s
     return pa.table({name: pa.array(values, pa.large_string()) for name, values in cells.items()})
 
 
-def row_id(source: str, shard: Shard, row: int) -> str:
+def row_id(source: str, shard: DataFile, row: int) -> str:
     return f"{source}/{shard.name}:{row}"
 
 
@@ -65,7 +65,7 @@ class FilePasses:
     """Shards in a new order for each pass, each read from its start to its end."""
 
     reader: Reader
-    shards: list[Shard]
+    shards: list[DataFile]
     column: str
     held_out: frozenset[int]  # content hashes
     split_seed: int
@@ -87,7 +87,7 @@ class FilePasses:
                             )
                             blank = held_out = 0
             except (Unreachable, Unreadable) as error:
-                raise RunError(f"Source {self.reader.source}: cannot read {file.shown}: {error}.") from None
+                raise RunError(f"Source {self.reader.source}: cannot read {file}: {error.args[1]}.") from None
 
     def table(self, items: Sequence[Any]) -> pa.Table:
         return text_table(self.reader.source, self.column, [item[0] for item in items], [item[1] for item in items])

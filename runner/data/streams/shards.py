@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from runner.console import notice
+from runner.data.files import DataFile
 from runner.errors import RunError, UsageError, nearest
 
 _SPLIT_WORDS = {
@@ -20,36 +20,7 @@ _SECRET = re.compile(r"token|key|sig|secret|passw|credential|auth", re.I)
 _NUMBER_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
 
-@dataclass(frozen=True)
-class Shard:
-    location: str  # a local path, an http(s) URL, or hf://datasets/OWNER/NAME@COMMIT/FILE
-    name: str  # in ids and the digest, so the same wherever the folder is moved to
-    size: int | None = None  # bytes; known for local files
-
-    @property
-    def remote(self) -> bool:
-        return self.size is None
-
-    @property
-    def shown(self) -> str:
-        return self.location.partition("?")[0] if self.remote else self.location
-
-    @property
-    def login_hint(self) -> str:
-        return "; set HF_TOKEN" if self.location.startswith("hf://") else "; a login is taken from ~/.netrc"
-
-    def address(self) -> tuple[str, dict[str, str]]:
-        """The URL and its headers. The hub's token goes to the hub alone."""
-        found = re.fullmatch(r"hf://datasets/([^@]+)@([^/]+)/(.+)", self.location)
-        if not found:
-            return self.location, {}
-        from huggingface_hub import hf_hub_url
-        from huggingface_hub.utils import build_hf_headers
-
-        return hf_hub_url(found[1], found[3], repo_type="dataset", revision=found[2]), build_hf_headers()
-
-
-Splits = dict[str, list[Shard]]
+Splits = dict[str, list[DataFile]]
 
 
 def is_url(path: str) -> bool:
@@ -77,7 +48,7 @@ def url_splits(url: str) -> Splits:
     if found := _NUMBER_RANGE.search(url):
         numbers = range(int(found[1]), int(found[2]) + 1)
         urls = [url.replace(found[0], str(number).zfill(len(found[1]))) for number in numbers] or urls
-    return {"train": [Shard(each, urlsplit(each).path.rpartition("/")[2]) for each in urls]}
+    return {"train": [DataFile(each, urlsplit(each).path.rpartition("/")[2]) for each in urls]}
 
 
 def local_splits(path: str, key: str) -> Splits:
@@ -88,11 +59,11 @@ def local_splits(path: str, key: str) -> Splits:
     if not files:
         raise UsageError(f"{key}: there are no data files at {path}. Give a file, a folder, a glob, a URL or a hub id.")
     root = place if place.is_dir() else Path(os.path.commonpath([file.parent for file in files]))
-    named: dict[str | None, list[Shard]] = {}
+    named: dict[str | None, list[DataFile]] = {}
     for file in files:
         name = file.relative_to(root).as_posix()
         split = _split_named_in(name) if len(files) > 1 else None
-        named.setdefault(split, []).append(Shard(str(file), name, file.stat().st_size))
+        named.setdefault(split, []).append(DataFile(str(file), name, file.stat().st_size))
     if "train" in named and None in named:
         notice(f"{key}: left out, as their names give no split while others say train: {listed(named[None])}.")
     splits = {split: shards for split, shards in named.items() if split}
@@ -130,7 +101,9 @@ def hub_splits(hub_id: str, subset: str | None, revision: str | None, key: str) 
             f"{key}: the files of {hub_id} could not be listed ({type(error).__name__}). "
             f"Try again, or set {key}.path to a local copy."
         ) from None
-    return {str(split): [Shard(str(url), str(url).rpartition("@")[2]) for url in urls] for split, urls in files.items()}
+    return {
+        str(split): [DataFile(str(url), str(url).rpartition("@")[2]) for url in urls] for split, urls in files.items()
+    }
 
 
 def choose_splits(splits: Splits, train_on: str | None, key: str) -> Splits:
@@ -150,5 +123,5 @@ def choose_splits(splits: Splits, train_on: str | None, key: str) -> Splits:
     return chosen
 
 
-def listed(shards: list[Shard]) -> str:
+def listed(shards: list[DataFile]) -> str:
     return ", ".join(shard.name for shard in shards[:3]) + (f" and {len(shards) - 3} more" if len(shards) > 3 else "")

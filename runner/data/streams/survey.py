@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import xxhash
 
 from runner.console import notice
+from runner.data.files import DataFile
+from runner.data.files.transport import Unreachable, Unreadable
 from runner.data.split import choose_rows
 from runner.data.streams.formats import Reader, Texts
 from runner.data.streams.passes import content_hash, row_id, text_table
-from runner.data.streams.shards import Shard
-from runner.data.streams.transport import Unreachable, Unreadable
 from runner.errors import RunError, UsageError
 
 _SHARDS_AT_ONCE = 4
@@ -56,7 +56,7 @@ def survey_texts(source: str, column: str, texts: Sequence[bytes], ids: Sequence
 
 
 def survey_files(
-    reader: Reader, shards: list[Shard], column: str, split_seed: int, size: float, least_rows: int = 0
+    reader: Reader, shards: list[DataFile], column: str, split_seed: int, size: float, least_rows: int = 0
 ) -> Survey:
     """Reads about `size` bytes of text, in turns from shards far apart, since shards are often sorted by topic."""
     stride = -(-len(shards) // _SHARDS_AT_ONCE)
@@ -93,12 +93,12 @@ def survey_files(
     )
 
 
-def without_copies(reader: Reader, shards: list[Shard]) -> list[Shard]:
+def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
     """Leaves out a local file that starts with the same rows as one of another format, as an unpacked copy does."""
     kinds = [shard.name.rpartition(".")[2] for shard in shards]
     if len(set(kinds)) == 1 or shards[0].remote:
         return shards
-    first: dict[bytes, tuple[Shard, str]] = {}
+    first: dict[bytes, tuple[DataFile, str]] = {}
     kept = []
     for shard, kind in zip(shards, kinds, strict=True):
         with closing(Texts(reader, shard)) as texts:
@@ -111,7 +111,7 @@ def without_copies(reader: Reader, shards: list[Shard]) -> list[Shard]:
     return kept
 
 
-def _read(texts: Texts, reader: Reader, shard: Shard, size: int) -> tuple[list[bytes], bool]:
+def _read(texts: Texts, reader: Reader, shard: DataFile, size: int) -> tuple[list[bytes], bool]:
     """The next rows, and whether they are the shard's last."""
     turn = []
     try:
@@ -122,8 +122,8 @@ def _read(texts: Texts, reader: Reader, shard: Shard, size: int) -> tuple[list[b
                 return turn, False
     except Unreadable as error:
         raise UsageError(
-            f"Source {reader.source}: cannot read {shard.shown}: {error}. Check {reader.key}.path."
+            f"Source {reader.source}: cannot read {shard}: {error.args[1]}. Check {reader.key}.path."
         ) from None
     except Unreachable as error:
-        raise RunError(f"Source {reader.source}: cannot read {shard.shown}: {error}.") from None
+        raise RunError(f"Source {reader.source}: cannot read {shard}: {error.args[1]}.") from None
     return turn, True

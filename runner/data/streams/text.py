@@ -7,19 +7,20 @@ from typing import Literal
 
 from runner.data.corpus import Corpus
 from runner.data.files import ReadOptions
+from runner.data.files.request import Unit
+from runner.data.files.transport import RetryPolicy
 from runner.data.sources.origin import Origin, is_hub_id, settle
-from runner.data.streams.formats import Reader, Unit
+from runner.data.streams.formats import Reader
 from runner.data.streams.settings import OnEnd, TextSettings
 from runner.data.streams.shards import Splits, check_url, choose_splits, hub_splits, is_url, local_splits, url_splits
 from runner.data.streams.text_corpus import Located, open_text
-from runner.data.streams.transport import Patience
 from runner.errors import UsageError
 
 _OWN = "text"
 
 
 @dataclass(kw_only=True)
-class _Files:
+class _Files(ReadOptions):
     path: str | None = None  # a file, a folder, a glob, a URL or a hub id
     hub: str | None = None  # the hub id to use when there is no path
     subset: str | None = None  # what the hub calls a configuration's name
@@ -27,7 +28,6 @@ class _Files:
     split: str | None = None  # the one to train on
     text: str | int | list[str | int] | None = None
     unit: Unit | None = None  # what a row of plain text is; a line if unset
-    encoding: str | None = None
     weight: float = 1.0
 
 
@@ -53,7 +53,7 @@ class TextMix(TextSettings):
             if source.path == "" or source.text == []:
                 raise UsageError(f"{key}.{'text' if source.text == [] else 'path'} is empty. Give it a value.")
             try:
-                ReadOptions(encoding=source.encoding)
+                ReadOptions.of(source)
             except UsageError as error:
                 raise UsageError(str(error).replace("data.", f"{key}.", 1)) from None
         if self._root() and all(source.path for source in sources.values()):
@@ -129,9 +129,8 @@ class TextMix(TextSettings):
     def _reader(self, name: str) -> Reader:
         source = self._sources()[name]
         columns = () if source.text is None else tuple(source.text) if isinstance(source.text, list) else (source.text,)
-        return Reader(
-            name, self._key(name), columns, source.unit, source.encoding, Patience(self.retries, self.retry_wait_s)
-        )
+        options, retry = ReadOptions.of(source), RetryPolicy(self.retries, self.retry_wait_s)
+        return Reader(name, self._key(name), columns, source.unit, options, retry, self.context.format)
 
 
 @dataclass(kw_only=True)

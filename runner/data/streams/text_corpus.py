@@ -8,6 +8,7 @@ import xxhash
 
 from runner.console import notice
 from runner.data.corpus import ID, SOURCE, Columns
+from runner.data.files import DataFile
 from runner.data.sources.origin import Origin
 from runner.data.split import TEST, VAL, assign_splits
 from runner.data.streams.formats import Reader
@@ -15,7 +16,7 @@ from runner.data.streams.mixture import Mixture, Part, in_turns
 from runner.data.streams.passes import FilePasses, Passes, TablePasses
 from runner.data.streams.sample import sample_texts
 from runner.data.streams.settings import OnEnd, TextSettings
-from runner.data.streams.shards import Shard, Splits
+from runner.data.streams.shards import Splits
 from runner.data.streams.survey import Survey, survey_files, survey_texts, without_copies
 from runner.errors import UsageError
 
@@ -38,7 +39,7 @@ class Located:
 @dataclass
 class _Surveyed:
     source: Located
-    shards: list[Shard]
+    shards: list[DataFile]
     rest: Survey  # of the training files, without the rows held out from them
     head: pa.Table
     digest: bytes
