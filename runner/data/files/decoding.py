@@ -8,6 +8,9 @@ from runner.errors import UsageError
 
 BLOCK_BYTES = 1 << 20
 _SAMPLE_LINES = 500
+# charset-normalizer's default of 0.2 refuses a column of prices such as "5,50 €", which scores up to 1. Russian or
+# Chinese prose read as Windows-1252 scores 2 and more.
+_MOST_NOISE = 1.5
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -25,7 +28,7 @@ def count_lines(text: bytes) -> int:
 
 def text_start(request: Request) -> str:
     """Give the start of the text, by which the formats know their files. It may end inside a line."""
-    return request.start.decode(_first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
+    return request.start.decode(first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
 
 
 def utf8_blocks(request: Request) -> Iterator[bytes]:
@@ -41,7 +44,7 @@ def utf8_blocks(request: Request) -> Iterator[bytes]:
 
 
 def _recoded(request: Request) -> Iterator[bytes]:
-    encoding, decoder = _first_encoding(request), None
+    encoding, decoder = first_encoding(request), None
     with request.open() as stream:
         block = stream.read(BLOCK_BYTES)
         while True:
@@ -60,7 +63,7 @@ def _recoded(request: Request) -> Iterator[bytes]:
                 return
 
 
-def _first_encoding(request: Request) -> str | None:
+def first_encoding(request: Request) -> str | None:
     """Give the encoding as far as the file's start shows it: None while the text is ASCII."""
     if request.encoding is None:
         start, given = request.start, request.options.encoding
@@ -91,7 +94,7 @@ def _detect(request: Request, data: bytes) -> str:
 
     from charset_normalizer import from_bytes
 
-    noise = 100.0 if request.format == 1 else 0.2  # format 1 took some short files that look noisy
+    noise = _MOST_NOISE if request.format > 1 else 100.0  # a file that a run of format 1 began with is never refused
     best = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=noise).best()
     if best is None:
         raise UsageError(

@@ -16,19 +16,22 @@ from runner.data.files.splits import TEST_LABELS
 from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError
+from runner.runs.folder import FORMAT
 
 _TEST_MAY_LACK = ("data.target", "data.id")  # Kaggle calls the one file's ids train_id, and the other's test_id
 
 
-def open_reader(file: DataFile, wanted: Sequence[Wanted], options: ReadOptions) -> tuple[TableReader, str | None]:
+def open_reader(
+    file: DataFile, wanted: Sequence[Wanted], options: ReadOptions, format: int = FORMAT
+) -> tuple[TableReader, str | None]:
     """Return a reader, and the file's name for its id column: the one under data.id, else one that is called `id`."""
-    reader = TableReader(file, wanted, options)
+    reader = TableReader(file, wanted, options, format)
     for each, name in zip(wanted, reader.names, strict=True):
         if each.key == "data.id" and name is not None:
             return reader, name
     for name in reader.header:
         if name.strip().lower() == "id":
-            return TableReader(file, [*wanted, Wanted("data.id", name)], options), name
+            return TableReader(file, [*wanted, Wanted("data.id", name)], options, format), name
     return reader, None
 
 
@@ -59,7 +62,7 @@ class _File(Part):
 
     def _read(self, typed: Sequence[str]) -> Iterator[pa.Table]:
         """Yield the reader's chunks, or an empty one if the file has no rows."""
-        chunks = self.reader.chunks()
+        chunks = self.reader.chunks([self.names[name] for name in typed if name in self.names])
         yield next(chunks, pa.table({name: pa.array([], pa.large_string()) for name in self.names.values()}))
         yield from chunks
 
@@ -89,7 +92,7 @@ class _File(Part):
 def read_files(
     files: Mapping[int, Sequence[DataFile]], wanted: Sequence[Wanted], options: ReadOptions, context: Context
 ) -> Cells:
-    first, first_id = open_reader(files[TRAIN][0], wanted, options)
+    first, first_id = open_reader(files[TRAIN][0], wanted, options, context.format)
     names = [str(name) for name in first.names[: len(wanted)]]
     by_key: dict[str, list[str]] = {}
     for each, name in zip(wanted, names, strict=True):
@@ -102,7 +105,7 @@ def read_files(
     for split in (TRAIN, VAL, TEST):
         asked = [replace(each, optional=split == TEST and each.key in _TEST_MAY_LACK) for each in wanted]
         for file in files.get(split, []):
-            reader, id_name = open_reader(file, asked, options) if parts else (first, first_id)
+            reader, id_name = open_reader(file, asked, options, context.format) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
             missing = [name for name in by_key.get("data.target", []) if name not in found]
             if missing and not files.get(TEST_LABELS):

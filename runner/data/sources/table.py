@@ -32,7 +32,7 @@ _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows")
 
 
 @dataclass(kw_only=True)
-class Table(Splitting, TableLocation):
+class Table(ReadOptions, Splitting, TableLocation):
     text: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
@@ -49,14 +49,6 @@ class Table(Splitting, TableLocation):
 
     epoch_rows: int | None = None
     window_rows: int = 100_000
-
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    quoting: bool | None = None
-    decimal: str | None = None
-    sheet: str | int | None = None
-    skip_lines: int | None = None
 
     def __post_init__(self) -> None:
         self.check_splitting()

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from runner.data.corpus import ID, SOURCE, Columns, Corpus, TaskName
+from runner.data.files import ReadOptions
 from runner.data.sources.table import ColumnNames, Table
 from runner.data.split import hash_rows
 from runner.data.streams.mixture import Mixture, Part, in_turns
@@ -24,8 +25,8 @@ _NOT_FOR_TABLE = "weight", "on_end", "rename_labels"
 
 
 @dataclass(kw_only=True)
-class TableSource:
-    """Beside the first three, the keys are those of `data=table`."""
+class TableSource(ReadOptions):
+    """Beside `weight`, `on_end` and `rename_labels`, the keys are those of `data=table`."""
 
     weight: float = 1.0
     on_end: OnEnd | None = None
@@ -45,13 +46,6 @@ class TableSource:
     drop_labels: list[Label] = field(default_factory=list)
     val_size: float | None = None
     test_size: float | None = None
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    quoting: bool | None = None
-    decimal: str | None = None
-    sheet: str | int | None = None
-    skip_lines: int | None = None
 
     def renames(self) -> dict[str, str]:
         return {_spelled(old): _spelled(new) for old, new in self.rename_labels.items()}
