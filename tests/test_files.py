@@ -257,7 +257,8 @@ def test_reads(open_table, content, columns, options, rows):
         *(
             (f"a\n{text}\n".encode(encoding), ["a"], {}, "is not text in UTF-8.*data.encoding")
             for text, encoding in [
-                ("Это очень хороший товар спасибо", "cp1251"),
+                ("Привет мир", "cp1251"),
+                ("było dużo", "cp1250"),
                 ("这个商品很好用，谢谢" * 9, "gbk"),
                 ("très bon café", "mac_roman"),
             ]
@@ -302,7 +303,7 @@ def test_choices_are_noticed_and_a_clean_file_has_none(open_table):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Příliš dobrý", "cp1250"), ("çok kötü değil", "cp1254"), ("Привет мир", "cp1251"), ("5 €", "cp1252")],
+    [("Příliš dobrý", "cp1250"), ("çok kötü değil", "cp1254"), ("日本語です", "shift_jis"), ("5 €", "cp1252")],
 )
 def test_a_code_page_that_passes_for_windows_1252_is_noticed_and_can_be_named(open_table, text, encoding):
     content = f"a\n{text}\n".encode(encoding)

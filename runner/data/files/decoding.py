@@ -8,9 +8,9 @@ from runner.errors import UsageError
 
 BLOCK_BYTES = 1 << 20
 _SAMPLE_LINES = 500
-# charset-normalizer's default of 0.2 refuses a column of prices such as "5,50 €", which scores up to 1. Russian or
-# Chinese prose read as Windows-1252 scores 2 and more.
-_MOST_NOISE = 1.5
+# charset-normalizer's default of 0.2 refuses a column of prices such as "5 €", which scores 0.67. Russian or Chinese
+# that is read as Windows-1252 scores 1 and more.
+_MOST_NOISE = 0.9
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -99,7 +99,7 @@ def _detect(request: Request, data: bytes) -> str:
     if best is None:
         raise UsageError(
             f"{request.file} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252, and not Parquet or Excel. "
-            "If it is text, save it as UTF-8 or set data.encoding, for example to cp1251 or shift_jis."
+            "If it is text, save it as UTF-8 or set data.encoding, such as cp1252, cp1251 or shift_jis."
         )
     encoding = codecs.lookup(best.encoding).name
     if encoding != "utf-8":
