@@ -10,7 +10,7 @@ import torch
 import xxhash
 from support import TESTS, TINY, prepare, read_csv, table
 
-from runner.data.batch import Sequence
+from runner.data.batch import Padded
 from runner.data.corpus import take_rising
 from runner.data.split import hash_rows
 from runner.models.base import reorder
@@ -137,7 +137,7 @@ def test_mirroring_gives_the_outputs_and_gradients_of_plain_indexing(cell):
     mirrored = (lengths - 1 - torch.arange(7)) % 7
     backwards = reorder(layers.backwards[0](reorder(values, mirrored))[0].contiguous(), mirrored)
     plain = torch.cat([layers.forwards[0](values)[0], backwards], dim=-1)
-    ours = layers(Sequence(values, torch.arange(7) < lengths)).values
+    ours = layers(Padded(values, torch.arange(7) < lengths)).values
     torch.testing.assert_close(ours, plain)
     gradients = [torch.autograd.grad(each, [values, *layers.parameters()], weights) for each in (ours, plain)]
     torch.testing.assert_close(*gradients)

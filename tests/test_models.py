@@ -7,7 +7,7 @@ import torch
 from support import TINY, prepare, read_csv, refuse, table, train
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from runner.data.batch import Sequence
+from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
 from runner.models.recurrent import Recurrent
@@ -66,7 +66,7 @@ def test_two_one_way_passes_equal_torchs_packed_bidirectional_layer(cell):
     values, lengths = torch.randn(4, 9, 5), torch.tensor([3, 9, 1, 6])
     mask = torch.arange(9) < lengths[:, None]
     packed = theirs(pack_padded_sequence(values, lengths, batch_first=True, enforce_sorted=False))[0]
-    torch.testing.assert_close(ours(Sequence(values, mask)).values[mask], pad_packed_sequence(packed, True)[0][mask])
+    torch.testing.assert_close(ours(Padded(values, mask)).values[mask], pad_packed_sequence(packed, True)[0][mask])
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda each: each[0])

@@ -118,7 +118,7 @@ def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(s
     assert steps == [steps[0]] * ranks and len(steps[0]) == whole.results()["progress/steps"]
 
     with prepare(*shards) as prepared:  # the documents are cut here, by hand, and not by the pipeline
-        tokens = prepared.encoding.encode(prepared.corpus.train).sequences.popitem()[1]
+        tokens = prepared.pipeline.precomputed[-1]
         inputs = [
             tokens.values[first : first + length - 1].tolist()
             for first, length in zip(tokens.starts, tokens.lengths, strict=True)
@@ -246,7 +246,8 @@ def test_the_imbalance_on_real_lengths_is_what_the_manual_says(real_data):
     idle = {}
     for limit in ("batch_size=64", "batch_tokens=4096"):
         with prepare("data=toxic", f"data.path={real_data / 'toxic'}", f"padding.{limit}") as prepared:
-            padding, real = prepared.pipeline.refresh.stages[0].padding, prepared.pipeline.untransformed.lengths
+            padding = prepared.pipeline.refresh.stages[0].padding
+            real = prepared.encoding.encode(prepared.corpus.train).lengths
         for rows in (100_000, 2_000_000):
             lengths = np.random.default_rng(0).choice(real, rows)
             for ranks in (8, 64, 1024):

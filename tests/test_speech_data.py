@@ -16,7 +16,7 @@ from runner.data.audio import effects, sound
 from runner.data.audio.effects import Clip, with_noise, with_speed
 from runner.data.audio.features import LogMel
 from runner.data.audio.normalize import Normalizer
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.data.corpus import Columns
 from runner.data.epoch import Slot, steps_from
 from runner.data.transforms.audio import spec_augment
@@ -244,7 +244,7 @@ def test_a_curriculum_starts_with_the_shorter_clips(clips):
 
 def test_spec_augment_hides_stretches_and_bands_of_real_frames_only():
     mask = torch.arange(100) >= torch.tensor([[0], [60]] * 50)
-    field = Sequence(torch.ones(100, 100, 40), mask, side="left", bins=20)
+    field = Padded(torch.ones(100, 100, 40), mask, side="left", bins=20)
     batch = Batch({"path": field}, {}, None, torch.arange(100), torch.ones(100), True)
     settings = {"time_masks": 1, "time_share": 0.1, "frequency_masks": 1, "frequency_share": 0.2}
     hidden = (
@@ -311,7 +311,7 @@ def test_common_voice_reads_the_official_tables_alone(tmp_path):
             [row["path"] for row in parts[name]] for name in ("train", "dev", "test")
         ]
         assert corpus.train["sentence"].to_pylist()[:2] == ['"Ab', 'C "I"']
-        assert prepared.encoding.speech.normalizer('C "I"') == "c ı"
+        assert prepared.encoding.target.normalizer('C "I"') == "c ı"
         assert corpus.val["_seconds"].to_pylist() == [len(tones(rows[8]["sentence"])) / 8000, 0.444]
     assert f"data.path={tmp_path.parent}/" in refuse("inspect", "data=common_voice", f"data.path={tmp_path.parent}")
 

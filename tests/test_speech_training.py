@@ -16,7 +16,7 @@ from support import launch, prepare, read_csv, refuse, repeatable, succeed, trai
 from test_speech_kit import SMALL, audio, built, first_batch, tones, write_clips, write_table
 
 import runner
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.data.padding import Bucketed, Fixed, Longest
 from runner.runs.folder import RunFolder
 from runner.tasks.predictor import Predictor
@@ -65,8 +65,8 @@ def test_the_loss_is_the_sum_over_all_alignments_and_never_infinite(data):
         task = built(prepared)[1]
     logits = torch.randn(4, 4, task.num_outputs, generator=torch.Generator().manual_seed(0), requires_grad=True)
     lengths, labels = torch.tensor([4, 3, 2, 4]), torch.tensor([[5, 5], [6, 0], [5, 5], [4, 0]])
-    field = Sequence(torch.zeros(4, 4, 1), torch.arange(4) < lengths[:, None], intact=torch.tensor([1, 1, 1, 0]).bool())
-    batch = Batch({"path": field}, {}, Sequence(labels, labels > 0), torch.arange(4), torch.ones(4), True)
+    field = Padded(torch.zeros(4, 4, 1), torch.arange(4) < lengths[:, None], intact=torch.tensor([1, 1, 1, 0]).bool())
+    batch = Batch({"path": field}, {}, Padded(labels, labels > 0), torch.arange(4), torch.ones(4), True)
     losses, counts = task.losses(task.shaped(logits, batch), batch)
 
     def by_enumeration(row):

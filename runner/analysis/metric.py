@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 from runner.analysis.records import Run
 from runner.errors import UsageError, nearest
+from runner.runs.directions import FORMAT_1_DIRECTIONS, PREFIX
 
-# A score goes by its middle name, as in test/auc/threat; a cost by its whole key or its section.
-_HIGHER = {"auc", "accuracy", "f1", "samples/validity", "speed"}
-_LOWER = {"loss", "rmse", "rmsle", "perplexity", "wer", "cer", "time", "memory", "padding", "data/dropped_rows"}
+# The results that are no task's metrics, by their whole key or their section.
+_OTHER_DIRECTIONS = {
+    **dict.fromkeys(("samples/validity", "speed"), "max"),
+    **dict.fromkeys(("time", "memory", "padding", "data/dropped_rows"), "min"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,16 @@ def _on_test(key: str) -> str:
 def _mode(key: str, runs: Sequence[Run]) -> str | None:
     name = _name(key)
     stated = {run.results.get("monitor/mode") for run in runs if _name(str(run.results.get("monitor"))) == name}
-    if stated in ({"max"}, {"min"}):
-        return stated.pop()
-    return "max" if {key, name} & _HIGHER else "min" if {key, name} & _LOWER else None
+    by_tasks = {run.results[PREFIX + name] for run in runs if PREFIX + name in run.results}
+    for modes in (stated, by_tasks):
+        if modes in ({"max"}, {"min"}):
+            return modes.pop()
+    if by_tasks:  # the tasks disagree
+        return None
+    return FORMAT_1_DIRECTIONS.get(name) or _OTHER_DIRECTIONS.get(key) or _OTHER_DIRECTIONS.get(name)
 
 
 def _name(key: str) -> str:
+    """A score goes by its middle name, as auc in test/auc/threat, and any other key by its section."""
     section, _, rest = key.partition("/")
     return rest.partition("/")[0] if section in ("train", "val", "test") else section

@@ -1,6 +1,5 @@
 """What `inspect` found, for a reader."""
 
-import os
 from collections import Counter
 from typing import Any
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from runner.console import excerpt, printable
 from runner.data.batch import Batch
+from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
 
 _BAR = 40
 _BATCH_ROWS, _BATCH_STEPS = 4, 6
 
 
-def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch | None, tokenizer: Tokenizer) -> None:
+def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch | None, encoding: Encoding) -> None:
     lines = [
         f"Data: {facts['data/origin']}, digest {facts['data/digest']}, task {facts['task']}",
         f"Epoch {facts['epoch']}: {facts['epoch/items']:,} items, {facts['epoch/tokens']:,} real tokens, "
@@ -48,17 +48,10 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
         lines += ["", "Label balance"]
         for label, count in list(facts["label_counts"].items())[:30]:
             lines.append(f"  {excerpt(label, 24):<24}{count:>9,}{_share(count / facts['epoch/items']):>8}")
-    lines += ["", "First items", *(f"  {_item(item, facts['task'])}" for item in facts["items"])]
+    lines += ["", "First items", *(f"  {encoding.target.format_item(item)}" for item in facts["items"])]
     if batch is not None:
-        lines += _batch(batch, tokenizer)
+        lines += _batch(batch, encoding.tokenizer)
     print(printable("\n".join(lines)))
-
-
-def _item(item: Any, task: str) -> str:
-    if task != "ctc":
-        return excerpt(item, 110)
-    clip, transcript = item.values()
-    return f"{os.path.basename(clip)}: {excerpt(transcript, 110)}"
 
 
 def _share(share: float | None) -> str:

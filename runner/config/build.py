@@ -12,21 +12,15 @@ from runner.data.context import Context
 from runner.data.corpus import Corpus
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.fields.target import TargetField
 from runner.errors import Between, UsageError, nearest, require
-from runner.models.options import hearing
+from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten
+from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
 from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
 
-TASKS = {
-    "binary": "runner.tasks.classify.Binary",
-    "multiclass": "runner.tasks.classify.Multiclass",
-    "multilabel": "runner.tasks.classify.Multilabel",
-    "regression": "runner.tasks.regress.Regression",
-    "language_model": "runner.tasks.language_model.LanguageModel",
-    "ctc": "runner.tasks.ctc.Ctc",
-}
 _SECTIONS = (
     "data",
     "tokenizer",
@@ -102,7 +96,8 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         source=build_source(config),
         make_task=task_maker(config),
         make_model=model_maker(config),
-        hearing=hearing(*_model_section(config)[:2]),
+        model_needs=needs_of(*_model_section(config)[:2]),
+        target_field=target_field_chooser(config),
     )
 
 
@@ -115,7 +110,7 @@ def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], cor
             group != "samples" or corpus.task == "language_model",
             f"{key} cannot apply: only language models write samples.",
         )
-        has_tokens = corpus.columns.text or corpus.task == "ctc"
+        has_tokens = corpus.columns.text or target_field_chooser(config)(corpus.task).uses_tokenizer
         is_for_text = group == "tokenizer" or key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
         require(has_tokens or not is_for_text, f"{key} cannot apply: the data has no text.")
 
@@ -129,13 +124,19 @@ def build_tokenizer(config: dict[str, Any]) -> Tokenizer:
 def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     """The class and settings under data.task, if it names a class and not a kind."""
     task = config["data"].get("task")
-    if task is None or (isinstance(task, str) and task in TASKS):
+    if task is None or (isinstance(task, str) and task in KINDS):
         return None
     if isinstance(task, str) and "." not in task:
-        raise UsageError(f"data.task={task} is no task. {nearest(task, TASKS)}")
+        raise UsageError(f"data.task={task} is no task. {nearest(task, KINDS)}")
     values = {"_target_": task} if isinstance(task, str) else section(task, "data.task")
     target = locate(values.pop("_target_", None), "data.task._target_")
-    require(getattr(target, "kind", None) in TASKS, "data.task must name a subclass of runner.Task that has a `kind`.")
+    kind, field = getattr(target, "kind", None), getattr(target, "target_field", None)
+    require(isinstance(kind, str), "data.task must name a subclass of runner.Task that has a `kind`.")
+    require(
+        kind in KINDS if field is None else isinstance(field, type) and issubclass(field, TargetField),
+        f"data.task: a task of the kind '{kind}' needs a `target_field` that is a subclass of runner.TargetField. "
+        f"These kinds come with one: {', '.join(KINDS)}.",
+    )
     return target, arguments_for(target, values, "data.task", supplied=("encoding",))
 
 
@@ -149,7 +150,19 @@ def build_source(config: dict[str, Any]) -> Source:
 
 def task_maker(config: dict[str, Any]) -> Callable[[Encoding], Any]:
     own = _own_task(config)
-    return lambda encoding: own[0](encoding, **own[1]) if own else locate(TASKS[encoding.task], "data.task")(encoding)
+
+    def make(encoding: Encoding) -> Any:
+        task, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
+        return task(encoding, **arguments)
+
+    return make
+
+
+def target_field_chooser(config: dict[str, Any]) -> Callable[[str], type[TargetField]]:
+    """Return a function from the task's kind, which may be inferred from the data, to the class of its target field."""
+    own = _own_task(config)
+    named = getattr(own[0], "target_field", None) if own else None
+    return lambda kind: named or KINDS[kind].target_field
 
 
 def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any], dict[str, str]]:

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from runner.config.build import TASKS, build_tokenizer, model_maker, task_maker
+from runner.config.build import build_tokenizer, model_maker, task_maker
 from runner.config.refresh import build_eval_padding
 from runner.data.encoders.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.sizes import Sizes
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
 from runner.runs.own_code import tell_of_edits
+from runner.tasks.kinds import KINDS
 
 # All that a saved config may call, with arguments of its choice, without --trust-code.
 _OWN_TARGETS = {
@@ -28,7 +29,7 @@ _OWN_TARGETS = {
     "sample": {
         f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")
     },
-    "task": {*TASKS, *TASKS.values()},
+    "task": {*KINDS, *(kind.task for kind in KINDS.values())},
 }
 
 
@@ -80,6 +81,7 @@ def load_predictor(path: Path | str, trust_code: bool) -> Any:
     from runner.tasks.predictor import Predictor
 
     tokenizer = build_tokenizer(config)
+    make_task = task_maker(config)  # first, since this imports an own task's target field
     try:
         encoding, stored = Encoding.load(folder, tokenizer), facts["sizes"]
         weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
@@ -87,7 +89,7 @@ def load_predictor(path: Path | str, trust_code: bool) -> Any:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
-    task = task_maker(config)(encoding)
+    task = make_task(encoding)
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
         model = model_maker(config)(
             Sizes(encoding, task.num_outputs, task.per_step, task.causal, saved=folder, **stored)

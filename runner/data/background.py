@@ -23,8 +23,8 @@ def cores() -> int:
     return max(1, min(usable, int(given))) if given.isdigit() else usable
 
 
-class Ahead(Generic[T]):
-    """The items of `source`, made by a thread at most `depth` ahead. Its error is raised where its item was due."""
+class Prefetcher(Generic[T]):
+    """Yields the items of `source`, which a thread makes up to `depth` ahead. An error is raised in its item's turn."""
 
     def __init__(self, source: Iterator[T], depth: int) -> None:
         self._made: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()

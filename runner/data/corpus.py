@@ -5,7 +5,7 @@ regression targets and multilabel flags are float64. Beside the columns in use t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -97,10 +97,6 @@ class Corpus(ABC):
         """Refuse, before training, a stage's `data` changes that `window` would not honour."""
         for key in changes:
             raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
-
-    def usable_with(self, encoding: Any, paddings: Sequence[Any]) -> "Corpus":
-        """Without the training rows that this Encoding and none of these paddings can make an item of."""
-        return self
 
     def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
         """Scores for what a language model wrote, where the data has a way to tell."""

@@ -49,7 +49,7 @@ class Window:
     source: RowWindow
     stage: Stage
     table: pa.Table  # the items before encoding; `items.rows` points into it
-    uncut: Items  # before a language model's documents are cut to the stage's max_length
+    encoded: Items  # one for each row of `table`, before the stage's limits split or drop any
     items: Items
     steps: list[list[BatchPlan]]
     progress: np.ndarray  # [steps + 1]: progress/epoch before the first step and after each
@@ -114,9 +114,9 @@ class Pipeline:
     _drawn: tuple[Any, pa.Table, Items] | None = None  # the latest transformed window, kept until the next refresh
 
     @cached_property
-    def untransformed(self) -> Items:
-        """All of `corpus.train`, encoded once, in the cache."""
-        return self.encoding.encode(self.corpus.train, self.cache)
+    def precomputed(self) -> list[Any]:
+        """The slow part of encoding all of `corpus.train`, which is done once and mapped from the cache."""
+        return self.encoding.precompute(self.corpus.train, self.cache)
 
     @property
     def offered(self) -> dict[str, Any]:
@@ -135,22 +135,19 @@ class Pipeline:
                 self._drawn = key, table, self.encoding.encode(table)
             _, table, items = self._drawn
         elif source.places is not None:
-            table, items = (
-                source.rows,
-                replace(self.untransformed.take(source.places), rows=np.arange(len(source.rows))),
-            )
+            table, items = source.rows, self.encoding.encode_part(source.rows, self.precomputed, source.places)
         else:
             table, items = source.rows, self.encoding.encode(source.rows)
-        uncut, items = items, self.encoding.cut(items, stage.padding)
+        encoded, items = items, self.encoding.apply_limits(items, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
         steps = plan_steps(stage.padding, items.lengths, self.batches_a_step, rng)
         source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
         sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
         progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
-        return Window(epoch, index, cursor, source, stage, table, uncut, items, steps, progress)
+        return Window(epoch, index, cursor, source, stage, table, encoded, items, steps, progress)
 
     def windows(self, start: Position) -> Iterator[Window]:
-        """From the one that `start` is in to the run's last."""
+        """Yield the windows from the one that `start` is in to the run's last."""
         epoch, index, cursor = start.epoch, start.window, start.cursor
         while epoch < self.epochs:
             window = self.window(epoch, index, cursor)
@@ -163,7 +160,11 @@ class Pipeline:
         current, index, cursor = 0, 0, None
         while current < epoch:
             source = self._rows(current, index, cursor)
-            current, index, cursor = current + (source.end == 1), (index + 1) * (source.end < 1), source.cursor_after
+            cursor = source.cursor_after
+            if source.end == 1:
+                current, index = current + 1, 0
+            else:
+                index += 1
         return Position(epoch, cursor=cursor)
 
     def pad(self, slot: Slot) -> Batch:
@@ -187,12 +188,14 @@ class Pipeline:
         return self.corpus.window(WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens))
 
     def _count_tokens(self, rows: pa.Table) -> np.ndarray:
-        lengths = self.encoding.encode(rows.select(self.corpus.columns.inputs)).lengths.sum(axis=1)
-        return lengths - self.encoding.predicts_next_token  # the start token is never a target
+        return self.encoding.encode(rows.select(self.corpus.columns.inputs)).lengths.sum(axis=1)
 
 
 def _share_done(steps: list[list[BatchPlan]], source_rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """[steps + 1], from 0 to 1. A row's items share its weight by size; rows without items are spread over all."""
+    """Return the share of the window that is done before the first step and after each, from 0 to 1.
+
+    A row's items share its weight by size, and the weight of rows without items is spread over all.
+    """
     weights = sizes / np.bincount(source_rows, weights=sizes)[source_rows]
     done = np.cumsum([0.0, *(sum(weights[batch.items].sum() * batch.weight for batch in step) for step in steps)])
     return done / (done[-1] or 1)

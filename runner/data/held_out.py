@@ -25,7 +25,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, table: pa.Table, encoding: Encoding, padding: Padding, cache: Cache | None = None) -> "HeldOut":
-        items = encoding.cut(encoding.encode(table, cache), padding, held_out=True)
+        items = encoding.apply_limits(encoding.encode(table, cache), padding, held_out=True)
         steps = plan_steps(padding, items.lengths, 1, generator(0, Purpose.PLAN))
         return cls(table, items, padding, sorted((step[0] for step in steps), key=lambda plan: -plan.positions))
 

@@ -1,17 +1,16 @@
 """What happens once, before the first epoch: fit, and check every stage against what was fitted."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from runner.data.audio.features import Hearing
 from runner.data.background import Workers
-from runner.data.cache import Cache
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
-from runner.data.encoders.targets import Target
-from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.fields.base import Fitting
+from runner.data.fields.target import TargetField
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
 from runner.data.transforms.apply import apply_transforms
@@ -28,17 +27,12 @@ def _fitting_rows(corpus: Corpus, count: int) -> pa.Table:
 
 
 def fit_encoding(
-    corpus: Corpus,
-    refresh: Refresh,
-    workers: Workers,
-    tokenizer: Tokenizer,
-    fraction: float,
-    cache: Cache,
-    hearing: Hearing,
+    target_field: type[TargetField], fitting: Fitting, refresh: Refresh, workers: Workers, fraction: float
 ) -> Encoding:
+    corpus = fitting.corpus
     count = max(1, round(fraction * len(corpus.train)))
     augmented = _augmented_samples(corpus, min(count, _ROWS_TO_AUGMENT), refresh, workers)
-    return Encoding.fit(corpus, _fitting_rows(corpus, count), augmented, tokenizer, cache, hearing)
+    return Encoding.fit(target_field, fitting, _fitting_rows(corpus, count), augmented)
 
 
 def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Workers) -> list[pa.Table]:
@@ -55,11 +49,7 @@ def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Wo
     if not distinct:
         return []
     rows = _fitting_rows(corpus, count)
-    samples = [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
-    target = Target.fit(corpus)
-    for sample in samples if corpus.labels else []:
-        target.truth(sample)  # refuses a label that the data does not have
-    return samples
+    return [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
 
 
 def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:
@@ -71,6 +61,22 @@ def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:
             "refresh.every_n_epochs cannot apply: with data.epoch_rows, a stream or a mixture, each epoch has other "
             "rows, which are transformed as they come. Set it to 1.",
         )
-    return replace(
-        refresh, stages=[replace(each, padding=encoding.fit_padding(each.padding)) for each in refresh.stages]
-    )
+    stages = [replace(stage, padding=encoding.fit_padding(stage.padding)) for stage in refresh.stages]
+    return replace(refresh, stages=stages)
+
+
+def drop_unusable_rows(corpus: Corpus, encoding: Encoding, refresh: Refresh) -> Corpus:
+    """Drop the training rows that fit no stage's padding, such as clips over the limit, and count them by reason."""
+    paddings = [stage.padding for stage in refresh.stages]
+    for field in encoding.fields:
+        for_reason = field.unusable_rows(corpus, encoding.encode, paddings)
+        if not any(unusable.any() for unusable in for_reason.values()):
+            continue
+        kept, dropped = np.ones(len(corpus.train), dtype=bool), Counter(corpus.dropped)
+        for reason, unusable in for_reason.items():
+            dropped[reason] += int((unusable & kept).sum())
+            kept &= ~unusable
+        train = corpus.train.filter(kept)
+        epoch_rows = len(train) if corpus.whole_epochs else corpus.epoch_rows
+        corpus = replace(corpus, train=train, epoch_rows=epoch_rows, dropped=dict(+dropped))
+    return corpus

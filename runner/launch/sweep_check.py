@@ -97,11 +97,13 @@ def _point_the_search(sweep: Sweep, spec: RunSpec, launch: Launch) -> None:
     spec, corpus = launch.data.open(spec)
     experiment, metric = spec.experiment, spec.experiment.monitor.metric
     require(len(corpus.val), "A search steers by the validation score, and there are no validation rows.")
-    if metric is None:
+    directions = {}
+    if metric is None or experiment.monitor.mode is None:
         with Prepared(experiment, corpus) as prepared:
-            metric = experiment.make_task(prepared.encoding).monitor
+            task = experiment.make_task(prepared.encoding)
+        metric, directions = metric or task.monitor, task.all_directions
     metric = metric.removeprefix("val/")
-    wanted = {"min": "minimize", "max": "maximize"}[mode_of(metric, experiment.monitor)]
+    wanted = {"min": "minimize", "max": "maximize"}[mode_of(metric, experiment.monitor, directions)]
     if sweep.direction != wanted:
         require(
             sweep.direction == "minimize" and not sweep.sets("hydra.sweeper.direction"),

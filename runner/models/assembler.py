@@ -1,14 +1,13 @@
 """How a backbone becomes a model: embed each field, run it, pool it, join the other columns, and add a head."""
 
-from collections.abc import Callable
-from collections.abc import Sequence as Names
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.errors import require
 from runner.models.base import Model, as_told, unpadded
 from runner.models.sizes import Sizes
@@ -26,14 +25,14 @@ class NoBackbone(nn.Identity):
 
 
 class Assembler(Model):
-    """`backbone()` is called once a field, and gives a module from Sequence to Sequence that has a `width`."""
+    """`backbone()` is called once a field, and gives a module from Padded to Padded that has a `width`."""
 
     def __init__(
         self,
         sizes: Sizes,
         front: nn.Module | None,
         backbone: Callable[[], Any],
-        pooling: Names[str] | str | None,
+        pooling: Sequence[str] | str | None,
         dropout: float,
         head_hidden: int | None,
     ) -> None:
@@ -44,19 +43,20 @@ class Assembler(Model):
         self.pooling = () if sizes.per_step else [pooling] if isinstance(pooling, str) else pooling or _DEFAULT_POOLING
         self.front = front or nn.Identity()
         self.facts = getattr(front, "facts", {})
-        backbones = [backbone() for _ in encoding.columns.text + encoding.columns.audio]
+        backbones = [backbone() for _ in encoding.sequences]
         self.backbones = nn.ModuleList(backbones)
-        category_widths = [min(16, size) for size in encoding.categories.sizes]
-        self.categories = nn.ModuleList(map(nn.Embedding, encoding.categories.sizes, category_widths))
+        category_sizes = sizes.of_fields["categorical_sizes"]
+        category_widths = [min(16, size) for size in category_sizes]
+        self.categories = nn.ModuleList(map(nn.Embedding, category_sizes, category_widths))
         for table in self.categories.parameters():
             nn.init.normal_(table, std=0.1)
-        column_width = sum(category_widths) + encoding.quantiles.width
+        column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
         width = sum(each.width for each in backbones) * max(len(self.pooling), 1) + column_width
         head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if column_width else None)
         self.dropout = nn.Dropout(dropout / 2)
         hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
         output = nn.Linear(head_hidden or width, sizes.num_outputs)
-        if rates := encoding.target.rates:  # start from how common each label is
+        if rates := sizes.of_fields["label_rates"]:  # start from how common each label is
             prior = torch.tensor(rates[-sizes.num_outputs :]).clamp(1e-4, 1 - 1e-4)
             output.bias.data = prior.log() if encoding.task == "multiclass" else prior.logit()
         self.head = nn.Sequential(*hidden, output)
@@ -87,22 +87,22 @@ class Assembler(Model):
             getattr(backbone, "save_extras", lambda folder: None)(folder)
 
 
-def _mean(hidden: Sequence) -> Tensor:
+def _mean(hidden: Padded) -> Tensor:
     real = hidden.mask[..., None]
     return torch.where(real, hidden.values, 0).sum(1) / real.sum(1).clamp(min=1)
 
 
-def _scaled_sum(hidden: Sequence) -> Tensor:
+def _scaled_sum(hidden: Padded) -> Tensor:
     """Over the root of the length, like a TF-IDF vector of norm 1: in a mean, a long text's words count for little."""
     return _mean(hidden) * hidden.mask.sum(1, keepdim=True).sqrt()
 
 
-def _max(hidden: Sequence) -> Tensor:
+def _max(hidden: Padded) -> Tensor:
     real = hidden.mask[..., None]
     return torch.where(real.any(1), torch.where(real, hidden.values, -torch.inf).max(1).values, 0)
 
 
-def _last(hidden: Sequence) -> Tensor:
+def _last(hidden: Padded) -> Tensor:
     rows = torch.arange(len(hidden.mask), device=hidden.mask.device)
     return torch.where(hidden.mask.any(1, keepdim=True), hidden.values[rows, hidden.mask.cumsum(1).argmax(1)], 0)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 
 
 class Model(nn.Module):
@@ -23,16 +23,16 @@ class Model(nn.Module):
 
 def unpadded(field: str, tokens: Tensor) -> Batch:
     rows = torch.arange(len(tokens), device=tokens.device)
-    sequence = Sequence(tokens, torch.ones_like(tokens, dtype=torch.bool))
+    sequence = Padded(tokens, torch.ones_like(tokens, dtype=torch.bool))
     return Batch({field: sequence}, {}, None, rows, torch.ones_like(rows, dtype=torch.float32), masked=True)
 
 
-def as_told(sequence: Sequence, masked: bool) -> Sequence:
+def as_told(sequence: Padded, masked: bool) -> Padded:
     """With padding.mask=false, the model takes every position for a real one."""
     return sequence if masked else replace(sequence, mask=torch.ones_like(sequence.mask), side="right")
 
 
-def positions_of(sequence: Sequence) -> Tensor:
+def positions_of(sequence: Padded) -> Tensor:
     """[B, T]: each real step's place in its own item."""
     return (sequence.mask.cumsum(1) - 1).clamp(min=0) if sequence.positions is None else sequence.positions
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from runner.console import notice
-from runner.data.batch import Sequence
+from runner.data.batch import Padded
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS
 from runner.errors import UsageError, require
 from runner.models.sizes import Sizes
@@ -38,7 +38,7 @@ class TokenEmbedding(nn.Module):
             self.facts["vectors/coverage"] = found / wanted
         self.table.weight.requires_grad_(not freeze)
 
-    def forward(self, tokens: Sequence) -> Sequence:
+    def forward(self, tokens: Padded) -> Padded:
         vectors = self.table(tokens.values)
         if self.spatial and self.training:  # the same channels are dropped all along a row, whatever its width
             vectors = vectors * functional.dropout(torch.ones_like(vectors[:, :1]), self.dropout)

@@ -2,33 +2,53 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from runner.data.audio.features import Hearing
+from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
 from runner.models.sizes import Sizes
 
 Rate = Annotated[float, Between(0, 0.99)]
 Pool = Literal["mean", "max", "last", "scaled_sum"]
 Pooling = list[Pool] | Pool | None
+Option = TypeVar("Option", bound=Callable[..., Any])
+Needs = Callable[[Mapping[str, Any]], ModelNeeds]
 
 _SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
 
 
-def hearing(target: Callable[..., Any], arguments: Mapping[str, Any]) -> Hearing:
-    """Read from the settings, since the clips are measured against it before any model is built."""
-    if target is pretrained:
-        return Hearing(1, arguments["name"], arguments.get("revision"), arguments.get("adapter"))
-    return Hearing(arguments.get("subsample") or _SUBSAMPLE) if target in (recurrent, transformer) else Hearing()
+def needs(of_settings: Needs) -> Callable[[Option], Option]:
+    """Let a model option state what it needs of the data, as a function of its settings."""
+
+    def mark(option: Option) -> Option:
+        option.data_needs = of_settings  # type: ignore[attr-defined]
+        return option
+
+    return mark
+
+
+def needs_of(option: Callable[..., Any], settings: Mapping[str, Any]) -> ModelNeeds:
+    """Ask the option, and not a model, since the data is encoded before any model can be built."""
+    stated: Needs | None = getattr(option, "data_needs", None)
+    return stated(settings) if stated else ModelNeeds()
+
+
+def _built_in_needs(settings: Mapping[str, Any]) -> ModelNeeds:
+    return ModelNeeds(subsample=settings.get("subsample") or _SUBSAMPLE)
+
+
+def _pretrained_needs(settings: Mapping[str, Any]) -> ModelNeeds:
+    return ModelNeeds(pretrained=settings["name"], revision=settings.get("revision"), adapter=settings.get("adapter"))
 
 
 def _refuse(sizes: Sizes, for_text: Mapping[str, Any], for_speech: Mapping[str, Any]) -> None:
-    """Settings that were given, and are for the other kind of data."""
-    unusable, kind = (for_text, "speech") if sizes.encoding.speech else (for_speech, "data without audio")
+    """Refuse the settings that were given for the other kind of input."""
+    unusable, kind = (for_text, "speech") if sizes.features else (for_speech, "data without audio")
     for key, value in unusable.items():
         require(value is None, f"model.{key} cannot apply to {kind}. Remove it.")
 
 
+@needs(_built_in_needs)
 def recurrent(
     sizes: Sizes,
     cell: Literal["gru", "lstm"] = "gru",
@@ -56,6 +76,7 @@ def recurrent(
     return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
 
 
+@needs(_built_in_needs)
 def transformer(
     sizes: Sizes,
     embedding: Count | None = None,
@@ -104,19 +125,20 @@ def _around(
     freeze_vectors: bool,
     subsample: int | None,
 ) -> Any:
-    """The backbone with the front end and the head that the data calls for."""
+    """Put the backbone between the front end and the head that the data calls for."""
     from runner.models.assembler import Assembler
     from runner.models.embedding import TokenEmbedding
     from runner.models.speech import Transcriber
 
     for_text = {"pooling": pooling, "head_hidden": head_hidden, "vectors": vectors}
     _refuse(sizes, {**for_text, "freeze_vectors": freeze_vectors or None}, {"subsample": subsample})
-    if sizes.encoding.speech:
+    if sizes.features:
         return Transcriber(sizes, width, backbone(), dropout)
     front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors)
     return Assembler(sizes, front, backbone, pooling, dropout, head_hidden)
 
 
+@needs(_pretrained_needs)
 def pretrained(
     sizes: Sizes,
     name: str,
@@ -134,7 +156,7 @@ def pretrained(
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
     _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
-    if sizes.encoding.speech:
+    if sizes.features:
         return Wav2Vec(sizes, name, revision, dropout, freeze_front, mask_time_prob)
     if sizes.causal:
         require(

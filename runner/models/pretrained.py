@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.data.pretrained import load_pretrained, transformers
 from runner.errors import require
 from runner.models.base import Model, as_told, positions_of, roll
@@ -70,7 +70,7 @@ class Encoder(nn.Module):
             self.network.pooler.requires_grad_(False)
         self.width = self.network.config.hidden_size
 
-    def forward(self, sequence: Sequence) -> Sequence:
+    def forward(self, sequence: Padded) -> Padded:
         ids, mask = sequence.values, sequence.mask
         if sequence.side == "left":  # moved to the front, since each family numbers its positions in its own way
             ids, mask = roll(ids, -mask.sum(1, keepdim=True)), mask.flip(1)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Sequence
+from runner.data.batch import Padded
 from runner.models.base import roll
 
 
@@ -43,7 +43,7 @@ class Recurrent(nn.Module):
         self.backwards = nn.ModuleList(layer(width, hidden, batch_first=True) for width in widths if bidirectional)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, sequence: Sequence) -> Sequence:
+    def forward(self, sequence: Padded) -> Padded:
         values, lengths = sequence.values, sequence.mask.sum(1, keepdim=True)
         height, width = values.shape[:2]
         if sequence.side == "left":

@@ -1,6 +1,7 @@
 """What a model has to know of the data to be built. A constructor is handed those of these that it names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,31 @@ class Sizes:
     packed: bool
     saved: Path | None = None  # the model/ folder, when weights are about to be loaded from it
 
+    @cached_property
+    def of_fields(self) -> dict[str, Any]:
+        """What the fields say of themselves, over the values for data that has no such field."""
+        sizes = {"num_classes": self.num_outputs, "categorical_sizes": (), "num_numeric": 0, "label_rates": []}
+        for field in self.encoding.fields:
+            sizes |= field.model_sizes()
+        return sizes
+
+    @property
+    def features(self) -> Any:
+        """The Features that the input's steps are made of, or None where they are token ids."""
+        return self.of_fields.get("features")
+
     def offered(self) -> dict[str, Any]:
-        encoding = self.encoding
-        classes = len(encoding.target.labels) if encoding.target.named_classes else self.num_outputs
         return {
             "sizes": self,
-            "vocab_size": encoding.tokenizer.size,
-            "pad_id": encoding.tokenizer.pad_id,
+            "vocab_size": self.encoding.tokenizer.size,
+            "pad_id": self.encoding.tokenizer.pad_id,
             "num_outputs": self.num_outputs,
-            "num_classes": classes,
-            "num_labels": classes,
+            "num_classes": self.of_fields["num_classes"],
+            "num_labels": self.of_fields["num_classes"],
             "max_length": self.max_length,
-            "categorical_sizes": encoding.categories.sizes,
-            "num_numeric": encoding.quantiles.width,
-            "num_features": encoding.speech.features.width if encoding.speech else None,
+            "categorical_sizes": self.of_fields["categorical_sizes"],
+            "num_numeric": self.of_fields["num_numeric"],
+            "num_features": self.features and self.features.width,
         }
 
 

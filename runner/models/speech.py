@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.models.base import Model, as_told, roll
 from runner.models.sizes import Sizes
 
@@ -19,8 +19,7 @@ class SpeechModel(Model):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        assert sizes.encoding.speech is not None
-        self.features = sizes.encoding.speech.features
+        self.features = sizes.features
 
     def logits(self, values: Tensor, mask: Tensor) -> Tensor:
         """The padding is on the right."""
@@ -46,7 +45,7 @@ def one_by_one(forward: Callable[[Batch], Any], batch: Batch) -> Any:
     ((name, field),) = batch.fields.items()
     rows = []
     for values, real in zip(field.values, field.mask, strict=True):
-        alone = Sequence(values[real][None], real[real][None], bins=field.bins)
+        alone = Padded(values[real][None], real[real][None], bins=field.bins)
         output = forward(replace(batch, fields={name: alone}))
         logits = output[0] if isinstance(output, tuple) and output else output
         if not isinstance(logits, Tensor) or logits.dim() != 3 or len(logits) != 1:
@@ -72,4 +71,4 @@ class Transcriber(SpeechModel):
         values = self.front(self.subsample(values.transpose(1, 2)).transpose(1, 2))
         lengths = self.features.output_lengths(mask.sum(1, keepdim=True))
         real = torch.arange(values.shape[1], device=values.device) < lengths
-        return self.head(self.backbone(Sequence(values.contiguous(), real)).values)
+        return self.head(self.backbone(Padded(values.contiguous(), real)).values)

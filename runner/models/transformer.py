@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runner.data.batch import Sequence
+from runner.data.batch import Padded
 from runner.models.base import positions_of
 
 
@@ -18,7 +18,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(_Block(hidden, heads, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(hidden)
 
-    def forward(self, sequence: Sequence) -> Sequence:
+    def forward(self, sequence: Padded) -> Padded:
         values = self.project(sequence.values)
         rates = 10_000 ** -(torch.arange(0, self.head_width, 2, device=values.device) / self.head_width)
         angles = positions_of(sequence)[:, None, :, None] * rates  # [B, 1, T, head_width / 2]
@@ -27,7 +27,7 @@ class Transformer(nn.Module):
             values = block(values, rotation, visible)
         return replace(sequence, values=self.norm(values))
 
-    def _visible(self, sequence: Sequence) -> Tensor | None:
+    def _visible(self, sequence: Padded) -> Tensor | None:
         """[B, 1, T, T]: steps see their own item, and padding sees padding. None where causality alone does that."""
         if self.causal and sequence.segments is None and sequence.side == "right":
             return None

@@ -27,6 +27,7 @@ def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
             "lengths": field.mask.sum(1),
             "position_ids": positions_of(field),
             **({} if field.segments is None else {"segment_ids": field.segments}),
+            **field.extras,
         }
         groups[f"the column '{column}'"] = {prefix + name: tensor for name, tensor in tensors.items()}
     return groups | {f"the {name} columns": {name: tensor} for name, tensor in batch.dense.items()}
@@ -39,8 +40,8 @@ class WholeModel(Model):
         self.parameters_wanted = inspect.signature(network.forward).parameters
 
     def forward(self, batch: Batch) -> Any:
-        is_audio = any(field.intact is not None for field in batch.fields.values())
-        if is_audio and batch.masked and not self.training:
+        takes_frames = any(field.values.is_floating_point() for field in batch.fields.values())
+        if takes_frames and batch.masked and not self.training:
             supplied = self._supplied(_flat(named_tensors(batch))).values()
             if not {"attention_mask", "lengths"}.intersection(supplied):
                 return one_by_one(self._call, batch)

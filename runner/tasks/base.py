@@ -1,9 +1,9 @@
 """A task turns logits into a loss, predictions and metrics. It never knows which model gave them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from runner.data.batch import Batch
-from runner.data.corpus import SOURCE, TaskName
+from runner.data.corpus import SOURCE
+from runner.data.encoders.encoding import Encoding
+from runner.data.fields.target import Skipped, TargetField
 from runner.errors import UsageError
-
-if TYPE_CHECKING:
-    from runner.data.encoders.encoding import Encoding
+from runner.runs.directions import Direction
 
 Metrics = dict[str, float | None]
 
@@ -28,17 +28,24 @@ class Scored:
     losses: np.ndarray  # summed over what `counts` counts
     counts: np.ndarray
     predictions: np.ndarray
+    items: np.ndarray  # the number of each item, which orders the items of one row
 
     @classmethod
-    def joined(cls, parts: Sequence["Scored"]) -> "Scored":
-        rows, losses, counts, predictions = (
-            np.concatenate(each) for each in zip(*(vars(p).values() for p in parts), strict=True)
-        )
+    def joined(cls, parts: Sequence["Scored"], merge: Callable[[np.ndarray], Any] | None = None) -> "Scored":
+        """Add up each row's losses. Its prediction is `merge` of its items' predictions in order, or one of them."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        rows, losses, counts, predictions, items = map(np.concatenate, columns)
         distinct, first, place = np.unique(rows, return_index=True, return_inverse=True)
-        return cls(distinct, np.bincount(place, losses), np.bincount(place, counts), predictions[first])
+        of_rows = predictions[first]
+        if merge is not None:
+            of_rows = np.empty(len(distinct), dtype=object)
+            in_order = predictions[np.lexsort((items, rows))]
+            for number, pieces in enumerate(np.split(in_order, np.cumsum(np.bincount(place))[:-1])):
+                of_rows[number] = merge(pieces)
+        return cls(distinct, np.bincount(place, losses), np.bincount(place, counts), of_rows, items[first])
 
     def take(self, places: np.ndarray) -> "Scored":
-        return Scored(*(each[places] for each in vars(self).values()))
+        return Scored(*(column[places] for column in vars(self).values()))
 
     @property
     def loss(self) -> float | None:
@@ -46,21 +53,28 @@ class Scored:
 
 
 class Task(ABC):
-    kind: ClassVar[TaskName]  # how the target columns are read
+    kind: ClassVar[str]  # how a source reads the target columns, and the `task` of results.json
+    target_field: ClassVar[type[TargetField] | None] = None  # None: the one that tasks/kinds.py gives for `kind`
+    directions: ClassVar[Mapping[str, Direction]] = {}  # which way each metric is better
     monitor = "loss"  # the validation metric that picks the best checkpoint
     per_step: ClassVar[bool] = False
     causal: ClassVar[bool] = False
+    skipped_key: ClassVar[str | None] = None  # the key of results.json that counts the `skipped_rows`
 
-    def __init__(self, encoding: "Encoding") -> None:
-        self.encoding, self.target = encoding, encoding.target
-        self.skipped: list[str] = []  # training rows that proved unusable only in their batch; saved in checkpoints
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding = encoding
+        self.target: Any = encoding.target
+
+    @property
+    def all_directions(self) -> dict[str, Direction]:
+        return {"loss": "min", **self.directions}
 
     @property
     def num_outputs(self) -> int:
         return len(self.target.labels)
 
     def shaped(self, logits: Any, batch: Batch) -> Any:
-        """The model's output in float32 and in the shape that the other methods expect, or the reason why not."""
+        """Return the model's output in float32 and in the shape that the other methods expect, or refuse it."""
         expected = (len(batch.rows), self.num_outputs)
         if isinstance(logits, Tensor) and self.num_outputs == 1 and logits.dim() == 1:
             logits = logits[:, None]
@@ -68,25 +82,33 @@ class Task(ABC):
 
     @abstractmethod
     def losses(self, logits: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-        """For each item, its summed loss and how many things that is the sum over: 1, or its tokens."""
+        """Return each item's summed loss, and the number of terms in that sum: 1, or its counted tokens."""
 
     def training_losses(self, logits: Any, batch: Batch) -> tuple[Tensor, Tensor]:
-        """With the class weights, which reported losses leave out so that runs stay comparable."""
+        """Return the losses to train on. Class weights go in here only, so that reported losses stay comparable."""
         return self.losses(logits, batch)
+
+    def skipped_rows(self, logits: Any, batch: Batch) -> list[Skipped]:
+        """Name the training rows that `losses` had to leave out of this batch. The caller reports and counts them."""
+        return []
+
+    def join(self, parts: Sequence[Scored]) -> Scored:
+        """Join scored batches into one entry a row. A task whose rows are split passes a `merge` to `Scored.joined`."""
+        return Scored.joined(parts)
 
     @abstractmethod
     def predict(self, logits: Any, batch: Batch) -> np.ndarray: ...
 
     @abstractmethod
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        """Over a whole split. `rows` is in the order of `scored`."""
+        """Compute the metrics of a whole split. `rows` is in the order of `scored`."""
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         """The header and the rows of predictions.csv, without the ids."""
         return self.target.labels, scored.predictions.tolist()
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
-        """[rows]: what the table of the worst predictions is sorted by."""
+        """Return a number for each row, by which worst.csv is sorted."""
         return scored.losses / np.maximum(scored.counts, 1)
 
     def as_scored(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]] | None:
@@ -94,16 +116,16 @@ class Task(ABC):
         return None
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
-        """The inputs that could not be read."""
+        """Name the inputs that could not be read."""
         return []
 
     def score(self, logits: Any, batch: Batch) -> Scored:
         logits = self.shaped(logits, batch)
         nothing = torch.zeros(len(batch.rows))
         losses, counts = (nothing, nothing) if batch.target is None else self.losses(logits, batch)
-        scored = Scored(
-            batch.rows.cpu().numpy(), losses.cpu().numpy(), counts.cpu().numpy(), self.predict(logits, batch)
-        )
+        rows = batch.rows.cpu().numpy()
+        items = rows if batch.items is None else batch.items.cpu().numpy()
+        scored = Scored(rows, losses.cpu().numpy(), counts.cpu().numpy(), self.predict(logits, batch), items)
         return scored.take(batch.weights.cpu().numpy() > 0)
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
@@ -118,6 +140,14 @@ class Task(ABC):
                 own = self.report(scored.take(places), rows.take(places).drop_columns(SOURCE))
                 report |= {f"{metric}/{source}": value for metric, value in own.items()}
         return report
+
+
+def mean_over_cells(losses: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Average losses of [rows, columns] over each row's known cells. A row that has none does not count."""
+    if batch.known_cells is None:
+        return losses.mean(1), losses.new_ones(len(losses))
+    known = batch.known_cells.sum(1)
+    return torch.where(batch.known_cells, losses, 0).sum(1) / known.clamp(min=1), (known > 0).to(losses.dtype)
 
 
 def checked(logits: Any, expected: tuple[int, ...], meaning: str) -> Tensor:

@@ -29,7 +29,7 @@ def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
 
 
 def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments: bool) -> None:
-    (field,) = task.encoding.columns.text
+    (field,) = task.encoding.sequences
     first, second = task.num_outputs - 1, task.num_outputs // 2
 
     def logits(tokens: list[int], pieces: list[int] | None) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """Binary, multiclass and multilabel classification. Predictions are a probability for each label."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch
-from runner.data.corpus import TaskName
-from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
 
 
 def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
@@ -29,18 +28,19 @@ def _f1(predicted: np.ndarray, positive: np.ndarray) -> float | None:
 
 
 def _mean(values: list[float | None]) -> float | None:
-    defined = [each for each in values if each is not None]
+    defined = [value for value in values if value is not None]
     return float(np.mean(defined)) if defined else None
 
 
 def _over_labels(labels: list[str], probabilities: np.ndarray, predicted: np.ndarray, positive: np.ndarray) -> Metrics:
     aucs = list(map(_auc, probabilities.T, positive.T))
-    each = {f"auc/{label}": auc for label, auc in zip(labels, aucs, strict=True)}
-    return {"auc": _mean(aucs), "f1": _mean(list(map(_f1, predicted.T, positive.T))), **each}
+    by_label = {f"auc/{label}": auc for label, auc in zip(labels, aucs, strict=True)}
+    return {"auc": _mean(aucs), "f1": _mean(list(map(_f1, predicted.T, positive.T))), **by_label}
 
 
 class Multiclass(Task):
-    kind: ClassVar[TaskName] = "multiclass"
+    kind = "multiclass"
+    directions = {"accuracy": "max", "auc": "max", "f1": "max"}
     monitor = "accuracy"
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -59,10 +59,10 @@ class Multiclass(Task):
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         truth, predicted = self.target.truth(rows), scored.predictions.argmax(axis=1)
         classes = np.arange(len(self.target.labels))
-        each = _over_labels(
+        averaged = _over_labels(
             self.target.labels, scored.predictions, predicted[:, None] == classes, truth[:, None] == classes
         )
-        return {"accuracy": float((predicted == truth).mean()), **each}
+        return {"accuracy": float((predicted == truth).mean()), **averaged}
 
 
 class Binary(Multiclass):
@@ -88,14 +88,13 @@ class Binary(Multiclass):
 
 class Multilabel(Task):
     kind = "multilabel"
+    directions = Multiclass.directions
     monitor = "auc"
 
     def losses(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         flags = torch.as_tensor(batch.target)
-        losses = functional.binary_cross_entropy_with_logits(logits, flags, pos_weight=weights, reduction="none").mean(
-            1
-        )
-        return losses, torch.ones_like(losses)
+        losses = functional.binary_cross_entropy_with_logits(logits, flags, pos_weight=weights, reduction="none")
+        return mean_over_cells(losses, batch)
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         weights = self.target.class_weights
@@ -106,5 +105,5 @@ class Multilabel(Task):
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, predicted = self.target.truth(rows) == 1, scored.predictions > 0.5
-        each = _over_labels(self.target.labels, scored.predictions, predicted, positive)
-        return {**each, "accuracy": float((predicted == positive).all(axis=1).mean())}
+        averaged = _over_labels(self.target.labels, scored.predictions, predicted, positive)
+        return {**averaged, "accuracy": float((predicted == positive).all(axis=1).mean())}

@@ -1,6 +1,6 @@
 """Transcription by connectionist temporal classification, decoded greedily. The pad token is the blank."""
 
-from collections.abc import Sequence as Cells
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.audio.effects import Clip
-from runner.data.audio.speech import TOO_LONG_REMEDY
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.data.encoders.encoding import Encoding
+from runner.data.fields.target import Skipped
+from runner.data.fields.transcript import NOT_IN_LOSS, TOO_LONG_REMEDY
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import roll
 from runner.tasks.base import Metrics, Scored, Task
@@ -30,12 +31,13 @@ class Ctc(Task):
 
     kind = "ctc"
     monitor = "wer"
+    directions = {"wer": "min", "cer": "min"}
     per_step = True
+    skipped_key = "data/skipped_clips"
 
     def __init__(self, encoding: Encoding) -> None:
         super().__init__(encoding)
-        assert encoding.speech is not None
-        self.speech, self.tokenizer = encoding.speech, encoding.tokenizer
+        self.tokenizer = encoding.tokenizer
         self._distance = import_extra("rapidfuzz.distance", "audio").Levenshtein.distance
 
     @property
@@ -67,7 +69,7 @@ class Ctc(Task):
     def losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
         """Summed over each transcript, and its tokens. Both are 0 for a clip that is unreadable or too short for it."""
         target, (scores, lengths) = batch.target, logits
-        assert isinstance(target, Sequence)
+        assert isinstance(target, Padded)
         usable = _alignable(target, lengths) & _intact(batch)
         counts = target.mask.sum(1) * usable
         # Only the CPU has a repeatable backward pass for it, and Apple's GPUs have none.
@@ -78,17 +80,19 @@ class Ctc(Task):
         )
         return losses.to(usable.device) * usable, counts
 
-    def training_losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
-        assert isinstance(batch.target, Sequence)
+    def skipped_rows(self, logits: Steps, batch: Batch) -> list[Skipped]:
+        assert isinstance(batch.target, Padded)
         intact = _intact(batch)
         unfit = ~intact | ~_alignable(batch.target, logits.lengths)
-        if batch.position is not None and unfit.any():
-            table = batch.position.step.window.table
-            unreadable, too_long = (self._paths(table, batch.rows[each].tolist()) for each in (~intact, unfit & intact))
-            self.skipped += [path for path in unreadable + too_long if path not in self.skipped]
-            self.speech.faults.add(unreadable, "left out of the loss (cannot be decoded)", _UNREADABLE_REMEDY)
-            self.speech.faults.add(too_long, "left out of the loss (transcript too long)", TOO_LONG_REMEDY)
-        return self.losses(logits, batch)
+        if not unfit.any():
+            return []
+        table = batch.position.step.window.table
+        unreadable = self._paths(table, batch.rows[~intact].tolist())
+        too_long = self._paths(table, batch.rows[unfit & intact].tolist())
+        return [
+            Skipped(unreadable, "left out of the loss (cannot be decoded)", _UNREADABLE_REMEDY),
+            Skipped(too_long, "left out of the loss (transcript too long)", TOO_LONG_REMEDY),
+        ]
 
     def predict(self, logits: Steps, batch: Batch) -> np.ndarray:
         best = logits.log_probabilities.argmax(-1).cpu().numpy()
@@ -114,10 +118,10 @@ class Ctc(Task):
         }
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
-        faults = self.speech.faults
-        faults.add(self.unanswered(scored, rows), "scored as silence (cannot be decoded)", _UNREADABLE_REMEDY)
+        unreadable = self.unanswered(scored, rows)
+        self.target.report_skipped(Skipped(unreadable, "scored as silence (cannot be decoded)", _UNREADABLE_REMEDY))
         too_long = self._paths(rows, np.flatnonzero(scored.counts == 0).tolist())
-        faults.add(too_long, "in WER and CER but not in the loss (transcript too long)", TOO_LONG_REMEDY)
+        self.target.report_skipped(Skipped(too_long, NOT_IN_LOSS, TOO_LONG_REMEDY))
         return super().report(scored, rows)
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
@@ -135,14 +139,14 @@ class Ctc(Task):
 
     def _texts(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[str]]:
         """References come from the table and not from their tokens, so a character outside the vocabulary counts."""
-        references = self.speech.transcripts(rows[self.target.columns[0]]).to_pylist()
+        references = self.target.truth(rows)
         unknown = "" if self.tokenizer.unknown_id is None else self.tokenizer.decode([self.tokenizer.unknown_id])
         written = [each or "" for each in scored.predictions]
         # One wrong character, where [UNK] would be five, or a word of its own once its brackets are removed.
         written = [each.replace(unknown, "\ufffd") for each in written] if unknown else written
-        return references, [self.speech.normalizer.folded(each) for each in written]
+        return references, [self.target.normalizer.folded(each) for each in written]
 
-    def _errors(self, references: Cells[str], hypotheses: Cells[str]) -> np.ndarray:
+    def _errors(self, references: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
         """int [rows, 4]: word errors, words, character errors, characters."""
         errors = [
             (self._distance(true.split(), heard.split()), len(true.split()), self._distance(true, heard), len(true))
@@ -154,7 +158,7 @@ class Ctc(Task):
         return [Clip.of(rows[self.encoding.columns.audio[0]][place].as_py()).path for place in places]
 
 
-def _alignable(target: Sequence, lengths: Tensor) -> Tensor:
+def _alignable(target: Padded, lengths: Tensor) -> Tensor:
     repeats = (target.values[:, 1:] == target.values[:, :-1]) & target.mask[:, 1:]
     return target.mask.sum(1) + repeats.sum(1) <= lengths
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runner.data.batch import Batch, Sequence
+from runner.data.batch import Batch, Padded
 from runner.models.base import Model
 from runner.tasks.base import Metrics, Scored, Task, checked
 
@@ -19,6 +19,7 @@ _IGNORED = -100
 
 class LanguageModel(Task):
     kind = "language_model"
+    directions = {"perplexity": "min"}
     per_step = True
     causal = True
 
@@ -38,7 +39,7 @@ class LanguageModel(Task):
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         target = batch.target
-        assert isinstance(target, Sequence)
+        assert isinstance(target, Padded)
         wanted = target.values.masked_fill(~target.mask, _IGNORED)
         losses = functional.cross_entropy(
             logits.flatten(0, 1), wanted.flatten(), ignore_index=_IGNORED, reduction="none"
@@ -72,7 +73,7 @@ class LanguageModel(Task):
             tokens = torch.full((min(_SAMPLES_AT_ONCE, count - start), 1), tokenizer.start_id, device=device)
             memory = None
             while tokens.shape[1] <= length and not (tokens[:, 1:] == tokenizer.end_id).any(1).all():
-                logits, memory = model.next_logits(self.encoding.columns.text[0], tokens, memory)
+                logits, memory = model.next_logits(next(iter(self.encoding.sequences)), tokens, memory)
                 logits = logits[:, : tokenizer.size].float() / temperature
                 logits[:, unwritable] = -torch.inf
                 tokens = torch.cat([tokens, torch.multinomial(logits.softmax(-1), 1, generator=generator)], dim=1)

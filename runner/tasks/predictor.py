@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from runner.data.files import as_strings
+from runner.data.fields.base import strings_from_python
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
-from runner.data.sources.cells import tidy_names
 from runner.errors import UsageError, nearest, require
 from runner.models.base import Model
 from runner.tasks.base import Scored, Task
@@ -29,7 +28,7 @@ class Predictor:
 
     @property
     def labels(self) -> list[str]:
-        return self.task.target.labels
+        return list(self.task.target.labels)
 
     def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Any]:
         """For each text, path of a clip or dict of the input columns: {label: probability}, or the one prediction."""
@@ -41,8 +40,10 @@ class Predictor:
         answers = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             scored = self.score(part := rows.slice(start, _ROWS_AT_ONCE))
-            for path in self.task.unanswered(scored, part):
-                raise UsageError(f"{path} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file.")
+            if unread := self.task.unanswered(scored, part):
+                raise UsageError(
+                    f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
+                )
             header, values = self.task.table(scored)
             answers += [
                 each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
@@ -64,7 +65,7 @@ class Predictor:
             batch.tensors().map(lambda each: each.to(device))
             for batch in HeldOut.of(rows, self.task.encoding, self.padding).batches()
         )
-        return Scored.joined([self.task.score(self.model(batch), batch) for batch in batches])
+        return self.task.join([self.task.score(self.model(batch), batch) for batch in batches])
 
     def _table(self, inputs: list[Any]) -> pa.Table:
         columns = self.task.encoding.columns
@@ -81,12 +82,11 @@ class Predictor:
                         f"Input {number} has no '{name}'; give None where it is missing. {nearest(name, each)}"
                     )
             rows.append(each)
+        readers = {name: field.from_python for field in self.task.encoding.fields for name in field.columns}
         table = {}
         for name in columns.inputs:
             try:
-                cells = [os.path.expanduser(row[name] or "") if name in columns.audio else row[name] for row in rows]
-                values = pa.array(cells, from_pandas=True)
-                table[name] = values.cast(pa.float64()) if name in columns.numeric else as_strings(values)
+                table[name] = readers.get(name, strings_from_python)([row[name] for row in rows])
             except (pa.ArrowException, TypeError) as error:
                 raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
-        return pa.table(table | {name: tidy_names(table[name]) for name in columns.categorical})
+        return pa.table(table)

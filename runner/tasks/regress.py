@@ -11,11 +11,12 @@ from torch.nn import functional
 from runner.data.batch import Batch
 from runner.data.encoders.encoding import Encoding
 from runner.errors import Between
-from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
 
 
 class Regression(Task):
     kind = "regression"
+    directions = {"rmse": "min", "mae": "min", "rmsle": "min"}
 
     def __init__(self, encoding: Encoding, huber: Annotated[float, Between(0.001)] | None = None) -> None:
         """In training, errors beyond `huber` standard deviations count linearly. For targets with wild values."""
@@ -24,14 +25,14 @@ class Regression(Task):
         self.monitor = "rmsle" if self.target.log else "rmse"
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        losses = (logits - torch.as_tensor(batch.target)).square().mean(1)
-        return losses, torch.ones_like(losses)
+        return mean_over_cells((logits - torch.as_tensor(batch.target)).square(), batch)
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.huber is None:
             return self.losses(logits, batch)
-        losses = 2 * functional.huber_loss(logits, torch.as_tensor(batch.target), "none", self.huber).mean(1)
-        return losses, torch.ones_like(losses)
+        losses = functional.huber_loss(logits, torch.as_tensor(batch.target), "none", self.huber)
+        halves, counts = mean_over_cells(losses, batch)
+        return 2 * halves, counts
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return self.target.in_original_units(logits.cpu().double().numpy())

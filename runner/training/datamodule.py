@@ -12,7 +12,7 @@ from typing import Any
 import pytorch_lightning as lightning
 import torch
 
-from runner.data.background import Ahead
+from runner.data.background import Prefetcher
 from runner.data.batch import Batch
 from runner.data.epoch import Slot, Step, Window, steps_from
 from runner.data.held_out import HeldOut
@@ -21,8 +21,6 @@ from runner.training.experiment import Prepared
 from runner.training.out_of_memory import LastBatch
 from runner.training.ranks import Ranks
 from runner.training.state import RunState
-
-_BATCHES_AHEAD = 4
 
 
 class _Loader:
@@ -40,25 +38,25 @@ class DataModule(lightning.LightningDataModule):
         super().__init__()
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.settings = prepared.experiment.trainer
-        self._threads: list[Ahead] = []
+        self._threads: list[Prefetcher] = []
         self.failed = False
         self.last_batch: LastBatch | None = None
         self._upcoming: Iterator[Batch] = iter(())
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
-        self._costly = any(column.costly for column in prepared.plain_val.items.sequences.values())
+        self._batches_ahead = prepared.encoding.batches_ahead
 
     def start(self) -> None:
         """Begin to build the first window in the background."""
         pipeline, position = self.prepared.pipeline, self.state.position
-        self._threads = [windows := Ahead(pipeline.windows(position), depth=1)]
+        self._threads = [windows := Prefetcher(pipeline.windows(position), depth=1)]
         first = self.ranks.rank
         self._upcoming = (
             pipeline.pad(Slot(step, index)).tensors()
             for step in steps_from(position, windows)
             for index in range(first, pipeline.batches_a_step, self.ranks.count)
         )
-        if self._costly:
-            self._upcoming = Ahead(self._upcoming, _BATCHES_AHEAD)
+        if self._batches_ahead:
+            self._upcoming = Prefetcher(self._upcoming, self._batches_ahead)
             self._threads.append(self._upcoming)
 
     def first_window(self) -> Window | None:
@@ -122,10 +120,10 @@ class DataModule(lightning.LightningDataModule):
     def _held_out(self, held_out: HeldOut) -> _Loader:
         def batches() -> Iterator[Batch]:
             made = (batch.tensors() for batch in held_out.batches(self.ranks.rank, self.ranks.count))
-            if not self._costly:
+            if not self._batches_ahead:
                 yield from made
                 return
-            ahead = Ahead(made, _BATCHES_AHEAD)
+            ahead = Prefetcher(made, self._batches_ahead)
             try:
                 yield from ahead
             finally:

@@ -6,17 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from runner.data.audio.features import Hearing
 from runner.data.background import Workers
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus
 from runner.data.encoders.encoding import Encoding
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.epoch import Pipeline
+from runner.data.fields.base import Fitting
+from runner.data.fields.needs import ModelNeeds
+from runner.data.fields.target import TargetField
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
-from runner.data.prepare import fit_encoding, fit_stages
+from runner.data.prepare import drop_unusable_rows, fit_encoding, fit_stages
 from runner.data.refresh import Refresh
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
@@ -40,7 +42,8 @@ class Experiment:
     eval_padding: Padding
     make_task: Callable[[Encoding], Any]
     make_model: Callable[[Sizes], Any]
-    hearing: Hearing
+    model_needs: ModelNeeds
+    target_field: Callable[[str], type[TargetField]]  # for the kind of task that the data turns out to have
     optim: Optim
     trainer: TrainerSettings
     monitor: Monitor
@@ -64,16 +67,15 @@ class Prepared:
         self.workers = Workers(refresh.workers)
         try:
             if fitted is None:
-                self.encoding = fit_encoding(
-                    corpus, refresh, self.workers, experiment.tokenizer, experiment.fit_fraction, experiment.cache,
-                    experiment.hearing,
-                )  # fmt: skip
+                fitting = Fitting(corpus, experiment.model_needs, experiment.tokenizer, experiment.cache)
+                target_field = experiment.target_field(corpus.task)
+                self.encoding = fit_encoding(target_field, fitting, refresh, self.workers, experiment.fit_fraction)
             else:
                 self.encoding = Encoding.load(fitted, experiment.tokenizer)
             self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)
             batches_a_step = settings.batches_a_step
             refresh = fit_stages(refresh, corpus, self.encoding)
-            self.corpus = corpus = corpus.usable_with(self.encoding, [stage.padding for stage in refresh.stages])
+            self.corpus = corpus = drop_unusable_rows(corpus, self.encoding, refresh)
         except BaseException:
             self.__exit__()
             raise
@@ -93,10 +95,10 @@ class Prepared:
         """Fill the cache now, so that this counts as preparing and not as training."""
         refresh = self.pipeline.refresh
         plain = "train" not in refresh.splits or any(
-            not refresh.stage(each.epoch).transforms for each in refresh.stages
+            not refresh.stage(stage.epoch).transforms for stage in refresh.stages
         )
         if plain and self.epochs and not self.corpus.streamed:
-            _ = self.pipeline.untransformed
+            _ = self.pipeline.precomputed
         _ = self.plain_val, self.test
 
     @cached_property
@@ -124,7 +126,7 @@ class Prepared:
         return [*(stage.padding for stage in self.pipeline.refresh.stages), self.eval_padding]
 
     def sizes(self, task: Any) -> Sizes:
-        widest = max(int(each.rounded(each.limits).max(initial=0)) for each in self.paddings)
-        packed = any(each.packs for each in self.paddings)
+        widest = max(int(padding.rounded(padding.limits).max(initial=0)) for padding in self.paddings)
+        packed = any(padding.packs for padding in self.paddings)
         bounded = widest < NO_LIMIT and self.eval_padding.truncates
         return Sizes(self.encoding, task.num_outputs, task.per_step, task.causal, widest if bounded else None, packed)

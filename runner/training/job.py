@@ -13,9 +13,10 @@ from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
 from runner.errors import UsageError, require
+from runner.runs import directions
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
-from runner.tasks.base import Scored, Task
+from runner.tasks.base import Task
 from runner.tasks.checks import check_model
 from runner.training import outputs
 from runner.training.best import settle_monitor
@@ -62,7 +63,7 @@ class Job:
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
         self.experiment.optim.build(trainable)
-        scored = Scored.joined([scored])
+        scored = self.task.join([scored])
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
         if SOURCE in corpus.val.column_names:
             known += [f"{metric}/{source}" for metric in known for source in corpus.val[SOURCE].unique().to_pylist()]
@@ -76,7 +77,7 @@ class Job:
                 "The validation rows are redrawn too, so their scores move with each refresh and not only "
                 "with the model."
             )
-        return settle_monitor(given, self.task.monitor, known)
+        return settle_monitor(given, self.task.monitor, known, self.task.all_directions)
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
         """`results` holds what is known so far, also when this raises."""
@@ -90,7 +91,6 @@ class Job:
             len(set(self.ranks.gather(self.state.step))) == 1,
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
-        self.task.skipped = self.state.skipped
         module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
         module.optimizer_state = optimizer_state
         data = DataModule(self.prepared, self.state, self.ranks)
@@ -104,8 +104,8 @@ class Job:
                 finally:
                     data.close()
                     self.results |= self._training_results()
-                if self.prepared.encoding.speech:
-                    self.results["data/skipped_clips"] = len(set().union(*self.ranks.gather(self.state.skipped)))
+                if self.task.skipped_key:
+                    self.results[self.task.skipped_key] = len(set().union(*self.ranks.gather(self.state.skipped)))
                 self.results["weights/digest"] = weights_digest(self.model)
                 self._test(trainer, module, data, folder)
         except Exception as error:
@@ -199,6 +199,7 @@ class Job:
             "task": self.prepared.corpus.task,
             "monitor": self.monitor.metric,
             "monitor/mode": self.monitor.mode,
+            **{directions.PREFIX + name: mode for name, mode in self.task.all_directions.items()},
             "model/parameters": sum(each.numel() for each in self.model.parameters()),
             **self.model.facts,
             "device": self.device,

@@ -77,8 +77,19 @@ class Module(lightning.LightningModule):
         """The sum over the batch, and what it is the sum of: items, or tokens."""
         logits = self._forward(batch)
         with self._in_float32():
-            losses, counts = self.task.training_losses(self.task.shaped(logits, batch), batch)
+            logits = self.task.shaped(logits, batch)
+            losses, counts = self.task.training_losses(logits, batch)
+        if batch.position is not None:  # a trial batch has none
+            self._note_skipped_rows(logits, batch)
+        if batch.row_weights is not None:
+            losses = losses * batch.row_weights
         return (losses * batch.weights).sum(), (counts * batch.weights).sum()
+
+    def _note_skipped_rows(self, logits: Any, batch: Batch) -> None:
+        for skipped in self.task.skipped_rows(logits, batch):
+            new = [name for name in dict.fromkeys(skipped.names) if name not in self.state.skipped]
+            self.state.skipped += new
+            self.task.target.report_skipped(skipped)
 
     def score(self, batch: Batch) -> Scored:
         logits = self.model(batch)
@@ -127,4 +138,4 @@ class Module(lightning.LightningModule):
     def collect_scored(self) -> Scored:
         """Every row of the split that was just evaluated, once, from all ranks."""
         parts, self.scored = self.ranks.gather(self.scored), []
-        return Scored.joined([each for part in parts for each in part])
+        return self.task.join([scored for of_rank in parts for scored in of_rank])

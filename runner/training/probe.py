@@ -63,7 +63,7 @@ def _trials(prepared: Prepared, window: Window) -> Iterator[_Trial]:
         tried.append(stage.padding)
         items, steps = window.items, window.steps
         if stage.padding != window.stage.padding:
-            items = prepared.encoding.cut(window.uncut, stage.padding)
+            items = prepared.encoding.apply_limits(window.encoded, stage.padding)
             steps = plan_steps(stage.padding, items.lengths, 1, generator(0, Purpose.PLAN))
         for plan in _largest([plan for step in steps for plan in step]):
             yield _Trial(collate(items, plan, stage.padding), stage)

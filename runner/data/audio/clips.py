@@ -1,13 +1,15 @@
 """A column of clips. Its lengths come from headers, and it is decoded a batch at a time."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from runner.data.audio.effects import Clip
 from runner.data.audio.features import Features
 from runner.data.audio.sound import BadClip
-from runner.data.items import Frames, Ragged, Truncate
+from runner.data.batch import Padded
+from runner.data.items import Layout, Ragged
 
 
 @dataclass
@@ -16,13 +18,14 @@ class Clips(Ragged):
     lengths: np.ndarray  # as planned: an MP3 file or a table of durations can be off by some hundredths of a second
     features: Features
 
-    costly = True
-
-    def take(self, places: np.ndarray) -> "Clips":
+    def take(self, places: np.ndarray) -> Self:
         return replace(self, cells=self.cells[places], lengths=self.lengths[places])
 
-    def loaded(self) -> Frames:
-        """A clip that fails only now becomes a moment of silence, and is marked, so that the task can leave it out."""
+    def pad(self, layout: Layout) -> Padded:
+        """Decode the clips and pad them whole, since a truncated clip would no longer match its transcript.
+
+        A clip that fails only now becomes a moment of silence, and is marked, so that the task can leave it out.
+        """
         steps, intact = [], np.ones(len(self.cells), dtype=bool)
         for place, cell in enumerate(self.cells):
             try:
@@ -30,7 +33,8 @@ class Clips(Ragged):
             except BadClip:
                 samples, intact[place] = np.zeros(0, np.float32), False
             steps.append(self.features(samples))
-        return Frames(steps, intact, self.features.pad_value, self.features.bins)
-
-    def gather(self, kept: np.ndarray, truncate: Truncate) -> np.ndarray:
-        return self.loaded().gather(kept, truncate)
+        lengths = np.array([len(clip) for clip in steps], dtype=np.int64)
+        if lengths.max() > layout.width:  # a clip is longer than its header or a table said
+            layout = replace(layout, width=int(layout.rounded(lengths).max()))
+        padded = layout.spread(np.concatenate(steps), lengths, self.features.pad_value)
+        return replace(padded, intact=intact, bins=self.features.bins)

@@ -16,16 +16,6 @@ _RANGE = 1e-8  # 80 dB: bands that a low sample rate left empty would otherwise 
 _EXTRACTORS = {"wav2vec2": "Wav2Vec2FeatureExtractor", "wav2vec2-bert": "SeamlessM4TFeatureExtractor"}
 
 
-@dataclass(frozen=True)
-class Hearing:
-    """What the `model` section says about the audio that it takes."""
-
-    subsample: int = 1
-    pretrained: str | None = None
-    revision: str | None = None
-    adapter: bool | None = None
-
-
 @dataclass(kw_only=True)
 class Features(ABC):
     """The fields are plain JSON, saved with the model."""

@@ -1,25 +1,22 @@
-"""All that is fitted on the training rows, once, and saved with the run: rows in, Items out."""
+"""The list of fields that turns rows into items. It is fitted once, on the training rows, and saved with the run."""
 
 import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from runner.data.audio.corpus import SpeechCorpus
-from runner.data.audio.features import Hearing
-from runner.data.audio.speech import Speech
-from runner.data.cache import Cache, checksums, digest_texts
-from runner.data.corpus import Columns, Corpus, TaskName
-from runner.data.encoders.columns import Categories, Quantiles
-from runner.data.encoders.targets import Target
+from runner.data.cache import Cache, digest_texts
+from runner.data.corpus import Columns
 from runner.data.encoders.tokenizer import Tokenizer
-from runner.data.items import Items, Ragged, Tokens
+from runner.data.fields.base import Field, Fitting
+from runner.data.fields.stored import fields_of_format_1, restore_field, store_field
+from runner.data.fields.target import TargetField
+from runner.data.items import Items
 from runner.data.padding import Padding
-from runner.errors import require
 from runner.runs.folder import ENCODING_FILE, FORMAT, read_versioned
 
 _TOKENIZER_FOLDER = "tokenizer"
@@ -28,148 +25,128 @@ _TOKENIZER_FOLDER = "tokenizer"
 @dataclass
 class Encoding:
     columns: Columns
-    task: TaskName
+    task: str  # the task's kind
     tokenizer: Tokenizer
-    target: Target
-    categories: Categories
-    quantiles: Quantiles
-    tokenizer_files: dict[str, str]  # their checksums; encodings are cached under them
-    speech: Speech | None = None
+    inputs: list[Field]
+    target: TargetField
 
     @classmethod
     def fit(
-        cls,
-        corpus: Corpus,
-        rows: pa.Table,
-        augmented: list[pa.Table],
-        tokenizer: Tokenizer,
-        cache: Cache,
-        hearing: Hearing | None = None,
+        cls, target_field: type[TargetField], fitting: Fitting, rows: pa.Table, augmented: list[pa.Table]
     ) -> "Encoding":
-        """The tokenizer is fitted on `rows` and `augmented`, and the rest on all training rows."""
-        columns = corpus.columns
-        speech = corpus.speech(hearing or Hearing(), tokenizer) if isinstance(corpus, SpeechCorpus) else None
-        require(speech or corpus.task != "ctc", "data.task=ctc transcribes clips. Read them with data=audio.")
-
-        def texts(tables: list[pa.Table]) -> pa.ChunkedArray:
-            names = columns.target if speech else columns.text
-            chunks = [chunk for table in tables for name in names for chunk in table[name].chunks]
-            joined = pa.chunked_array(chunks, pa.large_string())
-            return speech.transcripts(joined) if speech else joined
-
-        def build(folder: Path) -> None:
-            tokenizer.fit(texts([rows]), texts(augmented))
-            tokenizer.save(folder)
-
-        files = {}
-        if columns.text or speech:
-            fitted_from = [tokenizer.identity(), digest_texts([texts([rows])]), digest_texts([texts(augmented)])]
-            files = _load_tokenizer(tokenizer, cache.entry("tokenizers", fitted_from, build))
-        categories, quantiles = (
-            Categories.fit(corpus.train, columns.categorical),
-            Quantiles.fit(corpus.train, columns.numeric),
-        )
-        return cls(columns, corpus.task, tokenizer, Target.fit(corpus), categories, quantiles, files, speech)
+        """Fit the fields on all training rows, and the tokenizer on their texts in `rows` and `augmented`."""
+        corpus = fitting.corpus
+        inputs = target_field.input_fields(fitting)
+        target = target_field.fit(list(corpus.columns.target), fitting)
+        for sample in augmented:
+            target.check_transformed(sample)
+        encoding = cls(corpus.columns, corpus.task, fitting.tokenizer, inputs, target)
+        if encoding.uses_tokenizer:
+            encoding._load_tokenizer(encoding._fit_tokenizer(rows, augmented, fitting.cache))
+        return encoding
 
     @property
-    def predicts_next_token(self) -> bool:
-        return self.task == "language_model"
+    def fields(self) -> list[Field]:
+        return [*self.inputs, self.target]
 
     @property
-    def frame(self) -> tuple[list[int], list[int]]:
-        tokenizer = self.tokenizer
-        if self.speech:
-            return [], []
-        return ([tokenizer.start_id], [tokenizer.end_id]) if self.predicts_next_token else tokenizer.frame()
+    def uses_tokenizer(self) -> bool:
+        return any(field.uses_tokenizer for field in self.fields)
+
+    @property
+    def tokenizer_files(self) -> dict[str, str]:
+        """The checksums of the fitted tokenizer's files."""
+        return self.tokenizer.checksums if self.uses_tokenizer else {}
+
+    @property
+    def batches_ahead(self) -> int:
+        return max(field.batches_ahead for field in self.fields)
+
+    @property
+    def sequences(self) -> dict[str, float | None]:
+        """The sequences that the plan counts, each with its steps a second (None for tokens)."""
+        return {name: rate for field in self.fields for name, rate in field.sequences().items()}
 
     def fit_padding(self, padding: Padding) -> Padding:
-        """The strategy with its limits for these fields, or the reason why it cannot apply to them."""
-        rates = dict.fromkeys(self.columns.audio, self.speech.features.steps_per_second) if self.speech else {}
-        padding = padding.for_fields({**dict.fromkeys(self.columns.text), **rates})
-        if self.speech:
-            require(padding.truncate == "head", "padding.truncate cannot apply to speech: audio is never cut.")
-        elif self.predicts_next_token:
-            require(
-                padding.truncate == "head",
-                "padding.truncate cannot apply to a language model: long texts are cut into pieces, and none is lost.",
-            )
-        elif self.columns.text:
-            special = sum(map(len, self.frame))
-            require((padding.limits > special).all(), f"padding.max_length must exceed the {special} special tokens.")
-        require(self.predicts_next_token or not padding.packs, "Packing is for language models. Use padding=bucketed.")
+        """Return the strategy with its limits for these fields, or refuse it if it cannot apply to them."""
+        padding = padding.for_fields(self.sequences)
+        for field in self.fields:
+            field.check_padding(padding)
         return padding
 
+    def precompute(self, rows: pa.Table, cache: Cache | None) -> list[Any]:
+        """Do each field's slow part, so that `encode_part` is quick for any window of these rows."""
+        return [field.precompute(rows, cache) for field in self.fields]
+
     def encode(self, rows: pa.Table, cache: Cache | None = None) -> Items:
-        """An item a row. With a cache, tokens are mapped from it. Rows without the target columns get no target."""
-        sequences: dict[str, Ragged] = {name: self._tokens(rows[name], cache) for name in self.columns.text}
-        dense = {}
-        if self.columns.categorical:
-            dense["categorical"] = self.categories.encode(rows)
-        if self.columns.numeric:
-            dense["numeric"] = self.quantiles.encode(rows)
-        labelled = self.columns.target and self.columns.target[0] in rows.column_names
-        if self.speech:
-            clips: dict[str, Ragged] = {name: self.speech.clips(rows, name) for name in self.columns.audio}
-            target = self._tokens(self.speech.transcripts(rows[self.columns.target[0]]), None) if labelled else None
-            return Items(clips, dense, target, np.arange(len(rows)))
-        return Items(sequences, dense, self.target.encode(rows) if labelled else None, np.arange(len(rows)))
+        """Make one item of each row. Rows without the target columns get no target."""
+        return self._assemble(rows, self.precompute(rows, cache))
+
+    def encode_part(self, rows: pa.Table, precomputed: list[Any], places: np.ndarray) -> Items:
+        """Encode rows that are at `places` in the table that was precomputed."""
+        return self._assemble(rows, [None if whole is None else whole.take(places) for whole in precomputed])
+
+    def apply_limits(self, items: Items, padding: Padding, held_out: bool = False) -> Items:
+        """Return the items as they are planned and padded. A long row may have become several, or none."""
+        for field in self.fields:
+            items = field.apply_limits(items, padding, held_out)
+        return items
 
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
-        """How many rows give the model nothing to go on in a column. Many of them point to a wrong file."""
-        counts = {f"Empty '{name}'": pc.sum(pc.equal(rows[name], "")).as_py() for name in self.columns.text}
-        counts |= {f"Missing '{name}'": rows[name].null_count for name in self.columns.numeric}
-        unknown = (self.categories.encode(rows) == 0).sum(axis=0).tolist() if self.columns.categorical else []
-        return counts | {
-            f"A '{name}' that training hardly saw": n for name, n in zip(self.columns.categorical, unknown, strict=True)
-        }
+        return {what: count for field in self.fields for what, count in field.unfamiliar(rows).items()}
 
-    def cut(self, items: Items, padding: Padding, held_out: bool = False) -> Items:
-        """The items as they are planned and padded: for a language model, pieces of at most max_length."""
-        if self.speech and not held_out:
-            return self.speech.trainable(items, padding)
-        return items.next_token_pieces(int(padding.limits[0])) if self.predicts_next_token else items
-
-    def _tokens(self, texts: pa.ChunkedArray, cache: Cache | None) -> Tokens:
-        def build(folder: Path) -> None:
-            with (folder / "ids.int32").open("wb") as ids_file, (folder / "lengths.int64").open("wb") as lengths_file:
-                for ids, lengths in self.tokenizer.encode(texts, frame, "Encoding"):
-                    ids_file.write(ids.tobytes())
-                    lengths_file.write(lengths.tobytes())
-
-        frame = self.frame
-        ids: np.ndarray = np.zeros(0, np.int32)
-        lengths: np.ndarray = np.zeros(0, np.int64)
-        if cache is not None and len(texts):
-            ingredients = [self.tokenizer.identity(), self.tokenizer_files, frame, digest_texts([texts])]
-            folder = cache.entry("tokens", ingredients, build)
-            lengths = np.fromfile(folder / "lengths.int64", np.int64)
-            if lengths.any():  # an empty file cannot be mapped
-                ids = np.memmap(folder / "ids.int32", np.int32, mode="r").view(np.ndarray)
-        elif len(texts):
-            ids, lengths = map(np.concatenate, zip(*self.tokenizer.encode(texts, frame), strict=True))
-        return Tokens.end_to_end(ids, lengths, self.tokenizer.pad_id, (len(frame[0]), len(frame[1])))
+    def describe(self, rows: pa.Table) -> list[Any]:
+        """Return each row as `inspect` lists it: its one cell that matters, or a dict of several."""
+        shown = {name: cells for field in self.fields for name, cells in field.describe(rows).items()}
+        shown = shown or rows.select(self.columns.inputs).to_pydict()
+        described = [dict(zip(shown, cells, strict=True)) for cells in zip(*shown.values(), strict=True)]
+        return described if len(shown) > 1 else next(iter(shown.values()))
 
     def save(self, folder: Path) -> None:
-        parts = {
-            name: dataclasses.asdict(getattr(self, name)) for name in ("columns", "target", "categories", "quantiles")
+        saved = {
+            "format": FORMAT,
+            "task": self.task,
+            "columns": dataclasses.asdict(self.columns),
+            "fields": [store_field(field) for field in self.fields],
         }
-        parts |= {"speech": self.speech.state()} if self.speech else {}
-        (folder / ENCODING_FILE).write_text(json.dumps({"format": FORMAT, "task": self.task, **parts}, indent=1))
-        if self.columns.text or self.speech:
+        (folder / ENCODING_FILE).write_text(json.dumps(saved, indent=1))
+        if self.uses_tokenizer:
             (folder / _TOKENIZER_FOLDER).mkdir()
             self.tokenizer.save(folder / _TOKENIZER_FOLDER)
 
     @classmethod
     def load(cls, folder: Path, tokenizer: Tokenizer) -> "Encoding":
-        state = read_versioned(folder / ENCODING_FILE)
-        columns = Columns(**{role: tuple(names) for role, names in state["columns"].items()})
-        speech = Speech.from_state(state["speech"]) if "speech" in state else None
-        files = _load_tokenizer(tokenizer, folder / _TOKENIZER_FOLDER) if columns.text or speech else {}
-        target, categories = Target(**state["target"]), Categories(**state["categories"])
-        quantiles = Quantiles(**state["quantiles"])
-        return cls(columns, state["task"], tokenizer, target, categories, quantiles, files, speech)
+        saved = read_versioned(folder / ENCODING_FILE)
+        *inputs, target = map(restore_field, fields_of_format_1(saved) if saved["format"] == 1 else saved["fields"])
+        assert isinstance(target, TargetField), "The last field must be the target."
+        columns = Columns(**{role: tuple(names) for role, names in saved["columns"].items()})
+        encoding = cls(columns, saved["task"], tokenizer, inputs, target)
+        if encoding.uses_tokenizer:
+            encoding._load_tokenizer(folder / _TOKENIZER_FOLDER)
+        return encoding
 
+    def _assemble(self, rows: pa.Table, precomputed: list[Any]) -> Items:
+        items = Items({}, {}, None, np.arange(len(rows)))
+        for field, own in zip(self.fields, precomputed, strict=True):
+            field.encode(rows, own, items)
+        return items
 
-def _load_tokenizer(tokenizer: Tokenizer, folder: Path) -> dict[str, str]:
-    tokenizer.load(folder)
-    return checksums(folder)
+    def _fit_tokenizer(self, rows: pa.Table, augmented: list[pa.Table], cache: Cache) -> Path:
+        """Return the cache entry that holds the tokenizer as fitted on these rows."""
+
+        def texts_of(tables: list[pa.Table]) -> pa.ChunkedArray:
+            columns = [texts for table in tables for field in self.fields for texts in field.texts(table)]
+            return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.large_string())
+
+        def build(folder: Path) -> None:
+            self.tokenizer.fit(plain, transformed)
+            self.tokenizer.save(folder)
+
+        plain, transformed = texts_of([rows]), texts_of(augmented)
+        ingredients = [self.tokenizer.identity(), digest_texts([plain]), digest_texts([transformed])]
+        return cache.entry("tokenizers", ingredients, build)
+
+    def _load_tokenizer(self, folder: Path) -> None:
+        self.tokenizer.restore(folder)
+        for field in self.fields:
+            field.attach(self.tokenizer)

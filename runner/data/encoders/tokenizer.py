@@ -18,12 +18,14 @@ import xxhash
 
 from runner.console import progress
 from runner.data.background import cores, in_order
+from runner.data.cache import checksums
 from runner.data.encoders import pieces
 from runner.data.items import steps_within
 
 T = TypeVar("T")
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
 _CHUNK_BYTES = 1 << 20
+_ROWS_MEASURED = 1 << 18  # at once, to find where the chunks end
 
 
 @dataclass(kw_only=True)
@@ -54,6 +56,11 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def load(self, folder: Path) -> None: ...
+
+    def restore(self, folder: Path) -> None:
+        """Load the fitted state, and note the checksums of its files, under which encoded texts are cached."""
+        self.load(folder)
+        self.checksums = checksums(folder)
 
     def words(self) -> list[str] | None:
         """The token of each id, where tokens are plain words that a file of word vectors could hold."""
@@ -96,8 +103,12 @@ def map_chunks(function: Callable[[pa.Array], T], texts: pa.ChunkedArray, title:
     """`function` over about a megabyte of texts at a time, on every core: Arrow and `tokenizers` release the GIL."""
     if not len(texts):
         return
-    bytes_up_to = np.cumsum(pc.binary_length(texts).to_numpy())
-    ends = [*(np.flatnonzero(np.diff(bytes_up_to // _CHUNK_BYTES)) + 1).tolist(), len(texts)]
+    ends, bytes_before = [], 0
+    for first in range(0, len(texts), _ROWS_MEASURED):
+        bytes_up_to = bytes_before + np.cumsum(pc.binary_length(texts.slice(first, _ROWS_MEASURED)).to_numpy())
+        ends += (first + np.flatnonzero(np.diff(bytes_up_to // _CHUNK_BYTES)) + 1).tolist()
+        ends.append(first + len(bytes_up_to))
+        bytes_before = int(bytes_up_to[-1])
     chunks = ((pa.concat_arrays(texts[start:end].chunks),) for start, end in zip([0, *ends], ends, strict=False))
     with ThreadPoolExecutor(cores()) as threads, progress(title or "", len(ends), visible=bool(title)) as update:
         for done, result in enumerate(in_order(threads, function, chunks, 2 * cores()), start=1):

@@ -1,0 +1,88 @@
+"""A column of paths to clips, as log-mel frames or as what a pretrained model's feature extractor makes."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from runner.data.audio.clips import Clips
+from runner.data.audio.corpus import SpeechCorpus
+from runner.data.audio.effects import Clip
+from runner.data.audio.features import Extracted, Features, LogMel
+from runner.data.audio.sound import survey
+from runner.data.cache import Cache
+from runner.data.corpus import SECONDS, Corpus
+from runner.data.fields.base import Field, Fitting, strings_from_python
+from runner.data.items import Items
+from runner.data.padding import Padding
+from runner.errors import UsageError, require
+
+_SAMPLE_RATE, _MEL_BINS = 16_000, 80
+_FEATURES: dict[str, type[Features]] = {"LogMel": LogMel, "Extracted": Extracted}
+
+
+@dataclass
+class AudioField(Field):
+    features: Features
+
+    batches_ahead: ClassVar[int] = 4  # padding a batch decodes its clips
+
+    @classmethod
+    def fit(cls, columns: list[str], fitting: Fitting) -> Self:
+        corpus, needs = as_speech(fitting.corpus), fitting.needs
+        if needs.pretrained is None:
+            sample_rate, bins = corpus.sample_rate or _SAMPLE_RATE, corpus.mel_bins or _MEL_BINS
+            return cls(columns, LogMel.of(sample_rate, bins, needs.subsample))
+        for key in ("sample_rate", "mel_bins"):
+            require(getattr(corpus, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
+        return cls(columns, Extracted.of(needs.pretrained, needs.revision, needs.adapter))
+
+    @property
+    def name(self) -> str:
+        return self.columns[0]
+
+    def precompute(self, rows: pa.Table, cache: Cache | None) -> Clips:
+        cells = rows[self.name].to_pylist()
+        clips = [Clip.of(cell) for cell in cells]
+        known = SECONDS in rows.column_names
+        seconds = rows[SECONDS].to_numpy() if known else survey([clip.path for clip in clips])[0]
+        lengths = self.features.lengths(seconds / np.array([clip.speed for clip in clips]))
+        return Clips(np.array(cells, dtype=object), lengths, self.features)
+
+    def encode(self, rows: pa.Table, precomputed: Clips, items: Items) -> None:
+        items.sequences[self.name] = precomputed
+
+    def sequences(self) -> dict[str, float | None]:
+        return {self.name: self.features.steps_per_second}
+
+    def check_padding(self, padding: Padding) -> None:
+        require(padding.truncate == "head", "padding.truncate cannot apply to speech: audio is never cut.")
+
+    def model_sizes(self) -> dict[str, Any]:
+        return {"features": self.features}
+
+    def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
+        return {self.name: rows[self.name].to_pylist()}
+
+    def facts(self) -> dict[str, Any]:
+        return {"audio/steps_per_second": self.features.steps_per_second}
+
+    def from_python(self, cells: list[Any]) -> pa.Array | pa.ChunkedArray:
+        return strings_from_python([os.path.expanduser(path or "") for path in cells])
+
+    def state(self) -> dict[str, Any]:
+        kind = type(self.features).__name__
+        return {"columns": self.columns, "kind": kind, "features": dataclasses.asdict(self.features)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state["columns"], _FEATURES[state["kind"]](**state["features"]))
+
+
+def as_speech(corpus: Corpus) -> SpeechCorpus:
+    if not isinstance(corpus, SpeechCorpus):
+        raise UsageError(f"data.task={corpus.task} transcribes clips. Read them with data=audio.")
+    return corpus

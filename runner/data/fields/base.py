@@ -1,0 +1,118 @@
+"""What every field does: it is fitted once, turns its columns into a part of the items, and is saved with the model."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from runner.data.cache import Cache
+from runner.data.corpus import Corpus
+from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.fields.needs import ModelNeeds
+from runner.data.files import as_strings
+from runner.data.items import Items
+from runner.data.padding import Padding
+from runner.data.scratch import slices
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """All that a field may be fitted from."""
+
+    corpus: Corpus
+    needs: ModelNeeds
+    tokenizer: Tokenizer  # not fitted yet, since it learns from the fields' `texts`
+    cache: Cache  # its `scratch` holds arrays that may be larger than memory
+
+
+@dataclass
+class Field(ABC):
+    """A subclass is a dataclass of plain JSON values, which are saved. Only `fit` and `encode` are required."""
+
+    columns: list[str]
+
+    uses_tokenizer: ClassVar[bool] = False
+    batches_ahead: ClassVar[int] = 0  # how many batches to pad in the background, for a field that is slow to pad
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, columns: list[str], fitting: Fitting) -> Self:
+        """Learn from `fitting.corpus.train`. It may be larger than memory, so read it through `chunks`."""
+
+    def attach(self, tokenizer: Tokenizer) -> None:
+        """Take the run's tokenizer, once that is fitted or loaded."""
+        self.tokenizer = tokenizer
+
+    def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
+        """Return the texts that the tokenizer should learn from."""
+        return []
+
+    def precompute(self, rows: pa.Table, cache: Cache | None) -> Any:
+        """Do the slow part of encoding, such as tokenizing, which is done once for rows that no transform changes.
+
+        The result is None, or has an entry for each row and a `take(places)`. With a cache it should be mapped from
+        there, since `rows` is then a whole split.
+        """
+        return None
+
+    @abstractmethod
+    def encode(self, rows: pa.Table, precomputed: Any, items: Items) -> None:
+        """Add this field's part to `items`, which has one item for each row. `rows` is one window at most."""
+
+    def sequences(self) -> dict[str, float | None]:
+        """Name the sequences of this field that the plan counts, each with its steps a second (None for tokens)."""
+        return {}
+
+    def check_padding(self, padding: Padding) -> None:  # noqa: B027
+        """Refuse a padding setting that cannot apply to this field."""
+
+    def apply_limits(self, items: Items, padding: Padding, held_out: bool) -> Items:
+        """Split or shorten the items that exceed the padding's limits. In training, items may also be left out."""
+        return items
+
+    def unusable_rows(
+        self, corpus: Corpus, encode: Callable[[pa.Table], Items], paddings: Sequence[Padding]
+    ) -> dict[str, np.ndarray]:
+        """Mark the training rows that no stage can use, by reason. Each is counted as `data/dropped/<reason>`."""
+        return {}
+
+    def model_sizes(self) -> dict[str, Any]:
+        """Return what a model has to know of this field to be built."""
+        return {}
+
+    def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
+        """Return the cells that `inspect` shows as the first items, by column."""
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        """Return the keys that this field adds to the output of `inspect --json`."""
+        return {}
+
+    def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
+        """Count the rows that give the model nothing to go on, by description. Many of them point to a wrong file."""
+        return {}
+
+    def from_python(self, cells: list[Any]) -> pa.Array | pa.ChunkedArray:
+        """Turn the values that were passed to `.predict` into a column like those that a source reads."""
+        return strings_from_python(cells)
+
+    def state(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+
+def chunks(rows: pa.Table) -> Iterator[pa.Table]:
+    """Yield the rows in slices of bounded size, without copying them."""
+    for part in slices(len(rows)):
+        yield rows[part]
+
+
+def strings_from_python(cells: list[Any]) -> pa.Array | pa.ChunkedArray:
+    return as_strings(pa.array(cells, from_pandas=True))

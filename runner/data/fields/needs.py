@@ -1,0 +1,20 @@
+"""What a model asks of the data. It is stated before any row is encoded, so the data never looks at a model."""
+
+from dataclasses import dataclass
+
+from runner.data.pretrained import load_pretrained
+
+
+@dataclass(frozen=True)
+class ModelNeeds:
+    pretrained: str | None = None  # the checkpoint whose feature extractor and architecture the data has to fit
+    revision: str | None = None
+    subsample: int = 1  # how many log-mel frames the model joins into one step
+    adapter: bool | None = None  # whether a pretrained speech model ends in a layer that halves the steps
+    decoder: bool = False  # the model writes an answer with a decoder of its own, and not as the rest of the prompt
+
+    def has_decoder(self) -> bool:
+        """Tell whether an answer is a sequence of its own. A pretrained model's config decides that for it."""
+        if self.pretrained is None:
+            return self.decoder
+        return bool(load_pretrained("AutoConfig", self.pretrained, revision=self.revision).is_encoder_decoder)

@@ -1,0 +1,65 @@
+"""The field that a task names. It encodes what is to be learned, and chooses the input fields that go with it."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+
+from runner.console import excerpt, notice
+from runner.data.fields.audio import AudioField
+from runner.data.fields.base import Field, Fitting
+from runner.data.fields.category import CategoryField
+from runner.data.fields.number import NumberField
+from runner.data.fields.text import TextField
+from runner.data.padding import Padding
+from runner.errors import require
+
+
+class Skipped(NamedTuple):
+    """Rows that proved unusable only once they were in a batch."""
+
+    names: list[str]
+    problem: str
+    remedy: str
+
+
+@dataclass
+class TargetField(Field):
+    labels: list[str]  # the names of the model's outputs, unless those are tokens
+
+    can_pack: ClassVar[bool] = False
+
+    @classmethod
+    def input_fields(cls, fitting: Fitting) -> list[Field]:
+        """Fit a field for each input. A target that lays out the input itself, as a next token does, overrides this."""
+        columns = fitting.corpus.columns
+        groups: list[tuple[type[Field], tuple[str, ...]]] = [
+            *((TextField, (name,)) for name in columns.text),
+            (AudioField, columns.audio),
+            (CategoryField, columns.categorical),
+            (NumberField, columns.numeric),
+        ]
+        return [kind.fit(list(names), fitting) for kind, names in groups if names]
+
+    def is_labelled(self, rows: pa.Table) -> bool:
+        """Rows that are only to be predicted lack the target columns."""
+        return set(self.columns) <= set(rows.column_names)
+
+    def check_transformed(self, rows: pa.Table) -> None:
+        """Refuse, before training, a target that a transform wrote and that cannot be encoded."""
+
+    def check_padding(self, padding: Padding) -> None:
+        require(self.can_pack or not padding.packs, "Packing is for language models. Use padding=bucketed.")
+
+    def report_skipped(self, skipped: Skipped) -> None:
+        """Tell the user of rows that were left out of a loss or a score."""
+        if skipped.names:
+            notice(f"{len(skipped.names):,} rows {skipped.problem}: {excerpt(skipped.names)}. {skipped.remedy}.")
+
+    def count_labels(self, rows: pa.Table) -> dict[str, int]:
+        """Count how often each label occurs, for `inspect`."""
+        return {}
+
+    def format_item(self, item: Any) -> str:
+        """Write one of the items that `inspect` lists as a line of text."""
+        return excerpt(item, 110)

@@ -1,0 +1,73 @@
+"""The three shapes of an encoded target: values for each row, one for each input step, or a sequence of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from runner.data.items import Layout, Ragged, Target, Tokens
+
+
+@dataclass
+class RowTarget(Target):
+    """A class, flags or quantities for each item."""
+
+    values: np.ndarray
+    mask: np.ndarray | None = None  # bool, shaped like `values`; None if every cell counts
+
+    def take(self, places: np.ndarray) -> Self:
+        return replace(self, values=self.values[places], mask=None if self.mask is None else self.mask[places])
+
+    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
+        return {"target": self.values, "known_cells": self.mask}
+
+
+@dataclass
+class StepTarget(Target):
+    """An id for each step of the input `along`, such as the next token or a tag.
+
+    The arrays are indexed like that input's flat values, so the target follows when it is split, truncated or packed.
+    """
+
+    along: str
+    values: np.ndarray
+    mask: np.ndarray | None = None  # bool; None if every real step counts
+
+    def take(self, places: np.ndarray) -> Self:
+        return self
+
+    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
+        inputs = sequences[self.along]
+        assert isinstance(inputs, Tokens)
+        steps = replace(inputs, values=self.values, extras={} if self.mask is None else {"counted": self.mask})
+        padded = steps.pad(layouts[list(sequences).index(self.along)])
+        padded.mask = padded.extras.pop("counted", padded.mask)
+        return {"target": padded}
+
+
+@dataclass
+class SequenceTarget(Target):
+    """Tokens that are padded on the right, apart from the inputs, and are never truncated.
+
+    If `planned`, the plan counts their length, as it should for a decoder. The field then lists them in `sequences`.
+    """
+
+    tokens: Tokens
+    planned: bool = False
+
+    def take(self, places: np.ndarray) -> Self:
+        return replace(self, tokens=self.tokens.take(places))
+
+    @property
+    def own_sequences(self) -> list[Tokens]:
+        return [self.tokens]
+
+    @property
+    def planned_lengths(self) -> list[np.ndarray]:
+        return [self.tokens.lengths] if self.planned else []
+
+    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
+        longest = int(self.tokens.lengths.max(initial=1))
+        width = max(longest, layouts[-1].width) if self.planned else longest
+        return {"target": self.tokens.pad(Layout(width, width, None, "right", "head", np.asarray))}

@@ -1,0 +1,102 @@
+"""What the model would be fed in an epoch, found by running the pipeline that training uses."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from runner.data.batch import Batch
+from runner.data.epoch import Slot, Window, steps_from
+from runner.data.items import Tokens
+from runner.data.padding import Bucketed, Fixed, Longest, Packed, Padding
+from runner.data.padding.steps import count_positions, padding_shares, plan_steps
+from runner.data.seeds import Purpose, generator
+from runner.errors import UsageError, require
+from runner.training.experiment import Prepared
+
+_STRATEGIES = {"fixed": Fixed, "longest": Longest, "bucketed": Bucketed, "packed": Packed}
+
+
+@dataclass
+class Survey:
+    items: list[Any] = field(default_factory=list)
+    batch: Batch | None = None
+    steps: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    by_strategy: dict[str, Counter[str]] = field(default_factory=dict)
+    lengths: dict[str, Counter[int]] = field(default_factory=dict)
+    labels: Counter[str] = field(default_factory=Counter)
+    report: dict[str, float] = field(default_factory=dict)
+
+
+def preview(prepared: Prepared, epoch: int, rows: int) -> tuple[dict[str, Any], Survey]:
+    """Return what `inspect --json` prints, and the survey of the epoch that it was drawn from."""
+    corpus, survey = prepared.corpus, _survey(prepared, epoch, rows)
+    facts = {
+        **corpus.facts(),
+        **padding_shares(survey.counts),
+        "task": corpus.task,
+        "labels": list(prepared.encoding.target.labels),
+        "epoch": epoch,
+        "epoch/items": survey.counts["items"],
+        "epoch/tokens": survey.counts["real_tokens"],
+        "epoch/steps": survey.steps,
+        **survey.report,
+        "label_counts": dict(survey.labels),
+        "strategies": {name: padding_shares(counts) for name, counts in survey.by_strategy.items()},
+        **_tokenizer_facts(prepared),
+        **{key: value for field in prepared.encoding.fields for key, value in field.facts().items()},
+        "rows": corpus.head.select(corpus.columns.used).slice(0, rows).to_pylist(),
+        "items": survey.items[:rows],
+    }
+    return facts, survey
+
+
+def _survey(prepared: Prepared, epoch: int, items_wanted: int) -> Survey:
+    pipeline, survey, latest = prepared.pipeline, Survey(), None
+    pipeline.epochs = epoch + 1
+    start = pipeline.start_of(epoch)
+    for step in steps_from(start, pipeline.windows(start)):
+        window = step.window
+        survey.steps += 1
+        survey.counts += step.counts()
+        survey.report |= step.report
+        survey.batch = survey.batch or pipeline.pad(Slot(step, 0))
+        for plan in step.batches:
+            if plan.weight and len(survey.items) < items_wanted:
+                survey.items += prepared.encoding.describe(window.table.take(window.items.rows[plan.items]))
+        if window is not latest:
+            _add_window(survey, prepared, latest := window)
+    require(survey.steps, f"The data runs out before epoch {epoch}.")
+    return survey
+
+
+def _add_window(survey: Survey, prepared: Prepared, window: Window) -> None:
+    for name, column in window.items.sequences.items():
+        survey.lengths.setdefault(name, Counter()).update(column.lengths.tolist())
+    survey.labels.update(prepared.encoding.target.count_labels(window.table))
+    own = window.stage.padding
+    for name, strategy in _STRATEGIES.items():
+        try:
+            shared = {key.name: getattr(own, key.name) for key in fields(Padding)}
+            padding = own if type(own) is strategy else prepared.encoding.fit_padding(strategy(**shared))
+        except UsageError:  # it cannot apply to this data
+            continue
+        rng = generator(prepared.experiment.seed, Purpose.PLAN, window.epoch, window.index)
+        batches = [step[0] for step in plan_steps(padding, window.lengths, 1, rng)]
+        survey.by_strategy.setdefault(name, Counter()).update(count_positions(batches, window.lengths, padding))
+
+
+def _tokenizer_facts(prepared: Prepared) -> dict[str, Any]:
+    """The unknown share is of held-out rows: on training rows, the vocabulary would flatter itself."""
+    tokenizer = prepared.encoding.tokenizer
+    items = (prepared.plain_val if len(prepared.corpus.val) else prepared.test).items
+    columns = [column for column in items.sequences.values() if isinstance(column, Tokens)]
+    if items.target is not None:
+        columns += items.target.own_sequences
+    if not columns:
+        return {}
+    ids = np.concatenate([column.flat() for column in columns])
+    unknown_share = float((ids == tokenizer.unknown_id).mean()) if len(ids) else None
+    return {"tokenizer/vocab_size": tokenizer.size, "tokenizer/unknown_share": unknown_share}
