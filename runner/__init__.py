@@ -19,7 +19,8 @@ _HOMES = {
 
 def load(folder: "Path | str", trust_code: bool = False) -> Any:
     """The model of a run, or of its model/ folder, with `predict`, `sample` and `labels`."""
-    return importlib.import_module("runner.config.saved").load_predictor(folder, trust_code)
+    saved = importlib.import_module("runner.config.saved")
+    return saved.load_predictor(saved.SavedModel.read(folder), trust_code)
 
 
 def __getattr__(name: str) -> Any:

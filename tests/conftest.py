@@ -1,11 +1,15 @@
 import os
+import shutil
 from pathlib import Path
 
 # Before torch is imported. Tests run side by side, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
+import yaml
 from support import write_reviews
+
+from runner.config import loader
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,3 +38,18 @@ def real_data():
 @pytest.fixture(scope="session")
 def reviews(tmp_path_factory):
     return write_reviews(tmp_path_factory.mktemp("reviews") / "reviews.csv")
+
+
+@pytest.fixture
+def change_defaults(tmp_path, monkeypatch):
+    """A function that does to a copy of conf/ what a later release might: it changes a default and adds a key."""
+    conf = shutil.copytree(loader.BUILT_IN, tmp_path / "later_conf")
+    monkeypatch.setattr(loader, "BUILT_IN", conf)
+
+    def change():
+        file = conf / "optim" / "adamw.yaml"
+        file.write_text(
+            yaml.safe_dump(yaml.safe_load(file.read_text()) | {"weight_decay": 0.25, "arguments": {"eps": 0.5}})
+        )
+
+    return change

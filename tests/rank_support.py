@@ -74,9 +74,11 @@ def assert_same_run(folder, other):
     assert repeatable(folder.results()) == repeatable(other.results())
     assert repeatable(folder.metrics()) == repeatable(other.metrics())
     assert folder.predictions_file.read_bytes() == other.predictions_file.read_bytes()
+    steps = [point["step"] for point in folder.metrics()]
+    assert steps == sorted(set(steps))
 
 
-def session_ends(leader):
+def session_ends(leader, seconds=15):
     """Are all the processes gone that `support.start` led to?"""
 
     def is_member(process):
@@ -85,7 +87,7 @@ def session_ends(leader):
         except (OSError, psutil.Error):
             return False
 
-    return wait_until(lambda: not any(map(is_member, psutil.process_iter())), 30)
+    return wait_until(lambda: not any(map(is_member, psutil.process_iter())), seconds)
 
 
 def wait_until(condition, seconds=240):

@@ -1,15 +1,20 @@
+import pickle
 import random
 import subprocess
 import sys
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
 import yaml
 from support import TESTS, TINY, inspect, refuse, succeed, table, train
 
+from runner.config.arguments import convert
 from runner.config.build import build_experiment
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.config.overrides import parse, quote_overrides
+from runner.errors import Count, Share, UsageError
 
 OPTIONS = [f"{group}={option}" for group, options in Loader().options().items() for option in options]
 
@@ -63,6 +68,8 @@ def test_a_mistake_gets_the_nearest_name_and_leaves_no_folder(reviews, tmp_path,
 def test_a_typo_is_found_before_anything_slow_is_imported(reviews, tmp_path):
     script = f"""
 import sys
+from pathlib import Path
+from typing import Annotated, Literal
 from runner.__main__ import main
 codes = [main([*{table(reviews)}, typo]) for typo in ("padding=fixd", "trainer.devics=2", "data.text=reveiw")]
 print(codes, {{"torch", "pytorch_lightning", "datasets", "wandb", "transformers"}} & set(sys.modules))
@@ -172,3 +179,55 @@ def test_settings_for_text_are_refused_without_text_and_a_mistyped_suggestion_to
     (tmp_path / "conf" / "experiment" / "mine.yaml").write_text("# @package _global_\ndata: {suggested: {droput: 0}}")
     monkeypatch.chdir(tmp_path)
     assert "Did you mean 'dropout'" in refuse(*settings, "experiment=mine")
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "expected"),
+    [
+        (float, 1, 1.0),
+        (Count | Share | None, 1, 1),
+        (Count | Share | None, 1.0, 1.0),
+        (list[float] | None, [1, 2.5], [1.0, 2.5]),
+        (Literal["auto", 32], 32, 32),
+        (tuple[int, int], [3, 5], [3, 5]),
+        (Path | None, "a/b", "a/b"),
+        (Annotated[int, ["a note"]], 2, 2),
+    ],
+)
+def test_a_value_of_the_right_type_or_of_one_that_yaml_lacks_passes(hint, value, expected):
+    assert repr(convert(value, hint, "a.b")) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "message"),
+    [
+        (int, True, "a.b=True: expected a whole number."),
+        (int, 2.0, "a.b=2.0: expected a whole number."),
+        (float, True, "a.b=True: expected a number."),
+        (float, "1", "a.b=1: expected a number."),
+        (float, float("nan"), "a.b=nan: expected a number."),
+        (Share, float("nan"), "a.b=nan: expected a number from 0 to 1."),
+        (bool, 1, "a.b=1: expected true or false."),
+        (str, 1, "a.b=1: expected a text."),
+        (Count, None, "a.b needs a value: a whole number of 1 or more."),
+        (dict[str, Count], {"c": 0}, "a.b.c=0: expected a whole number of 1 or more."),
+        (
+            list[Literal["train", "val"]],
+            ["val", "trian"],
+            "a.b=['val', 'trian']: expected a list. Did you mean 'train'?",
+        ),
+    ],
+)
+def test_no_value_is_coerced_into_another(hint, value, message):
+    with pytest.raises(UsageError) as refusal:
+        convert(value, hint, "a.b")
+    assert str(refusal.value) == message
+
+
+def test_a_composed_config_cannot_be_changed_also_after_it_went_to_another_process():
+    composed = compose([])
+    for config in (composed.config, pickle.loads(pickle.dumps(composed)).config):
+        with pytest.raises(TypeError, match="cannot be changed"):
+            config["trainer"]["devices"] = 2
+    assert composed.with_settings("trainer", {"devices": 2}).config["trainer"]["devices"] == 2
+    assert composed.config["trainer"]["devices"] == 1

@@ -1,16 +1,21 @@
 """What the first release stored, on generated data. Every release keeps these tests, and never rewrites the folders."""
 
 import csv
+import hashlib
 import io
 import json
 import shutil
+import signal
 
 import pytest
 import torch
-from support import TESTS, read_csv, refuse, succeed
+from support import TESTS, read_csv, refuse, run, succeed
 
 import runner
-from runner.runs.folder import RunFolder
+from runner.config.compose import compose
+from runner.config.snapshot import RELEASE_1
+from runner.data.sources.table import Table
+from runner.runs.folder import RunFolder, format_of
 
 COMMAND = """data=table data.path=reviews.csv data.text=review data.target=mood data.categorical=shop
     data.numeric=weight tokenizer=word model.embedding=4 model.hidden=4 logger=none trainer=cpu padding.batch_size=8
@@ -46,7 +51,8 @@ def test_compare_opens_finished_and_interrupted_runs():
     assert [each["status"] for each in comparison["left_out"]] == ["interrupted"]
 
 
-def test_resume_and_the_same_command_go_on_with_an_interrupted_run(stored):
+def test_resume_and_the_same_command_go_on_with_an_interrupted_run(stored, change_defaults):
+    change_defaults()
     shutil.copytree("interrupted", "again")
     moved = [f"data.path={stored / 'reviews.csv'}", f"cache_dir={stored / 'cache'}"]
     assert "after step 8" in succeed("resume", "interrupted", *moved).err
@@ -55,10 +61,53 @@ def test_resume_and_the_same_command_go_on_with_an_interrupted_run(stored):
     assert_ends_like_the_finished_run("again")
 
 
-def test_resume_goes_on_with_an_interrupted_sweep(stored):
+def test_resume_goes_on_with_an_interrupted_sweep(stored, change_defaults):
+    change_defaults()
     assert "after step 8" in succeed("resume", "sweep", f"data.path={stored / 'reviews.csv'}").err
     assert RunFolder("sweep/0").results()["status"] == "finished"
     assert_ends_like_the_finished_run("sweep/1")
+    assert [format_of(RunFolder(f"sweep/{job}").config()) for job in (0, 1)] == [1, 1]
+    assert json.loads((stored / "sweep/sweep.json").read_text())["format"] == 1
+
+
+def test_a_run_stays_in_format_1_when_it_is_interrupted_again(stored, change_defaults, monkeypatch):
+    change_defaults()
+    formats, open_table, save = [], Table.open, torch.save
+
+    def note_the_format(source):
+        formats.append(source.context.format)
+        return open_table(source)
+
+    def save_and_stop(*arguments, **keywords):
+        save(*arguments, **keywords)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Table, "open", note_the_format)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", save_and_stop)
+        assert run(*COMMAND.split(), "checkpoint.every_n_steps=1", "hydra.run.dir=interrupted").code == 143
+    assert RunFolder("interrupted").results()["status"] == "interrupted"
+    assert "format is not a setting" in refuse("resume", "interrupted", "format=2")
+    succeed(*COMMAND.split(), "hydra.run.dir=interrupted")
+    assert_ends_like_the_finished_run("interrupted")
+    assert formats == [1, 1] and RunFolder("interrupted").results()["format"] == 1
+
+
+def test_a_users_conf_goes_in_front_of_release_1s_and_may_hold_its_root_file(stored):
+    (stored / "conf").mkdir()
+    root = json.loads(RELEASE_1.read_text())["files"]["runner.yaml"]
+    (stored / "conf/runner.yaml").write_text(root.replace("every_n_minutes: 10", "every_n_minutes: 7"))
+    old, new = (compose([*COMMAND.split(), f"hydra.run.dir={name}"]) for name in ("interrupted", "new"))
+    assert [(format_of(run.config), run.config["checkpoint"]["every_n_minutes"]) for run in (old, new)] == [
+        (1, 7),
+        (2, 7),
+    ]
+    succeed(*COMMAND.split(), "trainer.max_epochs=0", "hydra.run.dir=new")
+
+
+def test_release_1s_defaults_never_change():
+    files = json.dumps(json.loads(RELEASE_1.read_text()), sort_keys=True)
+    assert hashlib.sha256(files.encode()).hexdigest()[:16] == "9da5c300a700bc6b"
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,11 @@
 import json
-import os
 import shutil
 import signal
-import time
 
-import psutil
 import pytest
 import torch
-from support import TINY, launch, refuse, repeatable, run, start, succeed, table, train, write_reviews
+from rank_support import assert_same_run, session_ends
+from support import TINY, launch, refuse, run, start, succeed, table, train, write_reviews
 
 from runner.runs.folder import RunFolder
 
@@ -27,32 +25,6 @@ def demanding(reviews):
 @pytest.fixture(scope="module")
 def undisturbed(reviews, tmp_path_factory):
     return train(tmp_path_factory.mktemp("undisturbed"), *demanding(reviews))
-
-
-def assert_same_run(folder, other):
-    assert folder.results()["status"] == "finished"
-    assert repeatable(folder.results()) == repeatable(other.results())
-    assert repeatable(folder.metrics()) == repeatable(other.metrics())
-    assert folder.predictions_file.read_bytes() == other.predictions_file.read_bytes()
-    steps = [point["step"] for point in folder.metrics()]
-    assert steps == sorted(set(steps))
-
-
-def session_ends(process):
-    def members():
-        return [each for each in psutil.process_iter() if _session(each) == process.pid]
-
-    deadline = time.monotonic() + 15
-    while members() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return not members()
-
-
-def _session(process):
-    try:
-        return None if process.status() == psutil.STATUS_ZOMBIE else os.getsid(process.pid)
-    except (OSError, psutil.Error):
-        return None
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["SIGKILL", "SIGTERM"])

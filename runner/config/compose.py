@@ -1,7 +1,8 @@
 """From overrides to one resolved config of plain values: what config.yaml holds, and all that the rest ever sees."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -49,18 +50,36 @@ def compose(overrides: Sequence[str], loader: Loader | None = None) -> Composed:
     If the run's folder holds a run already, the defaults are those that it began with, unless a `loader` is given.
     """
     if loader is not None:
-        composed = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
-        HydraConfig.instance().set_config(composed)
-        return resolve(composed, composed.hydra, loader, "run")
+        return _resolve_run(_load(overrides, loader), loader)
     loader = Loader()
-    today = compose(overrides, loader)
-    snapshot = find_snapshot(today.folder)
+    config = _load(overrides, loader)
+    with _resolving():
+        folder = Path(config.hydra.run.dir)
+    snapshot = find_snapshot(folder)
     if snapshot is None:
-        return replace(today, conf_files=loader.used)
+        return replace(_resolve_run(config, loader), conf_files=loader.used)
     loader = Loader(snapshot)
-    as_it_began = compose(overrides, loader)
-    tell_of_changed_defaults(loader, today.folder, "hydra.run.dir")
-    return replace(as_it_began, folder=today.folder)
+    as_it_began = _resolve_run(_load(overrides, loader), loader)
+    tell_of_changed_defaults(loader, folder, "hydra.run.dir")
+    return replace(as_it_began, folder=folder)
+
+
+def _load(overrides: Sequence[str], loader: Loader) -> DictConfig:
+    config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
+    HydraConfig.instance().set_config(config)
+    return config
+
+
+def _resolve_run(config: DictConfig, loader: Loader) -> Composed:
+    return resolve(config, config.hydra, loader, "run")
+
+
+@contextmanager
+def _resolving() -> Iterator[None]:
+    try:
+        yield
+    except OmegaConfBaseException as error:
+        raise UsageError(f"The config cannot be resolved: {short(error)}") from None
 
 
 def tell_of_changed_defaults(loader: Loader, folder: Path, folder_key: str) -> None:
@@ -72,7 +91,8 @@ def tell_of_changed_defaults(loader: Loader, folder: Path, folder_key: str) -> N
 
 
 def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Composed:
-    try:
+    """Turn Hydra's config into plain values that need neither conf/ nor the working folder."""
+    with _resolving():
         # The format is no setting, so no YAML file decides it. A config of format 1 has no such key.
         config: dict[str, Any] = {"format": loader.format} if loader.format > 1 else {}
         for key in composed:
@@ -83,8 +103,6 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
                     OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if is_container else value
                 )
         folder = Path(hydra.run.dir if mode == "run" else hydra.runtime.output_dir)
-    except OmegaConfBaseException as error:
-        raise UsageError(f"The config cannot be resolved: {short(error)}") from None
     for group in ("data", "model"):
         _section(config, group).pop("requires", None)
         refuse_unknown(

@@ -1,9 +1,11 @@
-"""A model/ folder as a Predictor. The folder may be a stranger's: it holds no pickle, and names code only by leave."""
+"""Loading a model/ folder. It may be a stranger's, so it holds no pickle, and other code runs only if it is trusted."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.config.build import build_tokenizer, model_maker, task_maker
+from runner.config.frozen import freeze
 from runner.config.refresh import build_eval_padding
 from runner.data.encoders.encoding import Encoding
 from runner.errors import UsageError, require
@@ -33,7 +35,7 @@ _OWN_TARGETS = {
 }
 
 
-def find_model(path: Path | str) -> Path:
+def _find_model(path: Path | str) -> Path:
     folder = RunFolder(path)
     for candidate in (folder.model_dir, folder.path):
         if (candidate / MODEL_WEIGHTS).is_file():
@@ -45,12 +47,24 @@ def find_model(path: Path | str) -> Path:
     raise UsageError(f"{path} is neither a run's folder nor its model/. Give one of those.")
 
 
-def read_saved(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The config and the facts of a model/. The format comes first, since a newer one may have keys that we lack."""
-    facts, config = read_versioned(folder / MODEL_FACTS), read_yaml(folder / "config.yaml")
-    for name in ("data", "tokenizer", "padding", "model", "samples"):
-        require(isinstance(config.get(name), dict), f"{folder / 'config.yaml'} is damaged: it has no {name} section.")
-    return config, facts
+@dataclass(frozen=True)
+class SavedModel:
+    """A model/ folder with its config and the facts of model.json. Reading one needs no torch, and runs no code."""
+
+    folder: Path
+    config: dict[str, Any]
+    facts: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path | str) -> "SavedModel":
+        """`path` is a run's folder or its model/."""
+        folder = _find_model(path)
+        facts = read_versioned(folder / MODEL_FACTS)  # first, since a newer format may have keys that we lack
+        file = folder / "config.yaml"
+        config = read_yaml(file)
+        for name in ("data", "tokenizer", "padding", "model", "samples"):
+            require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
+        return cls(folder, freeze(config), facts)
 
 
 def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
@@ -70,9 +84,8 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
         )
 
 
-def load_predictor(path: Path | str, trust_code: bool) -> Any:
-    folder = find_model(path)
-    config, facts = read_saved(folder)
+def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
+    folder, config, facts = saved.folder, saved.config, saved.facts
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
     import safetensors.torch

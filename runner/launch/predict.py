@@ -1,0 +1,116 @@
+"""Predicting with a saved model: which rows are read, and the table of predictions, a chunk at a time."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from runner.config.arguments import build
+from runner.config.build import build_source
+from runner.config.compose import compose, with_values
+from runner.config.saved import SavedModel, refuse_foreign_code
+from runner.console import notice
+from runner.data.audio.faults import some_of
+from runner.data.audio.new_clips import read_clips
+from runner.data.corpus import ID
+from runner.data.files import find_files
+from runner.data.sources.new_rows import NewRows
+from runner.data.sources.table import Table
+from runner.data.split import TEST
+from runner.errors import UsageError, require
+
+if TYPE_CHECKING:
+    from runner.tasks.predictor import Predictor
+
+OutputRows = Iterator[Sequence[Any]]  # the header, and then one row for each row that was read
+
+
+class PredictionInput:
+    """The files that the user named, or else the test rows of the model's own data.
+
+    `overrides` are `data.*` keys that say how to read them. They are checked here, before torch is imported.
+    """
+
+    def __init__(self, saved: SavedModel, paths: list[str], overrides: Sequence[str]) -> None:
+        self.saved, self.paths = saved, paths
+        self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
+        self.data: dict[str, Any] = saved.config["data"]
+        if not paths and "path" in self.given:
+            self.data = self.data | {"path": self.given.pop("path"), "origin": None}
+        self.reading = build(NewRows, self.given, "data")
+
+    def includes(self, file: Path) -> bool:
+        """Tell whether this file is part of the data, so that the output does not replace it."""
+        if not file.is_file():
+            return False
+        paths = self.paths or [self.data[key] for key in ("path", "val_path", "test_path") if self.data.get(key)]
+        inputs = [Path(path) for path in paths if Path(path).is_file()]
+        for path in paths:
+            with contextlib.suppress(UsageError):  # a hub id, clips, or data that has gone
+                inputs += [found.path for found in find_files(path)]
+        return any(map(file.samefile, inputs))
+
+    def predict(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
+        if not self.paths:
+            return self._predict_test_rows(predictor, trust_code)
+        columns = predictor.task.encoding.columns
+        if columns.audio:
+            return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.data))
+        return _predictions(predictor, self.reading.read(self.paths, columns, self.data))
+
+    def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
+        """The output has the shape of a Kaggle submission: the file's own names for the id and the target."""
+        cache_dir = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
+        config = self.saved.config | {"data": self.data, "cache_dir": cache_dir}
+        if not trust_code:
+            refuse_foreign_code(config, ("data",))
+        source, columns = build_source(config), predictor.task.encoding.columns
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(source, Table) and (files := source.files(Path(scratch))[1].get(TEST)):
+                notice(f"Predicting {', '.join(map(str, files[:3]))}")
+                reading = build(NewRows, vars(source.read_options()) | self.given, "data")
+                chunks = (
+                    source.for_predicting(rows, columns) for rows in reading.read_files(files, columns, self.data)
+                )
+                yield from _predictions(predictor, chunks, reading.id_name(files[0], self.data), named_target=True)
+                return
+        if self.given:
+            key = next(iter(self.given))
+            raise UsageError(f"data.{key} cannot apply: the data has no test file. Give a FILE to predict.")
+        corpus = source.open()
+        require(
+            corpus.digest == self.saved.facts["data/digest"],
+            "The data has changed since the run, so its test rows are lost. Give a FILE.",
+        )
+        require(len(corpus.test), "This data has no test rows. Give a FILE to predict.")
+        notice("The data has no test file, so these are the rows that the run held out for testing.")
+        yield from _predictions(predictor, [corpus.test], corpus.id_name, named_target=True)
+
+
+def _predictions(
+    predictor: "Predictor", chunks: Iterable[pa.Table], id_name: str | None = None, named_target: bool = False
+) -> OutputRows:
+    task, count = predictor.task, 0
+    unread: list[str] = []
+    unfamiliar = Counter[str]()
+    for rows in chunks:
+        scored = predictor.score(rows)
+        header, values = task.table(scored)
+        unfamiliar.update(task.encoding.unfamiliar(rows))
+        unread += task.unanswered(scored, rows)
+        if not count:
+            names = task.encoding.columns.target if named_target and header == ["prediction"] else header
+            yield [id_name or "id", *names]
+        yield from ([row_id, *row] for row_id, row in zip(rows[ID].to_pylist(), values, strict=True))
+        count += len(rows)
+    require(count, "The file has no rows to predict.")
+    require(len(unread) < count, f"No clip could be read: {some_of(unread)}. Check the files, and data.clips.")
+    if unread:
+        notice(f"Left blank, being missing, empty or corrupt: {some_of(unread)}")
+    for what, rows_like_that in (+unfamiliar).items():
+        notice(f"{what}: {rows_like_that:,} of {count:,} rows.")
+    notice(f"Rows predicted: {count - len(unread):,}.")
