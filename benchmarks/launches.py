@@ -12,7 +12,7 @@ import psutil
 from benchmarks.clock import now
 
 _SECONDS_BETWEEN_LOOKS = 0.01
-_LOOKS_BETWEEN_WEIGHINGS = 10
+_LOOKS_BETWEEN_WEIGHINGS = 5
 
 
 def launch(
@@ -20,16 +20,18 @@ def launch(
 ) -> dict[str, float]:
     """Seconds to the process's end, or to `until`, when it is asked to stop.
 
-    With `weigh`, also `gigabytes`: the most that it and its descendants were seen to hold together.
+    With `weigh`, also `gigabytes`: the most that it and its descendants were seen to hold together, and
+    `anonymous_gigabytes`: the same without the pages of mapped files, which the system can drop at any time.
     """
     with log.open("ab") as output:
         started = now()
         process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=output)
-    looks, most = 0, 0
+    looks, most, most_anonymous = 0, 0, 0
     try:
         while not (reached := bool(until and until())) and process.poll() is None:
             if weigh and looks % _LOOKS_BETWEEN_WEIGHINGS == 0:
-                most = max(most, _resident_bytes(process.pid))
+                resident, anonymous = _resident_bytes(process.pid)
+                most, most_anonymous = max(most, resident), max(most_anonymous, anonymous)
             looks += 1
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         seconds = now() - started
@@ -38,12 +40,16 @@ def launch(
         process.wait()
     if not (reached or until() if until else process.returncode == 0):
         raise RuntimeError(f"python {' '.join(map(str, arguments))} ended with code {process.returncode}.")
-    return {"seconds": seconds, **({"gigabytes": most / 1e9} if weigh else {})}
+    memory = {"gigabytes": most / 1e9, "anonymous_gigabytes": most_anonymous / 1e9}
+    return {"seconds": seconds, **(memory if weigh else {})}
 
 
-def _resident_bytes(pid: int) -> int:
-    total = 0
+def _resident_bytes(pid: int) -> tuple[int, int]:
+    """Return all resident bytes, and those that no file backs (RssAnon). Only Linux tells them apart."""
+    resident = anonymous = 0
     with contextlib.suppress(psutil.Error):
-        for each in (root := psutil.Process(pid), *root.children(recursive=True)):
-            total += each.memory_info().rss
-    return total
+        for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+            memory = process.memory_info()
+            resident += memory.rss
+            anonymous += memory.rss - getattr(memory, "shared", 0)
+    return resident, anonymous

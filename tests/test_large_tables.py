@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from runner.data import cache as cache_module
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
+from runner.data.encoders.vocabulary import Words
 from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
 from runner.data.sources.table import Table
@@ -149,3 +151,16 @@ def test_rows_without_files_are_split_and_keep_their_lists(tmp_path):
     assert corpus.test["tags"].to_pylist() == [[0, TEST], [1, TEST]]
     assert corpus.facts()["data/test_digest"] != corpus.facts()["data/val_digest"]
     assert cells.locate(51) == "row 1"
+
+
+@pytest.mark.parametrize("vocab_size", [None, 24])
+def test_tokens_counted_in_buckets_give_the_vocabulary_of_a_plain_count(monkeypatch, vocab_size):
+    make_everything_large(monkeypatch)
+    monkeypatch.setattr("runner.data.encoders.counting.COUNTS_SUMMED_AT_ONCE", 100)
+    monkeypatch.setattr("runner.data.encoders.tokenizer._CHUNK_BYTES", 500)
+    texts = [" ".join(f"w{n}" for n in row) for row in np.random.default_rng(0).zipf(1.3, (300, 8))]
+    tokenizer = Words(vocab_size=vocab_size, min_count=2)
+    tokenizer.fit(*(pa.chunked_array([rows], pa.large_string()) for rows in (texts, ["w1 w2 new new"])))
+    counts = Counter(" ".join([*texts, "new new"]).split())
+    expected = sorted((word for word in counts if counts[word] >= 2), key=lambda word: (-counts[word], word))
+    assert tokenizer.words()[4:] == expected[: vocab_size and vocab_size - 4]

@@ -16,6 +16,7 @@ ROWS: dict[str, Callable[[Sitting], Result]] = {
     "finetuning": training.finetuning,
     "smiles": training.redrawn_smiles,
     "large": scale.with_words,
+    "huge": scale.tenfold,
     "spacy": scale.with_spacy,
     "launch": launching.first_step,
     "profile": training.profile,

@@ -1,6 +1,7 @@
 """A large table, from the launch to the first batch of tensors, with nothing in the cache."""
 
 import shutil
+import statistics
 from collections.abc import Callable
 
 from benchmarks import inputs
@@ -33,6 +34,22 @@ def with_words(sitting: Sitting) -> Result:
         lines.append(Line(f"{work}: memory", "", "", "", column(taken, "gigabytes"), "GB", *memory))
     megabytes = inputs.listings(sitting, large).stat().st_size / 1e6
     return Result(lines, f"a file of {megabytes:,.0f} MB. Time and memory include importing torch.", samples)
+
+
+def tenfold(sitting: Sitting) -> Result:
+    """Ten times the rows may take one and a half times the memory, the mapped files aside."""
+    large, small = sitting.size((15_000_000, 1_500_000), (20_000, 2000))
+    samples = sitting.in_turn({f"{rows}": _first_batch(sitting, rows, "word") for rows in (large, small)})
+    of_large, of_small = (column(samples[f"{rows}"], "anonymous_gigabytes") for rows in (large, small))
+    work, limit = f"{large:,} Mercari-shaped rows, file to first batch", round(1.5 * statistics.median(of_small), 2)
+    lines = [
+        Line(f"{work}: time", "", "", "", column(samples[f"{large}"], "seconds"), "s"),
+        Line(f"{work}: anonymous memory", "", "", "", of_large, "GB", limit),
+        Line(f"{small:,} such rows: anonymous memory", "", "", "", of_small, "GB"),
+    ]
+    megabytes = inputs.listings(sitting, large).stat().st_size / 1e6
+    note = f"a file of {megabytes:,.0f} MB. The limit is 1.5 times the smaller table's memory. Both include torch."
+    return Result(lines, note, samples)
 
 
 def with_spacy(sitting: Sitting) -> Result:

@@ -2,8 +2,9 @@
 
 import importlib.metadata
 import json
+import tempfile
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,8 +15,10 @@ import pyarrow.compute as pc
 
 from runner.data.background import Workers, cores
 from runner.data.encoders import spacy_rules
+from runner.data.encoders.counting import NO_COUNTS, summed_counts
 from runner.data.encoders.pieces import Memo, Pieces, every_space
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
+from runner.data.scratch import Scratch
 from runner.errors import import_extra, require
 
 
@@ -49,17 +52,24 @@ class Vocabulary(Tokenizer):
 
     def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
         # Transforms only add the tokens that they alone make, or copies of a row would lift its words over min_count.
-        counts, made = self._count(texts), self._count(augmented)
-        made = made.filter(pc.invert(pc.is_in(made["token"], counts["token"].combine_chunks())))
-        counts = pa.concat_tables([counts, made]).filter(pc.field("count") >= self.min_count)
-        counts = counts.sort_by([("count", "descending"), ("token", "ascending")])
-        room = len(counts) if self.vocab_size is None else self.vocab_size - len(SPECIAL_TOKENS)
-        self._tokens = counts["token"][:room].combine_chunks()
+        made, kept = pa.concat_tables(self._count(augmented)), NO_COUNTS
+        for counts in self._count(texts):
+            if len(made):
+                made = made.filter(pc.invert(pc.is_in(made["token"], counts["token"].combine_chunks())))
+            kept = self._commonest(kept, counts)
+        self._tokens = self._commonest(kept, made)["token"].combine_chunks()
         require(
             len(self._tokens), "The vocabulary is empty. Lower tokenizer.min_count, or raise tokenizer.fit_fraction."
         )
 
-    def _count(self, texts: pa.ChunkedArray) -> pa.Table:
+    def _commonest(self, kept: pa.Table, more: pa.Table) -> pa.Table:
+        """Merge more tokens into those kept so far, commonest first, and keep as many as the vocabulary holds."""
+        room = len(kept) + len(more) if self.vocab_size is None else self.vocab_size - len(SPECIAL_TOKENS)
+        fewest = kept["count"][-1].as_py() if 0 < room == len(kept) else self.min_count
+        counts = pa.concat_tables([kept, more.filter(pc.greater_equal(more["count"], fewest))])
+        return counts.sort_by([("count", "descending"), ("token", "ascending")])[:room]
+
+    def _count(self, texts: pa.ChunkedArray) -> Iterator[pa.Table]:
         def count_chunk(chunk: pa.Array) -> pa.Table:
             pieces = Pieces.of(chunk, self.safe_cuts())
             tokens, lengths = self._cut_cased(pieces.distinct)
@@ -67,14 +77,7 @@ class Vocabulary(Tokenizer):
             counts = np.bincount(encoded.indices.to_numpy(), np.repeat(pieces.counts, lengths))
             return pa.table({"token": encoded.dictionary, "count": counts.astype(np.int64)})
 
-        def summed(tables: list[pa.Table]) -> pa.Table:
-            sums = pa.concat_tables(tables).group_by("token").aggregate([("count", "sum")])
-            return pa.table({"token": sums["token"], "count": sums["count_sum"]})
-
-        parts = [pa.table({"token": pa.array([], pa.large_string()), "count": pa.array([], pa.int64())})]
-        for part in map_chunks(count_chunk, texts, "Counting tokens"):
-            parts = [summed([*parts, part])] if len(parts) >= 64 else [*parts, part]
-        return summed(parts)
+        return summed_counts(map_chunks(count_chunk, texts, "Counting tokens"), Scratch(Path(tempfile.gettempdir())))
 
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return self.cut(pc.utf8_lower(texts) if self.lowercase else texts)
