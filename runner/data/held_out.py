@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -26,6 +26,10 @@ class HeldOut:
     @classmethod
     def of(cls, table: pa.Table, encoding: Encoding, padding: Padding, cache: Cache | None = None) -> "HeldOut":
         items = encoding.apply_limits(encoding.encode(table, cache), padding, held_out=True)
+        if cache is not None:  # a large table's held-out rows are many too, and are kept for the whole run
+            dense = {name: cache.scratch.array([values]) for name, values in items.dense.items()}
+            items = replace(items, dense=dense, rows=cache.scratch.array([items.rows]))
+            pa.default_memory_pool().release_unused()
         steps = plan_steps(padding, items.lengths, 1, generator(0, Purpose.PLAN))
         return cls(table, items, padding, sorted((step[0] for step in steps), key=lambda plan: -plan.positions))
 

@@ -139,6 +139,7 @@ class Encoding:
             return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.large_string())
 
         def build(folder: Path) -> None:
+            self.tokenizer.scratch = cache.scratch
             self.tokenizer.fit(plain, transformed)
             self.tokenizer.save(folder)
 

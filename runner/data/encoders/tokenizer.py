@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from runner.data.background import cores, in_order
 from runner.data.cache import checksums
 from runner.data.encoders import pieces
 from runner.data.items import steps_within
+from runner.data.scratch import Scratch
 
 T = TypeVar("T")
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -35,6 +37,7 @@ class Tokenizer(ABC):
     def __post_init__(self) -> None:
         self.pad_id, self.start_id, self.end_id = 0, 2, 3
         self.unknown_id: int | None = 1
+        self.scratch = Scratch(Path(tempfile.gettempdir()))  # for `fit`; a run puts its cache's here
 
     @property
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from runner.data.encoders import spacy_rules
 from runner.data.encoders.counting import NO_COUNTS, summed_counts
 from runner.data.encoders.pieces import Memo, Pieces, every_space
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
-from runner.data.scratch import Scratch
 from runner.errors import import_extra, require
 
 
@@ -77,7 +75,7 @@ class Vocabulary(Tokenizer):
             counts = np.bincount(encoded.indices.to_numpy(), np.repeat(pieces.counts, lengths))
             return pa.table({"token": encoded.dictionary, "count": counts.astype(np.int64)})
 
-        return summed_counts(map_chunks(count_chunk, texts, "Counting tokens"), Scratch(Path(tempfile.gettempdir())))
+        return summed_counts(map_chunks(count_chunk, texts, "Counting tokens"), self.scratch)
 
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return self.cut(pc.utf8_lower(texts) if self.lowercase else texts)
