@@ -1,8 +1,7 @@
 """Token ids to vectors, learned from nothing or started from a GloVe or fastText file."""
 
-import gzip
 from dataclasses import replace
-from pathlib import Path
+from os.path import expanduser
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,9 @@ from torch.nn import functional
 from runner.console import notice
 from runner.data.batch import Padded
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS
-from runner.errors import UsageError, require
+from runner.data.files import DataFile
+from runner.data.files.word_vectors import read_word_vectors
+from runner.errors import require
 from runner.models.sizes import Sizes
 
 # Rare tokens are hardly trained, so torch's unit variance would leave them as loud noise.
@@ -31,7 +32,7 @@ class TokenEmbedding(nn.Module):
         if vectors and sizes.saved is None:
             words = sizes.encoding.tokenizer.words()
             require(words, "model.vectors needs a tokenizer of whole words: tokenizer=word or tokenizer=spacy.")
-            found = _copy_vectors(Path(vectors).expanduser(), words or [], self.table.weight.data)
+            found = _copy_vectors(DataFile(expanduser(vectors)), words or [], self.table.weight.data)
             wanted = len(self.table.weight) - len(SPECIAL_TOKENS)
             require(found, f"model.vectors: {vectors} has none of the vocabulary's words. Check tokenizer.lowercase.")
             notice(f"Word vectors cover {found:,} of the vocabulary's {wanted:,} words ({found / wanted:.1%}).")
@@ -47,29 +48,11 @@ class TokenEmbedding(nn.Module):
         return replace(tokens, values=vectors)
 
 
-def _copy_vectors(path: Path, words: list[str], weight: Tensor) -> int:
-    """Lines of a word and its numbers, perhaps after fastText's `count width` line. Gives how many were used."""
-    require(path.is_file(), f"model.vectors: there is no file {path}.")
-    missing = {word: place for place, word in enumerate(words) if place >= len(SPECIAL_TOKENS)}
-    wanted, width, checked = len(missing), weight.shape[1], False
-    with path.open("rb") as file:
-        start = file.read(4)
-    encoding = "utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    with (gzip.open if start[:2] == b"\x1f\x8b" else open)(path, "rt", encoding=encoding, errors="replace") as lines:
-        for number, line in enumerate(lines, start=1):
-            word, _, rest = line.strip("\r\n").replace("\t", " ").partition(" ")
-            if not rest or (number == 1 and word.isdigit() and rest.strip().isdigit()):
-                continue
-            if not checked:
-                found, checked = len(rest.split()), True
-                require(
-                    found == width, f"{path} has vectors of {found} numbers, not {width}. Set model.embedding={found}."
-                )
-            if word in missing and len(numbers := rest.split()) <= width:  # more: a GloVe "word" with spaces in it
-                try:
-                    weight[missing.pop(word)] = torch.tensor([float(each) for each in numbers]).view(width)
-                except (ValueError, RuntimeError):
-                    raise UsageError(
-                        f"{path}, line {number}: expected a word and {width} numbers. Use the text format."
-                    ) from None
-    return wanted - len(missing)
+def _copy_vectors(file: DataFile, words: list[str], weight: Tensor) -> int:
+    """Copy the file's vectors into the rows of their words, and say how many it had."""
+    require(file.remote or file.path.is_file(), f"model.vectors: there is no file {file}.")
+    places = {word: place for place, word in enumerate(words) if place >= len(SPECIAL_TOKENS)}
+    vectors = read_word_vectors(file, places, weight.shape[1])
+    for word, vector in vectors.items():
+        weight[places[word]] = torch.tensor(vector)
+    return len(vectors)

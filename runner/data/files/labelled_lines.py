@@ -20,6 +20,8 @@ class FastText(RowFormat):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
+        if request.format == 1:
+            return False
         # A position counts the cells between separators, so it asks for a delimited file.
         if request.options.separator or any(str(wanted.column).isdigit() for wanted in request.wanted or ()):
             return False

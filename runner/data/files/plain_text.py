@@ -12,6 +12,7 @@ from runner.data.files.layout import Row
 from runner.data.files.request import Request
 
 _LONGEST_TEXT = 100_000  # characters; a text is cut there, so a file without line ends is never held whole
+_LONGEST_NAME = 40  # a longer cell in a header shows that it is a sentence
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|xls[xmb]?|ods|jsonl?|ndjsonl?)", re.I)
 _MAYBE_HEADER = re.compile(
     r'(^|[,;\t|]) ?"?text"? ?([,;\t|]|\r?$)|\A("?\w[\w .-]{0,30}"?)?([,;\t|]"?\w[\w .-]{0,30}"?)+\r?$', re.I | re.M
@@ -35,11 +36,11 @@ class PlainText(RowFormat):
         if not _MAYBE_HEADER.search(text_start(request)[:2000]):  # spares most files the cost of sniffing
             return True
         reading = sniff(request)
-        if reading is None or reading.layout.header is None:
+        if reading is None or reading.layout.header is None or not reading.layout.body:
             return True
         if reading.width == 1:
-            return not (reading.names_found and request.names(required=True))
-        return reading.fit < 0.9
+            return not (reading.names_found and request.names(required=True)) or bool(reading.layout.titles)
+        return reading.fit < 0.9 or any(len(name) > _LONGEST_NAME for name in reading.layout.header[1])
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -122,6 +122,8 @@ class Request:
         """Refuse every option but these, and `decimal`: any format can hold numbers as text."""
         if self.unit and "unit" not in keys:
             raise UsageError(f"{self.file} has rows of its own, and data.unit is for plain text. Remove it.")
+        if self.documents and self.format == 1:  # its one encoding served a source's text files and Parquet alike
+            keys = (*keys, "encoding")
         for option in fields(self.options):
             if option.name not in (*keys, "decimal") and getattr(self.options, option.name) is not None:
                 raise UsageError(f"data.{option.name} does not apply to {self.file}, which is {kind}. Leave it out.")
