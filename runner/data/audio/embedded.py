@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from runner.data.files import TableFile
+from runner.data.files import DataFile
 from runner.errors import UsageError
 from runner.runs.atomic import replacing
 
@@ -20,7 +20,7 @@ def audio_columns(schema: pa.Schema) -> list[str]:
     return [each.name for each in schema if pa.types.is_struct(each.type) and each.type.get_field_index("bytes") >= 0]
 
 
-def unpack_file(file: TableFile, clips: Path, scratch: Path) -> TableFile:
+def unpack_file(file: DataFile, clips: Path, scratch: Path) -> DataFile:
     """The file itself, unless it is Parquet with clips in it."""
     with file.open() as stream:
         if stream.read(4) != b"PAR1":
@@ -32,12 +32,12 @@ def unpack_file(file: TableFile, clips: Path, scratch: Path) -> TableFile:
                 return file
             folder = scratch / xxhash.xxh3_64_hexdigest(str(file).encode())  # two files may have one name
             folder.mkdir(exist_ok=True)
-            return unpack(parquet.iter_batches(ROWS_AT_ONCE), parquet.schema_arrow, clips, folder / file.name)
+            return unpack(parquet.iter_batches(ROWS_AT_ONCE), parquet.schema_arrow, clips, folder / file.base_name)
         except pa.ArrowException as error:
             raise UsageError(f"{file} is damaged or cut short ({error}).") from None
 
 
-def unpack(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, clips: Path, table: Path) -> TableFile:
+def unpack(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, clips: Path, table: Path) -> DataFile:
     """Write the clips under `clips`, and to `table` the same rows with their paths from there."""
     audio = audio_columns(schema)
     plain = pa.schema([(each.name, pa.string() if each.name in audio else each.type) for each in schema])
@@ -45,7 +45,7 @@ def unpack(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, clip
         for batch in batches:
             paths = {name: [_store(cell or {}, clips) for cell in batch[name].to_pylist()] for name in audio}
             writer.write_table(pa.table({name: paths.get(name, batch[name]) for name in plain.names}, plain))
-    return TableFile(table)
+    return DataFile(str(table))
 
 
 def _store(cell: dict[str, Any], clips: Path) -> str:

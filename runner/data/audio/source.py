@@ -18,14 +18,15 @@ from runner.data.audio.places import folders_to_search, full_paths, with_full_pa
 from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, survey
 from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
-from runner.data.files import TableFile, TableReader, Wanted
+from runner.data.files import DataFile, TableReader, Wanted, layouts
 from runner.data.files.columns import fold
-from runner.data.files.splits import sort_into_splits
+from runner.data.files.locate import Found
+from runner.data.files.splits import FilesBySplit
 from runner.data.sources import hub
 from runner.data.sources.cells import Cells
-from runner.data.sources.origin import Origin, settle
+from runner.data.sources.origin import Origin
 from runner.data.sources.table import Table, listed
-from runner.data.split import TRAIN
+from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import Between, UsageError, require
 
 _USUAL_NAMES = {
@@ -54,39 +55,44 @@ class Audio(Table):
         require(len(listed(self.target)) <= 1, "data.target names the one column of transcripts.")
         require(not self.drop_labels, "data.drop_labels cannot apply to transcripts. Filter them with a transform.")
         self.unpacked = self.context.cache.root / CLIPS  # for clips that are stored inside a table
-        self.folders: list[Path] = []  # that relative paths may start from; `files` sets them
+        self.folders: dict[int, list[Path]] = {}  # by split, where relative paths may start; `files` sets them
+        self._scattered: set[int] = set()  # the splits whose tables lie in several folders
 
     def wanted(self) -> list[Wanted]:
         own = [Wanted(f"data.{key}", each) for key in ("audio", "duration") for each in listed(getattr(self, key))]
         return own + super().wanted()
 
-    def tables(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
-        origin, place = settle(self.name, self.path, self.hub, self.fallback, self.origin, self.how_to_get)
-        if origin != "hub":
-            return super().files(scratch)
+    def download(self, hub_id: str, scratch: Path) -> Found:
         tables = []
-        for name, rows in hub.load_splits(place, self.subset, self.split, self.revision).items():
+        for name, rows in hub.load_splits(hub_id, self.subset, self.split, self.revision).items():
             batches = rows.with_format("arrow").iter(embedded.ROWS_AT_ONCE)
             tables.append(embedded.unpack(batches, rows.data.schema, self.unpacked, scratch / f"{name}.parquet"))
-        return origin, sort_into_splits(tables)
+        return Found(tables)
 
-    def files(self, scratch: Path) -> tuple[Origin, dict[int, list[TableFile]]]:
-        origin, tables = self.tables(scratch)
-        files = {
-            split: [embedded.unpack_file(file, self.unpacked, scratch) for file in each]
-            for split, each in tables.items()
-        }
-        self.folders = folders_to_search(tables[TRAIN][0], self.clips)
-        self.folders += [self.unpacked] * (origin == "hub" or files != tables)
-        self._scattered = len({file.path.parent for each in tables.values() for file in each}) > 1
+    def files(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
+        """Give tables of paths, and note for each split where its relative paths may start."""
+        origin, found = super().files(scratch)
+        self.first_table, files = found[TRAIN][0], {}
+        for split, tables in found.items():
+            if all(map(layouts.is_transcript_list, tables)):
+                table, root = layouts.transcript_table(tables, self.encoding, scratch / f"transcripts_{split}.jsonl")
+                require(self.clips is None, "data.clips cannot apply: these clips lie beside their transcripts.")
+                files[split], self.folders[split] = [table], [root]
+                continue
+            files[split] = [embedded.unpack_file(table, self.unpacked, scratch) for table in tables]
+            self.folders[split] = folders_to_search(tables[0], self.clips, self.first_table)
+            if origin == "hub" or files[split] != tables:
+                self.folders[split].append(self.unpacked)
+            elif len({table.path.parent for table in tables}) > 1:
+                self._scattered.add(split)
         if self.audio is None or self.target is None:
             self._guess_columns(files[TRAIN][0])
         return origin, files
 
     def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
-        return with_full_paths(rows, columns, self.folders)
+        return with_full_paths(rows, columns, self.folders[TEST])
 
-    def _guess_columns(self, file: TableFile) -> None:
+    def _guess_columns(self, file: DataFile) -> None:
         header = TableReader(file, None, self.read_options()).header
         for key, usual in _USUAL_NAMES.items():
             if getattr(self, key) is None:
@@ -99,6 +105,7 @@ class Audio(Table):
 
     def columns(self, cells: Cells) -> Columns:
         columns = super().columns(cells)
+        self._official_split = cells.official_split
         self._stated = self.stated_seconds(cells, columns)
         return columns
 
@@ -110,20 +117,24 @@ class Audio(Table):
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
         """The paths stay as written until the rows are split, so that moving the data moves no row."""
         cells = rows[columns.audio[0]]
-        require(
-            not self._scattered
-            or self.unpacked in self.folders
-            or Path(self.clips or "").is_absolute()
-            or all(Path(cell).is_absolute() for cell in cells.to_pylist()),
-            "data.path names tables in several folders, whose relative paths could be mistaken for each other. "
-            "Write full paths in them, or give the clips' one folder in full as data.clips.",
-        )
-        paths = np.array(full_paths(cells.to_pylist(), self.folders), dtype=object)
+        paths = np.empty(len(cells), dtype=object)
+        for split, folders in self.folders.items():
+            places = np.flatnonzero(self._official_split == split)
+            written = cells.take(places).to_pylist()
+            require(
+                split not in self._scattered
+                or Path(self.clips or "").is_absolute()
+                or all(Path(cell).is_absolute() for cell in written),
+                "data.path names tables in several folders, whose relative paths could be mistaken for each other. "
+                "Write full paths in them, or give the clips' one folder in full as data.clips.",
+            )
+            paths[places] = full_paths(written, folders)
         seconds, faults = survey(paths.tolist(), self._stated)
         if (faults == MISSING).all():
             raise UsageError(
                 f"No clip of the column '{columns.audio[0]}' was found, such as {paths[0]}. "
-                "Give their folder as data.clips, or name another column with data.audio."
+                + ("Give their folder as data.clips" if self.clips is None else "Check that data.clips is their folder")
+                + ", or name another column with data.audio."
             )
         if self._stated is not None:
             _check_stated(paths[faults == ""], seconds[faults == ""])
@@ -150,9 +161,11 @@ class Audio(Table):
         parts = {each.name: getattr(corpus, each.name) for each in fields(corpus)}
         # With the durations, so that other audio under the same names shows.
         parts["digest"] = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
-        for split in ("train", "val", "test"):
+        for official, split in ((TRAIN, "train"), (VAL, "val"), (TEST, "test")):
             rows = parts[split]
-            places = pc.index_in(rows[audio], cells.combine_chunks())
+            # Two splits may write the same path for different clips, so a split's own rows are searched first.
+            searched = np.concatenate([np.flatnonzero(self._official_split == own) for own in (official, TRAIN)])
+            places = pa.array(searched).take(pc.index_in(rows[audio], cells.take(searched).combine_chunks()))
             rows = rows.set_column(rows.column_names.index(audio), audio, paths.take(places))
             parts[split] = rows.append_column(SECONDS, seconds.take(places))
         in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)

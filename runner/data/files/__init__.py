@@ -1,6 +1,6 @@
 """Table files as people save them: find them, and read their cells as text. docs/files.md has the rules."""
 
-from runner.data.files.finding import find_files
+from runner.data.files.locate import find_files
 from runner.data.files.open import DataFile
 from runner.data.files.reader import TableReader
 from runner.data.files.request import ReadOptions, Wanted

@@ -1,0 +1,107 @@
+"""Tells a folder's data from the other things that lie in it. Among many files, only the names can tell."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.console import notice
+from runner.data.files.listing import parts, some_names, zip_members
+from runner.data.files.open import DataFile
+from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, SWEEP_FILE
+
+_NEVER_DATA = re.compile(
+    r"\.(?!\.?$)|__MACOSX$|_SUCCESS$|(read_?me|licen[cs]e|changelog)(\.|$)|thumbs\.db$|desktop\.ini$"
+    r"|(dataset[-_](infos?|metadata|dict)|datapackage)\.json$",
+    re.I,
+)
+_OFFICE_LOCK = "~$"
+_SCRIPTS = "scripts"
+_NOT_TEXTS = {
+    "backups": r".*(~|\.(bak|backup|old|orig|swp|tmp|part|crdownload))|#.*#|.*( - copy| copy)( \(?\d+\)?)?\.\w+",
+    "lock files": r"~\$.*|.*\.(lock|lck|pid)",
+    "pictures": r".*\.(png|jpe?g|gif|bmp|tiff?|webp|svg|ico|heic)",
+    "sound and video": r".*\.(wav|flac|mp3|ogg|opus|m4a|mp4|mov|avi|mkv|webm)",
+    "checksums": r".*\.(md5|sha\d*|sfv|sig)(sums?)?(\.txt)?|(md5|sha\d*|check)sums?(\.\w+)?",
+    "programs and models": r".*\.(pyc|so|dll|exe|ckpt|pt|pth|safetensors|pkl|npy|npz)",
+    _SCRIPTS: r".*\.(py|ipynb|sh|bash|bat|ps1|pl|r|js|ya?ml|toml|cfg|ini)|makefile|dockerfile|requirements\.txt",
+}
+_KIND_OF_CLUTTER = re.compile("|".join(f"(?P<kind{n}>{names})" for n, names in enumerate(_NOT_TEXTS.values())), re.I)
+_RUN_FILES = (
+    *({"config.yaml", other} for other in ("results.json", "metrics.jsonl", ".lock")),
+    {SWEEP_FILE},
+    {MODEL_FACTS, MODEL_WEIGHTS},
+)
+_TOOL_FOLDERS = {"wandb", "lightning_logs", "__pycache__", "node_modules", "site-packages"}
+
+
+def may_be_data(name: str) -> bool:
+    """Rule out hidden files, READMEs and the like, also where they are a folder on the way to the file."""
+    return not any(_NEVER_DATA.match(part) or part.startswith(_OFFICE_LOCK) for part in name.split("/"))
+
+
+def in_run_folders(files: Sequence[DataFile]) -> dict[DataFile, str]:
+    """Give each file that a run or a tool wrote the name of the outermost such folder that it is in."""
+    names_in: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for file in files:
+        names_in[tuple(parts(file)[:-1])].add(parts(file)[-1])
+    runs = {folder for folder, names in names_in.items() if any(own <= names for own in _RUN_FILES)}
+    inside = {}
+    for file in files:
+        folders = (tuple(parts(file)[:depth]) for depth in range(1, len(parts(file))))
+        if run := next((folder for folder in folders if folder in runs or folder[-1] in _TOOL_FOLDERS), None):
+            inside[file] = "/".join(run)
+    return inside
+
+
+def without_clutter(files: Sequence[DataFile], key: str, loops: Sequence[str] = ()) -> list[DataFile]:
+    """Keep the files that may hold text to train on, and say what was left out."""
+    runs = in_run_folders(files)
+    kept = []
+    left_out: dict[str, list[DataFile]] = defaultdict(list)
+    for file in files:
+        if file in runs or not may_be_data(file.name.replace(_OFFICE_LOCK, "")):
+            continue
+        if found := _KIND_OF_CLUTTER.fullmatch(parts(file)[-1]):
+            left_out[list(_NOT_TEXTS)[int(str(found.lastgroup).removeprefix("kind"))]].append(file)
+        else:
+            kept.append(file)
+    kept = kept or left_out.pop(_SCRIPTS, [])  # where there is nothing else, the code is the corpus
+    names = {"folders of runs and tools": list(dict.fromkeys(runs.values())), "links to folders already read": loops}
+    names |= {kind: [file.name for file in own] for kind, own in left_out.items()}
+    if listed := [f"{kind} ({some_names(own)})" for kind, own in names.items() if own]:
+        notice(f"{key}: left out, since they are not data: {'; '.join(listed)}.")
+    return kept
+
+
+def with_zips_opened(files: Sequence[DataFile]) -> list[DataFile]:
+    """Put each zip's members in its place, and leave out a packed copy of a file that lies beside it."""
+
+    def unpacked_path(file: DataFile) -> tuple[str, ...]:
+        return *parts(file)[:-1], file.base_name
+
+    zips = {file: None for file in files if file.name.lower().endswith(".zip") and may_be_data(file.name)}
+    plain = {unpacked_path(file) for file in files if parts(file)[-1] == file.base_name}
+    loose = [
+        file
+        for file in files
+        if file not in zips and (file.name.endswith(file.base_name) or unpacked_path(file) not in plain)
+    ]
+    loose_names = {file.base_name for file in loose}
+    return loose + [member for file in zips for member in opened(file) if member.base_name not in loose_names]
+
+
+def opened(file: DataFile) -> list[DataFile]:
+    """Give the files in a zip, or any other file as it is. The content tells which it is."""
+    members = zip_members(file)
+    if members is None:
+        return [file]
+    members = [member for member in members if may_be_data(member.name.removeprefix(f"{file.name}/"))]
+    return opened(members[0]) if len(members) == 1 else with_zips_opened(members)
+
+
+def named_from_their_folder(files: Sequence[DataFile]) -> list[DataFile]:
+    """Name files from the deepest folder that holds them all."""
+    shared = len(os.path.commonprefix([parts(file)[:-1] for file in files]))
+    return [replace(file, name="/".join(parts(file)[shared:])) for file in files]
