@@ -12,6 +12,8 @@ data:
   sources:
     c4:
       path: null
+      val_path: null
+      test_path: null
       hub: allenai/c4
       subset: en
       revision: null
@@ -23,6 +25,8 @@ data:
       on_end: null
     wikitext:
       path: null
+      val_path: null
+      test_path: null
       hub: Salesforce/wikitext
       subset: wikitext-103-raw-v1
       revision: null

@@ -1,4 +1,4 @@
-"""Release 1's choice of files and splits, which a run of format 1 keeps so that it resumes on the rows it began with."""
+"""Keeps release 1's choice of files and splits, so that a run of format 1 resumes on the rows it began with."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the files of each split, for tables and for corpora. docs/files.md has the rules."""
+"""Leads from the paths that a user gives to the files of each split. docs/files.md has the rules."""
 
 import os
 import re
