@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from runner.data.files.splits import TEST, TRAIN, VAL
 from runner.data.files.strings import as_strings
 from runner.data.scratch import Scratch, slices
 
-TRAIN, VAL, TEST = 0, 1, 2
 ROWS_SORTED_AT_ONCE = 1 << 19
 
 

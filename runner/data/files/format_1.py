@@ -10,8 +10,7 @@ from pathlib import Path
 from runner.data.files.clutter import may_be_data, opened, with_zips_opened
 from runner.data.files.listing import list_files
 from runner.data.files.open import DataFile
-from runner.data.files.splits import TEST_LABELS, FilesBySplit
-from runner.data.split import TEST, TRAIN, VAL
+from runner.data.files.splits import TEST, TEST_LABELS, TRAIN, VAL, FilesBySplit
 from runner.errors import require
 
 _TABLE = re.compile(r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|xlsx|xlsm|xlsb|xls|ods|smi|smiles)$", re.I)

@@ -21,13 +21,15 @@ from runner.data.files.open import DataFile
 from runner.data.files.splits import (
     PATH_KEYS,
     SPLIT_NAMES,
+    TEST,
     TEST_LABELS,
+    TRAIN,
+    VAL,
     FilesBySplit,
     is_test_labels,
     sort_into_splits,
     split_named_by,
 )
-from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
 
 _TABLE = re.compile(

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 from runner.data.files.listing import parts, some_names
 from runner.data.files.open import DataFile
-from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError
 
+TRAIN, VAL, TEST = 0, 1, 2
 TEST_LABELS = 3  # a file that holds the targets of the test file's rows, as on Kaggle
 SPLIT_NAMES = {TRAIN: "train", VAL: "validation", TEST: "test", TEST_LABELS: "test labels"}
 PATH_KEYS = {TRAIN: "path", VAL: "val_path", TEST: "test_path"}
