@@ -65,6 +65,7 @@ CHANGES = {
     f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
     f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",
     f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
+    f"{TABLE} data.path=../reviews.xlsx": "data.val_path=../reviews.csv data.test_path=../reviews.csv",
     f"{TABLE} data.target=shop": "data.drop_labels=[a]",
     f"{TABLE} data.folds=3 data.fold=0": "data.folds=4 data.fold=1",
     f"{TABLE} data.path=../quoted.tsv": "data.quoting=false",
@@ -95,7 +96,7 @@ def test_the_reference_lists_every_key_and_option_and_no_other():
         for option in options:
             assert group == "arm" or f"`{option}`" in PAGE
             config = compose([f"{group}={option}"]).config
-            for section in config.keys() - {"choice", "experiment"}:
+            for section in config.keys() - {"choice", "experiment", "format"}:
                 keys |= (
                     {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
                 )

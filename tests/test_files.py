@@ -426,7 +426,7 @@ def test_find_files(tmp_path, monkeypatch):
     for name in ("b.CSV", "a.tsv.gz", "b.CSV.gz", ".c.csv", "~$d.xlsx", "README.csv", "notes.txt", "e.png"):
         (folder / name).write_text(CLEAN)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert [file.name for file in find_files("~/data [1]")] == ["a.tsv", "b.CSV"]
+    assert [file.base_name for file in find_files("~/data [1]")] == ["a.tsv", "b.CSV"]
     assert [file.path for file in find_files("~/*/*.txt")] == [folder / "notes.txt"]
     with pytest.raises(UsageError, match="Did you mean 'notes.txt'"):
         find_files(str(folder / "ntoes.txt"))
@@ -440,7 +440,7 @@ def test_zips_in_a_zip_are_read_without_unpacking(tmp_path):
     path.parent.mkdir()
     path.write_bytes(zipped({**inner, "../outside.csv": CLEAN}))
     files = find_files(str(path))
-    assert [file.name for file in files] == ["outside.csv", "test.csv", "train.csv"]
+    assert [file.base_name for file in files] == ["outside.csv", "test.csv", "train.csv"]
     assert all(read(TableReader(file, None)) == ROWS for file in files)
     assert sorted(tmp_path.rglob("*")) == [path.parent, path]
 

@@ -1,6 +1,7 @@
 """Which files are read, and as which split: one rule for tables, corpora and speech."""
 
 import json
+import os
 import re
 import shlex
 import zipfile
@@ -44,7 +45,7 @@ def rows(name, count=20):
 
 def write(files):
     for name, content in files.items():
-        with fsspec.open(name, "w", auto_mkdir=True) as file:
+        with fsspec.open(name if "://" in name else os.path.abspath(name), "w", auto_mkdir=True) as file:
             file.write(content)
 
 

@@ -9,6 +9,8 @@ data:
   _target_: runner.data.streams.text.Text
   name: text
   path: null          # a file, a folder, a glob, a URL or a hub id
+  val_path: null      # the held-out files, whatever they are called; null: told by the names at path
+  test_path: null
   text: null          # the column, if the rows have several and it is not called text
   unit: null          # a row of plain text: line (if null), paragraph or file
   header: null        # this and the next six say how to read the files; null: worked out. See docs/files.md.

@@ -147,7 +147,7 @@ def choose_files(found: Found, named: Mapping[int, Found], key: str, texts: bool
     files = without_named(found.files, named, key)
     splits = sort_into_splits(files, key, by_glob=found.by_glob, texts=texts, named=named.keys())
     splits |= {split: own.files for split, own in named.items()}
-    if TEST in named:
+    if TEST in named and not texts:
         # The labels that lie at `path` are those of its own test file, and of no other.
         own_test_file = set(map(_identity, named[TEST].files)) <= set(map(_identity, found.files))
         beside = [file for file in named[TEST].files + files * own_test_file if is_test_labels(file)]
@@ -172,8 +172,10 @@ def without_named(files: Sequence[DataFile], named: Mapping[int, Found], key: st
 
 def announce(splits: Mapping[int, Sequence[DataFile]], key: str) -> None:
     """Print the choice of files."""
-    own = (f"{SPLIT_NAMES[split]}: {some_names(file.name for file in files)}" for split, files in splits.items())
-    notice(f"Files of {key}.path, by split. {'; '.join(own)}")
+    own = (
+        f"{SPLIT_NAMES[split]}: {some_names(file.name for file in files)}" for split, files in sorted(splits.items())
+    )
+    notice(f"Files of {key} by split. {'; '.join(own)}")
 
 
 def _identity(file: DataFile) -> str:

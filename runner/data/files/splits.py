@@ -116,7 +116,8 @@ def sort_into_splits(
             marked = {mark.file for mark in marks}
             unmarked = [file for file in unmarked if file not in marked]
         splits = {TRAIN: unmarked, **splits} if unmarked else splits
-    if TRAIN not in splits and not texts:
+    # A corpus may lack a training split, and its validation files then serve. Its test files do so only if alone.
+    if TRAIN not in splits and (not texts or (named and VAL not in splits.keys() - set(named))):
         raise unclear(f"holds held-out files, but none that is named train: {some_names(f.name for f in files)}")
     for split in splits.keys() - set(named):
         if twins := _two_versions(splits[split], by_format=not texts, by_folder=not (texts or by_glob or chosen)):
@@ -125,7 +126,7 @@ def sort_into_splits(
                 f"data. Pick one, as in {shlex.quote(f'{key}.path={twins[0]}')}, or a glob of its files, and name any "
                 f"held-out files with {key}.val_path and {key}.test_path." + _how_to_pool(key, texts)
             )
-    if TEST in splits and (labels := [file for file in files if is_test_labels(file)]):
+    if TEST in splits and not texts and (labels := [file for file in files if is_test_labels(file)]):
         splits[TEST_LABELS] = labels
     return splits
 

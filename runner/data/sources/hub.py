@@ -1,4 +1,4 @@
-"""A hub data set as local files, so that it is read like any other table. HF_TOKEN is taken from the environment."""
+"""Turns a hub data set into files, so that it is read like any other. HF_TOKEN is taken from the environment."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,12 +7,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from runner.data.files import DataFile
 from runner.data.sources.origin import why_not_served
 from runner.errors import RunError, UsageError, nearest
 
 
 def download_files(hub_id: str, names: Sequence[str], revision: str | None) -> Path:
-    """The folder that holds these files of the repository, byte for byte."""
+    """Download these files of the repository byte for byte, and give the folder that holds them."""
     from huggingface_hub import hf_hub_download
 
     try:
@@ -23,7 +24,7 @@ def download_files(hub_id: str, names: Sequence[str], revision: str | None) -> P
 
 
 def load_splits(hub_id: str, name: str | None, split: str | None, revision: str | None) -> dict[str, Any]:
-    """Each split's Dataset by its name. One that is picked is the training split."""
+    """Load each split as a Dataset, by its name. If `split` picks one, it is the only one and is called train."""
     import datasets
 
     try:
@@ -47,6 +48,27 @@ def download_splits(hub_id: str, name: str | None, split: str | None, revision: 
                 table = table.set_column(table.column_names.index(column), column, pa.array(names, pa.string()))
         pq.write_table(table.replace_schema_metadata(), folder / f"{split_name}.parquet")
     return folder
+
+
+def list_splits(hub_id: str, subset: str | None, revision: str | None, key: str) -> dict[str, list[DataFile]]:
+    """List each split's files without fetching them. `datasets` reads the data set's card, and pins a commit."""
+    import datasets
+
+    try:
+        files = datasets.load_dataset_builder(hub_id, name=subset, revision=revision).config.data_files
+    except (FileNotFoundError, ValueError) as error:
+        raise UsageError(
+            f"{key}: the hub does not serve {hub_id} as asked. Check {key}.subset, {key}.revision and, "
+            f"for gated data, HF_TOKEN. It says: {str(error).strip()}"
+        ) from None
+    except Exception as error:  # each release of the hub's client has other classes for a failed connection
+        raise RunError(
+            f"{key}: the files of {hub_id} could not be listed ({type(error).__name__}). "
+            f"Try again, or set {key}.path to a local copy."
+        ) from None
+    return {
+        str(split): [DataFile(str(url), str(url).rpartition("@")[2]) for url in urls] for split, urls in files.items()
+    }
 
 
 def _failure(hub_id: str, error: Exception) -> Exception:

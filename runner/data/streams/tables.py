@@ -33,6 +33,8 @@ class TableSource(ReadOptions):
     rename_labels: dict[str | int, Label] = field(default_factory=dict)  # this table's class -> the mixture's
 
     path: str | None = None
+    val_path: str | None = None
+    test_path: str | None = None
     hub: str | None = None
     subset: str | None = None
     split: str | None = None

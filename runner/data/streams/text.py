@@ -5,27 +5,34 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
+from runner.console import notice
 from runner.data.corpus import Corpus
-from runner.data.files import ReadOptions
+from runner.data.files import ReadOptions, format_1
+from runner.data.files.listing import check_url, is_http, some_names
+from runner.data.files.locate import announce, choose_files, find_texts, named_splits, without_named
 from runner.data.files.request import Unit
+from runner.data.files.splits import PATH_KEYS, SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
 from runner.data.files.transport import RetryPolicy
+from runner.data.sources import hub
 from runner.data.sources.origin import Origin, is_hub_id, settle
 from runner.data.streams.formats import Reader
 from runner.data.streams.settings import OnEnd, TextSettings
-from runner.data.streams.shards import Splits, check_url, choose_splits, hub_splits, is_url, local_splits, url_splits
-from runner.data.streams.text_corpus import Located, open_text
-from runner.errors import UsageError
+from runner.data.streams.text_corpus import Located, Splits, open_text
+from runner.errors import UsageError, nearest, require
 
 _OWN = "text"
+_ALL_FILES = "all"
 
 
 @dataclass(kw_only=True)
 class _Files(ReadOptions):
     path: str | None = None  # a file, a folder, a glob, a URL or a hub id
+    val_path: str | None = None
+    test_path: str | None = None
     hub: str | None = None  # the hub id to use when there is no path
     subset: str | None = None  # what the hub calls a configuration's name
     revision: str | None = None
-    split: str | None = None  # the one to train on
+    split: str | None = None  # the one to train on; "all" takes every file at `path`
     text: str | int | list[str | int] | None = None
     unit: Unit | None = None  # what a row of plain text is; a line if unset
     weight: float = 1.0
@@ -46,8 +53,8 @@ class TextMix(TextSettings):
         self.check({name: source.weight for name, source in sources.items()})
         for name, source in sources.items():
             key = self._key(name)
-            if source.path and is_url(source.path):
-                check_url(source.path, f"{key}.path")
+            for path_key in PATH_KEYS.values():
+                check_url(getattr(source, path_key), f"{key}.{path_key}")
             if source.path and self.origin == "sample":
                 raise UsageError(f"data.origin=sample does not go with {key}.path. Remove one of them.")
             if source.path == "" or source.text == []:
@@ -98,6 +105,10 @@ class TextMix(TextSettings):
             how += f", or leave the source out with '~{key}'." if len(sources) > 1 else "."
             origin, place = settle(self.name, self._root(), sources[name].hub, fallback, saved, how)
             if origin == "sample":
+                require(
+                    all(source.val_path is None and source.test_path is None for source in sources.values()),
+                    f"val_path and test_path do not go with the built-in sample. {how}",
+                )
                 return {}
             if self._root() and not Path(place).expanduser().is_dir():
                 raise UsageError(
@@ -115,22 +126,53 @@ class TextMix(TextSettings):
         raise UsageError(f"{folder} holds no file or folder named {name}. Add one, or set {self._key(name)}.path.")
 
     def _splits(self, name: str, origin: Origin, place: str) -> Splits:
+        """Find a source's files for "train", and for "validation" and "test" where it has any."""
         source, key = self._sources()[name], self._key(name)
-        if origin == "hub":
-            return choose_splits(hub_splits(place, source.subset, source.revision, key), source.split, key)
+        named = named_splits(source.val_path, source.test_path, key, find_texts)
         # Beside `hub`, a subset is part of the address that the path replaces.
-        if source.revision or (source.subset and not source.hub):
+        if origin != "hub" and (source.revision or (source.subset and not source.hub)):
             unused = "revision" if source.revision else "subset"
             raise UsageError(f"{key}.{unused} is for the hub, and this source is read from files. Remove it.")
-        return choose_splits(
-            url_splits(place) if is_url(place) else local_splits(place, f"{key}.path"), source.split, key
-        )
+        if origin == "hub":
+            offered = hub.list_splits(place, source.subset, source.revision, key)
+        elif is_http(place) or (source.split == _ALL_FILES and self.context.format > 1):
+            offered = {source.split if source.split == _ALL_FILES else "train": find_texts(place, f"{key}.path").files}
+        else:
+            if self.context.format == 1 and not named:
+                found = format_1.text_splits(place, f"{key}.path")
+            else:
+                found = choose_files(find_texts(place, f"{key}.path"), named, key, texts=True)
+            offered = {SPLIT_NAMES[split]: files for split, files in found.items() if split not in named}
+        splits = _chosen(offered, source.split, key) | {split: own.files for split, own in named.items()}
+        splits[TRAIN] = without_named(splits[TRAIN], named, key)
+        announce(splits, key)
+        return {SPLIT_NAMES[split]: files for split, files in sorted(splits.items())}
 
     def _reader(self, name: str) -> Reader:
         source = self._sources()[name]
         columns = () if source.text is None else tuple(source.text) if isinstance(source.text, list) else (source.text,)
         options, retry = ReadOptions.of(source), RetryPolicy(self.retries, self.retry_wait_s)
         return Reader(name, self._key(name), columns, source.unit, options, retry, self.context.format)
+
+
+def _chosen(offered: Splits, train_on: str | None, key: str) -> FilesBySplit:
+    """Pick the split to train on from those that the data offers, and hold out its validation and test splits."""
+    if train_on is None:
+        train_on = next((name for name in ("train", "validation", "test") if name in offered), None)
+        if train_on is None:
+            raise UsageError(
+                f"{key} has no train split. Set {key}.split to one of: {', '.join(offered) or _ALL_FILES}."
+            )
+        if train_on != "train":
+            names = some_names(file.name for file in offered[train_on])
+            notice(f"{key} has no train split, so its {train_on} split is trained on: {names}.")
+    elif train_on not in offered:
+        raise UsageError(f"{key}.split: there is no split '{train_on}'. {nearest(train_on, offered)}")
+    chosen = {TRAIN: offered[train_on]}
+    for name, files in offered.items():
+        if name != train_on and name in SPLIT_WORDS:
+            chosen.setdefault(SPLIT_WORDS[name], files)
+    return chosen
 
 
 @dataclass(kw_only=True)

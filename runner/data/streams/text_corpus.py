@@ -16,7 +16,6 @@ from runner.data.streams.mixture import Mixture, Part, in_turns
 from runner.data.streams.passes import FilePasses, Passes, TablePasses
 from runner.data.streams.sample import sample_texts
 from runner.data.streams.settings import OnEnd, TextSettings
-from runner.data.streams.shards import Splits
 from runner.data.streams.survey import Survey, survey_files, survey_texts, without_copies
 from runner.errors import UsageError
 
@@ -24,6 +23,8 @@ SURVEY_BYTES = 32 << 20  # a source's; one that fits is counted exactly and kept
 FIT_BYTES = 6 << 20  # all sources'
 UNCOUNTED_EPOCH_ROWS = 100_000
 _HEAD_ROWS = 1000
+
+Splits = dict[str, list[DataFile]]
 
 
 @dataclass(frozen=True)
