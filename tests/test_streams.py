@@ -250,7 +250,7 @@ def test_a_file_without_line_ends_is_cut(tmp_path):
         (FORMS["a.jsonl.zst"][:-30], {}, "cut short"),
         (parquet_bytes()[:-30], {}, "cut short"),
         ("é\n".encode() * 500 + b"caf\xe9\n", {}, "line 501.*not valid utf-8.*data.encoding"),
-        (b"PK\x03\x04abc", {}, "archive"),
+        (b"PK\x03\x04abc", {}, "damaged or cut short"),
         (b"\n \n", {}, "no rows to train on"),
         (b"", {}, "no rows to train on"),
         (b"a\n", {"revision": "main"}, "data.revision is for the hub"),

@@ -1,6 +1,7 @@
 """Predicting with a saved model: which rows are read, and the table of predictions, a chunk at a time."""
 
 import contextlib
+import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from runner.data.audio.faults import some_of
 from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
 from runner.data.files import find_files
+from runner.data.files.transport import is_remote
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
 from runner.data.split import TEST
@@ -49,7 +51,7 @@ class PredictionInput:
             return False
         paths = self.paths or [self.data[key] for key in ("path", "val_path", "test_path") if self.data.get(key)]
         inputs = [Path(path) for path in paths if Path(path).is_file()]
-        for path in paths:
+        for path in itertools.filterfalse(is_remote, paths):
             with contextlib.suppress(UsageError):  # a hub id, clips, or data that has gone
                 inputs += [found.path for found in find_files(path)]
         return any(map(file.samefile, inputs))

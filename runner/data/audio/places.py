@@ -16,7 +16,6 @@ from runner.data.files import DataFile
 from runner.errors import require
 
 _CELLS_TRIED = 200
-_USUAL = ("wavs", "wav", "audio")  # folders of clips beside a table
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 
 
@@ -28,7 +27,7 @@ def folders_to_search(table: DataFile, clips: str | None, training_table: DataFi
     homes = dict.fromkeys(file.path.absolute().parent for file in (table, training_table or table))
     if clips is None:
         own, *others = ([home, home / "clips"] for home in homes)
-        return [*own, *itertools.chain(*others), Path.cwd(), *(home / name for home in homes for name in _USUAL)]
+        return [*own, *itertools.chain(*others), Path.cwd()]
     folders = [home / Path(clips).expanduser() for home in homes]
     require(
         any(folder.is_dir() for folder in folders),

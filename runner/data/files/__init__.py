@@ -6,4 +6,6 @@ from runner.data.files.reader import TableReader
 from runner.data.files.request import ReadOptions, Wanted
 from runner.data.files.strings import as_strings
 
-__all__ = ["DataFile", "ReadOptions", "TableReader", "Wanted", "as_strings", "find_files"]
+TableFile = DataFile
+
+__all__ = ["DataFile", "ReadOptions", "TableFile", "TableReader", "Wanted", "as_strings", "find_files"]
