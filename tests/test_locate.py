@@ -261,6 +261,19 @@ def test_a_folder_of_texts_leaves_out_what_is_not_its_data(tmp_path, capsys):
     assert [file.name for file in find_texts("*.sh", "data.path").files] == ["get.sh"]
 
 
+def test_links_are_followed_and_an_unpacked_download_is_read_once(tmp_path):
+    write_tables("../store/a", "../store/more/0.csv", "train/0.csv")
+    (tmp_path / "data/train/1.csv").symlink_to(tmp_path / "store/a")
+    (tmp_path / "data/dev").symlink_to(tmp_path / "store/more")
+    (tmp_path / "data/gone.csv").symlink_to(tmp_path / "nowhere")
+    for split in "train", "test":
+        with zipfile.ZipFile(f"{split}.zip", "w") as archive:
+            archive.writestr("0.csv", rows(split))
+    for find in find_tables, find_texts:
+        splits = choose_files(find(".", "data.path"), {}, "data")
+        assert shown(splits) == "train/0.csv train/1.csv | dev/0.csv | test.zip/0.csv"
+
+
 def test_all_files_can_be_read_as_one_corpus(source):
     write_tables("a_train.csv", "b_test.csv")
     with pytest.raises(UsageError, match="data.split=all"):

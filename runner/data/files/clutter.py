@@ -77,19 +77,19 @@ def without_clutter(files: Sequence[DataFile], key: str, loops: Sequence[str] = 
 
 def with_zips_opened(files: Sequence[DataFile]) -> list[DataFile]:
     """Put each zip's members in its place, and leave out a packed copy of a file that lies beside it."""
+    zips = [file for file in files if file.name.lower().endswith(".zip") and may_be_data(file.name)]
+    plain = {file.name for file in files if parts(file)[-1] == file.base_name}
 
-    def unpacked_path(file: DataFile) -> tuple[str, ...]:
-        return *parts(file)[:-1], file.base_name
+    def is_copy(file: DataFile, *names: str) -> bool:
+        return any("/".join([*parts(file)[:-1], name]) in plain for name in names)
 
-    zips = {file: None for file in files if file.name.lower().endswith(".zip") and may_be_data(file.name)}
-    plain = {unpacked_path(file) for file in files if parts(file)[-1] == file.base_name}
-    loose = [
-        file
-        for file in files
-        if file not in zips and (file.name.endswith(file.base_name) or unpacked_path(file) not in plain)
-    ]
-    loose_names = {file.base_name for file in loose}
-    return loose + [member for file in zips for member in opened(file) if member.base_name not in loose_names]
+    kept = [file for file in files if file.name in plain or not (file in zips or is_copy(file, file.base_name))]
+    for archive in zips:
+        for member in opened(archive):
+            inner = member.name.removeprefix(f"{archive.name}/")
+            if not is_copy(archive, member.base_name, inner, f"{archive.base_name}/{inner}"):
+                kept.append(member)
+    return kept
 
 
 def opened(file: DataFile) -> list[DataFile]:

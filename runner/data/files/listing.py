@@ -96,18 +96,16 @@ def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callabl
     loops: list[str] = []
 
     def walk(folder: str, above: list[str], seen: set[str]) -> Iterator[DataFile]:
-        entries = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in filesystem.ls(folder, detail=True)}
+        entries = _entries(filesystem, folder)
         subfolders = sorted(name for name, entry in entries.items() if entry["type"] == "directory")
         names = [name for name, entry in entries.items() if entry["type"] == "file"]
-        for name in filter(None, names):
-            entry = entries[name]
-            size = filesystem.size(entry["name"]) if entry.get("islink") else entry["size"]
-            yield DataFile(location(entry["name"]), "/".join([*above, name]), size)
+        for name in names:
+            yield DataFile(location(entries[name]["name"]), "/".join([*above, name]), entries[name]["size"])
         if not pattern and not above and look_deeper and not look_deeper(names, subfolders):
             return
         # Real folders come first, so that a link to one of them is what is left out.
         for name in sorted(subfolders, key=lambda name: bool(entries[name].get("islink"))):
-            if name[:1] in (".", "") or not _matches([*above, name], pattern, so_far=True):
+            if name.startswith(".") or not _matches([*above, name], pattern, so_far=True):
                 continue
             real = entries[name]["name"] if is_remote(path) else os.path.realpath(entries[name]["name"])
             if real in seen or real_start.startswith(f"{real.rstrip('/')}/"):
@@ -129,13 +127,22 @@ def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callabl
         files, depth = [replace(each, name=each.name.partition("/")[2]) for each in members or []], None
     matches = sorted((file for file in files if _matches(parts(file), pattern)), key=parts)
     if pattern and not matches:
-        known = [file.name for file in files]
-        if filesystem.isdir(start):
-            known = [name.rstrip("/").rpartition("/")[2] for name in filesystem.ls(start, detail=False)]
-        missing, known = "/".join(pattern), sorted(name for name in known if not name.startswith("."))
+        beside = _entries(filesystem, start) if filesystem.isdir(start) else [file.name for file in files]
+        missing, known = "/".join(pattern), sorted(name for name in beside if not name.startswith("."))
         raise UsageError(f"{key}: {path} was not found: {start} has no '{missing}'. {nearest(pattern[0], known)}")
     one_file = not by_glob and [parts(file) for file in matches] == [pattern]
     return Listing(matches, one_file, by_glob, depth, tuple(loops))
+
+
+def _entries(filesystem: Any, folder: str) -> dict[str, dict[str, Any]]:
+    """Describe what a folder holds, by name. fsspec's `ls` does not follow a link, and its `info` does."""
+    entries = {}
+    for entry in filesystem.ls(folder, detail=True):
+        name = entry["name"].rstrip("/")
+        if name != folder.rstrip("/"):  # an object store can list a folder's own marker
+            followed = entry.get("islink") and filesystem.exists(name)
+            entries[name.rpartition("/")[2]] = filesystem.info(name) if followed else entry
+    return entries
 
 
 def _existing_start(filesystem: Any, path: str) -> tuple[str, list[str]]:
