@@ -1,12 +1,14 @@
 """Tables that are worked on in slices and mapped from the cache. The limits are lowered so that a small one counts."""
 
 import csv
+import json
 import os
 from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from runner.data import cache as cache_module
 from runner.data.cache import Cache
@@ -33,9 +35,9 @@ def write(path, rows=300, last=None):
     return path
 
 
-def opened(path, **keys):
+def opened(path, format=2, **keys):
     keys = {"text": "text", "target": "label", **keys}
-    return Table(context=Context(Cache(path.parent / "cache")), path=str(path), **keys).open()
+    return Table(context=Context(Cache(path.parent / "cache"), format), path=str(path), **keys).open()
 
 
 def make_everything_large(monkeypatch):
@@ -164,3 +166,19 @@ def test_tokens_counted_in_buckets_give_the_vocabulary_of_a_plain_count(monkeypa
     counts = Counter(" ".join([*texts, "new new"]).split())
     expected = sorted((word for word in counts if counts[word] >= 2), key=lambda word: (-counts[word], word))
     assert tokenizer.words()[4:] == expected[: vocab_size and vocab_size - 4]
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.jsonl"])
+def test_a_list_stays_a_list_and_the_digest_is_of_its_text(tmp_path, monkeypatch, name):
+    make_everything_large(monkeypatch)
+    rows = [{"text": f"text {n}", "label": n % 2, "tags": ["a", "b"][: n % 3], "size": n} for n in range(40)]
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    corpus = opened(tmp_path / name, extra=["tags", "size"])
+    assert corpus.head["tags"].to_pylist() == [row["tags"] for row in rows]
+    assert corpus.head["size"][3].as_py() == "3"
+    old = opened(tmp_path / name, format=1, extra=["tags", "size"])
+    assert old.head["tags"][2].as_py() == '["a", "b"]'
+    assert old.facts() == corpus.facts()
+    tagged = opened(tmp_path / name, target="tags", task="tagging")
+    assert tagged.head["tags"].to_pylist() == [row["tags"] for row in rows]

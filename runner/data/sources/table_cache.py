@@ -54,7 +54,7 @@ def in_cache(
     """
     listed = [(split, file) for split, of_split in files.items() for file in of_split]
     if (
-        any(getattr(file, "remote", False) for _, file in listed)
+        any(file.remote for _, file in listed)
         or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED
     ):
         return in_scratch(store, parse())
