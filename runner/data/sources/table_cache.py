@@ -53,10 +53,7 @@ def in_cache(
     Either way, the notices of the parsing are printed. `made_in` is the temporary folder of files made for this launch.
     """
     listed = [(split, file) for split, of_split in files.items() for file in of_split]
-    if (
-        any(file.remote for _, file in listed)
-        or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED
-    ):
+    if any(file.remote for _, file in listed) or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED:
         return in_scratch(store, parse())
 
     def versions() -> list[Any]:
