@@ -6,6 +6,4 @@ from runner.data.files.reader import TableReader
 from runner.data.files.request import ReadOptions, Wanted
 from runner.data.files.strings import as_strings
 
-TableFile = DataFile
-
-__all__ = ["DataFile", "ReadOptions", "TableFile", "TableReader", "Wanted", "as_strings", "find_files"]
+__all__ = ["DataFile", "ReadOptions", "TableReader", "Wanted", "as_strings", "find_files"]

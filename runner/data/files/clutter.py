@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.console import notice
-from runner.data.files.listing import parts, some_names, zip_members
+from runner.data.files.listing import Listing, parts, some_names, zip_members
 from runner.data.files.open import DataFile
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, SWEEP_FILE
 
@@ -41,10 +41,13 @@ def may_be_data(name: str) -> bool:
     return not any(_NEVER_DATA.match(part) or part.startswith(_OFFICE_LOCK) for part in name.split("/"))
 
 
-def in_run_folders(files: Sequence[DataFile]) -> dict[DataFile, str]:
-    """Give each file that a run or a tool wrote the name of the outermost such folder that it is in."""
+def in_run_folders(files: Sequence[DataFile], passed: Sequence[DataFile] = ()) -> dict[DataFile, str]:
+    """Give each file that a run or a tool wrote the name of the outermost such folder that it is in.
+
+    `passed` are other files of the same folders. A glob that matches nothing else asks for the runs' files.
+    """
     names_in: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file in files:
+    for file in (*files, *passed):
         names_in[tuple(parts(file)[:-1])].add(parts(file)[-1])
     runs = {folder for folder, names in names_in.items() if any(own <= names for own in _RUN_FILES)}
     inside = {}
@@ -52,12 +55,12 @@ def in_run_folders(files: Sequence[DataFile]) -> dict[DataFile, str]:
         folders = (tuple(parts(file)[:depth]) for depth in range(1, len(parts(file))))
         if run := next((folder for folder in folders if folder in runs or folder[-1] in _TOOL_FOLDERS), None):
             inside[file] = "/".join(run)
-    return inside
+    return inside if len(inside) < len(files) or len(files) == len(passed) else {}
 
 
-def without_clutter(files: Sequence[DataFile], key: str, loops: Sequence[str] = ()) -> list[DataFile]:
+def without_clutter(files: Sequence[DataFile], key: str, listing: Listing) -> list[DataFile]:
     """Keep the files that may hold text to train on, and say what was left out."""
-    runs = in_run_folders(files)
+    runs = in_run_folders(files, listing.passed)
     kept = []
     left_out: dict[str, list[DataFile]] = defaultdict(list)
     for file in files:
@@ -68,7 +71,10 @@ def without_clutter(files: Sequence[DataFile], key: str, loops: Sequence[str] = 
         else:
             kept.append(file)
     kept = kept or left_out.pop(_SCRIPTS, [])  # where there is nothing else, the code is the corpus
-    names = {"folders of runs and tools": list(dict.fromkeys(runs.values())), "links to folders already read": loops}
+    names = {
+        "folders of runs and tools": list(dict.fromkeys(runs.values())),
+        "links to folders already read": listing.loops,
+    }
     names |= {kind: [file.name for file in own] for kind, own in left_out.items()}
     if listed := [f"{kind} ({some_names(own)})" for kind, own in names.items() if own]:
         notice(f"{key}: left out, since they are not data: {'; '.join(listed)}.")

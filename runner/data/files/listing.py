@@ -31,6 +31,7 @@ class Listing:
     by_glob: bool = False
     depth: int | None = None  # how many parts a name has that the path gives directly; None for any number
     loops: tuple[str, ...] = ()  # links to a folder that had been listed already
+    passed: Sequence[DataFile] = ()  # every file in the folders that were looked into, also where a glob leaves it out
 
     def direct(self) -> list[DataFile]:
         """Give the files that are not in a subfolder of what the path names."""
@@ -131,7 +132,7 @@ def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callabl
         missing, known = "/".join(pattern), sorted(name for name in beside if not name.startswith("."))
         raise UsageError(f"{key}: {path} was not found: {start} has no '{missing}'. {nearest(pattern[0], known)}")
     one_file = not by_glob and [parts(file) for file in matches] == [pattern]
-    return Listing(matches, one_file, by_glob, depth, tuple(loops))
+    return Listing(matches, one_file, by_glob, depth, tuple(loops), files)
 
 
 def _entries(filesystem: Any, folder: str) -> dict[str, dict[str, Any]]:

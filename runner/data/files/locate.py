@@ -65,7 +65,7 @@ def find_tables(path: str, key: str) -> Found:
             return Found(files)
         direct = files
     else:
-        runs = in_run_folders(listing.files)
+        runs = in_run_folders(listing.files, listing.passed)
         files = with_zips_opened([file for file in listing.files if file not in runs and may_be_data(file.name)])
         given = {file.location for file in listing.direct()}
         direct = [file for file in files if file.location in given]
@@ -116,10 +116,10 @@ def find_texts(path: str, key: str) -> Found:
     listing = list_files(path, key)
     files = listing.files
     if not listing.one_file:
-        files = without_clutter(with_zips_opened(files), key, listing.loops)
+        files = without_clutter(with_zips_opened(files), key, listing)
     elif not is_http(path) or files[0].name.lower().endswith(".zip"):  # looking into a download costs a request
         files = opened(files[0])
-        files = without_clutter(files, key) if len(files) > 1 else files
+        files = without_clutter(files, key, listing) if len(files) > 1 else files
     require(files, f"{key}: there are no data files at {path}. Give a file, a folder, a glob, a URL or a hub id.")
     if is_http(path):
         return Found(files, listing.by_glob)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runner.console import notice
 from runner.data.corpus import ID, Columns
-from runner.data.files import ReadOptions, TableFile, Wanted, find_files
+from runner.data.files import DataFile, ReadOptions, Wanted, find_files
 from runner.data.sources.cells import tidy_names
 from runner.data.sources.file_cells import open_reader
 from runner.data.sources.table import ColumnNames, listed
@@ -34,7 +34,7 @@ class NewRows(ReadOptions):
         return self.read_files([file for path in paths for file in find_files(path)], columns, trained_on)
 
     def read_files(
-        self, files: Sequence[TableFile], columns: Columns, trained_on: Mapping[str, Any]
+        self, files: Sequence[DataFile], columns: Columns, trained_on: Mapping[str, Any]
     ) -> Iterator[pa.Table]:
         """`trained_on` is the run's `data` section."""
         wanted, done = self._wanted(columns, trained_on), 0
@@ -54,7 +54,7 @@ class NewRows(ReadOptions):
             for message in reader.notices + [f"Not predicted: {n} ({why})" for why, n in reader.dropped.items() if n]:
                 notice(message)
 
-    def id_name(self, file: TableFile, trained_on: Mapping[str, Any]) -> str | None:
+    def id_name(self, file: DataFile, trained_on: Mapping[str, Any]) -> str | None:
         return open_reader(
             file, self._wanted_id(trained_on) or [Wanted("data.id", "id", optional=True)], self._options
         )[1]
