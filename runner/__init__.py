@@ -14,6 +14,8 @@ _HOMES = {
     "Padding": "runner.data.padding",
     "Batch": "runner.data.batch",
     "Task": "runner.tasks.base",
+    "TargetField": "runner.data.fields.target",
+    "RowTarget": "runner.data.targets",
 }
 
 

@@ -50,7 +50,8 @@ class StepTarget(Target):
 class SequenceTarget(Target):
     """Tokens that are padded on the right, apart from the inputs, and are never truncated.
 
-    If `planned`, the plan counts their length, as it should for a decoder. The field then lists them in `sequences`.
+    If `planned`, the plan counts their length, as it should for a decoder. The field then lists them in `sequences`,
+    leaves out in `apply_limits` those that are too long, and gives rows without an answer an empty one.
     """
 
     tokens: Tokens

@@ -60,7 +60,7 @@ class Padding:
         self._rate: float | None = None
 
     def for_fields(self, steps_per_second: Mapping[str, float | None]) -> Self:
-        """A copy that knows the sequence fields (None for text, which has no seconds), and so its limits in steps."""
+        """Return a copy whose limits are in steps, for sequences with these rates. Text has the rate None."""
         names, given = list(steps_per_second), self.max_length
         if isinstance(given, dict):
             for name in given:
@@ -68,12 +68,15 @@ class Padding:
             for name in names:
                 require(name in given, f"padding.max_length gives no limit for the field '{name}'. Add one.")
             given = [given[name] for name in names]
-        each = given if isinstance(given, list) else [given] * len(names)
-        require(len(each) == len(names), f"padding.max_length lists {len(each)} limits for the fields {names}.")
+        listed = given if isinstance(given, list) else [given] * len(names)
+        require(len(listed) == len(names), f"padding.max_length lists {len(listed)} limits for the fields {names}.")
         rates = list(steps_per_second.values())
         fitted = copy.copy(self)
         fitted._rate = rates[0] if rates else None
-        limits = [NO_LIMIT if n is None else _steps("max_length", n, rate) for n, rate in zip(each, rates, strict=True)]
+        limits = [
+            NO_LIMIT if length is None else _steps("max_length", length, rate)
+            for length, rate in zip(listed, rates, strict=True)
+        ]
         fitted.limits = np.array(limits, dtype=np.int64)
         fitted.budget = None if self.batch_tokens is None else fitted.in_steps("batch_tokens", self.batch_tokens)
         fitted._narrowest = fitted.in_steps("min_width", self.min_width)
@@ -94,12 +97,12 @@ class Padding:
 
     @property
     def longest_whole(self) -> int:
-        """The longest item of one field that neither max_length nor batch_tokens stands against."""
+        """The length of the longest item of one field that fits both max_length and batch_tokens."""
         fitting = NO_LIMIT if self.budget is None else self.budget // self.multiple_of * self.multiple_of
         return min(int(self.limits[0]), fitting)
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
-        """[items, fields]: the steps that reach the model."""
+        """Return the number of steps that reach the model, as [items, fields]."""
         return np.minimum(lengths, self.limits) if self.truncates else lengths
 
     def in_steps(self, key: str, length: Length) -> int:
@@ -109,15 +112,15 @@ class Padding:
         return -(-np.maximum(lengths, self._narrowest) // self.multiple_of) * self.multiple_of
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
-        """[items, fields]: the least width that each item may be padded to. A batch takes its widest."""
+        """Return the least width that each item may be padded to, as [items, fields]. A batch takes its widest."""
         return self.rounded(lengths)
 
     def plan(self, lengths: np.ndarray, rng: np.random.Generator) -> list[BatchPlan]:
-        """Every item once. `lengths` is [items, fields], already cut to the limits. The caller shuffles the batches."""
+        """Put each item in one batch. `lengths` is [items, fields], after truncation. The caller shuffles batches."""
         return self.cut(rng.permutation(len(lengths)), self.widths(lengths))
 
     def cut(self, order: np.ndarray, widths: np.ndarray) -> list[BatchPlan]:
-        """Batches of the items in `order`, as large as batch_size or batch_tokens lets them be."""
+        """Divide the items, in this `order`, into batches that are as large as batch_size or batch_tokens allows."""
         batches, start = [], 0
         while start < len(order):
             size = self.batch_size
