@@ -100,6 +100,13 @@ def test_reading_goes_on_from_the_same_byte_after_each_dropped_connection(conten
         assert raw.read() == content
 
 
+def test_parquet_rows_read_alike_from_row_groups_with_and_without_a_dictionary():
+    texts = ["same"] * 300 + [None] + [f"{row} {row**9}" for row in range(299)] + ["last"]
+    file = stored(parquet({"a": texts, "n": [None] * 601}, row_group_size=300, dictionary_pagesize_limit=100))
+    assert pa.concat_tables(reader(file, ["a"]).chunks(typed=["a"]))["a"].to_pylist() == list(filter(None, texts))
+    assert [text for (text,) in reader(file, ["a"]).records(299)] == texts[299:]
+
+
 def test_a_protocol_that_nothing_serves_is_named():
     with pytest.raises(UsageError, match="nowhere://a.csv cannot be read: Protocol not known"):
         reader(DataFile("nowhere://a.csv"))

@@ -11,7 +11,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ from runner.errors import UsageError
 
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 BUFFER_BYTES = 64 << 10
-_PACKING_SUFFIXES = {".gz", ".gzip", ".zip", ".bz2", ".xz", ".zst", ".zstd"}
+_PACKING_SUFFIXES = re.compile(r"(?<=.)(\.(gz|gzip|zip|bz2|xz|zst|zstd))+$", re.I)
 _COMPRESSION = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ\x00)|(?P<zstd>\x28\xb5\x2f\xfd)"
 )
@@ -44,7 +45,7 @@ class DataFile:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "location", os.fspath(self.location))
-        object.__setattr__(self, "name", self.name or self._last_part.name)
+        object.__setattr__(self, "name", self.name or self._last_part)
 
     def __str__(self) -> str:
         return "/".join((without_query(self.location), *self.members))
@@ -58,17 +59,14 @@ class DataFile:
         """The location of a local file, or of the local zip that holds it."""
         return Path(self.location)
 
-    @property
+    @cached_property
     def base_name(self) -> str:
         """The name without folders and packing: train.csv for data/train.csv.gz."""
-        name = self._last_part
-        while name.suffix.lower() in _PACKING_SUFFIXES:
-            name = name.with_suffix("")
-        return name.name
+        return _PACKING_SUFFIXES.sub("", self._last_part)
 
     @property
-    def _last_part(self) -> PurePosixPath:
-        return PurePosixPath(str(self).replace("\\", "/"))
+    def _last_part(self) -> str:
+        return str(self).replace("\\", "/").rpartition("/")[2]
 
     def stored(self) -> ResumingFile:
         """Give the bytes as they are stored, still packed."""

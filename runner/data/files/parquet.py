@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +28,8 @@ class Parquet(Format):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.allow("Parquet")
-        self._metadata: pq.FileMetaData | None = None
-        self._unpacked = 0
-        with self._open() as file:
+        with self._open() as stream:
+            file = pq.ParquetFile(stream)
             self._metadata = file.metadata
             fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
         self.header = [field.name for field in fields]
@@ -44,34 +43,35 @@ class Parquet(Format):
         self._blank_rows: list[int] = []
 
     @contextmanager
-    def _open(self, names: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+    def _open(self) -> Iterator[IO[bytes]]:
         self._unpacked = 0
         with self.request.open(seekable=True) as stream:
             try:
-                # With a buffer and no reading ahead, pages are read one by one, however large their row group is.
-                yield pq.ParquetFile(
-                    stream,
-                    metadata=self._metadata,
-                    read_dictionary=_repeating_columns(self._metadata, names) if names else None,
-                    buffer_size=limits.MB,
-                    pre_buffer=False,
-                )
+                yield stream
             except (pa.ArrowException, OSError) as error:
                 raise UsageError(f"{self.request.file} is damaged or cut short ({error}).") from None
+
+    def _batches(self, stream: IO[bytes], group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        repeating = _repeating_columns(self._metadata.row_group(group), names)
+        # With a buffer and no reading ahead, pages are read one by one, however large their row group is.
+        file = pq.ParquetFile(
+            stream, metadata=self._metadata, read_dictionary=repeating, buffer_size=limits.MB, pre_buffer=False
+        )
+        yield from file.iter_batches(size, [group], names, use_threads=False)
 
     def chunks(self, columns: Sequence[int]) -> Iterator[list[pa.Array | pa.ChunkedArray]]:
         names = [self.header[column] for column in columns]
         named = list(zip(columns, names, strict=True))
         others = [name for name in self.header if name not in names]
         self._blank_rows, start = [], 0
-        with self._open(self.header) as file:
-            for group in range(file.num_row_groups):
-                about = file.metadata.row_group(group)
+        with self._open() as stream:
+            for group in range(self._metadata.num_row_groups):
+                about = self._metadata.row_group(group)
                 self.request.file.check_unpacked(about.total_byte_size, self.request.stored)
                 size = max(1, min(CHUNK_ROWS, CHUNK_BYTES * about.num_rows // max(about.total_byte_size, 1)))
                 # Lazy: the other columns are read only to see whether a row with no wanted value is blank.
-                rest = enumerate(file.iter_batches(size, [group], others, use_threads=False))
-                for index, batch in enumerate(file.iter_batches(size, [group], names, use_threads=False)):
+                rest = enumerate(self._batches(stream, group, others, size))
+                for index, batch in enumerate(self._batches(stream, group, names, size)):
                     arrays = [
                         self._column(batch, name, as_text=column not in self.keep_types) for column, name in named
                     ]
@@ -88,13 +88,13 @@ class Parquet(Format):
 
     def records(self, columns: Sequence[int], skip: int) -> Iterator[Any]:
         names, done = [self.header[column] for column in columns], 0
-        with self._open(names) as file:
-            self.bytes_read = lambda: (self.request.stored.size or 0) * done / file.metadata.num_rows
-            for group in range(file.num_row_groups):
-                if done + (rows := file.metadata.row_group(group).num_rows) <= skip:
+        with self._open() as stream:
+            self.bytes_read = lambda: (self.request.stored.size or 0) * done / self._metadata.num_rows
+            for group in range(self._metadata.num_row_groups):
+                if done + (rows := self._metadata.row_group(group).num_rows) <= skip:
                     done += rows
                     continue
-                for batch in file.iter_batches(256, [group], list(dict.fromkeys(names)), use_threads=False):
+                for batch in self._batches(stream, group, list(dict.fromkeys(names)), 256):
                     rest = batch.slice(min(max(skip - done, 0), len(batch)))
                     done += len(batch)
                     yield from zip(*(self._column(rest, name).to_pylist() for name in names), strict=True)
@@ -122,19 +122,15 @@ class Parquet(Format):
         return f"row {row + 1}"
 
 
-def _repeating_columns(metadata: pq.FileMetaData, names: Sequence[str]) -> list[str]:
-    """Give those of the text columns whose rows are only positions in a dictionary, in some row group."""
-    found = set()
-    for place in range(metadata.num_columns):
-        column = metadata.schema.column(place)
-        if column.path in names and column.physical_type == "BYTE_ARRAY":
-            for group in range(metadata.num_row_groups):
-                chunk = metadata.row_group(group).column(place)
-                if chunk.has_dictionary_page:
-                    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-                    if chunk.total_compressed_size - dictionary_bytes < 4 * chunk.num_values:
-                        found.add(column.path)
-    return sorted(found)
+def _repeating_columns(group: pq.RowGroupMetaData, names: Sequence[str]) -> list[str]:
+    """Give those of the text columns whose rows are only positions in a dictionary, at under 4 bytes a row."""
+    found = []
+    for chunk in map(group.column, range(group.num_columns)):
+        if chunk.path_in_schema in names and chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+            dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+            if chunk.total_compressed_size - dictionary_bytes < 4 * chunk.num_values:
+                found.append(chunk.path_in_schema)
+    return found
 
 
 def _blank(columns: list[pa.Array], rows: int) -> np.ndarray:
