@@ -1,4 +1,4 @@
-"""Table files as people save them: find them, and read their cells as text. docs/files.md has the rules."""
+"""Finds, opens and reads data files as people save them, for every kind of source. docs/files.md has the rules."""
 
 from runner.data.files.locate import find_files
 from runner.data.files.open import DataFile

@@ -1,20 +1,19 @@
 """Reads word vectors in the text format of GloVe, fastText and word2vec: a word and its numbers on each line."""
 
 import io
-import zipfile
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from runner.console import notice
 from runner.data.files.decoding import first_encoding
-from runner.data.files.open import ZIP_MAGIC, DataFile
+from runner.data.files.listing import zip_members
+from runner.data.files.open import DataFile
 from runner.data.files.request import ReadOptions, Request
 from runner.errors import UsageError
 
 
 def read_word_vectors(file: DataFile, words: Collection[str], width: int) -> dict[str, list[float]]:
     """Give the first vector of each of these words. Of several files in a zip, the one of this width is read."""
-    widths = {member: _width(member) for member in _members(file)}
+    widths = {member: _width(member) for member in zip_members(file) or [file]}
     fitting = [member for member, found in widths.items() if found == width]
     if not any(widths.values()):
         raise UsageError(f"model.vectors: {file} holds no lines of a word and its numbers. Use the text format.")
@@ -38,14 +37,6 @@ def read_word_vectors(file: DataFile, words: Collection[str], width: int) -> dic
             raise UsageError(f"{fitting[0]}, line {number}: expected a word and {width} numbers. Use the text format.")
         vectors[word] = [float(value) for value in numbers]
     return vectors
-
-
-def _members(file: DataFile) -> list[DataFile]:
-    with file.open() as stream:
-        if not stream.read(4).startswith(ZIP_MAGIC):
-            return [file]
-    with file.open(seekable=True) as stream, zipfile.ZipFile(stream) as archive:
-        return [replace(file, members=(*file.members, info.filename)) for info in archive.infolist() if info.file_size]
 
 
 def _width(file: DataFile) -> int:
