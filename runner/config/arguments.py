@@ -13,7 +13,7 @@ from runner.errors import UsageError, nearest, require
 
 
 def locate(name: Any, key: str) -> Callable[..., Any]:
-    """What a `_target_` names. An error inside the user's module keeps its traceback."""
+    """Import what a `_target_` names. An error inside the user's module keeps its traceback."""
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")
     module_name, _, attribute = name.rpartition(".")
     try:
@@ -43,7 +43,10 @@ def arguments_for(
     supplied: Collection[str] = (),
     also: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`supplied` parameters are filled in later, by code. `also` are keys of the section that something else reads."""
+    """Check a section's keys and values against the target's signature, and return them as keyword arguments.
+
+    `supplied` parameters are filled in later, by code. `also` are keys of the section that something else reads.
+    """
     parameters = inspect.signature(target).parameters
     named = {
         name: each for name, each in parameters.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)

@@ -66,7 +66,10 @@ _INSTEAD_OF_TRAINER_KEY = {
 
 
 def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Experiment:
-    """`given` are the keys that the user set: some only matter then, and are refused where they cannot apply."""
+    """Check every key of a config, and build its objects.
+
+    `given` are the keys that the user set. Some keys are refused where they cannot apply only if they were given.
+    """
     for name in config.keys() - set(_TOP_LEVEL):  # lr=0.1, epochs=3
         inner = [key for key in flatten(config) if re.search(rf"^\w+\.(\w+_)?{re.escape(name)}$", key)]
         require(not inner, f"{name} is not a key. Did you mean {' or '.join(map(repr, inner[:4]))}?")
@@ -74,8 +77,8 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     for key in ("name", "experiment"):
         convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
-    for name in sections["trainer"].keys() & _INSTEAD_OF_TRAINER_KEY:
-        raise UsageError(f"trainer.{name} {_INSTEAD_OF_TRAINER_KEY[name]}")
+    for name, instead in _INSTEAD_OF_TRAINER_KEY.items():
+        require(name not in sections["trainer"], f"trainer.{name} {instead}")
     fit_fraction = convert(sections["tokenizer"].get("fit_fraction", 1.0), float, "tokenizer.fit_fraction")
     require(0 < fit_fraction <= 1, "tokenizer.fit_fraction is a share of the training rows: above 0, and 1 at most.")
     tokenizer = build_tokenizer(config)
@@ -102,7 +105,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
 
 
 def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], corpus: Corpus) -> None:
-    """Keys whose use shows only once the data is open."""
+    """Refuse the given keys that have no effect on this data, which can be told only once it is open."""
     built_in = str(config["model"].get("_target_")).startswith("runner.")
     for key in sorted(given):
         group = key.partition(".")[0]

@@ -10,7 +10,7 @@ from runner.data.padding import Padding
 from runner.data.refresh import Refresh, Stage
 from runner.data.transforms.apply import Transform
 from runner.data.transforms.batches import BatchTransform
-from runner.errors import Between, UsageError, nearest, require
+from runner.errors import Between, nearest, require
 
 _STAGED_KEYS = ("every_n_epochs", "transforms", "batch_transforms")
 _REFRESH_KEYS = (*_STAGED_KEYS, "splits", "stages", "workers")
@@ -27,8 +27,8 @@ def build_padding(values: Any, key: str = "padding") -> Padding:
     if section(values, key).get("_target_") in {
         f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Packed")
     }:
-        for name in values.keys() & {"buckets", "pad_to"}:
-            raise UsageError(f"{key}.{name} applies to padding=bucketed only.")
+        for name in ("buckets", "pad_to"):
+            require(name not in values, f"{key}.{name} applies to padding=bucketed only.")
     padding = build_target(values, key, also=("eval",))
     require(isinstance(padding, Padding), f"{key}._target_ must name a subclass of runner.Padding.")
     return padding

@@ -12,7 +12,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from runner.runs.atomic import write_text
-from runner.runs.folder import FORMAT, SNAPSHOT_FILE, SWEEP_FILE, RunFolder, format_of, read_versioned, to_json
+from runner.runs.folder import SNAPSHOT_FILE, SWEEP_FILE, RunFolder, format_of, read_versioned, to_json
 
 RELEASE_1 = Path(__file__).with_name("format_1.json")
 
@@ -34,8 +34,8 @@ def find_snapshot(path: Path) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
-def write_snapshot(folder: Path, files: Mapping[str, str]) -> None:
-    write_text(folder / SNAPSHOT_FILE, to_json({"format": FORMAT, "files": dict(sorted(files.items()))}, indent=1))
+def write_snapshot(folder: Path, files: Mapping[str, str], run_format: int) -> None:
+    write_text(folder / SNAPSHOT_FILE, to_json({"format": run_format, "files": dict(sorted(files.items()))}, indent=1))
 
 
 class SnapshotSource(ConfigSource):

@@ -18,7 +18,7 @@ _held: dict[Path, FileLock] = {}  # a worker keeps its share for life, since CUD
 
 
 def jobs_at_once(n_jobs: int, jobs: int | None) -> int:
-    """joblib counts a negative `n_jobs` back from the number of cores."""
+    """Return how many jobs run at once. joblib counts a negative `n_jobs` back from the number of cores."""
     from joblib import effective_n_jobs
 
     return max(1, min(effective_n_jobs(n_jobs), jobs or 2**31))
@@ -32,14 +32,14 @@ def visible_gpus() -> list[str]:
 
 
 def deal_gpus(gpus: list[str], workers: int) -> list[list[str]]:
-    """An equal number to each worker. With too few GPUs, workers share one."""
+    """Give each worker an equal number of GPUs. With too few GPUs, workers share one."""
     each = max(1, len(gpus) // workers) if gpus else 0
     return [[gpus[(worker * each + place) % len(gpus)] for place in range(each)] for worker in range(workers)]
 
 
 @dataclass
 class ParallelJobs:
-    """Made in the sweep's process, and used in its workers."""
+    """Each worker's share of the machine. The sweep's process makes this, and its workers use it."""
 
     folder: Path  # temporary, for the locks and the request to stop
     gpus: list[list[str]]  # of each worker
@@ -59,7 +59,7 @@ class ParallelJobs:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """A stop ends the block quietly. Were it raised, joblib would kill the other workers before they had saved."""
+        """Run a job in the block. A stop is not raised, or joblib would kill the other workers as they save."""
         self._take_share()
         over = threading.Event()
 

@@ -17,7 +17,7 @@ from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, settle_start
 from runner.runs.atomic import replacing
-from runner.runs.folder import RunFolder, flatten, write_yaml
+from runner.runs.folder import RunFolder, flatten, format_of, write_yaml
 from runner.runs.own_code import own_code
 from runner.runs.same_run import affects_results
 from runner.training.experiment import Prepared
@@ -173,7 +173,7 @@ def _train_in_folder(
                     draft.mkdir()
                     job.prepared.encoding.save(draft)
             if composed.conf_files and not folder.exists():
-                write_snapshot(folder.path, composed.conf_files)
+                write_snapshot(folder.path, composed.conf_files, format_of(composed.config))
             results.write()
             write_yaml(folder.config_file, composed.config)
             name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], home, facts["group"])

@@ -34,7 +34,7 @@ class Report:
 
 
 def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
-    """`job` is pickled for runner.launch.rank_main. Gives the report of this node's first rank."""
+    """`job` is pickled for runner.launch.rank_main. Return the report of this node's first rank."""
     processes: list[subprocess.Popen[bytes]] = []
 
     def ask_to_stop() -> None:

@@ -1,4 +1,4 @@
-"""Where a job starts: anew, from an earlier run with the same settings and data, or not at all."""
+"""Deciding whether a run starts anew, goes on from an earlier one with the same settings and data, or is finished."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from runner.runs.same_run import refuse_changes
 
 @dataclass(frozen=True)
 class Launch:
-    """What the jobs of one command share."""
+    """What all the runs of one command share. It is pickled for ranks and for a launcher's processes."""
 
     command: str  # how the user asked for it, which is only recorded
     sweep_folder: Path | None = None
@@ -27,7 +27,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Start:
-    """What the first rank finds and decides for all."""
+    """What the first rank finds in the run's folder and data, and hands to the other ranks."""
 
     folder: Path
     origin: str

@@ -54,7 +54,7 @@ class SweepOutcome:
 
 @dataclass
 class SweepJob:
-    """Runs in the launcher's process, which may be another one. Gives the score, or None for a sweeper to skip."""
+    """Runs one job, perhaps in another process, and returns its score, or None for a sweeper to skip the job."""
 
     launch: Launch
     total: int
@@ -120,7 +120,7 @@ def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command:
         with RunFolder(sweep.folder).held():
             loader, sweep_id = sweep.loader, earlier.get("id") or secrets.token_hex(5)
             if loader.format > 1:
-                write_snapshot(sweep.folder, loader.stored | loader.used)
+                write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
             stored = {"format": loader.format, "id": sweep_id, "overrides": overrides}
             write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
             launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished))
@@ -136,7 +136,7 @@ def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command:
 
 
 def _launch(sweep: Sweep, job: SweepJob) -> bool:
-    """False if the launcher or the sweeper gave up, as they do when a job's process is killed."""
+    """Return False if the launcher or the sweeper gave up, as they do when a job's process is killed."""
     resume, sharing = f"python -m runner resume {shlex.quote(str(sweep.folder))}", job.sharing
     if sweep.submits:
         notice(f"Submitting. The jobs' output goes to {sweep.folder / '.submitit'}; `compare` reads a sweep under way.")

@@ -39,7 +39,7 @@ _ROWS_TO_CHECK = 3
 
 
 class Job:
-    """Making one writes nothing, and refuses whatever can be told before training."""
+    """Trains and tests one model. Making a Job writes nothing, and refuses whatever can be told before training."""
 
     def __init__(self, prepared: Prepared, ranks: Ranks) -> None:
         keep_freed_memory()
@@ -67,8 +67,11 @@ class Job:
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
         if SOURCE in corpus.val.column_names:
             known += [f"{metric}/{source}" for metric in known for source in corpus.val[SOURCE].unique().to_pylist()]
-            for key in (key for key in known if known.count(key) > 1):
-                raise UsageError(f"val/{key} would be both a label's score and a source's. Rename that source.")
+            for key in known:
+                require(
+                    known.count(key) == 1,
+                    f"val/{key} would be both a label's score and a source's. Rename that source.",
+                )
         given = self.experiment.monitor
         idle = given in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
         require(len(corpus.val) or idle, "monitor.* cannot apply: there are no validation rows.")

@@ -1,4 +1,4 @@
-"""Where torchrun or SLURM has put this process, and the number of ranks that follows."""
+"""Which node and rank torchrun or SLURM has made this process, and the number of ranks that follows from that."""
 
 import os
 from collections.abc import Collection
@@ -53,7 +53,7 @@ def find_topology() -> Topology:
 
 
 def settle_ranks(settings: TrainerSettings, given: Collection[str], topology: Topology) -> dict[str, int]:
-    """The `trainer` keys that take their value from the launch: those left at 1 or auto."""
+    """Return the values that the launch decides for trainer.devices and trainer.num_nodes, if left at 1 or auto."""
     require(
         topology.world_size > 1 or settings.num_nodes == 1,
         f"trainer.num_nodes={settings.num_nodes}, but nothing has started the other nodes. "
