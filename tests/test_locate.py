@@ -281,11 +281,13 @@ def test_all_files_can_be_read_as_one_corpus(source):
     assert origins(source(Text, path=".", split="all").train) == {"a_train.csv", "b_test.csv"}
 
 
-def test_a_folder_a_class(source, tmp_path):
+def test_a_folder_a_class(source, tmp_path, capsys):
     write({f"{label}/{n}.txt": f"{label} {n}\nsecond line\n" for label in ("bus", "train") for n in range(10)})
     (tmp_path / "data/bus/0.txt").write_text("bus 0 café", encoding="utf-16")
+    (tmp_path / "data/bus/1.txt").write_text("Un café très serré, s'il vous plaît", encoding="cp1252")
     corpus = source(Table, path=".", val_size=0, test_size=0)
     assert corpus.labels == ("bus", "train")
+    assert re.search("bus/[01].txt", capsys.readouterr().err)  # the notice of an encoding
     found = {row[ID]: (row["text"], row["label"]) for row in corpus.train.to_pylist()}
     assert len(found) == 20
     assert (found["bus/0.txt"], found["train/3.txt"]) == (("bus 0 café", "bus"), ("train 3\nsecond line", "train"))

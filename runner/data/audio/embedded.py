@@ -21,7 +21,7 @@ def audio_columns(schema: pa.Schema) -> list[str]:
 
 
 def unpack_file(file: DataFile, clips: Path, scratch: Path) -> DataFile:
-    """The file itself, unless it is Parquet with clips in it."""
+    """Turn a Parquet file with clips in it into a table of their paths. Any other file is given back as it is."""
     with file.open() as stream:
         if stream.read(4) != b"PAR1":
             return file

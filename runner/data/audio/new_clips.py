@@ -57,6 +57,6 @@ def _clips_at(path: str) -> list[str]:
 
 
 def _clips_among(paths: list[str]) -> list[str]:
-    """With those that cannot be read, so that they are named and not passed over."""
+    """Pick the sound files. Those in formats that we cannot read stay in, so that the user is told about them."""
     endings = ENDINGS + _UNREADABLE_ENDINGS
     return sorted(path for path in paths if path.lower().endswith(endings) and not os.path.isdir(path))

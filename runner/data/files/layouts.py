@@ -73,7 +73,7 @@ def transcript_table(lists: Sequence[DataFile], encoding: str | None, table: Pat
 def _decoded(files: Sequence[DataFile], encoding: str | None) -> Iterator[str]:
     notices: list[str] = []
     for file in files:
-        yield b"".join(utf8_blocks(Request(file, None, ReadOptions(encoding=encoding), notices))).decode()
+        yield b"".join(utf8_blocks(Request(file, None, ReadOptions(encoding=encoding), notices=notices))).decode()
     if notices:
         notice(notices[0] + (f" There are {len(notices) - 1:,} more such files." if len(notices) > 1 else ""))
 

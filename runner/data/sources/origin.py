@@ -15,7 +15,7 @@ _HUB_TIMEOUT_S = 10
 
 
 def is_hub_id(path: str) -> bool:
-    """`owner/name`, unless that looks like a mistyped local path."""
+    """Tell whether a path has the form `owner/name` and does not look like a mistyped local path."""
     return bool(_HUB_ID.fullmatch(path)) and not _FILE_ENDING.search(path) and not Path(path).parent.exists()
 
 
@@ -27,7 +27,7 @@ def settle(
     origin: str | None,
     how_to_get: str,
 ) -> tuple[Origin, str]:
-    """The origin, and the local path or hub id. A given `origin` was settled earlier, and stands."""
+    """Decide where the data comes from, and give its path or hub id. An `origin` that was decided earlier stands."""
     if path is not None:
         found: Origin = "hub" if is_hub_id(path) else "path"
         if origin not in (None, found):
@@ -50,7 +50,7 @@ def settle(
 
 
 def why_not_served(hub_id: str) -> str | None:
-    """None if the hub serves this data set to this user now."""
+    """Say why the hub does not serve this data set to this user now, or give None if it does."""
     from huggingface_hub import HfApi
 
     try:

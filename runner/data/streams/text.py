@@ -75,7 +75,7 @@ class TextMix(TextSettings):
         places: dict[str, tuple[Origin, str]] = {
             name: ("hub", path) for name, path in given.items() if name not in local
         }
-        places |= self._settle([name for name in sources if name not in given], typed_hub_id=bool(places))
+        places |= self._places_of([name for name in sources if name not in given], typed_hub_id=bool(places))
         splits |= {name: self._splits(name, *place) for name, place in places.items()}
         located = [
             Located(self._reader(name), splits.get(name, {}), source.weight, source.on_end or self.on_end)
@@ -93,7 +93,7 @@ class TextMix(TextSettings):
     def _root(self) -> str | None:
         return self.path
 
-    def _settle(self, names: list[str], typed_hub_id: bool) -> dict[str, tuple[Origin, str]]:
+    def _places_of(self, names: list[str], typed_hub_id: bool) -> dict[str, tuple[Origin, str]]:
         """Where the sources without a path are; nothing if the sample stands in, as it does for all or for none."""
         sources = self._sources()
         places: dict[str, tuple[Origin, str]] = {}
