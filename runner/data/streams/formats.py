@@ -66,15 +66,15 @@ class Texts:
         except UsageError as error:
             raise UsageError(f"Source {self._reader.source}: {self._in_own_keys(str(error))}") from None
 
-    def _open(self, columns: Sequence[str | int] | None, optional: bool = False) -> TableReader:
+    def _open(self, columns: Sequence[str | int], optional: bool = False) -> TableReader:
         reader = self._reader
-        wanted = columns and [Wanted(f"{reader.key}.text", column, optional) for column in columns]
+        wanted = [Wanted(f"{reader.key}.text", column, optional) for column in columns]
         return TableReader(self._file, wanted or None, reader.options, reader.format, documents=True, unit=reader.unit)
 
     def _open_default_column(self) -> TableReader:
         table = self._open(["text"], optional=True)
         if self._reader.format == 1 and not table.raw_records:  # it took the first row of one column for a header
-            header = self._open(None).header
+            header = self._open([]).header
             return self._open(header if len(header) == 1 else ["text"])
         if table.names != [None]:
             return table
