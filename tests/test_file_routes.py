@@ -40,7 +40,7 @@ WAYS = {
     "all_quoted.dat": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "capitals.csv": delimited([["Text", "LABEL", " Clip"], *ROWS]),
     "titled.txt": "Exported on Monday\n\n" + CSV,
-    "old_mac.csv": CSV.replace("\r\n", "\r"),
+    "old_mac.txt": CSV.replace("\r\n", "\r"),
     **{f"{name}.csv": CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32-le", "cp1252")},
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "gzip_named.csv": gzip.compress(CSV.encode("utf-16")),
@@ -69,6 +69,7 @@ WAYS = {
 # These have no column of clips, so they go through every route but speech. Each comes with its column of texts.
 WAYS_OF_TEXT = {
     "fasttext.txt": ("".join(f"__label__{label} {text}\n" for text, label, _ in ROWS), "text"),
+    "old_mac_fasttext.txt": ("".join(f"__label__{label} {text}\r" for text, label, _ in ROWS), "text"),
     "questions.label": ("".join(f"KIND:{label} {text}\n" for text, label, _ in ROWS), "text"),
     "headerless.csv": (delimited([[text] for text in TEXTS]), 0),
     "headerless_pairs.txt": (delimited([row[:2] for row in ROWS]), 0),
@@ -154,6 +155,11 @@ def test_a_stream_takes_the_reading_keys_of_a_table(tmp_path):
 )
 def test_prose_that_resembles_a_table_stays_lines(tmp_path, context, prose):
     assert stream(save(tmp_path, "a.txt", prose), None, context) == prose.splitlines()
+
+
+def test_a_header_without_rows_is_not_trained_on(tmp_path, context):
+    with pytest.raises(UsageError, match="no rows to train on"):
+        stream(save(tmp_path, "a.txt", "id,text\n"), "text", context)
 
 
 def test_a_stream_of_an_unnamed_table_asks_for_its_column(tmp_path, context):

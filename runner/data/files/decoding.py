@@ -27,8 +27,9 @@ def count_lines(text: bytes) -> int:
 
 
 def text_start(request: Request) -> str:
-    """Give the start of the text, by which the formats know their files. It may end inside a line."""
-    return request.start.decode(first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
+    """Give the start of the text, by which the formats know their files. Lines end in LF; the last may be cut."""
+    text = request.start.decode(first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def utf8_blocks(request: Request) -> Iterator[bytes]:

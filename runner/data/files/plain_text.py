@@ -15,7 +15,7 @@ _LONGEST_TEXT = 100_000  # characters; a text is cut there, so a file without li
 _LONGEST_NAME = 40  # a longer cell in a header shows that it is a sentence
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|xls[xmb]?|ods|jsonl?|ndjsonl?)", re.I)
 _MAYBE_HEADER = re.compile(
-    r'(^|[,;\t|]) ?"?text"? ?([,;\t|]|\r?$)|\A("?\w[\w .-]{0,30}"?)?([,;\t|]"?\w[\w .-]{0,30}"?)+\r?$', re.I | re.M
+    r'(^|[,;\t|]) ?"?text"? ?([,;\t|]|$)|\A("?\w[\w .-]{0,30}"?)?([,;\t|]"?\w[\w .-]{0,30}"?)+$', re.I | re.M
 )
 JSON_OBJECT = re.compile(r'\s*\{ *("[^"\n]*" *:|\})')
 
@@ -36,8 +36,10 @@ class PlainText(RowFormat):
         if not _MAYBE_HEADER.search(text_start(request)[:2000]):  # spares most files the cost of sniffing
             return True
         reading = sniff(request)
-        if reading is None or reading.layout.header is None or not reading.layout.body:
+        if reading is None or reading.layout.header is None:
             return True
+        if not reading.layout.body:  # a header alone, or one sentence with commas
+            return reading.width == 1 or any(" " in name for name in reading.layout.header[1])
         if reading.width == 1:
             return not (reading.names_found and request.names(required=True)) or bool(reading.layout.titles)
         return reading.fit < 0.9 or any(len(name) > _LONGEST_NAME for name in reading.layout.header[1])
