@@ -7,16 +7,16 @@ therefore copies no tokens, and a batch is one gather.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
-from runner.data.batch import Padded
+from runner.data.batch import Batch, Padded
 
 Truncate = Literal["head", "tail", "both"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
     """The room that one sequence field has in a planned batch."""
 
@@ -34,17 +34,11 @@ class Layout:
         filled = (lengths if self.lanes is None else np.bincount(self.lanes, weights=lengths))[:, None]
         columns = np.arange(self.width)
         mask = columns < filled if self.side == "right" else columns >= self.width - filled
-
-        def in_rows(flat: np.ndarray, filler: float) -> np.ndarray:
-            rows = np.full((*mask.shape, *flat.shape[1:]), filler, dtype=flat.dtype)
-            rows[mask] = flat
-            return rows
-
-        padded = Padded(in_rows(steps, pad_value), mask, side=self.side)
-        padded.extras = {name: in_rows(flat, 0) for name, flat in (extras or {}).items()}
+        padded = Padded(in_rows(steps, mask, pad_value), mask, side=self.side)
+        padded.extras = {name: in_rows(flat, mask, 0) for name, flat in (extras or {}).items()}
         if self.lanes is not None:
-            padded.positions = in_rows(steps_within(lengths), 0)
-            padded.segments = in_rows(np.repeat(np.arange(len(lengths)), lengths), -1)
+            padded.positions = in_rows(steps_within(lengths), mask, 0)
+            padded.segments = in_rows(np.repeat(np.arange(len(lengths)), lengths), mask, -1)
         return padded
 
 
@@ -97,6 +91,13 @@ class Tokens(Ragged):
         return layout.spread(self.values[places].astype(np.int64), kept, self.pad_value, extras)
 
 
+def in_rows(steps: np.ndarray, mask: np.ndarray, filler: float) -> np.ndarray:
+    """Put the steps, in order, at the places where `mask` [B, T] is true, and `filler` at all others."""
+    rows = np.full((*mask.shape, *steps.shape[1:]), filler, dtype=steps.dtype)
+    rows[mask] = steps
+    return rows
+
+
 def steps_within(lengths: np.ndarray) -> np.ndarray:
     """Number the steps of sequences that lie end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
@@ -109,8 +110,8 @@ class Target(ABC):
     def take(self, places: np.ndarray) -> Self: ...
 
     @abstractmethod
-    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
-        """Return the attributes of the Batch that hold the target. There is a layout for each of `Items.lengths`."""
+    def pad(self, batch: Batch, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> None:
+        """Set the target of a batch whose inputs are padded. There is a layout for each of `Items.lengths`."""
 
     @property
     def own_sequences(self) -> list[Tokens]:

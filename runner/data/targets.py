@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from runner.data.items import Layout, Ragged, Target, Tokens
+from runner.data.batch import Batch, Padded
+from runner.data.items import Layout, Ragged, Target, Tokens, in_rows
 
 
 @dataclass
@@ -17,10 +18,10 @@ class RowTarget(Target):
     mask: np.ndarray | None = None  # bool, shaped like `values`; None if every cell counts
 
     def take(self, places: np.ndarray) -> Self:
-        return replace(self, values=self.values[places], mask=None if self.mask is None else self.mask[places])
+        return type(self)(self.values[places], None if self.mask is None else self.mask[places])
 
-    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
-        return {"target": self.values, "known_cells": self.mask}
+    def pad(self, batch: Batch, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> None:
+        batch.target, batch.known_cells = self.values, self.mask
 
 
 @dataclass
@@ -37,13 +38,17 @@ class StepTarget(Target):
     def take(self, places: np.ndarray) -> Self:
         return self
 
-    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
-        inputs = sequences[self.along]
-        assert isinstance(inputs, Tokens)
-        steps = replace(inputs, values=self.values, extras={} if self.mask is None else {"counted": self.mask})
-        padded = steps.pad(layouts[list(sequences).index(self.along)])
-        padded.mask = padded.extras.pop("counted", padded.mask)
-        return {"target": padded}
+    def pad(self, batch: Batch, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> None:
+        tokens, inputs = sequences[self.along], batch.fields[self.along]
+        assert isinstance(tokens, Tokens)
+        layout = layouts[list(sequences).index(self.along)]
+        places = tokens.locate(np.minimum(tokens.lengths, layout.limit), layout.truncate)
+        values = in_rows(self.values[places].astype(np.int64), inputs.mask, tokens.pad_value)
+        # The arrays are copies, since a batch transform may change those of the input in place.
+        mask = inputs.mask.copy() if self.mask is None else in_rows(self.mask[places], inputs.mask, False)
+        batch.target = Padded(values, mask, side=inputs.side)
+        if layout.lanes is not None:
+            batch.target.positions, batch.target.segments = np.copy(inputs.positions), np.copy(inputs.segments)
 
 
 @dataclass
@@ -68,7 +73,7 @@ class SequenceTarget(Target):
     def planned_lengths(self) -> list[np.ndarray]:
         return [self.tokens.lengths] if self.planned else []
 
-    def pad(self, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> dict[str, Any]:
+    def pad(self, batch: Batch, sequences: Mapping[str, Ragged], layouts: list[Layout]) -> None:
         longest = int(self.tokens.lengths.max(initial=1))
         width = max(longest, layouts[-1].width) if self.planned else longest
-        return {"target": self.tokens.pad(Layout(width, width, None, "right", "head", np.asarray))}
+        batch.target = self.tokens.pad(Layout(width, width, None, "right", "head", np.asarray))

@@ -1,7 +1,5 @@
 """From a planned batch to padded arrays. Each column pads itself."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from runner.data.batch import Batch
@@ -12,11 +10,13 @@ from runner.data.padding.base import BatchPlan, Padding
 def collate(items: Items, plan: BatchPlan, padding: Padding) -> Batch:
     chosen = items.take(plan.items)
     layouts = [
-        Layout(int(limit), int(width), plan.lanes, padding.side, padding.truncate, padding.rounded)
-        for limit, width in zip(padding.limits, plan.widths, strict=True)
+        Layout(limit, width, plan.lanes, padding.side, padding.truncate, padding.rounded)
+        for limit, width in zip(padding.limits.tolist(), plan.widths.tolist(), strict=True)
     ]
     fields = {name: column.pad(layouts[number]) for number, (name, column) in enumerate(chosen.sequences.items())}
     weights = np.full(len(chosen), plan.weight, dtype=np.float32)
     batch = Batch(fields, chosen.dense, None, chosen.rows, weights, padding.mask)
     batch.items, batch.row_weights = plan.items, chosen.row_weights
-    return batch if chosen.target is None else replace(batch, **chosen.target.pad(chosen.sequences, layouts))
+    if chosen.target is not None:
+        chosen.target.pad(batch, chosen.sequences, layouts)
+    return batch
