@@ -60,7 +60,7 @@ class Loader(ConfigLoaderImpl):
 
     def __init__(self, snapshot: Path | None = None) -> None:
         register_resolvers()
-        stored = read_versioned(snapshot) if snapshot else {"format": FORMAT, "files": {}}
+        stored: dict[str, Any] = read_versioned(snapshot) if snapshot else {"format": FORMAT, "files": {}}
         self.format: int = stored["format"]
         self.stored: dict[str, str] = stored["files"]
         self.used: dict[str, str] = {}  # the text of each file of ours that has been composed from, by its name

@@ -1,14 +1,13 @@
 """Checking one config value against a type annotation with pydantic, and saying in our own words what was expected."""
 
 import dataclasses
-import functools
 import math
 import types
 import typing
 from typing import Annotated, Any, Literal, Union
 
-from annotated_types import Interval
-from pydantic import TypeAdapter, ValidationError
+# pydantic's validator without its model layer, whose import would slow the start of every command.
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
 from runner.errors import Between, UsageError, closest, require
 
@@ -16,12 +15,18 @@ _TYPE_NAMES = {
     int: "a whole number", float: "a number", str: "a text", bool: "true or false", type(None): "null",
     list: "a list", dict: "a mapping",
 }  # fmt: skip
+_PLAIN_SCHEMAS: dict[Any, CoreSchema] = {
+    int: core_schema.int_schema(),
+    str: core_schema.str_schema(),
+    bool: core_schema.bool_schema(),
+    type(None): core_schema.none_schema(),
+}
 
 
 def check_value(value: Any, hint: Any, key: str) -> Any:
     """Return the value if it has this type. Nothing is coerced, except a whole number where a float is wanted."""
     try:
-        return _adapter(_yaml_type(hint)).validate_python(value, strict=True)
+        return SchemaValidator(_schema(hint)).validate_python(value, strict=True)
     except ValidationError:
         require(value is not None, f"{key} needs a value: {_describe(hint)}.")
         choices = [choice for choice in _literals(hint) if isinstance(choice, str)]
@@ -36,28 +41,25 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return typing.get_args(hint) if typing.get_origin(hint) in (Union, types.UnionType) else (hint,)
 
 
-@functools.cache
-def _adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(hint)
-
-
-def _yaml_type(hint: Any) -> Any:
-    """Reduce an annotation to what YAML can hold. Other types, such as `tuple` or `Path`, take any value."""
+def _schema(hint: Any, bounds: Between | None = None) -> CoreSchema:
+    """Only what YAML can hold is checked. Another type, such as `tuple` or `Path`, takes any value."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin is Annotated:
-        bounds = _bounds(hint)
-        if bounds is None:
-            return _yaml_type(parts[0])
-        return Annotated[parts[0], Interval(ge=bounds.low, le=None if bounds.high == math.inf else bounds.high)]
+        return _schema(parts[0], _bounds(hint))
     if origin in (Union, types.UnionType):
-        return Union[tuple(map(_yaml_type, parts))]  # noqa: UP007
+        return core_schema.union_schema([_schema(part, bounds) for part in parts])
+    if origin is Literal:
+        return core_schema.literal_schema(list(parts))
     if origin is list:
-        return types.GenericAlias(list, _yaml_type(parts[0])) if parts else list
+        return core_schema.list_schema(_schema(parts[0]) if parts else None)
     if origin is float:
-        return Annotated[float, Interval(ge=-math.inf)]  # which NaN is not
+        bounds = bounds or Between(-math.inf)  # NaN is within no bounds
+        return core_schema.float_schema(ge=bounds.low, le=bounds.high)
+    if origin is int and bounds:
+        return core_schema.int_schema(ge=int(bounds.low), le=None if bounds.high == math.inf else int(bounds.high))
     if origin is dict or dataclasses.is_dataclass(origin):
-        return dict
-    return hint if origin in (Literal, int, str, bool, type(None)) else Any
+        return core_schema.dict_schema()
+    return _PLAIN_SCHEMAS.get(origin, core_schema.any_schema())
 
 
 def _bounds(hint: Any) -> Between | None:
