@@ -109,7 +109,8 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
             _section(config, group).pop("suggested", None) or {}, loader.suggestions(), f"{group}.suggested."
         )
     _make_paths_absolute(config)
-    stages = convert(_section(config, "refresh").get("stages") or [], list, "refresh.stages")
+    stages = _section(config, "refresh").get("stages") or []
+    convert(stages, list, "refresh.stages")  # only checked: the stages are changed in place below, and it gives a copy
     for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages)]:
         if isinstance(holder, dict) and holder.get(key) is not None:
             holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
