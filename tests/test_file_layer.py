@@ -166,11 +166,10 @@ VECTORS = "3 2\ncafé 1 2\nat name@host 5 6\nthe 3 4\nthe 0 0\n"
     [
         VECTORS.encode() + b"cut\xc3 7 8\n",
         VECTORS.encode("utf-16"),
-        VECTORS.encode("cp1252"),
         pa.compress(VECTORS.encode("utf-8-sig"), "zstd"),
         zipped({"3d.txt": "the 1 2 3\n", "2d.txt": VECTORS, "README": "Vectors of words"}),
     ],
-    ids=["damaged word", "utf-16", "cp1252", "zstd", "zip"],
+    ids=["damaged word", "utf-16", "zstd", "zip"],
 )
 def test_word_vectors_however_they_were_saved(content):
     assert read_word_vectors(stored(content), {"café", "the", "at", "other"}, 2) == {"café": [1, 2], "the": [3, 4]}

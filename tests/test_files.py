@@ -253,17 +253,8 @@ def test_reads(open_table, content, columns, options, rows):
         ("x,1\ny,0\nz\n", [0, 1], {}, "line 3: the row has 1 cell"),
         ('a,b\n1,2\n3,"cut', ["a"], {}, "line 3: a cell opens with a quote.*data.quoting"),
         ('a,b\n"open,1\n"next",2\n', ["a"], {}, "line 2: a cell opens with a quote"),
-        ("a\né\n".encode() + b"\xe9\n", ["a"], {}, "line 3: .*mixes encodings"),
-        *(
-            (f"a\n{text}\n".encode(encoding), ["a"], {}, "is not text in UTF-8.*data.encoding")
-            for text, encoding in [
-                ("Привет мир", "cp1251"),
-                ("było dużo", "cp1250"),
-                ("这个商品很好用，谢谢" * 9, "gbk"),
-                ("très bon café", "mac_roman"),
-            ]
-        ),
-        (CLEAN.encode("utf-16"), HEADER, {"encoding": "cp1252"}, "marked as utf-16"),
+        pytest.param(("a\n" + "é\n" * 30_000).encode() + b"\xe9\n", ["a"], {}, "line 30002: .*mixes enc", id="mixed"),
+        ("a\ntrès bon café\n".encode("mac_roman"), ["a"], {}, "is not text in UTF-8.*data.encoding"),
         ('{"a": 1}\n{"a": \n', ["a"], {}, "line 2: not valid JSON"),
         ('{"a": 1}\n[1]\n', ["a"], {}, "line 2: expected an object"),
         ('{"a": [1], "b": [1, 2]}', ["a"], {}, "differ in length"),
@@ -303,12 +294,24 @@ def test_choices_are_noticed_and_a_clean_file_has_none(open_table):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Příliš dobrý", "cp1250"), ("çok kötü değil", "cp1254"), ("日本語です", "shift_jis"), ("5 €", "cp1252")],
+    [("Příliš dobrý", "cp1250"), ("çok kötü değil", "cp1254"), ("日本語です", "shift_jis"), ("Привет мир", "cp1251")],
 )
 def test_a_code_page_that_passes_for_windows_1252_is_noticed_and_can_be_named(open_table, text, encoding):
     content = f"a\n{text}\n".encode(encoding)
     assert "Windows-1252. If letters look wrong, set data.encoding" in open_table(content, ["a"]).notices[0]
     assert read(open_table(content, ["a"], encoding=encoding)) == [[text]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["£5", "5 €", "é", "l’été à 5 €", "ÿÿÿ§§§¤¤"])
+def test_a_single_short_cell_is_decoded_rightly(open_table, text, encoding):
+    assert read(open_table(f"a\n{text}\n".encode(encoding), ["a"])) == [[text]]
+
+
+def test_windows_1252_is_read_also_where_some_of_its_bytes_would_be_valid_utf_8(open_table):
+    texts = ["win å£100 now", "that‰Ûªs it", "Ì_ wait"]
+    reader = open_table("\n".join(["a", *texts]).encode("cp1252"), ["a"])
+    assert read(reader) == [[text] for text in texts] and "Windows-1252" in reader.notices[0]
 
 
 def test_a_late_accent_decides_the_encoding(open_table):

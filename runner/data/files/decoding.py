@@ -3,23 +3,18 @@
 import codecs
 from collections.abc import Iterator
 
-from runner.data.files.request import Request
+from charset_normalizer import from_bytes
+
+from runner.data.files.request import START_BYTES, Request
 from runner.errors import UsageError
 
 BLOCK_BYTES = 1 << 20
 _SAMPLE_LINES = 500
-# charset-normalizer's default of 0.2 refuses a column of prices such as "5 €", which scores 0.67. Russian or Chinese
-# that is read as Windows-1252 scores 1 and more.
-_MOST_NOISE = 0.9
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_NARROW = ["utf_8", "cp1252"]
-_WIDE = ["utf_8", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+# Every line end of UTF-16 or UTF-32 holds a zero byte. Offered those for other text, the library can see Chinese in it.
+_WITH_ZERO_BYTES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_WITHOUT_ZERO_BYTES = ["utf_8", "cp1252"]
+_ANY_NOISE = 100.0  # the library's default refuses a column of prices such as "£5"
+_NOT_ASCII = bytes(range(128, 256))
 
 
 def count_lines(text: bytes) -> int:
@@ -52,7 +47,9 @@ def _recoded(request: Request) -> Iterator[bytes]:
             following = stream.read(BLOCK_BYTES)
             if encoding is None and not block.isascii():
                 # ASCII reads the same either way, so the choice can wait for the first other byte, however late.
-                encoding = request.encoding = _detect(request, block + following)
+                encoding = request.encoding = (
+                    _choose(request, block + following, len(following) < BLOCK_BYTES) or "utf-8"
+                )
             if encoding:
                 decoder = decoder or codecs.getincrementaldecoder(encoding)()
                 try:
@@ -67,44 +64,33 @@ def _recoded(request: Request) -> Iterator[bytes]:
 def first_encoding(request: Request) -> str | None:
     """Give the encoding as far as the file's start shows it: None while the text is ASCII."""
     if request.encoding is None:
-        start, given = request.start, request.options.encoding
-        marked = next((name for mark, name in _BOMS.items() if start.startswith(mark)), None)
-        if given and marked and not codecs.lookup(given).name.startswith(marked[:6].rstrip("-")):
-            raise UsageError(f"data.encoding={given}, but {request.file} is marked as {marked}. Leave the key out.")
-        request.encoding = marked or given
-        # The last bytes may be part of one character, which alone would not show the encoding.
-        if request.encoding is None and (_is_wide(start) or not start[:-3].isascii()):
-            request.encoding = _detect(request, start)
+        start = request.start
+        request.encoding = request.options.encoding or _choose(request, start, whole=len(start) < START_BYTES)
     return request.encoding
 
 
-def _is_wide(data: bytes) -> bool:
-    """Say whether the bytes can be UTF-16 or UTF-32, whose spaces, digits and line ends hold zero bytes."""
-    return data[:4096].count(0) > len(data[:4096]) / 50
-
-
-def _detect(request: Request, data: bytes) -> str:
-    if wide := _is_wide(data):
-        sample = data[: len(data) // 4 * 4]
+def _choose(request: Request, data: bytes, whole: bool) -> str | None:
+    """Ask charset-normalizer about the lines that are not ASCII. Unless `whole`, the data may end inside a letter."""
+    if b"\0" in data:
+        sample = data if whole else data[: data.rfind(b"\n") + 1] or data
+        sample, candidates = sample + bytes(-len(sample) % 4), _WITH_ZERO_BYTES
     else:
-        # UTF-8 with a damaged byte is refused with its line later. Read as Windows-1252, all of it would be garbled.
-        text = data.decode("utf-8", "ignore")
-        if len(text) - len(text.encode("ascii", "ignore")) >= len(data) - len(text.encode()):
-            return "utf-8"
-        sample = b"\n".join([line for line in data.splitlines() if not line.isascii()][:_SAMPLE_LINES])
-
-    from charset_normalizer import from_bytes
-
-    noise = _MOST_NOISE if request.format > 1 else 100.0  # a file that a run of format 1 began with is never refused
-    best = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=noise).best()
-    if best is None:
+        lines = (data if whole else data.rstrip(_NOT_ASCII)).splitlines()
+        sample = b"\n".join([line for line in lines if not line.isascii()][:_SAMPLE_LINES])
+        candidates = _WITHOUT_ZERO_BYTES
+    if not sample:
+        return None
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=_ANY_NOISE, preemptive_behaviour=False)
+    if not matches:
         raise UsageError(
             f"{request.file} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252, and not Parquet or Excel. "
             "If it is text, save it as UTF-8 or set data.encoding, such as cp1252, cp1251 or shift_jis."
         )
+    # Windows-1252 reads nearly any bytes, and on a few short lines it can outscore UTF-8 that is valid.
+    best = min(matches, key=lambda match: match.encoding == "cp1252")
     encoding = codecs.lookup(best.encoding).name
     if encoding != "utf-8":
-        shown = "Windows-1252" if encoding == "cp1252" else encoding
+        shown = "Windows-1252" if encoding == "cp1252" else encoding.upper()
         request.note(f"not UTF-8, so read as {shown}. If letters look wrong, set data.encoding.")
     return encoding
 

@@ -49,10 +49,13 @@ def _entries(file: DataFile) -> Iterator[tuple[int, str, str]]:
     """Give each line's number, its word and the rest, without the `count width` line that can stand first."""
     request = Request(file, None, ReadOptions())
     try:
-        encoding = first_encoding(request) or "utf-8"
+        encoding = first_encoding(request)
     except UsageError:  # not text, which its entries then show
+        encoding = None
+    # Published files are UTF-8 with some words cut in the middle of a character, which makes them look like
+    # Windows-1252. Those words are in no vocabulary.
+    if encoding in (None, "cp1252"):
         encoding = "utf-8"
-    # Published files hold words that were cut in the middle of a character, and those are in no vocabulary.
     with request.open() as stream, io.TextIOWrapper(stream, encoding, errors="replace") as lines:
         for number, line in enumerate(lines, start=1):
             word, _, rest = line.strip("\r\n\ufeff").replace("\t", " ").partition(" ")
