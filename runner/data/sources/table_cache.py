@@ -59,6 +59,8 @@ def in_cache(
     def versions() -> list[Any]:
         return [(split, _version(file, made_in)) for split, file in listed]
 
+    before, parsed_here = versions(), False
+
     def build(folder: Path) -> None:
         nonlocal parsed_here
         parsed_here = True
@@ -71,7 +73,6 @@ def in_cache(
             _write(folder / f"{name}.arrow", rows)
         (folder / _SUMMARY).write_text(json.dumps({**asdict(summary), "notices": notices}))
 
-    before, parsed_here = versions(), False
     folder = store.entry("tables", [before, settings, _code_version(), pa.__version__], build)
     saved = json.loads((folder / _SUMMARY).read_text())
     for message in saved.pop("notices"):
