@@ -19,7 +19,8 @@ from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
-from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
+from runner.training.optim import Optim
+from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
 
 _SECTIONS = (
     "data",

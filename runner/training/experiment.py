@@ -24,7 +24,8 @@ from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
 from runner.models.sizes import Sizes
 from runner.training.loggers import Logger
-from runner.training.settings import Checkpointing, Monitor, Optim, Sampling, TrainerSettings
+from runner.training.optim import Optim
+from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
 
 
 class Source(Protocol):

@@ -62,7 +62,7 @@ class Job:
         scored = check_model(self.model, self.task, batch, prepared.sizes(self.task).packed)
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
-        self.experiment.optim.build(trainable)
+        self.experiment.optim.build(self.model)
         scored = self.task.join([scored])
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
         if SOURCE in corpus.val.column_names:
@@ -99,7 +99,7 @@ class Job:
         data = DataModule(self.prepared, self.state, self.ranks)
         callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config))
         validates = bool(len(self.prepared.corpus.val))
-        trainer = make_trainer(self.experiment.trainer, self.ranks, callback, validates, folder.path)
+        trainer = make_trainer(self.experiment.trainer, self.ranks, [module.schedule, callback], validates, folder.path)
         try:
             with kernels_for(self.device, self.precision):
                 try:

@@ -17,6 +17,7 @@ from runner.models.base import Model
 from runner.tasks.base import Scored, Task
 from runner.training.experiment import Prepared
 from runner.training.ranks import Ranks
+from runner.training.schedule import Schedule
 from runner.training.state import RunState
 
 
@@ -43,7 +44,7 @@ class Module(lightning.LightningModule):
         super().__init__()
         self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
         self.optimizer_state: dict[str, Any] | None = None  # a resumed run's
-        self.learning_rate = 0.0
+        self.schedule = Schedule(prepared, state, ranks)
         self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
         self.scored: list[Scored] = []
         self._step_counts: list[Tensor] = []
@@ -54,24 +55,14 @@ class Module(lightning.LightningModule):
             self._forward = torch.compile(self._forward, dynamic=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.prepared.experiment.optim.build(
-            [each for each in self.model.parameters() if each.requires_grad]
-        )
+        optimizer = self.schedule.make_optimizer(self.model)
         if self.optimizer_state is not None:
             optimizer.load_state_dict(self.optimizer_state)
             self.optimizer_state = None
         return optimizer
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        experiment, step = self.prepared.experiment, batch.position.step
-        seed_everything(integer_seed(experiment.seed, Purpose.STEP, *batch.position.key), self.device)
-        # The middle of the step, so that neither the first nor the last is taken at a rate of 0.
-        done = (step.progress_before + step.progress) / 2 / self.prepared.epochs
-        if experiment.trainer.max_steps:
-            done = max(done, (self.state.step + 0.5) / experiment.trainer.max_steps)
-        self.learning_rate = experiment.optim.rate(done)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate
+        seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
 
     def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The sum over the batch, and what it is the sum of: items, or tokens."""

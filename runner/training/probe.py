@@ -32,7 +32,7 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
     modes = {each: each.training for each in model.modules()}
     trainable = [each for each in model.parameters() if each.requires_grad]
     # Room for the optimizer's state, which the first step makes, and for DDP's copy of the gradients.
-    copies = 1 + ("betas" in module.prepared.experiment.optim.build(trainable).defaults) + (module.ranks.count > 1)
+    copies = 1 + ("betas" in module.prepared.experiment.optim.build(model).defaults) + (module.ranks.count > 1)
     reserved = [torch.empty_like(each) for each in trainable for _ in range(copies)]
     for trial in _trials(module.prepared, window):
         batch = data.to_device(trial.batch.tensors(), device, trial.stage)

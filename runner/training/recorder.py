@@ -51,7 +51,7 @@ class Recorder:
                 "progress/epoch": state.progress,
                 "progress/epoch_step": step.epoch_step,
                 "train/loss": self.latest_loss,
-                "train/lr": self.module.learning_rate,
+                "train/lr": self.module.schedule.learning_rate,
                 "padding/share": padding_shares({key: int(value) for key, value in sums.items()})["padding/share"],
                 "speed/real_tokens_per_s": sums["real_tokens"] / sums["seconds"],
                 **gpu_peak(self.module.device.type),

@@ -1,13 +1,10 @@
 """The settings of training, as plain values, so that they are checked before Lightning is imported."""
 
-import inspect
 import math
-import pkgutil
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from runner.errors import Between, Count, Share, UsageError, require
+from runner.errors import Between, Count, Share, require
 
 NotNegative = Annotated[float, Between(0)]
 
@@ -17,15 +14,17 @@ _AUTO_ROWS, _AUTO_EPOCHS = 50_000, (2, 40)
 
 @dataclass(kw_only=True)
 class TrainerSettings:
-    """Each name is one of Lightning's Trainer, and means what it means there; `compile` alone is ours."""
+    """Each name means what it means in Lightning's Trainer, but `max_tokens` and `compile` are ours."""
 
     max_epochs: Annotated[int, Between(0)] | Literal["auto"] = "auto"
     max_steps: Annotated[int, Between(-1)] | None = None
+    max_tokens: Count | None = None
     max_time: str | None = None
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: Count | Literal["auto"] = 1
     num_nodes: Count = 1
     precision: Literal["auto", 32, "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    strategy: str | dict[str, Any] = "auto"
     accumulate_grad_batches: Count = 1
     gradient_clip_val: NotNegative | None = 1.0
     gradient_clip_algorithm: Literal["norm", "value"] = "norm"
@@ -37,6 +36,8 @@ class TrainerSettings:
     enable_progress_bar: bool = True
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
     compile: bool = False
+    fast_dev_run: bool | Count = False
+    overfit_batches: Annotated[int, Between(0)] = 0
 
     def __post_init__(self) -> None:
         require(self.max_steps != 0, "trainer.max_steps=0: to test without training, set trainer.max_epochs=0.")
@@ -74,42 +75,6 @@ class TrainerSettings:
         if self.max_epochs != "auto":
             return self.max_epochs
         return min(max(round(math.sqrt(_AUTO_ROWS / epoch_rows)), _AUTO_EPOCHS[0]), _AUTO_EPOCHS[1])
-
-
-@dataclass(kw_only=True)
-class Optim:
-    optimizer: str = "torch.optim.AdamW"
-    lr: NotNegative = 1e-3
-    weight_decay: NotNegative = 0.01
-    arguments: dict[str, Any] = field(default_factory=dict)
-    warmup: Share = 0.1
-    decay: Literal["linear", "cosine", "none"] = "linear"
-
-    def __post_init__(self) -> None:
-        for key in self.arguments.keys() & {"lr", "weight_decay"}:
-            raise UsageError(f"optim.arguments.{key} cannot apply. Set optim.{key}.")
-
-    def build(self, parameters: Iterable[Any]) -> Any:
-        try:
-            optimizer = pkgutil.resolve_name(self.optimizer)
-            arguments = {"lr": self.lr, **({"weight_decay": self.weight_decay} if self.weight_decay else {})}
-            accepted = inspect.signature(optimizer).parameters
-            if "weight_decay" in accepted:  # or AdamW would fall back on its own default
-                arguments["weight_decay"] = self.weight_decay
-            if "fused" in accepted:  # 4 ms a step on a 30,000 x 128 embedding, against 30 ms
-                arguments["fused"] = True
-            return optimizer(parameters, **(arguments | self.arguments))
-        except (ImportError, AttributeError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"optim.optimizer={self.optimizer} with optim.arguments={self.arguments}: {error}"
-            ) from None
-
-    def rate(self, done: float) -> float:
-        """The learning rate when the share `done` of the run is over."""
-        if done < self.warmup:
-            return self.lr * done / self.warmup
-        decayed = (done - self.warmup) / ((1 - self.warmup) or 1)
-        return self.lr * {"linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2, "none": 1}[self.decay]
 
 
 @dataclass(kw_only=True)

@@ -37,7 +37,7 @@ class _Joined(LightningEnvironment):
 
 
 def make_trainer(
-    settings: TrainerSettings, ranks: Ranks, callback: lightning.Callback, validates: bool, folder: Path
+    settings: TrainerSettings, ranks: Ranks, callbacks: list[lightning.Callback], validates: bool, folder: Path
 ) -> lightning.Trainer:
     for name in ("pytorch_lightning", "lightning_fabric", "lightning", "lightning_utilities"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -66,7 +66,7 @@ def make_trainer(
         deterministic=settings.deterministic,
         detect_anomaly=settings.detect_anomaly,
         profiler=profiler,
-        callbacks=[callback],
+        callbacks=callbacks,
         max_epochs=-1,
         reload_dataloaders_every_n_epochs=1,
         limit_val_batches=None if validates else 0,
