@@ -10,6 +10,7 @@ import wandb
 from rank_support import assert_same_run, wandb_records
 from support import TINY, refuse, run, succeed, table, train
 
+from runner.analysis.comparison import compare
 from runner.runs.folder import RunFolder, flatten
 from runner.training.loggers import Wandb
 
@@ -69,12 +70,17 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
     assert {each.run["run_group"] for each in runs.values()} == {"study"}
     comparison = runs.pop("comparison")
     assert comparison.run["job_type"] == "comparison" and comparison.summary["comparison.nrows"] == 2
+    (verdict,) = compare([sweep], ["padding=fixed"]).contrasts
+    assert comparison.summary["verdict/padding=bucketed against padding=fixed"] == verdict.verdict
+    assert comparison.summary["verdicts.nrows"] == 2
     names = [f"padding={padding} seed={seed}" for padding in ("fixed", "bucketed") for seed in (0, 1)]
     assert sorted(runs) == sorted(names)
     for number, name in enumerate(names):
         logged, folder = runs[name], RunFolder(sweep / str(number))
         config, results = logged.run["config"]["update"], folder.results()
-        assert config.pop("variant") == name.split()[0] == f"padding={config['choice']['padding']}"
+        assert config.pop("variant") == results["variant"] and name.split()[0] in results["variant"].split()
+        console = (folder.path / "console.log").read_text()
+        assert console.count("Epoch 1 of 2") == 1 and "Epoch 1 of 2" in json.dumps(logged.of("output_logger"))
         assert {key: value for key, value in config.items() if key != "_wandb"} == folder.config()
         assert logged.run["run_id"] == results["run_id"] and logged.of("exit")[0]["exit_code"] == 0
         assert [each["step_metric"] for each in logged.of("metric") if each.get("glob_name") == "*"] == [

@@ -10,7 +10,7 @@ from runner.runs.folder import AXIS
 
 GROUP = "variant"
 _CURVES = {
-    "Training": ("train/loss", "train/lr", "refresh/items"),
+    "Training": ("train/loss", "train/lr", "train/grad_norm", "train/tokens", "refresh/items"),
     "Padding and speed": ("padding/share", "speed/real_tokens_per_s", "time/train_s"),
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
+from runner.config.loggers import build_loggers
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.cache import Cache
 from runner.data.context import Context
@@ -96,7 +97,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
         samples=build(Sampling, sections["samples"], "samples"),
-        logger=build_target(sections["logger"], "logger"),
+        logger=build_loggers(sections["logger"]),
         source=build_source(config),
         make_task=task_maker(config),
         make_model=model_maker(config),

@@ -1,7 +1,10 @@
 """The keys of results.json that say what a run is called, and how it was made."""
 
 import contextlib
+import hashlib
 import importlib.metadata
+import json
+import os
 import platform
 import secrets
 import shlex
@@ -10,39 +13,51 @@ from pathlib import Path
 from typing import Any
 
 import runner
+from runner.analysis.spelling import settings_of
 from runner.config.compose import Composed
 from runner.launch.open_data import sample_name
 from runner.launch.start import Launch
 from runner.runs.same_run import REPEAT_KEYS, affects_results
 
 _LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
+_GROUPS_IN_A_VARIANT = ("data", "model", "padding", "refresh")
 
 
 def command_line(arguments: list[str]) -> str:
     return shlex.join(["python", "-m", "runner", *arguments])
 
 
-def identity(composed: Composed, launch: Launch, origin: str) -> dict[str, Any]:
-    """A run is named by what varies in its sweep, or else by its overrides."""
+def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) -> dict[str, Any]:
+    """Return the run's id and names. It is named by what varies in its sweep, or else by its overrides."""
     settings = {line.partition("=")[0].lstrip("+"): line.lstrip("+") for line in composed.overrides}
     keys = launch.swept or [key for key in settings if affects_results(key)]
     own_name, suffix = composed.config.get("name"), f" ({sample_name(composed.config)})" if origin == "sample" else ""
-
-    def named(chosen: list[str]) -> str:
-        parts = [str(own_name)] * bool(own_name) + [
-            settings[key] for key in chosen if key in settings and (launch.swept or not own_name)
-        ]
-        return (" ".join(parts) or f"data={composed.config['choice'].get('data')}")[:200] + suffix
-
+    parts = [str(own_name)] if own_name else []
+    if launch.swept or not own_name:
+        parts += [settings[key] for key in keys if key in settings]
+    name = " ".join(parts) or f"data={composed.config['choice'].get('data')}"
+    # A W&B agent gives each of its runs an id. The jobs of a sweep of ours cannot share one.
+    given_id = None if launch.sweep_folder else os.environ.get("WANDB_RUN_ID")
     return {
-        "run_id": secrets.token_hex(5),
-        "name": named(keys),
-        "variant": named([key for key in keys if key not in REPEAT_KEYS]),
+        "run_id": given_id or secrets.token_hex(5),
+        "name": name[:200] + suffix,
+        "variant": variant_name(composed.config, data_digest) + suffix,
         "group": launch.sweep_folder.name if launch.sweep_folder else None,
         "command": launch.command,
         "overrides": composed.overrides,
         "cwd": str(Path.cwd()),
     }
+
+
+def variant_name(config: dict[str, Any], data_digest: str) -> str:
+    """Name the runs that `compare` takes for repeats of each other: the main options, and a hash of all settings.
+
+    The overrides play no part, so the name is the same in any sweep, and whether or not a default was spelled out.
+    """
+    settings = {key: value for key, value in settings_of(config).items() if key not in REPEAT_KEYS}
+    digest = hashlib.sha256(json.dumps([settings, data_digest], sort_keys=True).encode()).hexdigest()[:8]
+    options = [f"{group}={settings[group]}" for group in _GROUPS_IN_A_VARIANT if group in settings]
+    return " ".join([*options, digest])
 
 
 def provenance() -> dict[str, Any]:

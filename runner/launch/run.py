@@ -20,6 +20,7 @@ from runner.runs.atomic import replacing
 from runner.runs.folder import RunFolder, flatten, format_of, write_yaml
 from runner.runs.own_code import own_code
 from runner.runs.same_run import affects_results
+from runner.training.console_log import ConsoleLog
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.peaks import reset_peaks
@@ -86,6 +87,7 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
     reset_peaks()
     with contextlib.ExitStack() as stack:
         stack.enter_context(muted(not ranks.first))
+        console = stack.enter_context(ConsoleLog().capturing()) if ranks.first else ConsoleLog()
         with muted(launch.prepared_in_s is not None):  # or the user would hear of the data twice
             start = ranks.from_first(lambda: settle_start(spec, launch))
             folder = RunFolder(start.folder)
@@ -108,7 +110,7 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             job.run(folder, settled.config, stop)
             return Run(folder.path, {})
         facts = {
-            **identity(settled.composed, launch, corpus.origin),
+            **identity(settled.composed, launch, corpus.origin, corpus.digest),
             "seed": settled.experiment.seed,
             **prepared.corpus.facts(),
             **job.facts(),
@@ -123,7 +125,7 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
                 folder.exists() == existed and folder.results().get("status") != "finished",
                 f"Another process has used {folder.path} meanwhile. Run the command again.",
             )
-            _train_in_folder(job, settled.composed, results, stop, launch.sweep_folder)
+            _train_in_folder(job, settled.composed, results, stop, launch.sweep_folder, console)
         return Run(folder.path, results.values)
 
 
@@ -162,7 +164,12 @@ def _make_job(
 
 
 def _train_in_folder(
-    job: "Job", composed: Composed, results: ResultsFile, stop: StopRequest, sweep_folder: Path | None
+    job: "Job",
+    composed: Composed,
+    results: ResultsFile,
+    stop: StopRequest,
+    sweep_folder: Path | None,
+    console: ConsoleLog,
 ) -> None:
     folder, logger, facts = results.folder, job.experiment.logger, results.values
     home = sweep_folder or folder.path
@@ -176,10 +183,13 @@ def _train_in_folder(
                 write_snapshot(folder.path, composed.conf_files, format_of(composed.config))
             results.write()
             write_yaml(folder.config_file, composed.config)
-            name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], home, facts["group"])
-            logger.start(name, composed.config)
+            name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], folder.path, facts["group"])
+            logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
+            console.write_to(folder.path / "console.log", logger.log_console)
             job.run(folder, composed.config, stop)
     finally:
+        if error := results.values.get("error"):  # it is printed only after the run's log is closed
+            console.add(f"Error: {error}")
         logger.finish(results.values, int(results.values["status"] != "finished"))
     if stop.number:  # it came after the last step that looks for one
         raise Interrupted(stop.number)

@@ -28,7 +28,7 @@ from runner.runs.atomic import write_text
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
-from runner.training.loggers import RunIdentity
+from runner.training.loggers import LightningLogger, Loggers, RunIdentity, Wandb
 from runner.training.signals import StopRequest
 from runner.training.topology import find_topology
 
@@ -110,6 +110,11 @@ def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command:
         if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
             sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
         experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
+        require(
+            "WANDB_SWEEP_ID" not in os.environ or not any(isinstance(one, Wandb) for one in experiment.logger.members),
+            "A W&B agent takes one run from each command, so all jobs of this sweep would be logged as one. Leave out "
+            "-m, and list the values in the W&B sweep's parameters.",
+        )
         tell_of_changed_defaults(sweep.loader, sweep.folder, "hydra.sweep.dir")
         record = sweep.folder / SWEEP_FILE
         earlier = read_versioned(record) if record.exists() else {}
@@ -166,8 +171,33 @@ def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str) -> "Comparison
         notice(f"No comparison: {error}")
         return None
     if set(sweep.swept) & set(REPEAT_KEYS):  # without them it holds no interval and no verdict
-        name = sweep.folder.name
-        experiment.logger.start(RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, name, "comparison"), {})
-        experiment.logger.log_table("comparison", *comparison.table())
-        experiment.logger.finish({}, 0)
+        # Lightning's loggers have no common way to take a table.
+        logger = Loggers([one for one in experiment.logger.members if not isinstance(one, LightningLogger)])
+        name, verdicts = sweep.folder.name, {}
+        logger.start(RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, name, "comparison"), {})
+        try:
+            logger.log_table("comparison", *comparison.table())
+            if judged := _against_the_first_job(comparison, sweep.folder):
+                logger.log_table("verdicts", *judged.table())
+                verdicts["baseline"] = judged.baseline[0]
+                for contrast in judged.contrasts:
+                    verdicts[f"verdict/{contrast.variant.label} against {contrast.baseline.label}"] = contrast.verdict
+        finally:
+            logger.finish(verdicts, 0)
     return comparison
+
+
+def _against_the_first_job(comparison: "Comparison", folder: Path) -> "Comparison | None":
+    """Compare again, with the first value listed of the first varying key as the baseline, which no score decides."""
+    from runner.analysis.comparison import compare
+
+    if not comparison.axes:
+        return None
+    key = comparison.axes[0]
+    runs = sorted(comparison.runs, key=lambda run: (len(run.path.name), run.path.name))
+    value = next(run.settings[key] for run in runs if key in run.settings)
+    try:
+        return compare([folder], [f"{key}={value}"])
+    except UsageError as error:
+        notice(f"No verdicts are logged: {error}")
+        return None

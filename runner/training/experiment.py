@@ -23,7 +23,7 @@ from runner.data.refresh import Refresh
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
 from runner.models.sizes import Sizes
-from runner.training.loggers import Logger
+from runner.training.loggers import Loggers
 from runner.training.optim import Optim
 from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
 
@@ -50,7 +50,7 @@ class Experiment:
     monitor: Monitor
     checkpoint: Checkpointing
     samples: Sampling
-    logger: Logger
+    logger: Loggers
 
 
 class Prepared:

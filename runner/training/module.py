@@ -31,12 +31,19 @@ def seed_everything(seed: int, device: torch.device | None = None) -> None:
     random.seed(seed)
 
 
-def clip_by_norm(parameters: Iterable[Tensor], most: float) -> None:
-    """torch's `clip_grad_norm_`, except that on a CPU, where looking makes nothing wait, it does not multiply by 1."""
-    parameters = [each for each in parameters if each.grad is not None]
-    norm = torch.nn.utils.get_total_norm([each.grad for each in parameters])  # type: ignore[misc]
+def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
+    """Return the norm of all gradients together. It stays on their device, so the host does not wait for it."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    return torch.nn.utils.get_total_norm([grad.coalesce().values() if grad.is_sparse else grad for grad in gradients])
+
+
+def clip_by_norm(parameters: Iterable[Tensor], most: float) -> Tensor:
+    """Do as torch's `clip_grad_norm_`, but on a CPU, where looking makes nothing wait, do not multiply by 1."""
+    parameters = list(parameters)
+    norm = gradient_norm(parameters)
     if not (norm.is_cpu and most / (norm + 1e-6) >= 1):
         torch.nn.utils.clip_grads_with_norm_(parameters, most, norm)
+    return norm
 
 
 class Module(lightning.LightningModule):
@@ -46,6 +53,7 @@ class Module(lightning.LightningModule):
         self.optimizer_state: dict[str, Any] | None = None  # a resumed run's
         self.schedule = Schedule(prepared, state, ranks)
         self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
+        self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
         self._step_counts: list[Tensor] = []
         self._forward: Callable[[Batch], Any] = lambda batch: model(batch)
@@ -112,13 +120,16 @@ class Module(lightning.LightningModule):
     ) -> None:
         """Done here, since under mixed precision Lightning refuses to clip for a fused optimizer."""
         settings = self.prepared.experiment.trainer
-        if not settings.gradient_clip_val:
-            return
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
             scaler.unscale_(optimizer)
-        clip = {"norm": clip_by_norm, "value": torch.nn.utils.clip_grad_value_}
-        clip[settings.gradient_clip_algorithm](self.model.parameters(), settings.gradient_clip_val)  # type: ignore[operator]
+        most = settings.gradient_clip_val
+        if most and settings.gradient_clip_algorithm == "norm":
+            self.gradient_norm = clip_by_norm(self.model.parameters(), most)
+            return
+        self.gradient_norm = gradient_norm(self.model.parameters())
+        if most:
+            torch.nn.utils.clip_grad_value_(self.model.parameters(), most)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self.scored.append(self.score(batch))

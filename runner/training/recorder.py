@@ -1,11 +1,15 @@
-"""metrics.jsonl, a line a step, and the same points for the logger. Its sums live in the RunState, so they resume."""
+"""Writes metrics.jsonl, and hands the same points to the loggers. Its sums live in the RunState, so they resume."""
 
 import math
 import os
 from collections import Counter
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import xxhash
+from pytorch_lightning.loggers.logger import DummyLogger
+from torch import Tensor
 
 from runner.console import excerpt, notice
 from runner.data.cache import digest_texts
@@ -15,7 +19,9 @@ from runner.data.padding.steps import padding_shares
 from runner.data.split import as_plain_text
 from runner.errors import RunError
 from runner.runs.atomic import writing
-from runner.runs.folder import RunFolder, to_json
+from runner.runs.folder import AXIS, RunFolder, to_json
+from runner.training.lightning_loggers import ForwardingLogger
+from runner.training.loggers import LIGHTNING_STEP
 from runner.training.module import Module
 from runner.training.peaks import gpu_peak
 
@@ -31,6 +37,14 @@ class Recorder:
             with writing(folder.metrics_file):
                 folder.metrics_file.touch()
                 os.truncate(folder.metrics_file, min(self.state.metrics_bytes, folder.metrics_file.stat().st_size))
+            self.logger.resume(folder.metrics())
+
+    def lightning_loggers(self) -> list[Any]:
+        """Return the Trainer's loggers: the user's, and last the one that puts what callbacks log in metrics.jsonl."""
+        if not self.module.ranks.first:
+            return [DummyLogger()]
+        own = ForwardingLogger(self._write_from_callback, self.folder.path)
+        return [*self.logger.for_trainer(self.folder.path, self._position), own]
 
     def add_step(self, step: Step, seconds: float, log: bool) -> None:
         state, counts = self.state, step.counts()
@@ -42,7 +56,7 @@ class Recorder:
         state.point |= {**step.report, **self._refresh_summary(step)}
         if self.module.device.type == "cpu":  # elsewhere this would make the host wait for the device
             self.read_losses()
-        if log or state.point:
+        if log:  # other points, such as a refresh's, hold no loss: that of one batch would make a saw-tooth
             self.read_losses()
             sums, state.since_logged = state.since_logged, {}
             self.latest_loss = sums["loss"] / sums["count"] if sums["count"] else None
@@ -52,6 +66,8 @@ class Recorder:
                 "progress/epoch_step": step.epoch_step,
                 "train/loss": self.latest_loss,
                 "train/lr": self.module.schedule.learning_rate,
+                "train/grad_norm": float(self.module.gradient_norm),  # reading the losses has waited for it already
+                "train/tokens": state.counts["real_tokens"],
                 "padding/share": padding_shares({key: int(value) for key, value in sums.items()})["padding/share"],
                 "speed/real_tokens_per_s": sums["real_tokens"] / sums["seconds"],
                 **gpu_peak(self.module.device.type),
@@ -72,11 +88,28 @@ class Recorder:
         state = self.state
         point, state.point = state.point | (more or {}), {}
         if point and self.module.ranks.first:
-            point = {"step": state.step, "progress/epoch": state.progress, **point, "time/train_s": state.train_seconds}
-            with writing(self.folder.metrics_file), self.folder.metrics_file.open("ab") as file:
-                file.write(to_json(point).encode() + b"\n")
-                state.metrics_bytes = file.tell()
+            point = {**self._position(), **point, "time/train_s": state.train_seconds}
+            self._append(point)
             self.logger.log(point)
+
+    def _write_from_callback(self, metrics: Mapping[str, Any], step: int | None) -> None:
+        """Lightning hands the same metrics to the other loggers itself."""
+        values = {key: value.tolist() if isinstance(value, Tensor) else value for key, value in metrics.items()}
+        numbers = {
+            key: value if isinstance(value, int) else float(value)
+            for key, value in values.items()
+            if isinstance(value, Real)
+        }
+        if numbers:
+            self._append({**numbers, **self._position(), LIGHTNING_STEP: self.state.step if step is None else step})
+
+    def _position(self) -> dict[str, Any]:
+        return {"step": self.state.step, AXIS: self.state.progress}
+
+    def _append(self, point: dict[str, Any]) -> None:
+        with writing(self.folder.metrics_file), self.folder.metrics_file.open("ab") as file:
+            file.write(to_json(point).encode() + b"\n")
+            self.state.metrics_bytes = file.tell()
 
     def _add(self, amounts: dict[str, float]) -> None:
         for key, amount in amounts.items():
