@@ -1,5 +1,6 @@
 """What a model and a task are given. The pipeline fills it with numpy arrays, and `tensors()` hands them to torch."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,6 +20,13 @@ class Padded:
     intact: Array | None = None  # audio only, bool [B]: false where silence stands in for a clip that did not decode
     bins: int = 0  # frames only: the frequency bands of one; a step may hold several frames side by side
     extras: dict[str, Array] = field(default_factory=dict)  # more inputs for each step, [B, T, ...], padded with 0
+
+    @property
+    def key(self) -> str:
+        """The name under which a `transformers` model takes these values, once they are tensors."""
+        if not self.values.is_floating_point():
+            return "input_ids"
+        return "input_features" if self.values.dim() == 3 else "input_values"
 
 
 @dataclass
@@ -42,6 +50,10 @@ class Batch:
         if self.known_cells is not None:
             return self.known_cells
         return self.target == self.target  # all true, and of the same library and device
+
+    def key_prefix(self, column: str) -> str:
+        """Return what the names of a field's tensors start with: nothing if it is the only one, else its column."""
+        return re.sub(r"\W+", "_", column).strip("_").lower() + "_" if len(self.fields) > 1 else ""
 
     def map(self, function: Callable[[Array], Array]) -> "Batch":
         """Return a copy in which `function` has been applied to every array."""

@@ -1,5 +1,7 @@
 """The one door to `transformers`: quiet, with no remote code, and with its errors made short."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,20 @@ from runner.errors import UsageError, import_extra, require
 
 
 def transformers() -> Any:
-    library = import_extra("transformers", "pretrained")
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
-    return library
+    return import_extra("transformers", "pretrained")
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the library for one call only, since the user's own code may use it in the same process."""
+    logging = transformers().logging
+    with contextlib.ExitStack() as stack:
+        stack.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            stack.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+        yield
 
 
 def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
@@ -20,7 +32,8 @@ def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
     )
     loader = getattr(transformers(), auto_class)
     try:
-        return loader.from_pretrained(name, trust_remote_code=False, **arguments)
+        with _quiet():
+            return loader.from_pretrained(name, trust_remote_code=False, **arguments)
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise UsageError(

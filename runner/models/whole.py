@@ -1,7 +1,6 @@
 """A user's own nn.Module. Its `forward` names the tensors that it wants, and nothing is left out without a word."""
 
 import inspect
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,10 +18,9 @@ def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
     groups = {}
     for column, field in batch.fields.items():
         field = as_told(field, batch.masked)
-        prefix = re.sub(r"\W+", "_", column).strip("_").lower() + "_" if len(batch.fields) > 1 else ""
-        frames = "input_features" if field.values.dim() == 3 else "input_values"
+        prefix = batch.key_prefix(column)
         tensors = {
-            frames if field.values.is_floating_point() else "input_ids": field.values,
+            field.key: field.values,
             "attention_mask": field.mask.long(),
             "lengths": field.mask.sum(1),
             "position_ids": positions_of(field),

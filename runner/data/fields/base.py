@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
 from runner.data.encoders.tokenizer import Tokenizer
@@ -83,6 +84,16 @@ class Field(ABC):
     def model_sizes(self) -> dict[str, Any]:
         """Return what a model has to know of this field to be built."""
         return {}
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        """Return this field's part of the dict that `runner.datamodule` yields, named as `transformers` names it."""
+        named = {}
+        for column in filter(batch.fields.__contains__, self.sequences()):
+            padded = batch.fields[column]
+            mask = padded.mask if batch.masked else padded.mask.new_ones(padded.mask.shape)
+            tensors = {padded.key: padded.values, "attention_mask": mask.long(), **padded.extras}
+            named |= {batch.key_prefix(column) + name: tensor for name, tensor in tensors.items()}
+        return named
 
     def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
         """Return the cells that `inspect` shows as the first items, by column."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from runner.data.batch import Batch
 from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
 from runner.data.items import Items
 from runner.data.sources.cells import tidy_names
@@ -35,6 +36,9 @@ class CategoryField(Field):
 
     def model_sizes(self) -> dict[str, Any]:
         return {"categorical_sizes": tuple(len(known) + 1 for known in self.values.values())}
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        return {"categorical": batch.dense["categorical"]}
 
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         unknown = (self._ids(rows) == 0).sum(axis=0).tolist()

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.fields.base import Field, Fitting
-from runner.data.fields.target import TargetField
+from runner.data.fields.target import IGNORED, TargetField
 from runner.data.fields.text import count_empty, tokenize
 from runner.data.items import Items, Tokens, steps_within
 from runner.data.padding import Padding
@@ -56,7 +57,9 @@ class NextTokenField(TargetField):
 
     def apply_limits(self, items: Items, padding: Padding, held_out: bool) -> Items:
         """Split each document into pieces of at most max_length steps, so that every token is a target exactly once."""
-        limit = int(padding.limits[0])
+        return self._in_pieces(items, int(padding.limits[0]))
+
+    def _in_pieces(self, items: Items, limit: int) -> Items:
         counts = -(-items.sequences[self.text].lengths // limit)
         pieces = items.take(np.repeat(np.arange(len(items)), counts))
         whole, offsets = pieces.sequences[self.text], steps_within(counts) * limit
@@ -70,3 +73,38 @@ class NextTokenField(TargetField):
 
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         return count_empty(rows, self.text)
+
+    def for_transformers(self) -> TargetField:
+        unshifted = UnshiftedTokenField(self.columns, self.labels, self.text)
+        unshifted.attach(self.tokenizer)
+        return unshifted
+
+
+@dataclass
+class UnshiftedTokenField(NextTokenField):
+    """The same targets for a model that shifts its labels itself, as the causal models of `transformers` do.
+
+    Such a model can only learn tokens that are in its input. So each piece also holds its last target, which is the
+    end token or the first token of the next piece.
+    """
+
+    def apply_limits(self, items: Items, padding: Padding, held_out: bool) -> Items:
+        limit = int(padding.limits[0])
+        require(limit > 1, "padding.max_length must be 2 or more, to hold a token and the one after it.")
+        pieces = self._in_pieces(items, limit - 1)
+        tokens = pieces.sequences[self.text]
+        assert isinstance(tokens, Tokens)
+        pieces.sequences[self.text] = replace(tokens, lengths=tokens.lengths + 1)
+        pieces.target = StepTarget(self.text, tokens.values)
+        return pieces
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        named, padded = super().named_tensors(batch), batch.fields[self.text]
+        places = (padded.mask.cumsum(1) - 1).clamp(min=0) if padded.positions is None else padded.positions
+        # The step before a piece's first token is padding or another document, and must not learn to predict it.
+        named["labels"] = named["labels"].masked_fill(places == 0, IGNORED)
+        if padded.segments is not None:
+            # Positions that restart keep packed documents apart only with no attention mask and no cache.
+            del named["attention_mask"]
+            return named | {"position_ids": places, "use_cache": False}
+        return named | ({"position_ids": places} if padded.side == "left" and batch.masked else {})

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from runner.data.batch import Batch
 from runner.data.fields.base import Field, Fitting, chunks
 from runner.data.items import Items
 
@@ -35,6 +36,9 @@ class NumberField(Field):
 
     def model_sizes(self) -> dict[str, Any]:
         return {"num_numeric": 2 * len(self.knots)}
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        return {"numeric": batch.dense["numeric"]}
 
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         return {f"Missing '{name}'": rows[name].null_count for name in self.columns}

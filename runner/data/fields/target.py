@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from runner.console import excerpt, notice
+from runner.data.batch import Batch, Padded
 from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.category import CategoryField
@@ -13,6 +14,8 @@ from runner.data.fields.number import NumberField
 from runner.data.fields.text import TextField
 from runner.data.padding import Padding
 from runner.errors import require
+
+IGNORED = -100  # the label that the losses of torch and `transformers` leave out
 
 
 class Skipped(NamedTuple):
@@ -50,6 +53,16 @@ class TargetField(Field):
 
     def check_padding(self, padding: Padding) -> None:
         require(self.can_pack or not padding.packs, "Packing is for language models. Use padding=bucketed.")
+
+    def for_transformers(self) -> "TargetField":
+        """Return the field that `runner.datamodule` uses, for a target that `transformers` wants laid out otherwise."""
+        return self
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        target = batch.target
+        labels = target.values.masked_fill(~target.mask, IGNORED) if isinstance(target, Padded) else target
+        own = {"labels": labels, "label_mask": batch.known_cells, "row_weights": batch.row_weights}
+        return super().named_tensors(batch) | {name: tensor for name, tensor in own.items() if tensor is not None}
 
     def report_skipped(self, skipped: Skipped) -> None:
         """Tell the user of rows that were left out of a loss or a score."""

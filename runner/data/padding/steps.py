@@ -34,6 +34,23 @@ def evened(batches: list[BatchPlan], multiple: int) -> list[BatchPlan]:
     return batches + [filler] * (-len(batches) % multiple)
 
 
+def without_fillers(batches: list[BatchPlan]) -> list[BatchPlan]:
+    """Replace each weightless batch by half of the tallest one, for a training loop that knows nothing of weights.
+
+    A filler stays only if every batch is down to a single row.
+    """
+    batches = list(batches)
+    for place in [place for place, batch in enumerate(batches) if not batch.weight]:
+        tallest = int(np.argmax([batch.height * batch.weight for batch in batches]))
+        whole = batches[tallest]
+        if half := whole.height // 2:
+            lanes = np.arange(whole.height) if whole.lanes is None else whole.lanes
+            for target, chosen, first_lane in ((tallest, lanes < half, 0), (place, lanes >= half, half)):
+                own_lanes = None if whole.lanes is None else lanes[chosen] - first_lane
+                batches[target] = replace(whole, items=whole.items[chosen], lanes=own_lanes)
+    return batches
+
+
 def count_positions(batches: Iterable[BatchPlan], lengths: np.ndarray, padding: Padding) -> Counter[str]:
     counts: Counter[str] = Counter()
     for batch in batches:
