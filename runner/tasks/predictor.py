@@ -1,7 +1,7 @@
 """A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,13 +30,13 @@ class Predictor:
     def labels(self) -> list[str]:
         return list(self.task.target.labels)
 
-    def predict(self, inputs: Iterable[str | Mapping[str, Any]]) -> list[Any]:
-        """For each text, path of a clip or dict of the input columns: {label: probability}, or the one prediction."""
-        require(
-            not isinstance(inputs, str | os.PathLike | Mapping),
-            "predict takes a list. Put a single input in one: predict([text]).",
-        )
-        rows = self._table(inputs.to_dict("records") if hasattr(inputs, "to_dict") else list(inputs))
+    def predict(self, inputs: Iterable[Any]) -> list[Any]:
+        """Return {label: probability}, or the one prediction, for each input.
+
+        `inputs` is a list or Series of texts or paths of clips, a list of dicts, or a table: a DataFrame, an Arrow
+        table, a Dataset or a dict of columns.
+        """
+        rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
         answers = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             scored = self.score(part := rows.slice(start, _ROWS_AT_ONCE))
@@ -90,3 +90,43 @@ class Predictor:
             except (pa.ArrowException, TypeError) as error:
                 raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
         return pa.table(table)
+
+
+def _listed(inputs: Any, wanted: Sequence[str]) -> list[Any]:
+    """Return an entry for each row. Iterating over most kinds of table would give their columns instead."""
+    single = "predict takes a list. Put a single input in one: predict([text])."
+    is_many = isinstance(inputs, Iterable) or hasattr(inputs, "__len__")
+    require(is_many and not isinstance(inputs, str | bytes | os.PathLike), single)
+    if isinstance(inputs, pa.Array | pa.ChunkedArray):
+        return list(inputs.to_pylist())
+    if hasattr(inputs, "features"):  # a Dataset or an IterableDataset; a DataFrame only if it has such a column
+        import datasets
+
+        if isinstance(inputs, datasets.Dataset | datasets.IterableDataset):
+            return _rows_of_dataset(inputs, wanted)
+    names = inputs if isinstance(inputs, Mapping) else getattr(inputs, "column_names", getattr(inputs, "columns", None))
+    if names is None:
+        return list(inputs)
+    _require_columns(wanted, list(names))
+    columns = [_listed(inputs[name], ()) for name in wanted]
+    require(len(set(map(len, columns))) == 1, f"The columns {', '.join(wanted)} must have the same length.")
+    return [dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _rows_of_dataset(dataset: Any, wanted: Sequence[str]) -> list[Any]:
+    """Training reads a ClassLabel column by its names, so the numbers in it are turned into those."""
+    features = dataset.features or {}  # those of a stream may be unknown
+    if features:
+        _require_columns(wanted, features)
+        dataset = dataset.select_columns(list(wanted))
+    rows = list(dataset.with_format(None))
+    for name in wanted:
+        if classes := getattr(features.get(name), "names", None):
+            for row in rows:
+                row[name] = None if row[name] is None or row[name] < 0 else classes[row[name]]
+    return rows
+
+
+def _require_columns(wanted: Sequence[str], names: Collection[Any]) -> None:
+    for name in wanted:
+        require(name in names, f"The table has no '{name}', which this model reads. {nearest(name, names)}")
