@@ -1,18 +1,26 @@
-"""Settings of the whole process that make it start and train faster. None of them changes a result."""
+"""Settings of the whole process. The command line tunes them for speed, and a call from Python puts them back."""
 
 import contextlib
 import ctypes
 import gc
+import logging
+import os
+import random
 import sys
+import threading
+import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_is_guest = ContextVar("is_guest", default=False)  # the process is a user's script or notebook, and not ours to tune
+_one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
 def importing_lightning() -> Iterator[None]:
     """The import makes objects that all stay, and looking for garbage among them takes a sixth of its time."""
-    if "pytorch_lightning" in sys.modules or not gc.isenabled():
+    if _is_guest.get() or "pytorch_lightning" in sys.modules or not gc.isenabled():
         yield
         return
     gc.collect()  # or what is garbage now would be frozen too
@@ -26,8 +34,66 @@ def importing_lightning() -> Iterator[None]:
 
 def keep_freed_memory() -> None:
     """glibc would hand each step's tensors back to the system, and take a page fault for every 4 KB in the next."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and not _is_guest.get():
         with contextlib.suppress(AttributeError, OSError):  # another C library
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # what glibc raises it to by itself, until the other is set
             mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextlib.contextmanager
+def left_as_found() -> Iterator[None]:
+    """Put back whatever a run, or a library that it calls, changes in the process, and skip what cannot be undone.
+
+    Threads take turns, since two runs that shared the global random generators could not be repeated.
+    """
+    with _one_at_a_time, contextlib.ExitStack() as stack:
+        stack.callback(_is_guest.reset, _is_guest.set(True))
+        stack.callback(_restore_environment, dict(os.environ))
+        stack.enter_context(warnings.catch_warnings())
+        for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+            if isinstance(logger, logging.Logger):
+                stack.callback(_restore_level, logger, logger.level)
+        _keep_generators_and_torch_flags(stack)
+        if "WANDB_SERVICE" not in os.environ:
+            stack.callback(_stop_wandb_service)
+        if "" not in sys.path and (here := os.getcwd()) not in sys.path:  # as `python -m runner` finds own modules
+            sys.path.append(here)
+            stack.callback(sys.path.remove, here)
+        yield
+
+
+def _keep_generators_and_torch_flags(stack: contextlib.ExitStack) -> None:
+    import numpy as np
+    import torch
+
+    stack.callback(random.setstate, random.getstate())
+    stack.callback(np.random.set_state, np.random.get_state())
+    # Asking for a GPU's generator would start CUDA, after which the process can no longer fork its own ranks.
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+    stack.callback(torch.set_num_threads, torch.get_num_threads())
+    stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    stack.callback(torch.use_deterministic_algorithms, deterministic, warn_only=warn_only)
+    stack.enter_context(torch.enable_grad())
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before)
+
+
+def _restore_level(logger: logging.Logger, level: int) -> None:
+    if logger.level != level:  # setting a level clears the cache of every logger
+        logger.setLevel(level)
+
+
+def _stop_wandb_service() -> None:
+    """W&B names its background process in this variable, and would keep it until Python exits."""
+    if "WANDB_SERVICE" in os.environ:
+        import wandb
+
+        wandb.teardown()
