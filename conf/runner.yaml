@@ -9,6 +9,7 @@ defaults:
   - optim: adamw
   - trainer: default
   - logger: wandb
+  - callbacks: null
   - data: toxic
   - experiment: null
   - cluster: null

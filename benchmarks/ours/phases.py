@@ -24,7 +24,7 @@ _PHASES = {
     "backward": (Module, "backward"),
     "clipping": (Module, "configure_gradient_clipping"),
     "AdamW": (adam, "adam"),
-    "logging, progress": (RunCallback, "on_train_batch_end"),
+    "logging, progress": (RunCallback, "after_batch"),
 }
 _REST = "Lightning's loop and hooks"
 

@@ -4,6 +4,7 @@ max_time: null  # DD:HH:MM:SS
 accelerator: auto  # a GPU if there is one
 devices: 1  # ranks on each node; auto: one for every GPU
 num_nodes: 1
+strategy: auto  # ddp on several ranks, or {_target_: ...}
 precision: auto  # bf16-mixed on a GPU that has it, else 32-true
 accumulate_grad_batches: 1
 gradient_clip_val: 1.0
@@ -14,5 +15,7 @@ log_every_n_steps: 50
 deterministic: false  # on a GPU, exact repeats and resumes need true
 detect_anomaly: false
 enable_progress_bar: true
+fast_dev_run: false  # or a number of steps: try the whole run on a few rows
+overfit_batches: 0  # repeat this many batches as every epoch
 profiler: null
 compile: false  # torch.compile, for the training steps

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
@@ -36,7 +37,7 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-_TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "experiment", "choice")
+_TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "callbacks", "experiment", "choice")
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -58,10 +59,8 @@ _MODEL_OF_TEXT = [
 ]
 _BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
 _INSTEAD_OF_TRAINER_KEY = {
-    **dict.fromkeys(
-        ("limit_train_batches", "limit_val_batches", "limit_test_batches", "overfit_batches"), _BATCH_LIMITS
-    ),
-    "fast_dev_run": "is not supported. Use data.limit=200 trainer.max_epochs=1.",
+    **dict.fromkeys(("limit_train_batches", "limit_val_batches", "limit_test_batches"), _BATCH_LIMITS),
+    "callbacks": "is a section of its own. Use callbacks.NAME._target_.",
     "reload_dataloaders_every_n_epochs": "is set by the run. Use refresh.every_n_epochs.",
     "default_root_dir": "is set by the run. Use hydra.run.dir.",
 }
@@ -101,6 +100,8 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         source=build_source(config),
         make_task=task_maker(config),
         make_model=model_maker(config),
+        make_callbacks=callbacks_maker(config),
+        make_strategy=strategy_maker(config),
         model_needs=needs_of(*_model_section(config)[:2]),
         target_field=target_field_chooser(config),
     )
@@ -124,6 +125,25 @@ def build_tokenizer(config: dict[str, Any]) -> Tokenizer:
     tokenizer = build_target(config.get("tokenizer"), "tokenizer", also=("fit_fraction",))
     require(isinstance(tokenizer, Tokenizer), "tokenizer._target_ must name a subclass of runner's Tokenizer.")
     return tokenizer
+
+
+def _deferred(values: Any, key: str) -> Callable[[], Any]:
+    """Check a section's keys against its `_target_`, and return a function that builds it."""
+    arguments = section(values, key)
+    target = locate(arguments.pop("_target_", None), f"{key}._target_")
+    return partial(target, **arguments_for(target, arguments, key))
+
+
+def callbacks_maker(config: dict[str, Any]) -> Callable[[], list[Any]]:
+    named = section(config.get("callbacks") or {}, "callbacks")
+    require("_target_" not in named, "callbacks._target_: each callback has a name, as in callbacks.mine._target_.")
+    makers = [_deferred(values, f"callbacks.{name}") for name, values in named.items() if values is not None]
+    return lambda: [make() for make in makers]
+
+
+def strategy_maker(config: dict[str, Any]) -> Callable[[], Any]:
+    strategy = config["trainer"].get("strategy", "auto")
+    return (lambda: None) if isinstance(strategy, str) else _deferred(strategy, "trainer.strategy")
 
 
 def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:

@@ -102,7 +102,7 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             prepared = stack.enter_context(Prepared(settled.experiment, corpus, start.fitted))
             prepared.encode()
         prepare_seconds = time.monotonic() - started
-        job = _make_job(prepared, ranks, start.earlier, folder, stack)
+        job = _make_job(prepared, ranks, launch, start.earlier, folder, stack)
         stop = stack.enter_context(StopRequest())
         fitted = ranks.gather(prepared.encoding.tokenizer_files)  # from here on, a signal to any rank is safe
         require(fitted == fitted[:1] * ranks.count, f"The ranks fitted different vocabularies. {SAME_ON_ALL_RANKS}")
@@ -141,7 +141,12 @@ def _refuse_unlike_ranks(config: dict[str, Any], digest: str, ranks: Ranks) -> N
 
 
 def _make_job(
-    prepared: Prepared, ranks: Ranks, earlier: dict[str, Any], folder: RunFolder, stack: contextlib.ExitStack
+    prepared: Prepared,
+    ranks: Ranks,
+    launch: Launch,
+    earlier: dict[str, Any],
+    folder: RunFolder,
+    stack: contextlib.ExitStack,
 ) -> "Job":
     """Import Lightning and build the model. A resumed run keeps the threads and the device that it began with."""
     with importing_lightning():
@@ -152,7 +157,7 @@ def _make_job(
     if threads := earlier.get("threads"):  # sums come out a little differently with another number
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-    job = Job(prepared, ranks)
+    job = Job(prepared, ranks, launch.callbacks)
     job.results |= {key: earlier[key] for key in job.peaks() if key in earlier}
     device, precision = earlier.get("device", job.device), earlier.get("precision", job.precision)
     require(

@@ -22,6 +22,7 @@ class Launch:
     sweep_folder: Path | None = None
     swept: list[str] = field(default_factory=list)
     data: OpenData = field(default_factory=OpenData)
+    callbacks: tuple[Any, ...] = ()  # Lightning callbacks from Python, which run after those of the config
     prepared_in_s: float | None = None  # by the process that started this rank
 
 

@@ -1,12 +1,15 @@
 """The pipeline as Lightning's loaders.
 
-Lightning asks for a new training loader after each of its epochs (`reload_dataloaders_every_n_epochs=1`), and gets the
-steps up to the next validation: by default one epoch. Which data that is follows from the run's own position, never
-from Lightning's counters, which lose their phase on resume.
+Lightning asks for a new training loader at the start of each epoch (`reload_dataloaders_every_n_epochs=1`), and gets
+that epoch's batches from the run's position on. They come from one stream, so that the next epoch is being made in
+the background while this one is trained.
 """
 
+import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pytorch_lightning as lightning
@@ -14,7 +17,7 @@ import torch
 
 from runner.data.background import Prefetcher
 from runner.data.batch import Batch
-from runner.data.epoch import Slot, Step, Window, steps_from
+from runner.data.epoch import Position, Slot, Step, Window, steps_from
 from runner.data.held_out import HeldOut
 from runner.data.refresh import Stage
 from runner.training.experiment import Prepared
@@ -41,31 +44,51 @@ class DataModule(lightning.LightningDataModule):
         self._threads: list[Prefetcher] = []
         self.failed = False
         self.last_batch: LastBatch | None = None
+        self.batch_items = 1  # in the batch that went to the device last
         self._upcoming: Iterator[Batch] = iter(())
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
+        self._trained = 0  # the batches before those
         self._batches_ahead = prepared.encoding.batches_ahead
 
     def start(self) -> None:
         """Begin to build the first window in the background."""
         pipeline, position = self.prepared.pipeline, self.state.position
-        self._threads = [windows := Prefetcher(pipeline.windows(position), depth=1)]
+        if self.settings.overfit_batches:
+            steps = self._repeated_steps(position)
+        else:
+            self._threads = [windows := Prefetcher(pipeline.windows(position), depth=1)]
+            steps = steps_from(position, windows)
         first = self.ranks.rank
         self._upcoming = (
             pipeline.pad(Slot(step, index)).tensors()
-            for step in steps_from(position, windows)
+            for step in steps
             for index in range(first, pipeline.batches_a_step, self.ranks.count)
         )
         if self._batches_ahead:
             self._upcoming = Prefetcher(self._upcoming, self._batches_ahead)
             self._threads.append(self._upcoming)
 
-    def first_window(self) -> Window | None:
-        """After `start`: waits for the first batch. None if the data has run out."""
-        if (batch := self._fetch()) is None:
-            return None
-        self._untrained.append(batch)
-        window: Window = batch.position.step.window
-        return window
+    def _repeated_steps(self, start: Position) -> Iterator[Step]:
+        """Yield the steps for trainer.overfit_batches: every epoch repeats the first steps of epoch 0."""
+        wanted = math.ceil(self.settings.overfit_batches / self.settings.accumulate_grad_batches)
+        steps = steps_from(Position(), self.prepared.pipeline.windows(Position()))
+        first = list(itertools.islice(itertools.takewhile(lambda step: step.window.epoch == 0, steps), wanted))
+        for epoch in range(start.epoch, self.prepared.epochs):
+            skipped = start.epoch_steps if epoch == start.epoch else 0
+            for step in first[skipped:]:
+                done = step.epoch_step
+                yield replace(
+                    step,
+                    window=replace(step.window, epoch=epoch),
+                    progress_before=epoch + (done - 1) / len(first),
+                    progress=epoch + done / len(first),
+                    after=Position(epoch + 1) if done == len(first) else Position(epoch, epoch_steps=done),
+                )
+
+    def next_window(self) -> Window | None:
+        """Wait for the next batch to train on, and return its window, or None if the data has run out."""
+        batch = self._batch(self._trained)
+        return None if batch is None else batch.position.step.window
 
     def close(self) -> None:
         for thread in self._threads:
@@ -94,8 +117,11 @@ class DataModule(lightning.LightningDataModule):
         before, after = ((each - step.window.epoch) / interval + 1e-9 for each in (step.progress_before, step.progress))
         return int(after) > int(before)
 
-    def trained(self) -> None:
-        self._untrained.popleft()
+    def trained(self) -> Slot:
+        """Let go of the batch that has just been trained on, and return its place."""
+        self._trained += 1
+        slot: Slot = self._untrained.popleft().position
+        return slot
 
     def _fetch(self) -> Batch | None:
         try:
@@ -104,18 +130,26 @@ class DataModule(lightning.LightningDataModule):
             self.failed = True
             raise
 
-    def _until_validation(self) -> Iterator[Batch]:
-        replayed, number = deque(self._untrained), self.state.step
-        while True:
-            if replayed:
-                batch = replayed.popleft()
-            elif (fresh := self._fetch()) is not None:
-                self._untrained.append(batch := fresh)
-            else:
+    def _batch(self, number: int) -> Batch | None:
+        """Return the batch with this number in the stream, which must not have been trained on yet."""
+        while number - self._trained >= len(self._untrained):
+            if (fresh := self._fetch()) is None:
+                return None
+            self._untrained.append(fresh)
+        return self._untrained[number - self._trained]
+
+    def _rest_of_epoch(self, epoch: int) -> Iterator[Batch]:
+        if self.state.done or self.state.position.epoch != epoch:
+            return
+        steps = self.state.step
+        for number in itertools.count(self._trained):
+            if (batch := self._batch(number)) is None:
                 return
             yield batch
-            if self.ends_step(batch.position) and self.validates_after(batch.position.step, number := number + 1):
-                return
+            if self.ends_step(batch.position):
+                steps += 1
+                if batch.position.step.ends_epoch or self.is_final(batch.position.step, steps):
+                    return
 
     def _held_out(self, held_out: HeldOut) -> _Loader:
         def batches() -> Iterator[Batch]:
@@ -132,7 +166,8 @@ class DataModule(lightning.LightningDataModule):
         return _Loader(batches)
 
     def train_dataloader(self) -> _Loader:
-        return _Loader(self._until_validation)
+        epoch = self.trainer.current_epoch if self.trainer else self.state.position.epoch
+        return _Loader(lambda: self._rest_of_epoch(epoch))
 
     def val_dataloader(self) -> _Loader:
         # Looked up when iterated: Lightning asks for this loader before the epoch that it is to score.
@@ -142,6 +177,7 @@ class DataModule(lightning.LightningDataModule):
         return self._held_out(self.prepared.test)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        self.batch_items = len(batch.rows)
         return self.to_device(batch, device, batch.position and batch.position.step.window.stage)
 
     def to_device(self, batch: Batch, device: torch.device, stage: Stage | None) -> Batch:

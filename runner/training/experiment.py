@@ -1,5 +1,6 @@
 """One job's parts, built from its config, and the data made ready for them. No torch until a model is asked for."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,8 @@ from runner.training.loggers import Loggers
 from runner.training.optim import Optim
 from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
 
+_DEV_RUN_ROWS = 32  # of each held-out split, for each step of trainer.fast_dev_run
+
 
 class Source(Protocol):
     def open(self) -> Corpus: ...
@@ -43,6 +46,8 @@ class Experiment:
     eval_padding: Padding
     make_task: Callable[[Encoding], Any]
     make_model: Callable[[Sizes], Any]
+    make_callbacks: Callable[[], list[Any]]
+    make_strategy: Callable[[], Any]  # gives None for the default one
     model_needs: ModelNeeds
     target_field: Callable[[str], type[TargetField]]  # for the kind of task that the data turns out to have
     optim: Optim
@@ -57,8 +62,11 @@ class Prepared:
     """A context manager: leaving it stops the worker processes. `fitted` is a resumed run's saved encoding."""
 
     def __init__(self, experiment: Experiment, corpus: Corpus, fitted: Path | None = None) -> None:
-        self.experiment, self.corpus = experiment, corpus
         settings = experiment.trainer
+        if rows := settings.fast_dev_run * _DEV_RUN_ROWS:
+            corpus = copy.copy(corpus)  # a sweep's other jobs may share it
+            corpus.val, corpus.test = corpus.val.slice(0, rows), corpus.test.slice(0, rows)
+        self.experiment, self.corpus = experiment, corpus
         self.epochs = settings.epochs(corpus.epoch_rows)
         refresh = experiment.refresh.within(self.epochs) if self.epochs else experiment.refresh
         require(

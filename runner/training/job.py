@@ -2,10 +2,12 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from runner.console import notice, progress
 from runner.data.corpus import SOURCE
@@ -20,6 +22,8 @@ from runner.tasks.base import Task
 from runner.tasks.checks import check_model
 from runner.training import outputs
 from runner.training.best import settle_monitor
+from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
+from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_latest
 from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device, kernels_for
 from runner.training.experiment import Prepared
@@ -32,8 +36,8 @@ from runner.training.ranks import Ranks
 from runner.training.run_callback import RunCallback
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
-from runner.training.state import RunState, load_checkpoint, load_latest, state_of, weights_digest
-from runner.training.trainer import make_trainer
+from runner.training.state import RunState, state_of, weights_digest
+from runner.training.trainer import choose_strategy, lightning_quieted, make_trainer
 
 _ROWS_TO_CHECK = 3
 
@@ -41,7 +45,7 @@ _ROWS_TO_CHECK = 3
 class Job:
     """Trains and tests one model. Making a Job writes nothing, and refuses whatever can be told before training."""
 
-    def __init__(self, prepared: Prepared, ranks: Ranks) -> None:
+    def __init__(self, prepared: Prepared, ranks: Ranks, callbacks: Sequence[Any] = ()) -> None:
         keep_freed_memory()
         self.prepared, self.ranks, self.experiment = prepared, ranks, prepared.experiment
         self.device, self.precision = choose_device(self.experiment.trainer)
@@ -49,6 +53,9 @@ class Job:
         seed_everything(integer_seed(self.experiment.seed, Purpose.INITIAL_WEIGHTS))
         self.model = self.experiment.make_model(prepared.sizes(self.task))
         self.monitor = self._check()
+        self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
+        check_callbacks(self.callbacks)
+        self.strategy = choose_strategy(self.experiment.make_strategy(), ranks)
         self.state = RunState()
         self.results: dict[str, Any] = {}
 
@@ -72,6 +79,8 @@ class Job:
                     known.count(key) == 1,
                     f"val/{key} would be both a label's score and a source's. Rename that source.",
                 )
+        if self.experiment.trainer.fast_dev_run:
+            notice("trainer.fast_dev_run scores only the first held-out rows. Do not report its results.")
         given = self.experiment.monitor
         idle = given in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
         require(len(corpus.val) or idle, "monitor.* cannot apply: there are no validation rows.")
@@ -84,33 +93,40 @@ class Job:
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
         """`results` holds what is known so far, also when this raises."""
-        optimizer_state = None
+        try:
+            with lightning_quieted():
+                self._run(folder, config, stop)
+        except MisconfigurationException as error:
+            raise UsageError(f"Lightning refuses this setup: {error}") from error
+
+    def _run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
+        place_model_checkpoints(self.callbacks, folder)
         if checkpoint := load_latest(folder, self.model):
             refuse_changes(json.loads(checkpoint["settings"]), config, folder)
-            self.state, optimizer_state = state_of(checkpoint), next(iter(checkpoint["optimizer_states"]), None)
+            refuse_other_callbacks(checkpoint.get("user_callbacks", []), self.callbacks, folder)
+            self.state = state_of(checkpoint)
             notice(f"Resuming at epoch {self.state.progress:.4g}, after step {self.state.step}.")
+        files, resume_from = CheckpointFiles(checkpoint), folder.last_checkpoint if checkpoint else None
         del checkpoint
         require(
             len(set(self.ranks.gather(self.state.step))) == 1,
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
         module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
-        module.optimizer_state = optimizer_state
         data = DataModule(self.prepared, self.state, self.ranks)
-        callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config))
-        validates = bool(len(self.prepared.corpus.val))
-        trainer = make_trainer(self.experiment.trainer, self.ranks, [module.schedule, callback], validates, folder.path)
+        callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config), class_names(self.callbacks))
+        trainer = make_trainer(callback, self.callbacks, self.strategy, files)
         try:
             with kernels_for(self.device, self.precision):
                 try:
-                    self._train(trainer, module, data, callback)
+                    self._train(trainer, callback, resume_from)
                 finally:
                     data.close()
                     self.results |= self._training_results()
                 if self.task.skipped_key:
                     self.results[self.task.skipped_key] = len(set().union(*self.ranks.gather(self.state.skipped)))
                 self.results["weights/digest"] = weights_digest(self.model)
-                self._test(trainer, module, data, folder)
+                self._test(trainer, callback)
         except Exception as error:
             if is_out_of_memory(error):
                 raise explained(error, data.last_batch) from None
@@ -127,28 +143,20 @@ class Job:
         own = {"memory/peak_mb": host_peak_mb(), **gpu_peak(self.device)}
         return {key: max(value, self.results.get(key, 0)) for key, value in own.items()}
 
-    def _train(self, trainer: Any, module: Module, data: DataModule, callback: RunCallback) -> None:
-        state = self.state
-
-        def validate() -> None:
-            if len(self.prepared.corpus.val):
-                trainer.validate(module, datamodule=data, verbose=False)
-            else:
-                callback.conclude({})
-
-        if state.validation_due:
-            validate()
-        if not state.done and self.prepared.epochs:
-            data.start()
+    def _train(self, trainer: Any, callback: RunCallback, resume_from: Path | None) -> None:
+        state, module, data = self.state, callback.module, callback.data
+        if self.prepared.epochs:
             with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
                 callback.show_progress = show
-                try:
+                if not state.done:
                     started = time.monotonic()
-                    if window := data.first_window():
+                    data.start()
+                    if window := data.next_window():
                         callback.waited_for_data = time.monotonic() - started
                         probe(trainer, module, data, window)
                         del window
-                        trainer.fit(module, datamodule=data)
+                try:
+                    trainer.fit(module, datamodule=data, ckpt_path=resume_from)
                 except Exception:
                     # The weights are sound, and the source or the transform may be mended. Saving takes every rank,
                     # and the others may not have failed.
@@ -164,9 +172,12 @@ class Job:
         state.done = True
         if state.validated_step != state.step:
             state.validation_due = True
-            validate()
+            trainer.validate(module, datamodule=data, verbose=False)
+            callback.after_validation()
 
-    def _test(self, trainer: Any, module: Module, data: DataModule, folder: RunFolder) -> None:
+    def _test(self, trainer: Any, callback: RunCallback) -> None:
+        module, folder = callback.module, callback.folder
+
         def load_best() -> dict[str, Any] | None:
             checkpoint = load_checkpoint(folder.best_checkpoint, self.model)
             return checkpoint and checkpoint["run"]["best"]
@@ -178,10 +189,10 @@ class Job:
         rows = self.prepared.corpus.test
         if not len(rows):
             return
-        trainer.test(module, datamodule=data, verbose=False)
-        scored = module.collect_scored()
-        if self.ranks.first:
-            self.results |= {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
+        trainer.test(module, datamodule=callback.data, verbose=False)
+        if self.ranks.first and callback.tested:
+            scored, scores = callback.tested
+            self.results |= scores
             outputs.write_predictions(module, scored, rows, folder)
 
     def _training_results(self) -> dict[str, Any]:
@@ -208,5 +219,6 @@ class Job:
             "device": self.device,
             "precision": self.precision,
             "ranks": self.ranks.count,
+            **({"fast_dev_run": True} if self.experiment.trainer.fast_dev_run else {}),
             "threads": torch.get_num_threads(),
         }

@@ -1,5 +1,6 @@
 """Any model with any task, as Lightning's module."""
 
+import copy
 import random
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -50,7 +51,6 @@ class Module(lightning.LightningModule):
     def __init__(self, model: Model, task: Task, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
         super().__init__()
         self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
-        self.optimizer_state: dict[str, Any] | None = None  # a resumed run's
         self.schedule = Schedule(prepared, state, ranks)
         self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
@@ -62,14 +62,22 @@ class Module(lightning.LightningModule):
             # For any height and width, so that neither a new width nor a resume brings another graph.
             self._forward = torch.compile(self._forward, dynamic=True)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.schedule.make_optimizer(self.model)
-        if self.optimizer_state is not None:
-            optimizer.load_state_dict(self.optimizer_state)
-            self.optimizer_state = None
-        return optimizer
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
+        """Copy the model and share the rest of the run. Callbacks that average weights copy the whole module."""
+        return Module(copy.deepcopy(self.model, memo), self.task, self.prepared, self.state, self.ranks)
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+    def forward(self, batch: Batch) -> Any:
+        return self.model(batch)
+
+    def log(self, *arguments: Any, batch_size: int | None = None, **options: Any) -> None:
+        """Weigh a callback's values by the batch's items. Lightning would search the batch's window for a size."""
+        options["batch_size"] = batch_size or self.trainer.datamodule.batch_items  # type: ignore[attr-defined]
+        super().log(*arguments, **options)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.schedule.make_optimizer(self.model)
+
+    def seed_for(self, batch: Batch) -> None:
         seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
 
     def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,14 @@
-"""The callback that moves the RunState on: after each step and validation it logs, saves, and may stop."""
+"""The callback that moves the RunState on: after each step, validation and epoch it logs, saves, and may stop.
 
+Its Lightning hooks run before those of the user's callbacks, to give them seeds and scores. The loops call the
+`after_*` methods when every callback has had its turn, so a checkpoint holds all their states as of one moment.
+"""
+
+import dataclasses
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as lightning
@@ -11,54 +18,68 @@ from runner.console import notice
 from runner.data.batch import Batch
 from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
+from runner.tasks.base import Scored
 from runner.training.best import improves
+from runner.training.checkpoints import SaveOptions
 from runner.training.datamodule import DataModule
 from runner.training.module import Module
 from runner.training.ranks import SAME_ON_ALL_RANKS
 from runner.training.recorder import Recorder
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
-from runner.training.state import save_checkpoint
 
 
 class RunCallback(lightning.Callback):
+    """`settings` and `user_callbacks`, which are class names, are saved so that a resume can be checked."""
+
     def __init__(
-        self, module: Module, data: DataModule, folder: RunFolder, monitor: Monitor, stop: StopRequest, settings: str
+        self,
+        module: Module,
+        data: DataModule,
+        folder: RunFolder,
+        monitor: Monitor,
+        stop: StopRequest,
+        settings: str,
+        user_callbacks: list[str],
     ) -> None:
         self.module, self.data, self.folder, self.monitor, self.stop = module, data, folder, monitor, stop
         self.state, self.ranks, self.experiment = module.state, module.ranks, module.prepared.experiment
-        self.settings = settings
+        self.settings, self.user_callbacks = settings, user_callbacks
         self.recorder = Recorder(module, folder)
         self.show_progress: Callable[..., None] = lambda done, detail="": None
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began
-        self._optimizer: Any = None
-        self._precision: Any = None
+        self.tested: tuple[Scored, dict[str, Any]] | None = None  # the test rows' predictions and scores
+        self._scores: dict[str, Any] = {}  # of the validation that is ending
+        self._restored_metrics: dict[str, torch.Tensor] = {}
         self._saved_at = self._lapped_at = time.monotonic()
-        self._step_at_start = -1
+
+    def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["callback_metrics"] = dict(trainer.callback_metrics)
+
+    def on_load_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._restored_metrics = checkpoint["callback_metrics"]
 
     def on_fit_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self._lapped_at = time.monotonic() - self.waited_for_data
-
-    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self._optimizer, self._precision = trainer.optimizers[0], trainer.precision_plugin
-        if self.state.loss_scaling:
-            self._precision.load_state_dict(self.state.loss_scaling)
+        trainer.callback_metrics.update(self._restored_metrics)
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self._step_at_start = self.state.step
+        self.state.open_epoch = trainer.current_epoch
 
-    def on_train_batch_end(
-        self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Batch, index: int
-    ) -> None:
-        self.data.trained()
-        if not self.data.ends_step(batch.position):
+    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Batch, index: int) -> None:
+        self.module.seed_for(batch)
+
+    def after_batch(self) -> None:
+        slot, trainer = self.data.trained(), self.module.trainer
+        if not self.data.ends_step(slot):
             return
-        state, step, settings = self.state, batch.position.step, self.experiment.trainer
+        state, step, settings = self.state, slot.step, self.experiment.trainer
         seconds, minutes = self._lap(), self.experiment.checkpoint.every_n_minutes
-        signal, save_is_due, time_is_up, highest, negated_lowest = self.ranks.greatest(
+        signal, save_is_due, time_is_up, asked_to_stop, highest, negated_lowest = self.ranks.greatest(
             self.stop.number,
             minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes,
             settings.max_seconds is not None and state.train_seconds >= settings.max_seconds,
+            trainer.should_stop,
             step.window.fingerprint,
             -step.window.fingerprint,
         )
@@ -68,7 +89,8 @@ class RunCallback(lightning.Callback):
         )
         state.step += 1
         state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
-        state.done = bool(time_is_up) or self.data.is_final(step, state.step)
+        trainer.should_stop = bool(time_is_up or asked_to_stop or self.module.schedule.tokens_are_spent)
+        state.done = trainer.should_stop or self.data.is_final(step, state.step)
         state.validation_due = state.done or self.data.validates_after(step, state.step)
         batches, interval = step.epoch_step * settings.accumulate_grad_batches, settings.val_check_interval
         if step.ends_epoch and not step.window.epoch and isinstance(interval, int) and interval > batches:
@@ -78,37 +100,59 @@ class RunCallback(lightning.Callback):
         if not state.validation_due:
             self.recorder.write()
         loss = self.recorder.latest_loss
+        if logs:
+            self._publish({"train/loss": loss})
         self.show_progress(
             state.progress, f"epoch {state.progress:.2f}" + (f", loss {loss:.4f}" if loss is not None else "")
         )
         self._stop_for(signal)
         every = self.experiment.checkpoint.every_n_steps
-        if save_is_due or (every and state.step % every == 0):
+        saves_first = state.validation_due and self.user_callbacks  # see on_validation_batch_end
+        if save_is_due or saves_first or (every and state.step % every == 0):
             self.save()
         if time_is_up:
             notice(f"Stopping at trainer.max_time, in epoch {state.progress:.2f}.")
-            trainer.should_stop = True
+        elif asked_to_stop:
+            notice(f"Stopping in epoch {state.progress:.2f}, as a callback asked.")
 
     def on_validation_batch_end(self, *hook_arguments: Any, **more: Any) -> None:
-        self._stop_for(*self.ranks.greatest(self.stop.number))
+        # Half-way through a validation a callback's state is not fit to save: averaged weights are swapped in, say.
+        self._stop_for(*self.ranks.greatest(self.stop.number), save=not self.user_callbacks)
 
     def on_test_batch_end(self, *hook_arguments: Any, **more: Any) -> None:
-        if signal := self.ranks.greatest(self.stop.number)[0]:  # the finished training is saved already
-            raise Interrupted(signal)
+        self._stop_for(*self.ranks.greatest(self.stop.number), save=False)  # the finished training is saved already
 
-    def on_validation_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        scored, rows = self.module.collect_scored(), self.module.prepared.val(self.state.epoch).table
+    def on_validation_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        _, self._scores = self._score("val", self.module.prepared.val(self.state.epoch).table)
+
+    def on_test_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.tested = self._score("test", self.module.prepared.corpus.test)
+
+    def _score(self, split: str, rows: Any) -> tuple[Scored, dict[str, Any]]:
+        scored = self.module.collect_scored()
         # By one rank: unlike machines could differ in a last digit, and then in whether to stop early.
         report = self.ranks.from_first(lambda: self.module.task.report(scored, rows))
-        self.conclude({f"val/{key}": value for key, value in report.items()})
+        scores = {f"{split}/{key}": value for key, value in report.items()}
+        self._publish(scores)
+        return scored, scores
 
-    def on_train_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        if self.state.validation_due:  # there are no validation rows
-            self.conclude({})
-        trainer.should_stop = self.state.done or self.state.step == self._step_at_start
+    def _publish(self, scores: Mapping[str, Any]) -> None:
+        """Show scores to the callbacks. `self.log` would round them to float32, and send them to the loggers again."""
+        for key, value in scores.items():
+            if not isinstance(value, str):
+                number = math.nan if value is None else value
+                self.module.trainer.callback_metrics[key] = torch.tensor(number, dtype=torch.float64)
 
-    def conclude(self, scores: dict[str, Any]) -> None:
+    def after_epoch(self) -> None:
+        state = self.state
+        state.open_epoch = None
+        self._stop_if_asked()
+        if state.validated_step == state.step:
+            self.save()
+
+    def after_validation(self) -> None:
         """Take in a validation. With no validation rows there are no scores, and the last weights are the best."""
+        scores, self._scores = self._scores, {}
         state, monitor = self.state, self.monitor
         state.validation_due, state.validated_step = False, state.step
         self._lap()
@@ -124,36 +168,49 @@ class RunCallback(lightning.Callback):
         if better:
             state.best = {**scores, "best/epoch": state.progress, "best/step": state.step}
             self._check_weights()
-            if self.ranks.first:
-                save_checkpoint(self.folder.best_checkpoint, self.module.model, state, self.settings)
+            self._write(self.folder.best_checkpoint, resumable=False)
         if not state.done and monitor.patience and state.checks_without_gain >= monitor.patience:
             notice(f"Stopping early: {monitor.metric} has not improved in {monitor.patience} validations.")
-            state.done = True
-        self.save()
+            state.done = self.module.trainer.should_stop = True
+        self._stop_if_asked()
+        ends_epoch = state.done or state.position.epoch != state.open_epoch
+        if state.open_epoch is None or not ends_epoch:  # or `after_epoch` saves
+            self.save()
+
+    def _stop_if_asked(self) -> None:
+        if self.ranks.greatest(self.module.trainer.should_stop)[0] and not self.state.done:
+            notice(f"Stopping in epoch {self.state.progress:.2f}, as a callback asked.")
+            self.state.done = True
 
     def save(self) -> None:
         self.recorder.read_losses()
         self._check_weights()
-        if self._precision is not None:
-            self.state.loss_scaling = self._precision.state_dict()
-        if self.ranks.first:
-            optimizer = self.module.optimizer_state if self._optimizer is None else self._optimizer.state_dict()
-            folder, states = self.folder, [] if optimizer is None else [optimizer]
-            save_checkpoint(
-                folder.last_checkpoint, self.module.model, self.state, self.settings, states, folder.previous_checkpoint
-            )
+        self._write(self.folder.last_checkpoint, previous=self.folder.previous_checkpoint)
         self._lap()
         self._saved_at = time.monotonic()
+
+    def _write(self, path: Path, resumable: bool = True, previous: Path | None = None) -> None:
+        """Every rank calls this, since a strategy may need them all to gather or write the weights."""
+        entries = {
+            "epoch": self.state.epoch,
+            "global_step": self.state.step,
+            "run": dataclasses.asdict(self.state),
+            "settings": self.settings,
+            "user_callbacks": self.user_callbacks,
+        }
+        options = SaveOptions(entries, resumable, previous)
+        self.module.trainer.save_checkpoint(path, weights_only=False, storage_options=options)
 
     def save_last_whole_step(self) -> None:
         """When the data fails in the middle of an accumulation."""
         self.module.losses = [each for each in self.module.losses if each[0].step.progress <= self.state.progress]
         self.save()
 
-    def _stop_for(self, signal: int) -> None:
+    def _stop_for(self, signal: int, save: bool = True) -> None:
         if signal:
-            notice("Saving, and then stopping.")
-            self.save()
+            if save:
+                notice("Saving, and then stopping.")
+                self.save()
             self.ranks.wait_for_all()  # launchers end the other ranks soon after one has gone
             raise Interrupted(signal)
 

@@ -42,6 +42,17 @@ class TrainerSettings:
     def __post_init__(self) -> None:
         require(self.max_steps != 0, "trainer.max_steps=0: to test without training, set trainer.max_epochs=0.")
         self.max_steps = None if self.max_steps == -1 else self.max_steps
+        if self.fast_dev_run:
+            require(
+                self.max_steps in (None, int(self.fast_dev_run)) and self.max_epochs != 0,
+                "trainer.fast_dev_run sets the number of steps. Leave out trainer.max_steps and trainer.max_epochs=0.",
+            )
+            self.max_steps = int(self.fast_dev_run)
+        require(
+            isinstance(self.strategy, dict) or self.strategy in ("auto", "ddp"),
+            f"trainer.strategy={self.strategy} is not supported. Use trainer.strategy=ddp, or name a class with "
+            "trainer.strategy={_target_:my_module.MyStrategy}.",
+        )
         interval = self.val_check_interval
         require(interval != 0, "trainer.val_check_interval must be above 0.")
         require(

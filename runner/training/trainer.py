@@ -1,17 +1,58 @@
 """Lightning's Trainer, set up to do the loop and the device work, and nothing that the run does itself."""
 
 import logging
+import re
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytorch_lightning as lightning
+from pytorch_lightning import strategies
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy
 
+from runner.errors import require
+from runner.training.callbacks import require_lightning_object
+from runner.training.checkpoints import CheckpointFiles
 from runner.training.devices import choose_device
+from runner.training.internals import take_over_loops
 from runner.training.ranks import Ranks
-from runner.training.settings import TrainerSettings
+from runner.training.run_callback import RunCallback
+
+# What Lightning says about the way we set it up, which the user can do nothing about.
+_OUR_WARNINGS = (
+    r"[GT]PU available but not used",
+    r"Found \d+ module\(s\) in eval mode",  # a pretrained model's frozen parts
+    r"The `srun` command is available",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    r"Checkpoint directory .*lightning exists and is not empty",  # after a resume
+)
+_OUR_NOTES = re.compile(
+    r"[GT]PU available|💡|Using \w+ Automatic Mixed|LOCAL_RANK|`Trainer\(|Restor(ing|ed all) states|"
+    r"Found current_model_state|You are using a CUDA device"
+)
+_NOTE_LOGGERS = (
+    "pytorch_lightning.utilities.rank_zero",
+    "lightning_fabric.utilities.rank_zero",
+    "pytorch_lightning.accelerators.cuda",
+)
+
+
+@contextmanager
+def lightning_quieted() -> Iterator[None]:
+    """Hide Lightning's remarks on our own setup. What it says about the user's code still shows."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not _OUR_NOTES.match(record.getMessage())
+
+    with warnings.catch_warnings(), ExitStack() as stack:
+        for message in _OUR_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        for name in _NOTE_LOGGERS:
+            logging.getLogger(name).addFilter(is_news)
+            stack.callback(logging.getLogger(name).removeFilter, is_news)
+        yield
 
 
 class _Joined(LightningEnvironment):
@@ -36,12 +77,33 @@ class _Joined(LightningEnvironment):
         """The base class deletes WORLD_SIZE."""
 
 
+def choose_strategy(own: Any, ranks: Ranks) -> strategies.Strategy | str:
+    """Check the strategy that trainer.strategy._target_ built, or return the default if `own` is None."""
+    if own is None:
+        # Looking for unused parameters lets a model skip some (a pooler, LayerDrop). It also keeps DDP from regrouping
+        # the gradients after its first step, which would make a resumed run of three ranks add them in another order.
+        return strategies.DDPStrategy(find_unused_parameters=True) if ranks.count > 1 else "auto"
+    require_lightning_object(own, strategies.Strategy, "trainer.strategy")
+    is_ddp = isinstance(own, strategies.DDPStrategy) and not isinstance(own, strategies.DeepSpeedStrategy)
+    require(
+        is_ddp or isinstance(own, strategies.SingleDeviceStrategy),
+        f"trainer.strategy: {type(own).__name__} is not supported. Use trainer.strategy=ddp, or a subclass of "
+        "DDPStrategy or SingleDeviceStrategy.",
+    )
+    require(
+        is_ddp == (ranks.count > 1),
+        f"trainer.strategy: {type(own).__name__} cannot apply to {ranks.count} rank(s). "
+        f"Set trainer.devices={2 if is_ddp else 1}, or trainer.strategy=auto.",
+    )
+    strategy: strategies.Strategy = own
+    return strategy
+
+
 def make_trainer(
-    settings: TrainerSettings, ranks: Ranks, callbacks: list[lightning.Callback], validates: bool, folder: Path
+    run: RunCallback, callbacks: list[lightning.Callback], strategy: strategies.Strategy | str, files: CheckpointFiles
 ) -> lightning.Trainer:
-    for name in ("pytorch_lightning", "lightning_fabric", "lightning", "lightning_utilities"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"(pytorch_lightning|lightning_fabric)(\.|$)")
+    """`callbacks` are the user's. They come after ours, so that they see the step's rates and the latest scores."""
+    settings, prepared, folder = run.experiment.trainer, run.module.prepared, run.folder.path
     accelerator, precision = choose_device(settings)
     profiler: Any = None
     if settings.profiler:
@@ -52,34 +114,35 @@ def make_trainer(
             "pytorch": profilers.PyTorchProfiler,
         }
         profiler = kinds[settings.profiler](dirpath=folder, filename="profile")
-    # Looking for unused parameters lets a model skip some (a pooler, LayerDrop). It also keeps DDP from regrouping the
-    # gradients after its first step, which would make a resumed run of three or more ranks add them in another order.
-    strategy = DDPStrategy(find_unused_parameters=True) if ranks.count > 1 else "auto"
     trainer = lightning.Trainer(
         strategy=strategy,
         accelerator=accelerator,
         devices=settings.ranks_a_node,
         num_nodes=settings.num_nodes,
         precision=precision,  # type: ignore[arg-type]
-        plugins=[_Joined(ranks, settings.ranks_a_node)],
+        plugins=[_Joined(run.ranks, settings.ranks_a_node), files],
         accumulate_grad_batches=settings.accumulate_grad_batches,
         deterministic=settings.deterministic,
         detect_anomaly=settings.detect_anomaly,
         profiler=profiler,
-        callbacks=callbacks,
-        max_epochs=-1,
+        callbacks=[run.module.schedule, run, *callbacks],
+        default_root_dir=folder,
+        max_epochs=prepared.epochs,
+        max_steps=settings.max_steps or -1,
+        check_val_every_n_epoch=settings.check_val_every_n_epoch,
+        val_check_interval=settings.val_check_interval,
+        log_every_n_steps=settings.log_every_n_steps,
         reload_dataloaders_every_n_epochs=1,
-        limit_val_batches=None if validates else 0,
+        limit_val_batches=None if len(prepared.corpus.val) else 0,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
         inference_mode=False,
-        logger=False,
-        enable_checkpointing=False,
+        logger=run.recorder.lightning_loggers(),
+        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    # Lightning has no switch for its SIGTERM handling. The handler starts a broadcast that the other ranks do not
-    # expect, and the look for that broadcast makes the host wait for the GPU before every batch.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    # For callbacks to read. As an argument it would cut the evaluation short in the middle of the planned rows.
+    trainer.fast_dev_run = settings.fast_dev_run  # type: ignore[attr-defined]
+    take_over_loops(trainer, run)
     return trainer

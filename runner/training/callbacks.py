@@ -1,0 +1,64 @@
+"""The user's Lightning callbacks: which can take part in a run, and where they write."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as lightning
+from pytorch_lightning import callbacks as stock
+
+from runner.errors import UsageError, require
+from runner.runs.folder import RunFolder
+
+# These would change what the run has planned in advance, or be overruled by it.
+_INSTEAD = {
+    stock.BatchSizeFinder: "Set padding.batch_size: a run tries its largest batch before the first step.",
+    stock.LearningRateFinder: "Sweep the rate instead: -m optim.lr=1e-4,1e-3,1e-2.",
+    stock.GradientAccumulationScheduler: "Set trainer.accumulate_grad_batches, or padding in refresh.stages.",
+    stock.StochasticWeightAveraging: "Use callbacks=ema, or pytorch_lightning.callbacks.WeightAveraging.",
+    stock.BaseFinetuning: "Give parts of the model their own rates with optim.groups.",
+}
+
+
+def require_lightning_object(value: Any, base: type, key: str) -> None:
+    """Refuse an object that is not a `base`. The two packages of Lightning do not accept each other's classes."""
+    name = type(value).__name__
+    require(
+        not any(parent.__module__.startswith("lightning.") for parent in type(value).__mro__),
+        f"{key}: {name} is built on lightning.pytorch, and runner uses pytorch_lightning. Change `lightning.pytorch` "
+        "to `pytorch_lightning` in the import or the _target_, as in `import pytorch_lightning as L`.",
+    )
+    require(isinstance(value, base), f"{key} must be an instance of pytorch_lightning's {base.__name__}, not a {name}.")
+
+
+def check_callbacks(callbacks: Sequence[Any]) -> None:
+    for callback in callbacks:
+        require_lightning_object(callback, lightning.Callback, "callbacks")
+        for kind, instead in _INSTEAD.items():
+            require(not isinstance(callback, kind), f"callbacks: {type(callback).__name__} cannot apply. {instead}")
+
+
+def place_model_checkpoints(callbacks: Sequence[lightning.Callback], folder: RunFolder) -> None:
+    """Give each ModelCheckpoint a folder other than the run's, whose last.ckpt it would overwrite or delete."""
+    ours = folder.last_checkpoint.parent.resolve()
+    for callback in callbacks:
+        if isinstance(callback, stock.ModelCheckpoint):
+            callback.dirpath = callback.dirpath or str(ours / "lightning")
+            require(
+                Path(callback.dirpath).resolve() != ours,
+                f"callbacks: {ours} holds the run's own checkpoints. Give ModelCheckpoint another dirpath, or none.",
+            )
+
+
+def class_names(callbacks: Sequence[lightning.Callback]) -> list[str]:
+    return sorted(type(callback).__name__ for callback in callbacks)
+
+
+def refuse_other_callbacks(saved: list[str], callbacks: Sequence[lightning.Callback], folder: RunFolder) -> None:
+    """Callbacks that were passed from Python are not in the config, so a resume has to be given them again."""
+    given = class_names(callbacks)
+    if saved != given:
+        raise UsageError(
+            f"The run in {folder.path} began with the callbacks [{', '.join(saved)}], and would go on with "
+            f"[{', '.join(given)}]. Call runner.train again with the same callbacks= and hydra.run.dir."
+        )
