@@ -314,7 +314,7 @@ def test_mistakes_name_their_fix(sweep, arguments, words):
 @pytest.mark.parametrize(
     ("file", "text", "words"),
     [
-        ("results.json", '{"format": 2}', "Upgrade runner"),
+        ("results.json", '{"format": 1000}', "Upgrade runner"),
         ("results.json", '{"format', "damaged"),
         ("config.yaml", "seed: !!python/object/apply:os.getpid []", "damaged"),
     ],
