@@ -11,15 +11,24 @@ from runner.console import printable, redacted
 from runner.errors import Interrupted, RunError, UsageError, nearest
 
 COMMANDS = ("inspect", "resume", "predict", "compare", "workspace", "cache")
+# The word after one of these flags is its value, even if a command has that name.
+_TAKE_A_NAME = ("--config-name", "-cn", "--config-path", "-cp", "--config-dir", "-cd", "--package", "-p")
 
 
 def main(arguments: Sequence[str]) -> int:
     arguments = list(arguments)
     try:
-        first = next((each for each in arguments if not each.startswith(("-", "~")) and "=" not in each), None)
+        words = [
+            place
+            for place, word in enumerate(arguments)
+            if not word.startswith(("-", "~"))
+            and "=" not in word
+            and not (place and arguments[place - 1] in _TAKE_A_NAME)
+        ]
+        first = arguments[words[0]] if words else None
         if first in COMMANDS:
-            arguments.remove(first)
-        elif first is not None and first is arguments[0] and "." not in first:
+            del arguments[words[0]]
+        elif first is not None and words[0] == 0 and "." not in first:
             raise UsageError(f"'{first}' is neither a command nor a KEY=VALUE override. {nearest(first, COMMANDS)}")
         return int(
             importlib.import_module(f"runner.commands.{first if first in COMMANDS else 'train'}").main(arguments)

@@ -117,7 +117,7 @@ def test_cluster_presets_forbid_the_sample(cluster):
 
     assert data("data=toxic")["fallback"] == data("data=web_mix")["fallback"] == "error"
     assert data("data=toxic", "data.fallback=sample")["fallback"] == "sample"
-    assert "fallback" not in data("data=mix")  # which has no sample
+    assert "fallback" not in data("data=mix", "data.sources.a.path=a.csv")  # which has no sample
 
 
 @pytest.mark.parametrize(

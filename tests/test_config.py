@@ -91,7 +91,7 @@ def test_data_brings_its_own_options_and_the_command_line_wins():
 
 
 def test_another_target_drops_the_options_other_keys():
-    assert config("data=smiles", "model._target_=mine.Net", "model.width=3")["model"] == {
+    assert compose(["data=smiles", "model._target_=mine.Net", "model.width=3"]).config["model"] == {
         "_target_": "mine.Net",
         "width": 3,
     }
@@ -153,7 +153,7 @@ def test_column_names_are_quoted_for_the_user(typed, value):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("logger=null", "Pick one of: none, wandb"),
+        ("logger=null", "Pick one of: csv, none"),
         ("~refresh", "cannot be null or removed"),
         ("lr=0.1", "'optim.lr'"),
         ("epochs=1", "'trainer.max_epochs'"),

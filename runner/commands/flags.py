@@ -1,14 +1,27 @@
 """Flags, in any order among the overrides."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from runner.errors import UsageError, nearest, require
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value, and refuses a second one, which argparse would silently put in place of the first."""
+
+    earlier: Any = None
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if option_string and self.earlier not in (None, values):
+            parser.error(f"{option_string} is given twice, as {self.earlier} and {values}. Give it once")
+        self.earlier = values
+        setattr(namespace, self.dest, values)
 
 
 class Flags(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"python -m runner {command}".strip(), description=description, allow_abbrev=False)
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
@@ -20,6 +33,12 @@ class Flags(argparse.ArgumentParser):
             require(flag.partition("=")[0] != "--seed", "Settings take no dashes. Write seed=N.")
             raise UsageError(f"{self.prog} does not take {flag}. {nearest(flag, self._option_string_actions)}")
         return flags
+
+
+def add_config_flags(parser: Flags) -> None:
+    parser.add_argument("--config-name", "-cn", metavar="NAME", help="the primary config, in place of ours")
+    parser.add_argument("--config-path", "-cp", metavar="DIR", help="your folder of configs, in place of ./conf")
+    parser.add_argument("--config-dir", "-cd", metavar="DIR", action="append", default=[], help="one more such folder")
 
 
 def count(text: str) -> int:

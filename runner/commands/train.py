@@ -1,15 +1,24 @@
 """`python -m runner [OVERRIDES]`: one run, or with -m a sweep."""
 
+import argparse
+import re
+
 import runner
-from runner.commands.flags import Flags
+from runner.commands.completion import complete
+from runner.commands.flags import Flags, add_config_flags
 from runner.commands.summary import show_run, show_sweep
-from runner.config.compose import compose
+from runner.config.compose import Composed, compose
+from runner.config.hydra_callbacks import with_callbacks
+from runner.config.hydra_keys import refuse_keys_of_the_other_mode
 from runner.config.loader import Loader
-from runner.config.overrides import quote_overrides
-from runner.config.secrets import refuse_secret_arguments
-from runner.errors import require
+from runner.config.overrides import from_agent, quote_overrides, refuse_lost_repeats
+from runner.config.root import Root
+from runner.config.secrets import refuse_secret_arguments, refuse_secrets
+from runner.config.show import config_text, print_info
+from runner.errors import UsageError, require
 from runner.launch.provenance import command_line
 from runner.launch.run import run
+from runner.launch.spec import RunSpec
 from runner.launch.start import Launch
 
 _HELP = """Train sequence models from YAML, and compare the runs.
@@ -24,70 +33,91 @@ Commands (each has its own --help):
   python -m runner workspace            build a W&B workspace with the right panels
   python -m runner cache                show or clear the cache
 
-Flags: -m or --multirun; --cfg (print the config, with every key); --version; --help
+Flags:
+  -m, --multirun             sweep
+  -c, --cfg [job|hydra|all]  check and print the config; with --resolve, and -p or --package KEY for a part
+  -i, --info [TOPIC]         Hydra's all, config, defaults, defaults-tree, plugins or searchpath
+  -cn, --config-name NAME    start from your own primary config, or from a run's config.yaml
+  -cp, --config-path DIR     your folder of configs, in place of ./conf; -cd or --config-dir DIR adds one
+  -sc install=bash           tab completion: eval "$(python -m runner -sc install=bash)"; also zsh and fish
+  --version, --help
 
 An override picks an option (padding=fixed) or sets a key (optim.lr=0.01). hydra.run.dir=DIR places the output.
 
 Groups and their options:"""
 
-_UNUSED_OF_HYDRA = tuple(
-    f"hydra{mark}{name}"
-    for mark in "./"
-    for name in (
-        "job.chdir",
-        "job.env_",
-        "job_logging",
-        "hydra_logging",
-        "verbose",
-        "output",
-        "mode",
-        "callbacks",
-        "help",
-    )
-)
+_PARTS = ("job", "hydra", "all")
+_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+# What these flags stand for when no value follows. A bare --cfg resolves, so that its output is a run's config.yaml.
+_WHEN_BARE = {"--cfg": ["job", "--resolve"], "-c": ["job", "--resolve"], "--info": ["all"], "-i": ["all"]}
+_AGENT_ARGUMENT = re.compile(r"--(?!(cfg|info|package|multirun|resolve|version)=)\+{0,2}\w+([./@][\w-]+)*=")
 
 
 def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(_HELP, *(f"  {group:<12}{', '.join(options)}" for group, options in Loader().options().items()), sep="\n")
         return 0
-    parser = Flags("", "")
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("-m", "--multirun", action="store_true")
-    parser.add_argument("--cfg", action="store_true")
-    parser.add_argument("--version", action="store_true")
-    flags = parser.read(arguments)
+    flags = _read_flags(arguments)
     if flags.version:
         print(f"runner {runner.__version__}")
         return 0
+    if flags.shell_completion:
+        complete(flags.overrides)
+        return 0
     refuse_secret_arguments(flags.overrides)
-    if not flags.cfg:
-        _refuse_keys_of_the_other_mode(flags.overrides, flags.multirun)
-    if flags.multirun and not flags.cfg:
+    refuse_lost_repeats(flags.overrides)
+    root = Root.of(flags.config_name, flags.config_path, flags.config_dir)
+    if flags.info:
+        print_info(flags.info, quote_overrides(flags.overrides, sweep=False), root)
+        return 0
+    if flags.cfg:
+        shown = compose(quote_overrides(flags.overrides, sweep=False), root=root)
+        refuse_secrets(shown.config)
+        RunSpec.build(shown)
+        print(config_text(shown, flags.cfg, flags.package, flags.resolve), end="")
+        return 0
+    composed = None if flags.multirun else _single_run(flags.overrides, root)
+    refuse_keys_of_the_other_mode(flags.overrides, sweep=composed is None)
+    if composed is None:
         from runner.launch.sweep import run_sweep
 
-        outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments))
+        outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments), root)
         show_sweep(outcome)
         return 0 if outcome.complete else 1
-    composed = compose(quote_overrides(flags.overrides, sweep=False))
-    if flags.cfg:
-        import yaml
-
-        print(yaml.safe_dump(composed.config, sort_keys=False, allow_unicode=True), end="")
-        return 0
-    show_run(run(composed, Launch(command_line(arguments))))
+    show_run(with_callbacks(composed, lambda: run(composed, Launch(command_line(arguments)))))
     return 0
 
 
-def _refuse_keys_of_the_other_mode(overrides: list[str], sweep: bool) -> None:
-    keys = [line.partition("=")[0].lstrip("+") for line in overrides]
-    if not {"hydra.run.dir", "hydra.sweep.dir"} <= set(keys):  # a script may give both, to serve either mode
-        require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")
-        require(sweep or "hydra.sweep.dir" not in keys, "hydra.sweep.dir places a sweep. Add -m, or use hydra.run.dir.")
-    for key in keys:
-        require(
-            not key.startswith(_UNUSED_OF_HYDRA),
-            f"{key} cannot apply: a run keeps its working folder and environment, and writes its own files.",
-        )
-        is_for_sweeps = key == "cluster" or key.replace("/", ".").startswith(("hydra.launcher", "hydra.sweeper"))
-        require(sweep or not is_for_sweeps, f"{key} applies only with -m, also for a single job. Add -m.")
+def _read_flags(arguments: list[str]) -> argparse.Namespace:
+    parser = Flags("", "")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=_PARTS)
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--info", "-i", choices=_TOPICS)
+    parser.add_argument("--shell-completion", "-sc", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    add_config_flags(parser)
+    words = []
+    for word, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        words.append(from_agent(word) if _AGENT_ARGUMENT.match(word) else word)
+        if word in _WHEN_BARE and (following.startswith(("-", "~")) or "=" in following):
+            words += _WHEN_BARE[word]
+    flags = parser.read(words)
+    require(flags.cfg or not (flags.resolve or flags.package), "--resolve and --package apply only with --cfg.")
+    require(not (flags.cfg and flags.info), "Give either --cfg or --info.")
+    return flags
+
+
+def _single_run(overrides: list[str], root: Root) -> Composed | None:
+    """Compose the run, or return None if hydra.mode asks for a sweep."""
+    try:
+        composed = compose(quote_overrides(overrides, sweep=False), root=root)
+    except UsageError:  # perhaps only because an override names several values
+        from runner.config.multirun import asks_for_sweep
+
+        if asks_for_sweep(overrides, root):
+            return None
+        raise
+    return None if composed.asks_for_sweep else composed

@@ -1,15 +1,39 @@
 """A config section as the arguments of a class or function: every key is one it takes, every value of its type."""
 
+import functools
 import inspect
 import pkgutil
 import typing
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
+
+# `_convert_` changes nothing here, since arguments are always plain lists and dicts.
+_READ_BY_HYDRA = ("_args_", "_partial_", "_recursive_", "_convert_")
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A `_target_` among the arguments of a user's own code, which has been checked and is yet to be called."""
+
+    target: Callable[..., Any]
+    positional: list[Any]
+    keywords: dict[str, Any]
+    partial: bool
+
+
+def instantiate(value: Any) -> Any:
+    """Return `value` with a new object in place of each Nested, at any depth."""
+    if isinstance(value, Nested):
+        call = functools.partial(value.target, *instantiate(value.positional), **instantiate(value.keywords))
+        return call if value.partial else call()
+    if isinstance(value, dict):
+        return {key: instantiate(inner) for key, inner in value.items()}
+    return [instantiate(inner) for inner in value] if isinstance(value, list) else value
 
 
 def locate(name: Any, key: str) -> Callable[..., Any]:
@@ -17,7 +41,7 @@ def locate(name: Any, key: str) -> Callable[..., Any]:
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")
     module_name, _, attribute = name.rpartition(".")
     try:
-        module = pkgutil.resolve_name(f"{module_name}:")
+        module = _module_or_class(module_name)
     except (ModuleNotFoundError, ValueError) as error:
         missing = getattr(error, "name", module_name)
         if not f"{module_name}.".startswith(f"{missing}."):
@@ -28,6 +52,17 @@ def locate(name: Any, key: str) -> Callable[..., Any]:
         raise UsageError(f"{key}={name}: {module_name} has no '{attribute}'. {nearest(attribute, known)}")
     target: Callable[..., Any] = getattr(module, attribute)
     return target
+
+
+def _module_or_class(name: str) -> Any:
+    """A target may be a method, as in transformers.AutoModel.from_pretrained."""
+    try:
+        return pkgutil.resolve_name(f"{name}:")
+    except ModuleNotFoundError as error:
+        parent, _, last = name.rpartition(".")
+        if parent and error.name == name and hasattr(module := pkgutil.resolve_name(f"{parent}:"), last):
+            return getattr(module, last)
+        raise
 
 
 def section(value: Any, key: str) -> dict[str, Any]:
@@ -42,12 +77,61 @@ def arguments_for(
     key: str,
     supplied: Collection[str] = (),
     also: Collection[str] = (),
+    deferred: bool = False,
 ) -> dict[str, Any]:
     """Check a section's keys and values against the target's signature, and return them as keyword arguments.
 
     `supplied` parameters are filled in later, by code. `also` are keys of the section that something else reads.
+    A `_target_` among the arguments of a user's own code is called now, or if `deferred`, by `instantiate`.
     """
+    require(not values.get("_partial_"), f"{key}._partial_ cannot apply: the run calls {key}._target_ itself.")
+    positional = convert(values.get("_args_", []), list, f"{key}._args_")
     parameters = inspect.signature(target).parameters
+    free = [
+        name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD and name not in supplied
+    ]
+    by_position = dict(zip(free, positional, strict=False))
+    require(
+        len(by_position) == len(positional) and not by_position.keys() & values.keys(),
+        f"{key}._args_ does not fit the parameters {', '.join(free)}. Give the arguments by name.",
+    )
+    arguments = _checked(target, by_position | dict(values), key, supplied, also)
+    return arguments if deferred else instantiate(arguments)
+
+
+def _nested(value: Any, key: str) -> Any:
+    """Return `value` with a checked Nested in place of each mapping that has a `_target_`."""
+    if isinstance(value, list):
+        return [_nested(inner, f"{key}.{number}") for number, inner in enumerate(value)]
+    if not isinstance(value, Mapping):
+        return value
+    if "_target_" not in value:
+        return {name: _nested(inner, f"{key}.{name}") for name, inner in value.items()}
+    values = dict(value)
+    target = locate(values.pop("_target_"), f"{key}._target_")
+    positional = convert(values.get("_args_", []), list, f"{key}._args_")
+    partial = convert(values.get("_partial_", False), bool, f"{key}._partial_")
+    keywords = _checked(target, values, key, complete=not (partial or positional))
+    recursive = values.get("_recursive_", True)
+    return Nested(target, _nested(positional, f"{key}._args_") if recursive else positional, keywords, partial)
+
+
+def _checked(
+    target: Callable[..., Any],
+    values: Mapping[str, Any],
+    key: str,
+    supplied: Collection[str] = (),
+    also: Collection[str] = (),
+    complete: bool = True,
+) -> dict[str, Any]:
+    # Our own targets never get objects from a config, so a stranger's model/ that names only them runs no other code.
+    is_ours = str(getattr(target, "__module__", "")).startswith("runner.")
+    recursive = convert(values.get("_recursive_", True), bool, f"{key}._recursive_") and not is_ours
+    values = {name: value for name, value in values.items() if name not in _READ_BY_HYDRA}
+    try:
+        parameters = inspect.signature(target).parameters
+    except ValueError:  # some built-in functions do not tell theirs
+        return {name: _nested(value, f"{key}.{name}") if recursive else value for name, value in values.items()}
     named = {
         name: each for name, each in parameters.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
     }
@@ -57,10 +141,14 @@ def arguments_for(
         if name not in named and not takes_any:
             offer = nearest(f"{key}.{name}", [f"{key}.{each}" for each in (*settable, *also)]).replace(f" {key}.", " ")
             raise UsageError(f"{key}.{name} is not a key of {getattr(target, '__name__', target)}. {offer}")
-    for name in settable:
+    for name in settable if complete else []:
         require(name in values or named[name].default is not named[name].empty, f"{key}.{name} needs a value.")
-    hints = _hints(target)
-    return {name: convert(value, hints.get(name, Any), f"{key}.{name}") for name, value in values.items()}
+    hints, arguments = _hints(target), {}
+    for name, value in values.items():
+        with_objects = _nested(value, f"{key}.{name}") if recursive else value
+        holds_objects = recursive and isinstance(value, Mapping | list) and with_objects != value
+        arguments[name] = with_objects if holds_objects else convert(value, hints.get(name, Any), f"{key}.{name}")
+    return arguments
 
 
 def build(target: Callable[..., Any], values: Any, key: str) -> Any:

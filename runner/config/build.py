@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Annotated, Any
 
-from runner.config.arguments import arguments_for, build, build_target, convert, locate, section
+from runner.config.arguments import arguments_for, build, build_target, convert, instantiate, locate, section
 from runner.config.loggers import build_loggers
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.cache import Cache
@@ -37,7 +37,7 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-_TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "callbacks", "experiment", "choice")
+TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "callbacks", "experiment", "choice")
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -71,10 +71,10 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
 
     `given` are the keys that the user set. Some keys are refused where they cannot apply only if they were given.
     """
-    for name in config.keys() - set(_TOP_LEVEL):  # lr=0.1, epochs=3
+    for name in config.keys() - set(TOP_LEVEL):  # lr=0.1, epochs=3
         inner = [key for key in flatten(config) if re.search(rf"^\w+\.(\w+_)?{re.escape(name)}$", key)]
         require(not inner, f"{name} is not a key. Did you mean {' or '.join(map(repr, inner[:4]))}?")
-    refuse_unknown(config, _TOP_LEVEL, "")
+    refuse_unknown(config, TOP_LEVEL, "")
     for key in ("name", "experiment"):
         convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
@@ -162,7 +162,7 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
         f"data.task: a task of the kind '{kind}' needs a `target_field` that is a subclass of runner.TargetField. "
         f"These kinds come with one: {', '.join(KINDS)}.",
     )
-    return target, arguments_for(target, values, "data.task", supplied=("encoding",))
+    return target, arguments_for(target, values, "data.task", supplied=("encoding",), deferred=True)
 
 
 def build_source(config: dict[str, Any]) -> Source:
@@ -178,7 +178,7 @@ def task_maker(config: dict[str, Any]) -> Callable[[Encoding], Any]:
 
     def make(encoding: Encoding) -> Any:
         task, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
-        return task(encoding, **arguments)
+        return task(encoding, **instantiate(arguments))
 
     return make
 
@@ -195,7 +195,7 @@ def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str
     values = section(config.get("model"), "model")
     inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
     target = locate(values.pop("_target_", None), "model._target_")
-    return target, arguments_for(target, values, "model", supplied=OFFERED), inputs
+    return target, arguments_for(target, values, "model", supplied=OFFERED, deferred=True), inputs
 
 
 def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
@@ -208,7 +208,8 @@ def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
         from runner.models.whole import WholeModel
 
         wanted = inspect.signature(target).parameters
-        model = target(**{name: value for name, value in sizes.offered().items() if name in wanted} | arguments)
+        offered = {name: value for name, value in sizes.offered().items() if name in wanted}
+        model = target(**offered | instantiate(arguments))  # only now, so that nested modules start from the seed
         require(
             isinstance(model, torch.nn.Module), f"model._target_ gave a {type(model).__name__}, not a torch.nn.Module."
         )

@@ -1,5 +1,6 @@
 """From overrides to one resolved config of plain values: what config.yaml holds, and all that the rest ever sees."""
 
+import copy
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,20 +8,30 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+from hydra import version
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobRuntime
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import convert
+from runner.config.build import TOP_LEVEL
 from runner.config.frozen import freeze, thaw
-from runner.config.loader import ROOT_CONFIG, Loader, short
-from runner.config.overrides import parse
+from runner.config.loader import Loader, short
+from runner.config.overrides import escaped, parse, value_of
 from runner.config.refresh import refuse_unknown
+from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import find_snapshot
+from runner.config.variables import variables_in_use
 from runner.console import notice
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError, require
+from runner.runs.folder import flatten
+
+LAUNCH_CALLBACKS = "as_launched"  # the option of hydra/callbacks under which a run's snapshot keeps its own
+_NOT_SETTINGS = ("hydra", "presets", "format", "choice")
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,9 @@ class Composed:
     overrides: list[str]
     folder: Path
     conf_files: dict[str, str] = field(default_factory=dict)  # for a new run to keep as its snapshot
+    from_own_files: frozenset[str] = frozenset()  # the keys whose values come from the user's own YAML
+    variables: tuple[str, ...] = ()  # the user's top-level keys that were interpolated, which `config` leaves out
+    source: DictConfig | None = field(default=None, compare=False, repr=False)  # as Hydra composed it, unresolved
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "config", freeze(self.config))
@@ -40,38 +54,81 @@ class Composed:
 
     @property
     def given(self) -> set[str]:
-        """The keys that were set on the command line."""
-        return {line.partition("=")[0].lstrip("+~") for line in self.overrides}
+        """The keys that the user set, on the command line or in a file of their own."""
+        return {line.partition("=")[0].lstrip("+~") for line in self.overrides} | self.from_own_files
+
+    @property
+    def asks_for_sweep(self) -> bool:
+        return self.source is not None and self.source.hydra.mode == RunMode.MULTIRUN
 
 
-def compose(overrides: Sequence[str], loader: Loader | None = None) -> Composed:
+def compose(overrides: Sequence[str], loader: Loader | None = None, root: Root = DEFAULT_ROOT) -> Composed:
     """Compose the config of one run from `overrides`, which have been through `quote_overrides`.
 
     If the run's folder holds a run already, the defaults are those that it began with, unless a `loader` is given.
     """
-    if loader is not None:
-        return _resolve_run(_load(overrides, loader), loader)
-    loader = Loader()
-    config = _load(overrides, loader)
-    with _resolving():
-        folder = Path(config.hydra.run.dir)
-    snapshot = find_snapshot(folder)
-    if snapshot is None:
-        return replace(_resolve_run(config, loader), conf_files=loader.used)
-    loader = Loader(snapshot)
-    as_it_began = _resolve_run(_load(overrides, loader), loader)
+    with _sparing_the_callers_hydra():
+        if loader is not None:
+            return _resolve_run(_load(overrides, loader), loader)
+        loader = Loader(root=root)
+        config = _load(overrides, loader)
+        with _resolving():
+            folder = Path(config.hydra.run.dir)
+        snapshot = find_snapshot(folder)
+        if snapshot is None:
+            return replace(_resolve_run(config, loader), conf_files=loader.used | _callbacks_file(config))
+        loader = Loader(snapshot, root)
+        as_it_began = _resolve_run(_load(overrides, loader), loader)
     tell_of_changed_defaults(loader, folder, "hydra.run.dir")
     return replace(as_it_began, folder=folder)
 
 
+@contextmanager
+def _sparing_the_callers_hydra() -> Iterator[None]:
+    """Put Hydra's global state back afterwards, if this is called from within another Hydra app."""
+    state, job = HydraConfig.instance(), JobRuntime()
+    config, name, base = state.cfg, job.conf.get("name"), version.getbase()
+    try:
+        yield
+    finally:
+        if name not in (None, "runner"):
+            state.cfg = config
+            job.set("name", name)
+            version.VersionBase.instance().setbase(base)
+
+
 def _load(overrides: Sequence[str], loader: Loader) -> DictConfig:
-    config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.RUN)
+    config = loader.load_configuration(loader.root.name, list(overrides), RunMode.RUN)
+    config.hydra.mode = config.hydra.mode or RunMode.RUN
+    HydraConfig.instance().set_config(config)
+    with _resolving(), read_write(config.hydra):
+        config.hydra.runtime.output_dir = escaped(str(Path(config.hydra.run.dir).expanduser().absolute()))
     HydraConfig.instance().set_config(config)
     return config
 
 
+def _callbacks_file(config: DictConfig) -> dict[str, str]:
+    """Return the run's hydra.callbacks as a file for its snapshot, since config.yaml has no `hydra` section."""
+    if not config.hydra.callbacks:
+        return {}
+    with _resolving():
+        callbacks = escaped(OmegaConf.to_container(config.hydra.callbacks, resolve=True))
+    return {f"hydra/callbacks/{LAUNCH_CALLBACKS}.yaml": yaml.safe_dump(callbacks, sort_keys=False)}
+
+
 def _resolve_run(config: DictConfig, loader: Loader) -> Composed:
-    return resolve(config, config.hydra, loader, "run")
+    from_own_files = _still_as_set(config, loader.own_values) if loader.format > 1 else frozenset()
+    return replace(resolve(config, config.hydra, loader, "run"), from_own_files=from_own_files, source=config)
+
+
+def _still_as_set(config: DictConfig, own_values: dict[str, Any]) -> frozenset[str]:
+    """Return the keys of the user's files that hold a value which nothing has replaced."""
+    final = flatten(OmegaConf.to_container(config)) if own_values else {}  # type: ignore[arg-type]
+    return frozenset(
+        key
+        for key, value in own_values.items()
+        if value is not None and final.get(key) == value and "${suggested:" not in str(value)
+    )
 
 
 @contextmanager
@@ -92,17 +149,27 @@ def tell_of_changed_defaults(loader: Loader, folder: Path, folder_key: str) -> N
 
 def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Composed:
     """Turn Hydra's config into plain values that need neither conf/ nor the working folder."""
+    overrides: Any = OmegaConf.to_container(hydra.overrides.task)  # as typed, with their interpolations
+    unknown = [str(key) for key in composed if key not in (*TOP_LEVEL, *_NOT_SETTINGS)]
+    variables = unknown  # a sweep's jobs were all checked before the first one started
+    if mode == "run":
+        typed = [line.partition("=")[0].lstrip("+") for line in overrides]
+        variables = variables_in_use(composed, unknown, typed, str(loader.own_values))
     with _resolving():
         # The format is no setting, so no YAML file decides it. A config of format 1 has no such key.
-        config: dict[str, Any] = {"format": loader.format} if loader.format > 1 else {}
+        config: dict[str, Any] = {"format": loader.run_format} if loader.run_format > 1 else {}
         for key in composed:
-            if key not in ("hydra", "presets", "format"):
+            if key not in (*_NOT_SETTINGS, *variables):
                 value = composed[key]
                 is_container = OmegaConf.is_config(value)
                 config[str(key)] = (
                     OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if is_container else value
                 )
         folder = Path(hydra.run.dir if mode == "run" else hydra.runtime.output_dir)
+    require(
+        "data" in config or loader.root.name == ROOT_CONFIG,
+        f"{loader.root.name}.yaml picks no data. Begin it with `defaults: [{ROOT_CONFIG}, _self_]` to build on ours.",
+    )
     for group in ("data", "model"):
         _section(config, group).pop("requires", None)
         refuse_unknown(
@@ -114,9 +181,10 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages)]:
         if isinstance(holder, dict) and holder.get(key) is not None:
             holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
-    config["choice"] = {group: option for group, option in hydra.runtime.choices.items() if "/" not in group and option}
-    config["choice"] = dict(sorted(config["choice"].items()))
-    return Composed(config, list(hydra.overrides.task), folder)
+    choices: Any = OmegaConf.to_container(hydra.runtime.choices)
+    choices = (loader.saved_run or {}).get("choice", {}) | choices
+    config["choice"] = {group: option for group, option in sorted(choices.items()) if "/" not in group and option}
+    return Composed(config, overrides, folder, variables=tuple(variables))
 
 
 def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
@@ -131,7 +199,9 @@ def _spell_out_option(patch: Any, base: dict[str, Any], loader: Loader) -> Any:
         return patch
     option = patch.pop("option")
     loader.check_option("padding", option)
-    other = loader.load_configuration(ROOT_CONFIG, [f"padding={option}"], RunMode.RUN).padding
+    plain = copy.copy(loader)  # the run's own loader keeps what it knows of the run's config
+    plain.saved_run = None
+    other = plain.load_configuration(ROOT_CONFIG, [f"padding={option}"], RunMode.RUN).padding
     own = {key: other[key] for key in other if key == "_target_" or key not in base}
     return {**OmegaConf.to_container(OmegaConf.create(own), resolve=True), **patch}  # type: ignore[dict-item]
 
@@ -177,6 +247,7 @@ def with_values(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, A
         for name in path:
             node[name] = dict(_section(node, name))
             node = node[name]
-        node[last] = override.value()
+        require(not override.is_delete(), f"{override.input_line}: a key cannot be removed here. Set its value.")
+        node[last] = value_of(override)
     _make_paths_absolute(config)
     return config

@@ -6,29 +6,36 @@ that reads it. Sweepers and launchers compose through this class too, so a job's
 
 import re
 import secrets
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
+from hydra.core.default_element import ResultDefault
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.overrides import parse
+from runner.config.hydra_keys import refuse_logging_option, refuse_unused
+from runner.config.hydra_private import HookedLoader, SourcesRegistry, create_config_search_path, get_overrides_dirname
+from runner.config.overrides import escaped, parse, value_of
+from runner.config.removal import remove
+from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import SnapshotSource
 from runner.errors import UsageError, nearest, require
-from runner.runs.folder import FORMAT, read_versioned
+from runner.runs.folder import FORMAT, flatten, format_of, read_versioned
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
-ROOT_CONFIG = "runner"  # not "config", which a user's own ./conf is likely to hold
+_ONE_OPTION = ("data", "tokenizer", "padding", "refresh", "model", "optim", "trainer")
+_NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}  # Hydra's option `none`
 _ALTERNATIVES = ("batch_size", "batch_tokens")
 _PLUGINS = {
     "hydra/launcher/joblib": "hydra-joblib-launcher",
@@ -55,36 +62,97 @@ def register_resolvers() -> None:
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
 
 
-class Loader(ConfigLoaderImpl):
-    """Looks for each file in the user's ./conf, then in the `snapshot` of a stored run or sweep, then in our conf/."""
+class Loader(HookedLoader):
+    """Looks for each file in the user's folders, then in the `snapshot` of a stored run or sweep, then in our conf/."""
 
-    def __init__(self, snapshot: Path | None = None) -> None:
+    def __init__(self, snapshot: Path | None = None, root: Root = DEFAULT_ROOT) -> None:
         register_resolvers()
         stored: dict[str, Any] = read_versioned(snapshot) if snapshot else {"format": FORMAT, "files": {}}
+        self.root, self.saved_run = root, root.saved_run()
         self.format: int = stored["format"]
         self.stored: dict[str, str] = stored["files"]
         self.used: dict[str, str] = {}  # the text of each file of ours that has been composed from, by its name
-        self.folders = [BUILT_IN]
+        self.own_values: dict[str, Any] = {}  # what the user's own files set in the latest config, by dotted key
+        self._hydra_lines: list[str] = []  # what Hydra itself was given for the latest config
+        self._groups: set[str] = set()  # those that the latest config has an option of
+        self._several_loggers: list[str | None] = []
+        own = [folder for folder in root.folders() if folder.resolve() != BUILT_IN.resolve()]
+        checkouts = [folder for folder in own if folder.name == "conf" and (folder / "../runner/__main__.py").is_file()]
+        self.folders = [*own, BUILT_IN]
         search_path = create_config_search_path(str(BUILT_IN))
-        own = Path.cwd() / "conf"
-        has_own = own.is_dir() and own.resolve() != BUILT_IN.resolve()
-        is_a_checkout = (own.parent / "runner" / "__main__.py").is_file()  # then ./conf holds our defaults
-        if has_own:
-            self.folders.insert(0, own)
-            search_path.prepend("checkout" if is_a_checkout else "user", f"file://{own}", anchor="main")
-        if snapshot:
-            behind = "checkout" if has_own and is_a_checkout else "main"
-            search_path.prepend("snapshot", f"snapshot://{snapshot}", anchor=behind)
+        sources = [("user", f"file://{folder}") for folder in own if folder not in checkouts]
+        sources += [("snapshot", f"snapshot://{snapshot}")] if snapshot else []
+        sources += [("checkout", f"file://{folder}") for folder in checkouts]  # their conf/ holds our defaults
+        for provider, path in sources:
+            search_path.prepend(provider, path, anchor="main")
         super().__init__(search_path)
 
-    def _load_single_config(self, default: Any, repo: Any) -> Any:
-        loaded = super()._load_single_config(default, repo)
-        name = f"{default.config_path.removesuffix('.yaml')}.yaml"
+    @property
+    def run_format(self) -> int:
+        """The format of the runs that this composes. A run's config.yaml keeps its own when it is run again."""
+        return format_of(self.saved_run) if self.saved_run else self.format
+
+    def files_to_merge(self, defaults: list[ResultDefault]) -> list[ResultDefault]:
+        """Put runner.yaml's own keys under a primary config that does not list it."""
+        self.own_values = {}
+        self._groups = {str(each.override_key) for each in defaults}
+        self._groups |= {str(each.config_path).rpartition("/")[0] for each in defaults}
+        loggers = [each.config_path for each in defaults if each.package == "logger"]
+        inherited = [
+            each.config_path for each in defaults if each.parent in loggers and each.parent != each.config_path
+        ]
+        picked = [path for path in loggers if path not in inherited]
+        self._several_loggers = picked if len(picked) > 1 else []
+        if any(each.config_path == ROOT_CONFIG for each in defaults):
+            return defaults
+        hydras = [each for each in defaults if str(each.config_path).startswith("hydra/")]
+        base = ResultDefault(config_path=ROOT_CONFIG, package="", is_self=True)
+        return [*hydras, base, *(each for each in defaults if each not in hydras)]
+
+    def load_file(self, default: ResultDefault, load: Callable[[], ConfigResult]) -> ConfigResult:
+        loaded, name = load(), f"{str(default.config_path).removesuffix('.yaml')}.yaml"
         if loaded.provider == "snapshot":
             self.used[name] = self.stored[name]
         elif loaded.provider in ("main", "checkout"):
             self.used[name] = (Path(loaded.path.removeprefix("file://")) / name).read_text(encoding="utf-8")
+        if self.saved_run and default.primary:
+            picked = {line.partition("=")[0].lstrip("+~") for line in self._hydra_lines}
+            kept = {key: value for key, value in self.saved_run.items() if key not in picked}
+            return replace(loaded, config=OmegaConf.create(escaped(kept)))
+        if self.saved_run and default.config_path == ROOT_CONFIG:  # today's defaults must not reach a saved config
+            return replace(loaded, config=OmegaConf.masked_copy(loaded.config, "hydra"))  # type: ignore[arg-type]
+        if default.package == "logger" and self._several_loggers:
+            loaded = self._under_its_name(default, loaded)
+        is_own = loaded.provider == "user" or loaded.provider.startswith("hydra.searchpath")
+        if is_own and not (BUILT_IN / name).is_file():  # a copy of a file of ours lists defaults, as ours does
+            self.own_values |= flatten(OmegaConf.to_container(loaded.config))  # type: ignore[arg-type]
+            file = Path(loaded.path.removeprefix("file://")) / name
+            if self.format > 1 and file.is_file():
+                refuse_logging_option(file.read_text(encoding="utf-8"))
         return loaded
+
+    def _under_its_name(self, default: ResultDefault, loaded: ConfigResult) -> ConfigResult:
+        """Move one of `logger=[wandb,csv]` to logger.wandb, since merged loggers would overwrite each other."""
+        values: Any = OmegaConf.to_container(loaded.config.logger)
+        if all(isinstance(value, dict) and "_target_" in value for value in values.values()):
+            return loaded
+        option = default.parent if default.parent in self._several_loggers else default.config_path
+        return replace(loaded, config=OmegaConf.create({"logger": {Path(str(option)).stem: values}}))
+
+    def get_group_options(
+        self,
+        group_name: str,
+        results_filter: ObjectType | None = ObjectType.CONFIG,
+        config_name: str | None = None,
+        overrides: list[str] | None = None,
+    ) -> list[str]:
+        """List what glob(*) and tab completion offer, which leaves out the files that options share."""
+        names = super().get_group_options(group_name, results_filter, config_name or self.root.name, overrides)
+        return [name for name in names if not name.startswith("_")]
+
+    def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> Any:
+        self.load_configuration(config_name, overrides, run_mode)
+        return super().compute_defaults_list(config_name, self._hydra_lines, run_mode)
 
     def outdated(self) -> list[str]:
         """Return the names of the snapshot's files in use whose settings are not those of today's conf/."""
@@ -129,22 +197,19 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         register_resolvers()  # a launcher's process has none yet
-        parsed, groups = [parse(line) for line in overrides], self.options()
+        parsed = [parse(line) for line in overrides]
         task = [each for each in parsed if not each.is_hydra_override()]
-        picks = [each for each in task if each.key_or_group in groups and not each.is_sweep_override()]
-        values = [each for each in task if each.key_or_group not in groups and not each.is_sweep_override()]
-        chosen = {each.key_or_group: None if each.is_delete() else each.value() for each in picks}
-        for group, option in chosen.items():
-            if option is not None:
-                self.check_option(group, option)
+        of_hydra = [str(each.input_line) for each in parsed if each.is_hydra_override()]
         appended: set[str] = set()
 
-        def compose(choices: dict[str, Any]) -> DictConfig:
-            lines = [f"{'+' * (group in appended)}{group}={option}" for group, option in choices.items() if option]
-            lines += [str(each.input_line) for each in parsed if each.is_hydra_override()]
+        def compose(choices: dict[str, Any], removed: Collection[str] = ()) -> DictConfig:
+            lines = [
+                f"{'+' * (group in appended)}{group}={_as_typed(option)}" for group, option in choices.items() if option
+            ]
+            self._hydra_lines = [*lines, *(f"{group}=[]" for group in removed), *of_hydra]
             try:
-                return ConfigLoaderImpl.load_configuration(
-                    self, config_name, lines, run_mode, from_shell, validate_sweep_overrides
+                return HookedLoader.load_configuration(
+                    self, config_name, self._hydra_lines, run_mode, from_shell, validate_sweep_overrides
                 )
             except HydraException as error:
                 # Whether a group is in the defaults, or needs a +, can depend on the experiment that was picked.
@@ -152,27 +217,37 @@ class Loader(ConfigLoaderImpl):
                 if not absent:
                     raise
                 appended.update(absent)
-                return compose(choices)
+                return compose(choices, removed)
 
         try:
+            chosen, values = self._split(task, self.search(config_name, of_hydra))
             config = compose(chosen)
-            for group in (group for group, option in chosen.items() if option is None):
-                require(
-                    config.hydra.runtime.choices.get(group) is None,
-                    f"{group} cannot be null or removed. Pick one of: {', '.join(groups[group])}.",
-                )
+            removed = [group for group, option in chosen.items() if not option and group in self._groups]
+            config = compose(chosen, removed) if removed else config
             for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
-                model = config.hydra.runtime.choices.model
+                model = config.hydra.runtime.choices.get("model")
                 allowed = list(needed) if isinstance(needed, ListConfig) else [needed]  # the first is the default
                 option = chosen.get(group, allowed[0])
                 require(option in allowed, f"model={model} needs {group}={allowed[0]}. Remove {group}={option}.")
-                if config.hydra.runtime.choices[group] != option:
-                    config = compose(chosen := chosen | {group: option})
+                if config.hydra.runtime.choices.get(group) != option:
+                    config = compose(chosen := chosen | {group: option}, removed)
             # Not a plain value in the preset's file, since data with no sample has no such key.
             if (fallback := OmegaConf.select(config, "presets.fallback")) and "fallback" in (config.get("data") or {}):
                 config.data.fallback = fallback
             with open_dict(config):
+                for group, option in chosen.items():  # Hydra records no list of options
+                    config.hydra.runtime.choices[group] = option or None
+                    if self.saved_run and not option and group in config:
+                        config[group] = {}
+                if self.saved_run and "origin" in config.data and any(_moves_the_data(each) for each in values):
+                    config.data.origin = None
                 _set_values(config, values)
+            for name in ("job_logging", "hydra_logging"):  # where the primary config does not list runner.yaml
+                is_set = any(key.startswith(f"hydra.{name}") for key in [*self.own_values, *of_hydra])
+                if config.hydra.runtime.choices.get(f"hydra/{name}") == "default" and not is_set:
+                    config.hydra[name] = _NO_LOGGING
+            if self.format > 1:  # release 1 let a file set these, and its sweeps have to resume
+                refuse_unused(config.hydra, [*self.own_values, *of_hydra])
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             said = short(error.__cause__ or error)
             hints = [
@@ -185,6 +260,43 @@ class Loader(ConfigLoaderImpl):
             task, naming.exclude_keys, naming.item_sep, naming.kv_sep
         )
         return config
+
+    def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:
+        """Return the option or options picked for each group, and the overrides that set values."""
+        chosen, values = {}, []
+        for override in (each for each in overrides if not each.is_sweep_override()):
+            group = override.key_or_group
+            known = [name for name in files.get_group_options(group) if not name.startswith("_")]
+            option = None if override.is_delete() else override.value()
+            if not known or isinstance(option, dict):
+                require(override.package is None, f"{override.input_line}: there is no group '{group}'.")
+                values.append(override)
+                continue
+            require(
+                not self.saved_run or group in ("logger", "callbacks"),
+                f"{override.input_line}: a run's config.yaml has its options spelled out, so no other can be picked. "
+                "Set single keys, as in optim.lr=0.1.",
+            )
+            require(
+                option or group not in (*_ONE_OPTION, "logger") or override.package,
+                f"{group} cannot be null or removed. Pick one of: {', '.join(known)}.",
+            )
+            names = option if isinstance(option, list) else [option] * (option is not None)
+            require(len(names) < 2 or group not in _ONE_OPTION, f"{group} takes one option. To try several, use -m.")
+            for name in names:
+                exists = files.config_exists(f"{group}/{name}")
+                require(exists, f"There is no option {group}={name}. {nearest(name, known)}")
+            key = f"{group}@{override.package}" if override.package else group
+            chosen[key] = str(names[0]) if len(names) == 1 else list(map(str, names))
+        return chosen, values
+
+
+def _as_typed(option: str | list[str]) -> str:
+    return f"[{','.join(map(_as_typed, option))}]" if isinstance(option, list) else f"'{option}'"
+
+
+def _moves_the_data(override: Override) -> bool:
+    return bool(re.fullmatch(r"data\.(.*\.)?(path|hub|fallback|sources)", override.key_or_group))
 
 
 def short(error: BaseException) -> str:
@@ -208,9 +320,8 @@ def _set_values(config: DictConfig, overrides: list[Override]) -> None:
         parent = _container_at(config, path, key)
         place = _place_in(parent, last, key)
         if each.is_delete():
-            require(isinstance(place, int) or place in parent, f"~{key}: there is no such key. {nearest(last, parent)}")
-            del parent[place]
-        elif isinstance(value := each.value(), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
+            remove(parent, place, each)
+        elif isinstance(value := value_of(each), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
             parent[place] = OmegaConf.merge(OmegaConf.to_container(parent[place]), value)
         else:
             parent[place] = value
@@ -223,7 +334,7 @@ def _container_at(config: Any, path: list[str], key: str) -> Any:
         place = _place_in(node, name, key)
         child = node[place] if isinstance(place, int) else node.get(place)
         if isinstance(child, DictConfig | ListConfig) and OmegaConf.is_interpolation(node, place):
-            node[place] = OmegaConf.to_container(child, resolve=True)  # a copy, so that the change stays here
+            node[place] = escaped(OmegaConf.to_container(child, resolve=True))  # a copy, so the change stays here
         elif not isinstance(child, DictConfig | ListConfig):
             # padding.eval=fixed padding.eval.side=left
             node[place] = {"option": child} if isinstance(child, str) and name in ("eval", "padding") else {}

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -17,8 +15,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.compose import Composed, resolve
-from runner.config.loader import ROOT_CONFIG, Loader, short
+from runner.config.hydra_private import BasicSweeper, Hydra
+from runner.config.loader import Loader, short
 from runner.config.overrides import quote_overrides
+from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.secrets import refuse_secrets
 from runner.config.snapshot import find_snapshot
 from runner.errors import UsageError
@@ -46,19 +46,30 @@ class Sweep:
         return any(line.partition("=")[0].lstrip("+") == key for line in self.overrides)
 
 
-def plan_sweep(overrides: Sequence[str]) -> Sweep:
+def asks_for_sweep(arguments: Sequence[str], root: Root) -> bool:
+    """Tell whether a file or an override sets hydra.mode to MULTIRUN. A config that cannot be composed does not."""
+    try:
+        overrides = quote_overrides(arguments, sweep=True)
+        config = Loader(root=root).load_configuration(root.name, overrides, RunMode.MULTIRUN)
+    except UsageError:
+        return False
+    return bool(config.hydra.mode == RunMode.MULTIRUN)
+
+
+def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
     """List a sweep's jobs. If its folder holds a sweep already, the defaults are those that it began with."""
-    loader = Loader()
-    config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN)
+    loader = Loader(root=root)
+    config = loader.load_configuration(root.name, list(overrides), RunMode.MULTIRUN)
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     if snapshot := find_snapshot(folder):
-        loader = Loader(snapshot)
-        config = loader.load_configuration(ROOT_CONFIG, list(overrides), RunMode.MULTIRUN)
+        loader = Loader(snapshot, root)
+        config = loader.load_configuration(root.name, list(overrides), RunMode.MULTIRUN)
     refuse_secrets(OmegaConf.to_container(config))  # Hydra saves this one, as multirun.yaml
     hydra = config.hydra
     params = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+    typed: Any = OmegaConf.to_container(hydra.overrides.task)  # each job resolves their interpolations for itself
     try:
-        parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *hydra.overrides.task])
+        parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *typed])
         final = {each.key_or_group: each for each in parsed}
         is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
         jobs = BasicSweeper.split_arguments(list(final.values()), None)[0] if is_grid else []
@@ -103,10 +114,11 @@ class _HydraTask:
 
     job: Callable[[Composed, int], float | None]
     snapshot: Path | None
+    root: Root
 
     def __call__(self, config: DictConfig) -> float | None:
         hydra = HydraConfig.get()
-        return self.job(resolve(config, hydra, Loader(self.snapshot), "sweep"), int(hydra.job.num))
+        return self.job(resolve(config, hydra, Loader(self.snapshot, self.root), "sweep"), int(hydra.job.num))
 
 
 def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
@@ -114,10 +126,10 @@ def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> 
 
     The jobs compose from the sweep's snapshot, so one that waits in a queue does not see what becomes of conf/.
     """
-    snapshot = find_snapshot(sweep.folder)
-    task = _HydraTask(job, snapshot)
+    snapshot, root = find_snapshot(sweep.folder), sweep.loader.root
+    task, overrides = _HydraTask(job, snapshot, root), [*sweep.overrides, "hydra.mode=MULTIRUN"]
     logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
     try:
-        Hydra("runner", Loader(snapshot)).multirun(ROOT_CONFIG, task, sweep.overrides, with_log_configuration=False)
+        Hydra("runner", Loader(snapshot, root)).multirun(root.name, task, overrides, with_log_configuration=False)
     except HydraException as error:
         raise UsageError(f"The sweep cannot start: {short(error)}") from None

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from runner.config.compose import Composed, with_values
+from runner.config.hydra_callbacks import with_callbacks, with_stored_callbacks
 from runner.config.overrides import quote_overrides
+from runner.config.root import Root
 from runner.console import notice
 from runner.errors import require
 from runner.launch.results import Run
@@ -26,7 +28,7 @@ def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run
     composed = Composed(with_values(folder.config(), overrides), [], folder.path)
     sweep_folder = folder.path.parent if (folder.path.parent / SWEEP_FILE).is_file() else None
     with _as_launched_in(results.get("cwd", ".")):
-        return run(composed, Launch(command, sweep_folder))
+        return with_callbacks(with_stored_callbacks(composed), lambda: run(composed, Launch(command, sweep_folder)))
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[Run], None]) -> SweepOutcome:
@@ -36,7 +38,7 @@ def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[
     replaced = {line.partition("=")[0] for line in overrides}
     kept = [line for line in stored["overrides"] if line.partition("=")[0] not in replaced]
     with _as_launched_in(stored["cwd"]):
-        return run_sweep(kept + overrides, on_finished)
+        return run_sweep(kept + overrides, on_finished, root=Root(**stored.get("root", {})))
 
 
 @contextlib.contextmanager

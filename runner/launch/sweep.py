@@ -9,12 +9,13 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.config.compose import Composed, tell_of_changed_defaults
 from runner.config.multirun import Sweep, launch_sweep, plan_sweep
+from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.snapshot import write_snapshot
 from runner.console import excerpt, notice
 from runner.errors import Interrupted, RunError, UsageError, require
@@ -97,12 +98,14 @@ class SweepJob:
         return None if score is None else float(score)
 
 
-def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command: str | None = None) -> SweepOutcome:
+def run_sweep(
+    overrides: list[str], on_finished: Callable[[Run], None], command: str | None = None, root: Root = DEFAULT_ROOT
+) -> SweepOutcome:
     """Run a sweep, or go on with the one that its folder holds.
 
     `on_finished` is called in the process that ran the job, so it must be something that can be pickled.
     """
-    sweep = plan_sweep(overrides)
+    sweep = plan_sweep(overrides, root)
     require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
@@ -127,6 +130,7 @@ def run_sweep(overrides: list[str], on_finished: Callable[[Run], None], command:
             if loader.format > 1:
                 write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
             stored = {"format": loader.format, "id": sweep_id, "overrides": overrides}
+            stored |= {"root": asdict(root)} if root != DEFAULT_ROOT else {}
             write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
             launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished))
             comparison = _compare(sweep, experiment, sweep_id)
