@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -280,8 +281,9 @@ def test_clips_inside_a_table(tmp_path, monkeypatch, origin):
     schema = datasets.Features({"audio": datasets.Audio(), "text": datasets.Value("string")}).arrow_schema
     for split, each in texts.items():
         pq.write_table(pa.table({"audio": list(map(encoded, each)), "text": each}, schema), folder / f"{split}.parquet")
-    load = datasets.load_dataset
-    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: load(str(folder), cache_dir=str(tmp_path / "hf")))
+    for name in "load_dataset", "load_dataset_builder":
+        load = partial(getattr(datasets, name), str(folder), cache_dir=str(tmp_path / "hf"))
+        monkeypatch.setattr(datasets, name, lambda *_, load=load, **__: load())
     path = folder if origin == "path" else "someone/clips"
     with prepare("data=audio", f"data.path={path}", f"cache_dir={tmp_path / 'cache'}") as prepared:
         test = prepared.corpus.test

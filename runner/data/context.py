@@ -1,6 +1,7 @@
 """What a source is told about the run that opens it. None of this is a key under `data`."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from runner.data.cache import Cache
 from runner.runs.folder import FORMAT
@@ -8,7 +9,7 @@ from runner.runs.folder import FORMAT
 
 @dataclass(frozen=True)
 class Context:
-    """The cache that a source may fill, and the format of the run that it serves.
+    """The cache that a source may fill, the format of the run that it serves, and any rows passed from Python.
 
     A run keeps the rows, the splits and the meanings of `null` that it began with. So where a later release reads the
     same files in another way, it looks at `format` and reads as before for a run of an earlier format.
@@ -16,3 +17,4 @@ class Context:
 
     cache: Cache = field(default_factory=lambda: Cache("~/.cache/runner"))
     format: int = FORMAT
+    rows: Any = field(default=None, compare=False, repr=False)  # what was passed as `data=`, in place of data.path

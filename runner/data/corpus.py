@@ -75,7 +75,7 @@ class Corpus(ABC):
     columns: Columns
     task: TaskName
     labels: tuple[str, ...]  # class names, or the target columns; none for language models and CTC
-    origin: Literal["path", "hub", "sample"]
+    origin: Literal["path", "hub", "sample", "python"]
     digest: str
     train: pa.Table  # what is fitted on: all training rows, or a bounded sample of a stream's
     val: pa.Table

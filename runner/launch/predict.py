@@ -41,6 +41,7 @@ class PredictionInput:
         self.saved, self.paths = saved, paths
         self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
         self.data: dict[str, Any] = saved.config["data"]
+        self.format: int = saved.config.get("format", 1)
         if not paths and "path" in self.given:
             self.data = self.data | {"path": self.given.pop("path"), "origin": None}
         self.reading = build(NewRows, self.given, "data")
@@ -62,7 +63,7 @@ class PredictionInput:
         columns = predictor.task.encoding.columns
         if columns.audio:
             return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.data))
-        return _predictions(predictor, self.reading.read(self.paths, columns, self.data))
+        return _predictions(predictor, self.reading.read(self.paths, columns, self.data, self.format))
 
     def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
         """The output has the shape of a Kaggle submission: the file's own names for the id and the target."""
@@ -76,7 +77,8 @@ class PredictionInput:
                 notice(f"Predicting {', '.join(map(str, files[:3]))}")
                 reading = build(NewRows, vars(source.read_options()) | self.given, "data")
                 chunks = (
-                    source.for_predicting(rows, columns) for rows in reading.read_files(files, columns, self.data)
+                    source.for_predicting(rows, columns)
+                    for rows in reading.read_files(files, columns, self.data, self.format)
                 )
                 yield from _predictions(predictor, chunks, reading.id_name(files[0], self.data), named_target=True)
                 return

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import pyarrow.parquet as pq
 import xxhash
 
 from runner.data.files import DataFile
+from runner.data.files.arrow import ARROW_MAGIC, open_arrow
+from runner.data.files.objects import LoadedRows, as_file
 from runner.errors import UsageError
 from runner.runs.atomic import replacing
 
@@ -21,10 +24,13 @@ def audio_columns(schema: pa.Schema) -> list[str]:
 
 
 def unpack_file(file: DataFile, clips: Path, scratch: Path) -> DataFile:
-    """Turn a Parquet file with clips in it into a table of their paths. Any other file is given back as it is."""
+    """Turn a table with clips in it into a table of their paths. Any other file is given back as it is."""
     with file.open() as stream:
-        if stream.read(4) != b"PAR1":
-            return file
+        start = stream.read(8)
+    if isinstance(file, LoadedRows) or start.startswith(ARROW_MAGIC):
+        return _unpack_arrow(file, clips)
+    if not start.startswith(b"PAR1"):
+        return file
     with file.open(seekable=True) as stream:
         try:
             parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
@@ -39,13 +45,26 @@ def unpack_file(file: DataFile, clips: Path, scratch: Path) -> DataFile:
 
 def unpack(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema, clips: Path, table: Path) -> DataFile:
     """Write the clips under `clips`, and to `table` the same rows with their paths from there."""
+    with pq.ParquetWriter(table, _with_paths(schema.empty_table(), schema, clips).schema) as writer:
+        for batch in batches:
+            writer.write_table(_with_paths(batch, schema, clips))
+    return DataFile(str(table))
+
+
+def _unpack_arrow(file: DataFile, clips: Path) -> DataFile:
+    with open_arrow(file) as (schema, tables):
+        if not audio_columns(schema):
+            return file
+        batches = (batch for table in tables for batch in table.to_batches(ROWS_AT_ONCE))
+        unpacked = [_with_paths(batch, schema, clips) for batch in chain([schema.empty_table()], batches)]
+    return as_file(pa.concat_tables(unpacked), f"{file.name} (unpacked)", str(file))
+
+
+def _with_paths(batch: pa.RecordBatch | pa.Table, schema: pa.Schema, clips: Path) -> pa.Table:
     audio = audio_columns(schema)
     plain = pa.schema([(each.name, pa.string() if each.name in audio else each.type) for each in schema])
-    with pq.ParquetWriter(table, plain) as writer:
-        for batch in batches:
-            paths = {name: [_store(cell or {}, clips) for cell in batch[name].to_pylist()] for name in audio}
-            writer.write_table(pa.table({name: paths.get(name, batch[name]) for name in plain.names}, plain))
-    return DataFile(str(table))
+    paths = {name: [_store(cell or {}, clips) for cell in batch[name].to_pylist()] for name in audio}
+    return pa.table({name: paths.get(name, batch[name]) for name in plain.names}, plain)
 
 
 def _store(cell: dict[str, Any], clips: Path) -> str:

@@ -22,8 +22,8 @@ from runner.data.files import DataFile, TableReader, Wanted, layouts
 from runner.data.files.columns import fold
 from runner.data.files.locate import Found
 from runner.data.files.splits import FilesBySplit
-from runner.data.sources import hub
 from runner.data.sources.cells import Cells
+from runner.data.sources.hub import HubData
 from runner.data.sources.origin import Origin
 from runner.data.sources.table import Table, listed
 from runner.data.split import TEST, TRAIN, VAL
@@ -63,8 +63,10 @@ class Audio(Table):
         return own + super().wanted()
 
     def download(self, hub_id: str, scratch: Path) -> Found:
+        if self.context.format > 1:
+            return super().download(hub_id, scratch)
         tables = []
-        for name, rows in hub.load_splits(hub_id, self.subset, self.split, self.revision).items():
+        for name, rows in HubData(hub_id, self.subset, self.revision).format_1_splits(self.split).items():
             batches = rows.with_format("arrow").iter(embedded.ROWS_AT_ONCE)
             tables.append(embedded.unpack(batches, rows.data.schema, self.unpacked, scratch / f"{name}.parquet"))
         return Found(tables)

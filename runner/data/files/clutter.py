@@ -1,14 +1,17 @@
 """Tells a folder's data from the other things that lie in it. Among many files, only the names can tell."""
 
+import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from runner.console import notice
 from runner.data.files.listing import Listing, parts, some_names, zip_members
 from runner.data.files.open import DataFile
+from runner.errors import UsageError
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, SWEEP_FILE
 
 _NEVER_DATA = re.compile(
@@ -79,6 +82,23 @@ def without_clutter(files: Sequence[DataFile], key: str, listing: Listing) -> li
     if listed := [f"{kind} ({some_names(own)})" for kind, own in names.items() if own]:
         notice(f"{key}: left out, since they are not data: {'; '.join(listed)}.")
     return kept
+
+
+def without_dataset_extras(files: Sequence[DataFile]) -> list[DataFile]:
+    """In a folder that `save_to_disk` wrote, keep only the shards that its state.json lists.
+
+    Beside them may lie the shards of an earlier save, and the cache files of `map` and `shuffle`.
+    """
+    with_shards = {tuple(parts(file)[:-1]) for file in files if file.name.endswith(".arrow")}
+    listed: dict[tuple[str, ...], set[str]] = {}
+    for file in files:
+        if file.base_name == "state.json" and (folder := tuple(parts(file)[:-1])) in with_shards:
+            with file.open() as stream, suppress(KeyError, TypeError, ValueError):  # another program's state.json
+                listed[folder] = {shard["filename"] for shard in json.load(stream)["_data_files"]}
+            present = {each.base_name for each in files if tuple(parts(each)[:-1]) == folder}
+            if missing := listed.get(folder, set()) - present:
+                raise UsageError(f"{file} lists {min(missing)}, which is missing. Copy or save the data set again.")
+    return [file for file in files if file.base_name in listed.get(tuple(parts(file)[:-1]), {file.base_name})]
 
 
 def with_zips_opened(files: Sequence[DataFile]) -> list[DataFile]:

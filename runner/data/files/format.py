@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from runner.data.files import limits
+from runner.data.files.features import Classes
 from runner.data.files.layout import Layout, Row, is_blank
 from runner.data.files.records import DecodedFile
 from runner.data.files.request import Request
@@ -40,6 +41,7 @@ class Format(ABC):
     def __init__(self, request: Request) -> None:
         self.request = request
         self.typed: set[int] = set()  # columns that hold real floats, whose point is a decimal point
+        self.classes: dict[str, Classes] = {}  # by column, where the file says what its numbers stand for
         self.keep_types: set[int] = set()  # columns that `chunks` gives as they are stored, not as text
         self.bytes_read: Callable[[], float] = lambda: 0  # how much of the stored file the records so far stand for
 

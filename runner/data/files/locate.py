@@ -15,6 +15,7 @@ from runner.data.files.clutter import (
     opened,
     with_zips_opened,
     without_clutter,
+    without_dataset_extras,
 )
 from runner.data.files.listing import is_http, list_files, parts, some_names
 from runner.data.files.open import DataFile
@@ -33,7 +34,9 @@ from runner.data.files.splits import (
 from runner.errors import UsageError, require
 
 _TABLE = re.compile(
-    r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|xlsx|xlsm|xlsb|xls|ods|smi|smiles|conllu?|iob2?|bio)$", re.I
+    r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|arrow|feather|xlsx|xlsm|xlsb|xls|ods|smi|smiles"
+    r"|conllu?|iob2?|bio)$",
+    re.I,
 )
 _MAYBE_TABLE = re.compile(r"\.(txt|dat|data|label|train|valid|dev|test[ab]?)$|^[^.]+$", re.I)
 
@@ -69,6 +72,8 @@ def find_tables(path: str, key: str) -> Found:
         files = with_zips_opened([file for file in listing.files if file not in runs and may_be_data(file.name)])
         given = {file.location for file in listing.direct()}
         direct = [file for file in files if file.location in given]
+    files = without_dataset_extras(files)
+    direct = list(set(direct).intersection(files))
     files, direct = (sorted(each, key=lambda file: (file.path, file.members)) for each in (files, direct))
 
     if not any(_TABLE.search(file.base_name) for file in direct):
@@ -85,7 +90,7 @@ def find_tables(path: str, key: str) -> Found:
     if not tables:
         deeper = os.path.join(path, *["*"] * (len(parts(nested[0])) - 1), "*") if nested else ""
         raise UsageError(
-            f"{key}: {path} holds no table file (CSV, TSV, JSON, JSON Lines, Parquet, Excel or .smi)."
+            f"{key}: {path} holds no table file (CSV, TSV, JSON, JSON Lines, Parquet, Arrow, Excel or .smi)."
             + (
                 f" Name one of its subfolders, or read them all with {shlex.quote(f'{key}={deeper}')}."
                 if nested
@@ -120,6 +125,7 @@ def find_texts(path: str, key: str) -> Found:
     elif not is_http(path) or files[0].name.lower().endswith(".zip"):  # looking into a download costs a request
         files = opened(files[0])
         files = without_clutter(files, key, listing) if len(files) > 1 else files
+    files = without_dataset_extras(files)
     require(files, f"{key}: there are no data files at {path}. Give a file, a folder, a glob, a URL or a hub id.")
     if is_http(path):
         return Found(files, listing.by_glob)

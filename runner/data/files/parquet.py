@@ -6,21 +6,16 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from runner.data.files import limits
-from runner.data.files.format import CHUNK_BYTES, CHUNK_ROWS, Format
+from runner.data.files.columnar import Columnar, blank_in
+from runner.data.files.format import CHUNK_BYTES, CHUNK_ROWS
 from runner.data.files.request import Request
-from runner.data.files.strings import as_strings
 from runner.errors import UsageError
 
-_BYTE_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
-
-class Parquet(Format):
-    raw_records = True
-
+class Parquet(Columnar):
     @classmethod
     def recognizes(cls, request: Request) -> bool:
         return request.start.startswith(b"PAR1\x15")
@@ -31,20 +26,11 @@ class Parquet(Format):
         with self._open() as stream:
             file = pq.ParquetFile(stream)
             self._metadata = file.metadata
-            fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
-        self.header = [field.name for field in fields]
-        self.check_width(len(fields))
-        if len(set(self.header)) < len(self.header):
-            raise UsageError(f"{request.file} has two columns of the same name. Rename one.")
-        for column, field in enumerate(fields):
-            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-            if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-                self.typed.add(column)
-        self._blank_rows: list[int] = []
+            self.adopt(file.schema_arrow)
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        self._unpacked = 0
+        self.unpacked = 0
         with self.request.open(seekable=True) as stream:
             try:
                 yield stream
@@ -63,7 +49,7 @@ class Parquet(Format):
         names = [self.header[column] for column in columns]
         named = list(zip(columns, names, strict=True))
         others = [name for name in self.header if name not in names]
-        self._blank_rows, start = [], 0
+        self.blank_rows, start = [], 0
         with self._open() as stream:
             for group in range(self._metadata.num_row_groups):
                 about = self._metadata.row_group(group)
@@ -72,15 +58,13 @@ class Parquet(Format):
                 # Lazy: the other columns are read only to see whether a row with no wanted value is blank.
                 rest = enumerate(self._batches(stream, group, others, size))
                 for index, batch in enumerate(self._batches(stream, group, names, size)):
-                    arrays = [
-                        self._column(batch, name, as_text=column not in self.keep_types) for column, name in named
-                    ]
-                    blank = _blank(arrays, len(batch))
+                    arrays = [self.column(batch, name, as_text=column not in self.keep_types) for column, name in named]
+                    blank = self.blank(batch, names, arrays)
                     if others and blank.any():
                         beside = next(other for number, other in rest if number == index)
-                        blank &= _blank(beside.columns, len(batch))
+                        blank &= blank_in(beside.columns, len(batch))
                     if blank.any():
-                        self._blank_rows += (start + np.flatnonzero(blank)).tolist()
+                        self.blank_rows += (start + np.flatnonzero(blank)).tolist()
                         arrays = [array.filter(~blank) for array in arrays]
                     start += len(batch)
                     if not blank.all():
@@ -97,29 +81,7 @@ class Parquet(Format):
                 for batch in self._batches(stream, group, list(dict.fromkeys(names)), 256):
                     rest = batch.slice(min(max(skip - done, 0), len(batch)))
                     done += len(batch)
-                    yield from zip(*(self._column(rest, name).to_pylist() for name in names), strict=True)
-
-    def _column(self, batch: pa.RecordBatch, name: str, as_text: bool = False) -> pa.Array:
-        column = batch[name]
-        try:
-            if pa.types.is_dictionary(column.type) and column.type.value_type in _BYTE_TYPES:
-                # A text that is stored once can stand for gigabytes, so it is measured before it is repeated.
-                self._unpacked += pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
-                self.request.file.check_unpacked(self._unpacked, self.request.stored)
-                column = column.dictionary.cast(pa.large_string()).take(column.indices)
-            if as_text:
-                return as_strings(column)
-            return column.cast(pa.large_string()) if column.type in _BYTE_TYPES else column
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, ValueError, OverflowError):
-            kind = batch[name].type
-            raise UsageError(
-                f"{self.request.file}: column '{name}' holds {kind}, which is not text or numbers."
-            ) from None
-
-    def locate(self, row: int) -> str:
-        for blank in self._blank_rows:
-            row += blank <= row
-        return f"row {row + 1}"
+                    yield from zip(*(self.column(rest, name).to_pylist() for name in names), strict=True)
 
 
 def _repeating_columns(group: pq.RowGroupMetaData, names: Sequence[str]) -> list[str]:
@@ -131,16 +93,3 @@ def _repeating_columns(group: pq.RowGroupMetaData, names: Sequence[str]) -> list
             if chunk.total_compressed_size - dictionary_bytes < 4 * chunk.num_values:
                 found.append(chunk.path_in_schema)
     return found
-
-
-def _blank(columns: list[pa.Array], rows: int) -> np.ndarray:
-    blank = np.ones(rows, bool)
-    for column in columns:
-        if pa.types.is_dictionary(column.type):
-            empty = pa.array(_blank([column.dictionary], len(column.dictionary))).take(column.indices).fill_null(True)
-        elif column.type in (pa.string(), pa.large_string()):
-            empty = pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).fill_null(True)
-        else:
-            empty = column.is_null(nan_is_null=True)
-        blank &= empty.to_numpy(zero_copy_only=False)
-    return blank

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from runner.data.files.arrow import Arrow
 from runner.data.files.columns import distinct_names, find_column
 from runner.data.files.delimited import Delimited
 from runner.data.files.excel import Excel
@@ -24,13 +25,13 @@ from runner.errors import UsageError
 from runner.runs.folder import FORMAT
 
 # The first format that recognizes a file reads it.
-BINARY_FORMATS: tuple[type[Format], ...] = (Parquet, Excel)
+BINARY_FORMATS: tuple[type[Format], ...] = (Arrow, Parquet, Excel)
 FORMATS: tuple[type[Format], ...] = (Json, FastText, CoarseAndFine, PlainText, Smiles, Delimited)
 
 _NOT_DATA = {
     rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "a 7z, rar or tar archive. Unpack it first",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
-    rb"%PDF-|SQLite format 3\0|ARROW1\0|\x80[\x02-\x05]": "a PDF, SQLite, Arrow or pickle file. Save it as CSV",
+    rb"%PDF-|SQLite format 3\0|\x80[\x02-\x05]": "a PDF, SQLite or pickle file. Save it as CSV",
 }
 _NOT_TABLES = {
     rb"```\w*\r?\n": "in a Markdown code fence. Remove the lines with ```",
@@ -63,6 +64,7 @@ class TableReader:
         self.names = [None if column is None else self.header[column] for column in found]
         self._columns = {self.header[column]: column for column in found if column is not None}
         self.raw_records = self._format.raw_records
+        self.classes = self._format.classes
         self.notices = self._request.notices
         self.dropped: dict[str, int] = self._request.dropped
         semicolons = isinstance(self._format, Delimited) and self._format.separator == ";"
@@ -70,6 +72,8 @@ class TableReader:
 
     def chunks(self, typed: Collection[str] = ()) -> Iterator[pa.Table]:
         """Give one large_string column for each distinct name found: cells as written, "" where there is none.
+
+        A column of one class a row, as `classes` has it, gives the names of the classes.
 
         The columns named in `typed` keep their stored types and nulls instead, lists included. In JSON and workbooks
         each chunk has the type of its own values, and values of mixed types are given as text.

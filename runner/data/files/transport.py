@@ -9,7 +9,7 @@ import io
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,9 @@ from runner.errors import RunError, UsageError
 
 _TIMEOUT_S = 30
 _LONGEST_WAIT_S = 120.0
+_LONGEST_RATE_LIMIT_S = 600.0  # the hub counts requests in windows of 300 s
 _URL = re.compile(r"[a-z][a-z0-9+.-]+(://|::.*://)", re.I)
-_PINNED_HUB_FILE = re.compile(r"hf://datasets/([^@]+)@([^/]+)/(.+)")
+PINNED_HUB_FILE = re.compile(r"hf://datasets/([^@]+)@([^/]+)/(.+)")
 
 
 class ReadFailure(Exception):
@@ -40,7 +41,7 @@ class Unreachable(ReadFailure, RunError):
 class _TransientFault(Exception):
     def __init__(self, what: str, wait_s: float = 0.0) -> None:
         super().__init__(what)
-        self.wait_s = wait_s
+        self.wait_s = wait_s  # how long the server asks us to wait
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ class ResumingFile(io.RawIOBase):
     """A seekable file that connects when it is first read, and again after each seek or failure."""
 
     def __init__(self, location: str, size: int | None, retry: RetryPolicy) -> None:
-        self._location, self._retry, self._shown = location, retry, without_query(location)
-        self._over_http = bool(re.match("https?://", location, re.I) or _PINNED_HUB_FILE.fullmatch(location))
+        self._retry, self._shown = retry, without_query(location)
+        self._location = location = _in_hub_cache(location) or location
+        self._over_http = bool(re.match("https?://", location, re.I) or PINNED_HUB_FILE.fullmatch(location))
         self.size = size
         self.position = 0
         self._version: str | None = None
@@ -125,8 +127,8 @@ class ResumingFile(io.RawIOBase):
                 fault = error if isinstance(error, _TransientFault) else _TransientFault(type(error).__name__)
             if failures == self._retry.retries:
                 raise Unreachable(self._shown, f"{fault}, after {failures} retries")
-            wait_s = min(max(self._retry.wait_s * 2**failures, fault.wait_s), _LONGEST_WAIT_S)
-            if failures:  # one failure is routine: servers close a connection that idles while a window trains
+            wait_s = max(min(self._retry.wait_s * 2**failures, _LONGEST_WAIT_S), fault.wait_s)
+            if failures or wait_s > _TIMEOUT_S:  # one failure is routine: servers close a connection that idles
                 notice(f"Reading {self._shown} failed ({fault}). Trying again in {wait_s:.2g} s.")
             failures += 1
             time.sleep(wait_s)
@@ -163,8 +165,7 @@ class ResumingFile(io.RawIOBase):
         response = self._handle = requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_S)
         status, stated = response.status_code, response.headers
         if status in (408, 425, 429) or status >= 500:
-            asked = stated.get("Retry-After", "")
-            raise _TransientFault(f"HTTP {status}", float(asked) if asked.isdecimal() else 0.0)
+            raise _TransientFault(f"HTTP {status}", _asked_wait_s(status, stated))
         if status == 416 and self.size is None:  # asked for what follows the last byte
             return lambda count: b""
         if status not in (200, 206):
@@ -201,9 +202,29 @@ class ResumingFile(io.RawIOBase):
         self._handle = self._read = None
 
 
+def _asked_wait_s(status: int, headers: Mapping[str, str]) -> float:
+    """The hub sends `RateLimit` with every answer. It says when the limit is lifted, which matters only after a 429."""
+    from huggingface_hub.utils import parse_ratelimit_headers
+
+    if status == 429 and (limit := parse_ratelimit_headers(headers)):
+        return min(limit.reset_in_seconds + 1, _LONGEST_RATE_LIMIT_S)
+    asked = headers.get("Retry-After", "")
+    return min(float(asked), _LONGEST_WAIT_S) if asked.isdecimal() else 0.0
+
+
+def _in_hub_cache(location: str) -> str | None:
+    """A file at a commit never changes, so a copy that was downloaded earlier serves in its place."""
+    if not (found := PINNED_HUB_FILE.fullmatch(location)):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(found[1], found[3], repo_type="dataset", revision=found[2])
+    return path if isinstance(path, str) else None
+
+
 def _http_address(location: str) -> tuple[str, dict[str, str]]:
     """Give the URL to ask for, and its headers. The hub's token goes to the hub alone."""
-    found = _PINNED_HUB_FILE.fullmatch(location)
+    found = PINNED_HUB_FILE.fullmatch(location)
     if not found:
         return location, {}
     from huggingface_hub import hf_hub_url

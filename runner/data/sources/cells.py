@@ -43,13 +43,20 @@ class Part(ABC):
 class Cells:
     """All parts, end to end. `table` has the text of each cell, which digests, splits and label names are made from.
 
-    `names` lists the columns that each config key named, as in {"data.text": ["title", "body"]}.
+    `names` lists the columns that each config key named, as in {"data.text": ["title", "body"]}. `classes` has the
+    names, in order, of each target column that declares them as a `ClassLabel` does.
     """
 
     def __init__(
-        self, parts: Sequence[Part], names: Mapping[str, Sequence[str]], id_name: str | None, scratch: Scratch
+        self,
+        parts: Sequence[Part],
+        names: Mapping[str, Sequence[str]],
+        id_name: str | None,
+        scratch: Scratch,
+        classes: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.id_name, self.scratch, self._parts, self._names = id_name, scratch, parts, names
+        self.classes = {column: tidy_names(pa.array(own)).to_pylist() for column, own in (classes or {}).items()}
         self._sizes = [0] * len(parts)
         self.table = pa.concat_tables(scratch.tables(self._text_chunks()))
         self._starts = np.cumsum([0, *self._sizes]).tolist()
@@ -102,6 +109,14 @@ def is_blank(texts: pa.Table) -> np.ndarray:
     for column in texts.columns:
         blank &= pc.or_(pc.utf8_is_space(column), pc.equal(column, "")).to_numpy()
     return blank
+
+
+def spelled_alike(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Give one spelling to values that pandas writes to a CSV file as True and 3.0, and that are read as true and 3."""
+    distinct = pc.unique(cells)
+    alike = pc.if_else(pc.match_substring_regex(distinct, "(?i)^(true|false)$"), pc.utf8_lower(distinct), distinct)
+    alike = pc.replace_substring_regex(alike, r"^(-?\d+)\.0+$", r"\1")
+    return cells if alike.equals(distinct) else alike.take(pc.index_in(cells, distinct))
 
 
 def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -11,11 +11,12 @@ from runner.console import notice
 from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import ReadOptions, TableReader, Wanted
+from runner.data.files.features import Classes
 from runner.data.files.open import DataFile
 from runner.data.files.splits import TEST_LABELS
 from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL
-from runner.errors import UsageError
+from runner.errors import UsageError, require
 from runner.runs.folder import FORMAT
 
 _TEST_MAY_LACK = ("data.target", "data.id")  # Kaggle calls the one file's ids train_id, and the other's test_id
@@ -42,23 +43,43 @@ class _File(Part):
     split: int
     earlier: Sequence["_File"] = ()  # the split's files before this one: rows without ids are numbered across them
     labels: "_File | None" = None  # has the target columns that this file lacks, matched by id
+    flags: tuple[str, Classes] | None = None  # a target of lists of classes, which becomes a column for each class
     rows: int = 0
     _told: set[str] = field(default_factory=set)
 
     def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
         labels = self.labels.one_row_an_id(typed) if self.labels else None
         rows_before, self.rows = sum(file.rows for file in self.earlier), 0
-        for chunk in self._read(typed):
+        for chunk in self._read([*typed, self.flags[0]] if self.flags else typed):
             columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
             if ID not in columns:
                 columns[ID] = pa.array(np.arange(len(chunk)) + rows_before + self.rows)
             if labels is not None:
                 matched = labels.take(pc.index_in(columns[ID], value_set=labels[ID]))
                 columns |= {name: matched[name] for name in labels.column_names if name != ID}
+            if self.flags:
+                columns |= self._as_flags(columns.pop(self.flags[0]), *self.flags)
             self.rows += len(chunk)
             yield pa.table(dict(sorted(columns.items())))
         self.dropped = dict(self.reader.dropped)
         self._print_notices()
+
+    def _as_flags(self, lists: pa.ChunkedArray, column: str, classes: Classes) -> dict[str, pa.Array]:
+        """A row whose list is null, or holds a negative number, has no flags."""
+        flags, missing = np.zeros((len(classes.names), len(lists)), np.int8), lists.is_null().to_numpy()
+        if not missing.all():
+            where = f"{self.reader.file}: column '{column}'"
+            has_lists = pa.types.is_nested(lists.type) and not pa.types.is_struct(lists.type)
+            require(has_lists, f"{where} does not hold lists, as it does in training. Save all splits alike.")
+            rows, names = pc.list_parent_indices(lists).to_numpy(), pc.list_flatten(lists)
+            if pa.types.is_integer(names.type):
+                names = self.reader.classes.get(self.names.get(column, column), classes).named(names, where)
+            places = pc.index_in(names.cast(pa.large_string()), pa.array(classes.names, pa.large_string()))
+            require(places.null_count == names.null_count, f"{where} has a class that training lacks. Remove it.")
+            known = places.is_valid().to_numpy()
+            flags[places.drop_null().to_numpy(), rows[known]] = 1
+            missing = missing | np.isin(np.arange(len(lists)), rows[~known])
+        return {name: pa.array(own, mask=missing) for name, own in zip(classes.names, flags, strict=True)}
 
     def _read(self, typed: Sequence[str]) -> Iterator[pa.Table]:
         """Yield the reader's chunks, or an empty one if the file has no rows."""
@@ -90,8 +111,13 @@ class _File(Part):
 
 
 def read_files(
-    files: Mapping[int, Sequence[DataFile]], wanted: Sequence[Wanted], options: ReadOptions, context: Context
+    files: Mapping[int, Sequence[DataFile]],
+    wanted: Sequence[Wanted],
+    options: ReadOptions,
+    context: Context,
+    lists_as_flags: bool = False,
 ) -> Cells:
+    """With `lists_as_flags`, one target column of lists of classes becomes a column of 0 and 1 for each class."""
     first, first_id = open_reader(files[TRAIN][0], wanted, options, context.format)
     names = [str(name) for name in first.names[: len(wanted)]]
     by_key: dict[str, list[str]] = {}
@@ -101,13 +127,19 @@ def read_files(
     if first.header[:1] != ["0"]:
         wanted = [replace(each, column=name) for each, name in zip(wanted, names, strict=True)]
 
+    targets = by_key.get("data.target", [])
+    declared = {name: first.classes[name] for name in targets if name in first.classes}
+    flags = next((each for each in declared.items() if each[1].several and lists_as_flags and len(targets) == 1), None)
+    if flags and (taken := sorted(set(flags[1].names) & {*names, ID} - {flags[0]})):
+        raise UsageError(f"data.target: the class '{taken[0]}' has the name of a column in use. Rename the column.")
+
     parts: list[_File] = []
     for split in (TRAIN, VAL, TEST):
         asked = [replace(each, optional=split == TEST and each.key in _TEST_MAY_LACK) for each in wanted]
         for file in files.get(split, []):
             reader, id_name = open_reader(file, asked, options, context.format) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
-            missing = [name for name in by_key.get("data.target", []) if name not in found]
+            missing = [name for name in targets if name not in found]
             if missing and not files.get(TEST_LABELS):
                 notice(
                     f"{file} has no column '{missing[0]}', so it serves `predict` only; test rows are held out instead."
@@ -117,16 +149,19 @@ def read_files(
                 raise UsageError(
                     f"data.id: {file} has no column '{lacking[0]}'. Name it alike in all files, or set data.id=null."
                 )
-            labels = _label_file(files[TEST_LABELS][0], missing, id_name, options) if missing else None
+            labels = _label_file(files[TEST_LABELS][0], missing, id_name, options, context.format) if missing else None
             earlier = [part for part in parts if part.split == split]
-            parts.append(_File(reader, found | ({ID: id_name} if id_name else {}), split, earlier, labels))
-    return Cells(parts, by_key, first_id, context.cache.scratch)
+            parts.append(_File(reader, found | ({ID: id_name} if id_name else {}), split, earlier, labels, flags))
+    classes = {name: own.names for name, own in declared.items() if not own.several}
+    if flags:
+        by_key["data.target"] = list(flags[1].names)
+    return Cells(parts, by_key, first_id, context.cache.scratch, classes)
 
 
-def _label_file(file: DataFile, targets: list[str], id_name: str | None, options: ReadOptions) -> _File:
+def _label_file(file: DataFile, targets: list[str], id_name: str | None, options: ReadOptions, format: int) -> _File:
     if id_name is None:
         raise UsageError(f"{file} is matched to the test rows by id, and they have none. Set data.id.")
     reader = TableReader(
-        file, [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)], options
+        file, [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)], options, format
     )
     return _File(reader, dict(zip([ID, *targets], map(str, reader.names), strict=True)), TEST)

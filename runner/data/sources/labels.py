@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
 from runner.data.corpus import BUILT_IN_TASKS, TaskName
+from runner.data.files import as_strings
 from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_numeric, tidy_names
-from runner.data.split import rarest_labels
+from runner.data.split import TEST, TRAIN, VAL, rarest_labels
 from runner.errors import UsageError
+from runner.runs.folder import FORMAT
 
 MOST_INTEGER_CLASSES = 20
 _OFTEN_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
@@ -30,7 +32,7 @@ class Targets:
 
 
 def read_targets(
-    cells: Cells, task: TaskName | None, labels: Sequence[str] | None, drop_labels: Sequence[str]
+    cells: Cells, task: TaskName | None, labels: Sequence[str] | None, drop_labels: Sequence[str], format: int = FORMAT
 ) -> Targets:
     columns = cells.names("data.target")
     if task == "language_model":
@@ -40,10 +42,16 @@ def read_targets(
     for column in columns if drop_labels else []:
         marked = pc.match_substring_regex(text[column], f"^({'|'.join(map(_any_spelling, drop_labels))})$")
         unscored |= marked.to_numpy(zero_copy_only=False)
-        text[column] = cells.scratch.column(
-            pc.if_else(marked[rows], pa.scalar("", pa.large_string()), text[column][rows])
-            for rows in slices(len(marked))
-        )
+        text[column] = _emptied(cells, text[column], marked.to_numpy(zero_copy_only=False))
+    unlabelled = _unlabelled_splits(cells, text) if format > 1 else np.zeros_like(unscored)
+    if unlabelled.any():
+        text = {column: _emptied(cells, own, unlabelled) for column, own in text.items()}
+    for column, names in cells.classes.items():
+        if len(columns) == 1 and task in (None, "binary", "multiclass"):
+            labels = labels or [name for name in dict.fromkeys(names) if name and name not in drop_labels]
+        elif not is_numeric(pa.chunked_array([names])):  # a flag or a quantity is the number of its class
+            numbers = pc.index_in(text[column], pa.array(names, pa.large_string()))
+            text[column] = text[column] if task == "ctc" else as_strings(numbers)
     if len(columns) > 1 and task in ("binary", "multiclass", "ctc"):
         raise UsageError(f"data.task={task} takes one column under data.target, not {len(columns)}.")
     if task is not None and task not in BUILT_IN_TASKS:
@@ -58,8 +66,33 @@ def read_targets(
         targets = _classes(cells, columns[0], text[columns[0]], task, labels)
     if labels and targets.task not in ("binary", "multiclass"):
         raise UsageError(f"data.labels lists classes, and a {targets.task} task has none. Remove it.")
-    targets.left_out = {"unscored": unscored, **targets.left_out}
+    targets.left_out = {"unscored": unscored, "unlabelled": unlabelled, **targets.left_out}
     return targets
+
+
+def _emptied(cells: Cells, text: pa.ChunkedArray, marked: np.ndarray) -> pa.ChunkedArray:
+    nothing = pa.scalar("", pa.large_string())
+    return cells.scratch.column(pc.if_else(marked[rows], nothing, text[rows]) for rows in slices(len(marked)))
+
+
+def _unlabelled_splits(cells: Cells, text: dict[str, pa.ChunkedArray]) -> np.ndarray:
+    """Mark the rows of a held-out split whose targets are all -1, which hides them if training has no such value."""
+    unlabelled = np.zeros(len(cells.table), dtype=bool)
+    if (cells.official_split == TRAIN).all():
+        return unlabelled
+    hidden, trained_on = ~unlabelled, cells.official_split == TRAIN
+    for column, own in text.items():
+        minus_one = pc.match_substring_regex(own, f"^{_any_spelling('-1')}$").to_numpy(zero_copy_only=False)
+        if names := cells.classes.get(column):  # its -1 has been read as a missing name, and "-1" may be a name
+            minus_one = _blank(own) | (minus_one & ("-1" not in names))
+        elif (minus_one & trained_on).any():
+            return unlabelled
+        hidden &= minus_one
+    for split, name in (VAL, "validation"), (TEST, "test"):
+        if (rows := cells.official_split == split).any() and hidden[rows].all():
+            notice(f"The {name} split is unlabelled, as its targets are all -1. Training rows are held out instead.")
+            unlabelled |= rows
+    return unlabelled
 
 
 def _any_spelling(label: str) -> str:

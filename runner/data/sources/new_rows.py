@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from runner.console import notice
 from runner.data.corpus import ID, Columns
-from runner.data.files import DataFile, ReadOptions, Wanted, find_files
+from runner.data.files import DataFile, ReadOptions, Wanted, as_strings, find_files
 from runner.data.sources.cells import tidy_names
 from runner.data.sources.file_cells import open_reader
 from runner.data.sources.table import ColumnNames, listed
 from runner.errors import require
+from runner.runs.folder import FORMAT
 
 _ROLES = ("text", "audio", "categorical", "numeric")
 
@@ -29,25 +30,34 @@ class NewRows(ReadOptions):
     id: str | int | None = None
     clips: str | None = None  # the folder that the paths of an audio column start from
 
-    def read(self, paths: Sequence[str], columns: Columns, trained_on: Mapping[str, Any]) -> Iterator[pa.Table]:
+    def read(
+        self, paths: Sequence[str], columns: Columns, trained_on: Mapping[str, Any], format: int = FORMAT
+    ) -> Iterator[pa.Table]:
         require(self.clips is None, "data.clips cannot apply: this model takes no audio.")
-        return self.read_files([file for path in paths for file in find_files(path)], columns, trained_on)
+        return self.read_files([file for path in paths for file in find_files(path)], columns, trained_on, format)
 
     def read_files(
-        self, files: Sequence[DataFile], columns: Columns, trained_on: Mapping[str, Any]
+        self, files: Sequence[DataFile], columns: Columns, trained_on: Mapping[str, Any], format: int = FORMAT
     ) -> Iterator[pa.Table]:
-        """`trained_on` is the run's `data` section."""
+        """`trained_on` is the run's `data` section, and `format` is the run's."""
         wanted, done = self._wanted(columns, trained_on), 0
         for file in files:
             reader, id_name = open_reader(file, wanted + self._wanted_id(trained_on), self._options)
             first_row = 0
-            for chunk in reader.chunks():
-                rows = {ours: chunk[theirs] for ours, theirs in zip(columns.inputs, reader.names, strict=False)}
+            as_numbers = [name for name in reader.classes if format == 1 and name in reader.names]  # as it was trained
+            for chunk in reader.chunks(as_numbers):
+                rows = {
+                    ours: as_strings(chunk[theirs]) for ours, theirs in zip(columns.inputs, reader.names, strict=False)
+                }
                 rows |= {name: tidy_names(rows[name]) for name in columns.categorical}
                 for ours, theirs in zip(columns.inputs, reader.names, strict=False):
                     if ours in columns.numeric:
                         rows[ours] = pa.array(reader.numbers(rows[ours], str(theirs), first_row), from_pandas=True)
-                rows[ID] = chunk[id_name] if id_name else pa.array(np.arange(len(chunk)) + done).cast(pa.large_string())
+                rows[ID] = (
+                    as_strings(chunk[id_name])
+                    if id_name
+                    else pa.array(np.arange(len(chunk)) + done).cast(pa.large_string())
+                )
                 first_row, done = first_row + len(chunk), done + len(chunk)
                 if len(chunk):
                     yield pa.table(rows)

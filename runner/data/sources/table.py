@@ -15,7 +15,7 @@ from runner.console import notice
 from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_blank, tidy_names
+from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
 from runner.data.sources.file_cells import read_files
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.location import TableLocation
@@ -109,7 +109,7 @@ class Table(ReadOptions, Splitting, TableLocation):
             require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
 
             def parse() -> Parsed:
-                cells = read_files(files, wanted, self.read_options(), self.context)
+                cells = read_files(files, wanted, self.read_options(), self.context, self.task in (None, "multilabel"))
                 require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
                 return self.parse(cells)
 
@@ -145,13 +145,15 @@ class Table(ReadOptions, Splitting, TableLocation):
         if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP}):
             raise UsageError(f"The column '{reserved[0]}' has a name that runner uses itself. Rename it in the file.")
         labels = [_label(label, cells) for label in self.labels] if self.labels else None
-        targets = read_targets(cells, self.task, labels, [_label(label, cells) for label in self.drop_labels])
+        drop_labels = [_label(label, cells) for label in self.drop_labels]
+        targets = read_targets(cells, self.task, labels, drop_labels, self.context.format)
         class_weights = self._class_weights(targets, cells)
         rows = self._values(cells, columns, targets)
-        contents = cells.scratch.by_slice(len(rows), lambda part: hash_rows([rows[name][part] for name in read], 0))
+        hashed = self._for_hashing(cells, rows, columns)
+        contents = cells.scratch.by_slice(len(rows), lambda part: hash_rows([hashed[name][part] for name in read], 0))
         rows, unusable = self.clean(rows, columns)
         usable = _count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
-        splits = self.split_rows(cells, rows, columns, targets.classes, usable)
+        splits = self.split_rows(cells, self._for_hashing(cells, rows, columns), columns, targets.classes, usable)
         require(
             (splits == TRAIN).any(),
             "No rows are left to train on. Lower data.val_size and data.test_size, or add rows.",
@@ -170,6 +172,16 @@ class Table(ReadOptions, Splitting, TableLocation):
         digest = _digest(contents, cells.official_split, usable)
         dropped = {reason: count for reason, count in cells.dropped.items() if count}
         return Summary(columns, targets.task, targets.labels, digest, dropped, class_weights, cells.id_name), chunks
+
+    def _for_hashing(self, cells: Cells, rows: pa.Table, columns: Columns) -> pa.Table:
+        """Return the rows in a spelling that is the same however they were saved, for the digest and the split."""
+        names = (*columns.categorical, *columns.target, *cells.names("data.group"), *cells.names("data.extra"))
+        for name in dict.fromkeys(names if self.context.format > 1 else ()):
+            if rows[name].type == pa.large_string():
+                rows = rows.set_column(
+                    rows.column_names.index(name), name, cells.scratch.map(spelled_alike, rows[name])
+                )
+        return rows
 
     def _values(self, cells: Cells, columns: Columns, targets: Targets) -> pa.Table:
         """Return the cells, with the targets, categories and numbers read from their text."""
@@ -205,7 +217,9 @@ def _count_left_out(cells: Cells, rows: pa.Table, columns: Columns, left_out: di
     for reason, marked in left_out.items():
         if count := int((marked := marked & usable).sum()):
             cells.dropped[reason] += count
-            named = "; ".join(map(cells.locate, _first_places(marked, 1 if reason == "unscored" else 3)))
+            named = "; ".join(
+                map(cells.locate, _first_places(marked, 1 if reason in ("unscored", "unlabelled") else 3))
+            )
             notice(f"Left out {count:,} of {len(rows):,} rows ({reason.replace('_', ' ')}), first {named}")
             usable &= ~marked
     return usable
@@ -241,8 +255,14 @@ def listed(names: ColumnNames) -> list[str | int]:
 
 
 def _label(value: str | int | bool, cells: Cells) -> str:
-    """YAML has made a boolean of True or TRUE, so the file tells how it is spelled."""
+    """YAML has made a boolean of True or TRUE, so the file tells how it is spelled.
+
+    Where the target declares its classes, a number that is not a name stands for the class of that number.
+    """
     if not isinstance(value, bool):
+        for names in cells.classes.values():
+            if isinstance(value, int) and str(value) not in names and 0 <= value < len(names):
+                return names[value]
         return str(value)
     written = (
         each for name in cells.names("data.target") for each in tidy_names(pc.unique(cells.table[name])).to_pylist()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from runner.console import notice, recorded_notices
 from runner.data.cache import Cache, checksum
 from runner.data.corpus import Columns, TaskName
+from runner.data.files.objects import LoadedRows
 from runner.data.files.open import DataFile
 from runner.errors import require
 
@@ -52,8 +53,9 @@ def in_cache(
 
     Either way, the notices of the parsing are printed. `made_in` is the temporary folder of files made for this launch.
     """
-    listed = [(split, file) for split, of_split in files.items() for file in of_split]
-    if any(file.remote for _, file in listed) or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED:
+    stored = [(split, _stored_in(file)) for split, of_split in files.items() for file in of_split]
+    listed = [(split, file) for split, own in stored for file in own]
+    if not all(own for _, own in stored) or sum(_size(file) for _, file in listed) < FEWEST_BYTES_CACHED:
         return in_scratch(store, parse())
 
     def versions() -> list[Any]:
@@ -82,6 +84,13 @@ def in_cache(
     saved["labels"] = tuple(saved["labels"])
     tables = {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in folder.glob("*.arrow")}
     return Summary(**saved), tables
+
+
+def _stored_in(file: DataFile) -> list[DataFile]:
+    """Give the local files that decide these rows, or none if there is no telling when the rows change."""
+    if isinstance(file, LoadedRows):
+        return [DataFile(path) for path in file.stored_in]
+    return [] if file.remote else [file]
 
 
 def _size(file: DataFile) -> int:

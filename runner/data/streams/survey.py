@@ -12,6 +12,7 @@ import xxhash
 
 from runner.console import notice
 from runner.data.files import DataFile
+from runner.data.files.objects import LoadedRows
 from runner.data.files.transport import Unreachable, Unreadable
 from runner.data.split import choose_rows
 from runner.data.streams.formats import Reader, Texts
@@ -96,7 +97,7 @@ def survey_files(
 def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
     """Leaves out a local file that starts with the same rows as one of another format, as an unpacked copy does."""
     kinds = [shard.name.rpartition(".")[2] for shard in shards]
-    if len(set(kinds)) == 1 or shards[0].remote:
+    if len(set(kinds)) == 1 or shards[0].remote or isinstance(shards[0], LoadedRows):
         return shards
     first: dict[bytes, tuple[DataFile, str]] = {}
     kept = []

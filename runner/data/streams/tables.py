@@ -73,6 +73,7 @@ class TableMix(MixSettings):
             require(used, f"data.{key} cannot apply: every source sets its own. Remove it.")
 
     def open(self) -> Corpus:
+        require(self.context.rows is None, "data= is one table, so it cannot be a mixture. Use data=table.")
         limits = self.limits(len(self.sources))
         corpora = {name: self._open(name, limit) for name, limit in zip(self.sources, limits, strict=True)}
         first = next(iter(corpora.values()))
@@ -155,6 +156,8 @@ class TableMix(MixSettings):
             return first.task, first.labels
         found = {label for each in classes.values() for label in each}
         labels = [_spelled(label) for label in self.labels] if self.labels else _in_order(found)
+        if not self.labels and self.context.format > 1 and set(first.labels) == found:
+            labels = list(first.labels)  # in the order that its ClassLabel declares, if it has one
         for label in found - set(labels):
             raise UsageError(f"rename_labels gives the class '{label}', which is not among data.labels. Add it there.")
         for name, own in classes.items():

@@ -10,11 +10,12 @@ from runner.data.corpus import Corpus
 from runner.data.files import ReadOptions, format_1
 from runner.data.files.listing import check_url, is_http, some_names
 from runner.data.files.locate import announce, choose_files, find_texts, named_splits, without_named
+from runner.data.files.objects import as_splits
 from runner.data.files.request import Unit
 from runner.data.files.splits import PATH_KEYS, SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
 from runner.data.files.transport import RetryPolicy
-from runner.data.sources import hub
-from runner.data.sources.origin import Origin, is_hub_id, settle
+from runner.data.sources.hub import HubData
+from runner.data.sources.origin import Origin, from_python, is_hub_id, settle
 from runner.data.streams.formats import Reader
 from runner.data.streams.settings import OnEnd, TextSettings
 from runner.data.streams.text_corpus import Located, Splits, open_text
@@ -68,6 +69,8 @@ class TextMix(TextSettings):
 
     def open(self) -> Corpus:
         sources = self._sources()
+        passed = from_python(self.context.rows, self.path, self.origin)
+        require(not passed or _OWN in sources, "data= is one corpus, so it cannot be this mixture. Use data=text.")
         given = {name: source.path for name, source in sources.items() if source.path}
         local = {name: path for name, path in given.items() if self.origin == "path" or not is_hub_id(path)}
         # Local files first: a mistake in them shows before the hub is asked anything.
@@ -75,14 +78,17 @@ class TextMix(TextSettings):
         places: dict[str, tuple[Origin, str]] = {
             name: ("hub", path) for name, path in given.items() if name not in local
         }
-        places |= self._places_of([name for name in sources if name not in given], typed_hub_id=bool(places))
+        if passed:
+            places[_OWN] = "python", "data="
+        unplaced = [name for name in sources if name not in given and name not in places]
+        places |= self._places_of(unplaced, typed_hub_id=bool(places))
         splits |= {name: self._splits(name, *place) for name, place in places.items()}
         located = [
             Located(self._reader(name), splits.get(name, {}), source.weight, source.on_end or self.on_end)
             for name, source in sources.items()
         ]
         from_hub = any(origin == "hub" for origin, _ in places.values())
-        return open_text(self, located, "hub" if from_hub else "path" if splits else "sample")
+        return open_text(self, located, "python" if passed else "hub" if from_hub else "path" if splits else "sample")
 
     def _sources(self) -> dict[str, TextSource]:
         return self.sources
@@ -103,7 +109,8 @@ class TextMix(TextSettings):
             key = self._key(name)
             how = f"Set {key}.path to a file, a folder, a glob, a URL or a hub id"
             how += f", or leave the source out with '~{key}'." if len(sources) > 1 else "."
-            origin, place = settle(self.name, self._root(), sources[name].hub, fallback, saved, how)
+            copy = HubData(str(sources[name].hub), sources[name].subset)
+            origin, place = settle(self.name, self._root(), sources[name].hub, fallback, saved, how, copy.is_prepared)
             if origin == "sample":
                 require(
                     all(source.val_path is None and source.test_path is None for source in sources.values()),
@@ -134,7 +141,9 @@ class TextMix(TextSettings):
             unused = "revision" if source.revision else "subset"
             raise UsageError(f"{key}.{unused} is for the hub, and this source is read from files. Remove it.")
         if origin == "hub":
-            offered = hub.list_splits(place, source.subset, source.revision, key)
+            offered = HubData(place, source.subset, source.revision, key).list_splits()
+        elif origin == "python":
+            offered = {split: rows.shards() for split, rows in as_splits(self.context.rows).items()}
         elif is_http(place) or (source.split == _ALL_FILES and self.context.format > 1):
             offered = {source.split if source.split == _ALL_FILES else "train": find_texts(place, f"{key}.path").files}
         else:
@@ -183,7 +192,7 @@ class Text(TextMix, _Files):
         own = TextSource(**{each.name: getattr(self, each.name) for each in fields(_Files)})
         if _OWN in self.sources:
             raise UsageError(f"data.sources.{_OWN}: that is the name of the source at data.path. Choose another.")
-        if self.sources and not (own.path or own.hub):
+        if self.sources and not (own.path or own.hub or self.context.rows is not None):
             for each in fields(_Files):
                 if getattr(own, each.name) != each.default:
                     raise UsageError(f"data.{each.name} needs data.path. Set data.sources.NAME.{each.name} instead.")

@@ -1,0 +1,54 @@
+"""Reads the `ClassLabel` features that `datasets` stores in the schema of Arrow and Parquet files."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from runner.data.files.request import Request
+from runner.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The names that a column's numbers stand for. A negative number means that the label is missing."""
+
+    names: tuple[str, ...]
+    several: bool = False  # each cell is a list of numbers
+
+    def named(self, numbers: pa.Array | pa.ChunkedArray, where: str) -> pa.Array | pa.ChunkedArray:
+        """Give the name for each number, and null for a missing label."""
+        if (highest := pc.max(numbers).as_py() or 0) >= len(self.names):
+            raise UsageError(
+                f"{where} holds the class number {highest}, but its ClassLabel has only {len(self.names)} names. "
+                "Correct the feature with Dataset.cast_column."
+            )
+        return pa.array(self.names, pa.large_string()).take(pc.if_else(pc.less(numbers, 0), None, numbers))
+
+
+def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
+    """Give the classes of each column that has them. A run of format 1, and data.numeric, read the bare numbers."""
+    try:
+        features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+    numeric = {each.column for each in request.wanted or () if each.key == "data.numeric"}
+    found = {}
+    for position, column in enumerate(schema if request.format > 1 else []):
+        feature, kind = features.get(column.name), column.type
+        if several := isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            feature, kind = _item_of(feature), kind.value_type
+        # Arrow keeps the metadata of a column that was replaced, so the type has to agree with it.
+        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and pa.types.is_integer(kind)
+        if is_class and feature.get("names") and not {column.name, position} & numeric:
+            found[column.name] = Classes(tuple(map(str, feature["names"])), several)
+    return found
+
+
+def _item_of(feature: Any) -> Any:
+    """`datasets` has written the feature of a list as [item], and as {"feature": item}."""
+    if isinstance(feature, list):
+        return next(iter(feature), None)
+    return feature.get("feature") if isinstance(feature, dict) else None
