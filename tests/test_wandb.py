@@ -1,5 +1,7 @@
 import json
+import signal
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -113,6 +115,47 @@ def test_three_paddings_give_three_folders_and_three_runs_with_no_account(tmp_pa
     runs = read_back(tmp_path)
     assert sorted(runs) == [f"padding={each} (synthetic sample)" for each in ("bucketed", "fixed", "longest")]
     assert not any(artifact["type"] == "model" for each in runs.values() for artifact in each.of("artifact"))
+
+
+def test_an_agents_arguments_and_run_id_are_used(reviews, tmp_path, monkeypatch):
+    parameters = tmp_path / "config-agent123.yaml"
+    parameters.write_text("wandb_version: 1\noptim.lr: {value: 0.02}\n")
+    agent = {"SWEEP_ID": "sweep1", "RUN_ID": "agent123", "SWEEP_PARAM_PATH": parameters, "PROJECT": "theirs"}
+    for name, value in agent.items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    reporter = "+callbacks.reporter._target_=own_loggers.Reporter"
+    folder = train(tmp_path / "run", *brief(reviews), "--optim.lr=0.02", reporter)
+    (logged,) = read_back(folder.path).values()
+    assert logged.run["run_id"] == folder.results()["run_id"] == "agent123"
+    assert (logged.run["sweep_id"], logged.run["project"]) == ("sweep1", "theirs")
+    assert folder.config()["optim"]["lr"] == 0.02 and logged.summary["val/auc"] == folder.results()["val/auc"]
+    own = [point["item"] for point in logged.of("history") if "own/epoch" in point["item"]]
+    assert [(point["progress/epoch"], point["own/epoch"]) for point in own] == [(1, 0), (2, 1)]
+    assert "Leave out -m" in refuse("-m", *brief(reviews), "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}")
+
+
+def test_the_parts_of_a_resumed_offline_run_are_marked_to_be_joined(reviews, tmp_path, monkeypatch):
+    stopping = "refresh.batch_transforms=[{_target_:own_batch_code.send_signal}]"
+    with monkeypatch.context() as patch:
+        patch.setenv("STOP_AT", f"{signal.SIGTERM.value} 1 3")
+        run(*brief(reviews), stopping, f"hydra.run.dir={tmp_path}")
+    time.sleep(1)  # W&B names its folders by the second
+    succeed("resume", tmp_path)
+    parts = [ReadBack(part) for part in sorted(tmp_path.glob("wandb/offline-run-*"))]
+    assert [part.run["run_id"] for part in parts] == [RunFolder(tmp_path).results()["run_id"]] * 2
+    assert all(part.run["resume_mode"] for part in parts), parts[1].run
+    steps = [point["item"]["step"] for part in parts for point in part.of("history") if "step" in point["item"]]
+    assert steps == [point["step"] for point in RunFolder(tmp_path).metrics()]
+
+
+def test_lightnings_own_wandb_logger_gives_each_job_a_run(reviews, tmp_path):
+    stock = "logger._target_=pytorch_lightning.loggers.WandbLogger"
+    succeed("-m", *brief(reviews), stock, "seed=0,1", f"hydra.sweep.dir={tmp_path}")
+    for seed in (0, 1):
+        logged, results = read_back(tmp_path / str(seed))[f"seed={seed}"], RunFolder(tmp_path / str(seed)).results()
+        history = [point["item"] for point in logged.of("history")]
+        assert logged.run["run_id"] == results["run_id"] and history[-1]["test/loss"] == results["test/loss"]
+        assert [point["trainer/global_step"] for point in history if "val/loss" in point] == [6, 12]
 
 
 class StandIn(BaseHTTPRequestHandler):
