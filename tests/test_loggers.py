@@ -83,7 +83,7 @@ def test_the_curves_hold_the_norm_before_clipping_the_tokens_and_no_loss_of_a_re
     monkeypatch.setattr(
         Module,
         "on_train_batch_end",
-        lambda self, outputs, batch, index: tokens.append(int(batch.fields["review"].lengths.sum())),
+        lambda self, outputs, batch, index: tokens.append(int(batch.fields["review"].mask.sum())),
     )
     points = train(tmp_path, *brief(reviews, "logger=none", "refresh=augment", "refresh.workers=0", clipping)).metrics()
     assert [point["step"] for point in points if "refresh/items" in point] == [1, 7]
@@ -125,7 +125,7 @@ def test_the_console_log_holds_whole_lines_without_secrets_or_redrawn_bars(tmp_p
         ("logger=csv logger.project=a", "logger.project is not a key"),
         ("logger=[wandb,csv] logger.project=a", "logger.wandb.project"),
         ("logger._target_=own_loggers.Reporter", "must name a Lightning logger"),
-        ("logger._target_=lightning.pytorch.loggers.CSVLogger", "pytorch_lightning"),
+        ("logger._target_=lightning.pytorch.loggers.CSVLogger", "to `pytorch_lightning`"),
         ("logger._target_=pytorch_lightning.loggers.CSVLogger logger.nmae=a", "logger.name"),
     ],
 )

@@ -143,7 +143,7 @@ def test_the_parts_of_a_resumed_offline_run_are_marked_to_be_joined(reviews, tmp
     succeed("resume", tmp_path)
     parts = [ReadBack(part) for part in sorted(tmp_path.glob("wandb/offline-run-*"))]
     assert [part.run["run_id"] for part in parts] == [RunFolder(tmp_path).results()["run_id"]] * 2
-    assert all(part.run["resume_mode"] for part in parts), parts[1].run
+    assert all(part.run["resume"] for part in parts)
     steps = [point["item"]["step"] for part in parts for point in part.of("history") if "step" in point["item"]]
     assert steps == [point["step"] for point in RunFolder(tmp_path).metrics()]
 

@@ -6,6 +6,7 @@ from typing import Any
 from runner.config.arguments import arguments_for, locate, section
 from runner.errors import require
 from runner.training.loggers import AnyLightningLogger, Logger, Loggers
+from runner.training.other_lightning import refuse_other_lightning
 
 
 def build_loggers(values: Any) -> Loggers:
@@ -23,7 +24,9 @@ def build_loggers(values: Any) -> Loggers:
 
 
 def _build_logger(values: dict[str, Any], key: str) -> Logger:
+    refuse_other_lightning(values.get("_target_"), key)
     target = locate(values.pop("_target_", None), f"{key}._target_")
+    refuse_other_lightning(target, key)
     if inspect.isclass(target) and issubclass(target, Logger):
         return target(**arguments_for(target, values, key))
     require(

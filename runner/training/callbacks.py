@@ -9,6 +9,7 @@ from pytorch_lightning import callbacks as stock
 
 from runner.errors import UsageError, require
 from runner.runs.folder import RunFolder
+from runner.training.other_lightning import refuse_other_lightning
 
 # These would change what the run has planned in advance, or be overruled by it.
 _INSTEAD = {
@@ -23,11 +24,7 @@ _INSTEAD = {
 def require_lightning_object(value: Any, base: type, key: str) -> None:
     """Refuse an object that is not a `base`. The two packages of Lightning do not accept each other's classes."""
     name = type(value).__name__
-    require(
-        not any(parent.__module__.startswith("lightning.") for parent in type(value).__mro__),
-        f"{key}: {name} is built on lightning.pytorch, and runner uses pytorch_lightning. Change `lightning.pytorch` "
-        "to `pytorch_lightning` in the import or the _target_, as in `import pytorch_lightning as L`.",
-    )
+    refuse_other_lightning(type(value), key)
     require(isinstance(value, base), f"{key} must be an instance of pytorch_lightning's {base.__name__}, not a {name}.")
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from runner.console import excerpt, notice
-from runner.errors import Between, import_extra, require
+from runner.errors import Between, import_extra
 from runner.runs.folder import AXIS
 
 Position = Callable[[], dict[str, Any]]  # gives the run's current step and progress/epoch
@@ -177,15 +177,14 @@ class AnyLightningLogger(LightningLogger):
     def make(self, identity: RunIdentity) -> Any:
         from pytorch_lightning import loggers
 
+        from runner.training.callbacks import require_lightning_object
+
         defaults: dict[str, Any] = {"save_dir": str(identity.folder)} if self.in_run_folder else {}
         if self.target is loggers.WandbLogger:  # the id lets a resumed run go on in the same W&B run
             defaults |= {"id": identity.run_id, "name": identity.name, "group": identity.group}
         unset = {name: value for name, value in defaults.items() if self.arguments.get(name) is None}
         made = self.target(**self.arguments | unset)
-        require(
-            isinstance(made, loggers.Logger),
-            f"{self.key}._target_ gave a {type(made).__name__}, which is no pytorch_lightning.loggers.Logger.",
-        )
+        require_lightning_object(made, loggers.Logger, self.key)
         return made
 
 
