@@ -61,7 +61,8 @@ CHANGES = {
         trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=0.001 trainer.check_val_every_n_epoch=2
         trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
-        trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true""",
+        trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
+        trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
     f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",
     f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
@@ -72,6 +73,7 @@ CHANGES = {
     f"{TABLE} padding.max_length=9 padding.mask=false": "padding.truncate=tail padding.side=left",
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
     f"{TABLE} model=transformer": "model.heads=2",
+    f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
     PRICES: "data.target_scale=log data.decimal=comma",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",

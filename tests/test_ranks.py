@@ -77,7 +77,7 @@ def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_
         "interrupted",
         5,
     ), error
-    assert [line.split()[0] for line in error.splitlines()] == ["Rows:", "Saving,", "Stopped."]
+    assert [line.split()[0] for line in error.splitlines()] == ["Files", "Rows:", "Saving,", "Stopped."]
     assert session_ends(process)
 
     message = refuse("resume", tmp_path, "trainer.devices=1")

@@ -127,6 +127,7 @@ def test_the_run_folder_has_what_the_manual_lists_and_the_terminal_no_noise(revi
     outcome = succeed(*brief(reviews, "mood"), f"hydra.run.dir={tmp_path}")
     assert outcome.out.splitlines()[-1].strip() == str(tmp_path) and len(outcome.out.splitlines()) < 8
     assert [line.split()[0] for line in outcome.err.splitlines() if not line.startswith("Training")] == [
+        "Files",
         "Rows:",
         "Epoch",
         "Epoch",
