@@ -5,7 +5,7 @@ name: table
 path: null  # a file, a folder, a zip, a glob, a URL or a hub id
 val_path: null  # the held-out files, whatever they are called; null: told by the names at path
 test_path: null
-origin: null  # settled at launch: path, hub or sample
+origin: null  # settled at launch: path, hub, python or sample
 fallback: error
 subset: null  # these three are for a hub data set
 split: null
