@@ -42,3 +42,7 @@ class Net(torch.nn.Module):
 
 def collect(*positional, **keywords):
     return positional, keywords
+
+
+def keep(recipe: dict):
+    return recipe

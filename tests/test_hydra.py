@@ -171,8 +171,10 @@ def test_a_file_starts_a_sweep_that_keeps_its_root_variables_and_callbacks(quick
 
 
 def test_callbacks_surround_a_run_and_its_resume(quick):
-    folder = train("run", *quick, "+hydra.callbacks.diary={_target_:hydra_parts.Diary,file:diary}")
-    succeed("resume", folder.path, "name=again")
+    write("conf/experiment/mine.yaml", GLOBAL + "hydra: {sweeper: {params: {seed: '0,1'}}}")
+    callback = "+hydra.callbacks.diary={_target_:hydra_parts.Diary,file:diary}"
+    assert "does not use hydra.sweeper" in succeed(*quick, "experiment=mine", callback, "hydra.run.dir=run").err
+    succeed("resume", "run", "name=again")
     assert Path("diary").read_text().split() == ["run_start", "job_start:0", "job_end:COMPLETED", "run_end"] * 2
 
 
@@ -207,6 +209,11 @@ def test_nested_targets_give_what_hydras_instantiate_gives(extra):
     }
     ours, theirs = build_target(values, "model")[1], hydra.utils.instantiate(values, _convert_="all")[1]
     assert ours["listed"] == theirs["listed"] and ours["later"](3) == theirs["later"](3)
+
+
+def test_a_parameter_that_asks_for_a_dict_gets_its_target_unbuilt():
+    recipe = {"_target_": "fractions.Fraction"}
+    assert build_target({"_target_": "hydra_parts.keep", "recipe": recipe}, "model") == recipe
 
 
 def test_a_model_of_nested_targets_is_seeded_checked_and_needs_trust(reviews):

@@ -15,6 +15,7 @@ from runner.config.overrides import from_agent, quote_overrides, refuse_lost_rep
 from runner.config.root import Root
 from runner.config.secrets import refuse_secret_arguments, refuse_secrets
 from runner.config.show import config_text, print_info
+from runner.console import notice
 from runner.errors import UsageError, require
 from runner.launch.provenance import command_line
 from runner.launch.run import run
@@ -84,6 +85,8 @@ def main(arguments: list[str]) -> int:
         outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments), root)
         show_sweep(outcome)
         return 0 if outcome.complete else 1
+    if unused := sorted(key for key in composed.from_own_files if key.startswith(("hydra.sweeper", "hydra.launcher"))):
+        notice(f"This is a single run, which does not use {', '.join(unused)}. To sweep, add -m.")
     show_run(with_callbacks(composed, lambda: run(composed, Launch(command_line(arguments)))))
     return 0
 

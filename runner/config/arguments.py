@@ -145,8 +145,10 @@ def _checked(
         require(name in values or named[name].default is not named[name].empty, f"{key}.{name} needs a value.")
     hints, arguments = _hints(target), {}
     for name, value in values.items():
-        with_objects = _nested(value, f"{key}.{name}") if recursive else value
-        holds_objects = recursive and isinstance(value, Mapping | list) and with_objects != value
+        wants_mapping = any(option in (dict, dict[str, Any]) for option in alternatives(hints.get(name)))
+        as_it_is = not recursive or (wants_mapping and isinstance(value, Mapping) and "_target_" in value)
+        with_objects = value if as_it_is else _nested(value, f"{key}.{name}")
+        holds_objects = isinstance(value, Mapping | list) and with_objects != value
         arguments[name] = with_objects if holds_objects else convert(value, hints.get(name, Any), f"{key}.{name}")
     return arguments
 
