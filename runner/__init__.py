@@ -4,7 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from pathlib import Path
+
+    from runner.launch.results import Run
+    from runner.training.plain_data import PlainDataModule
 
 __version__ = "0.1.0"
 
@@ -17,6 +21,24 @@ _HOMES = {
     "TargetField": "runner.data.fields.target",
     "RowTarget": "runner.data.targets",
 }
+
+
+def train(overrides: "Sequence[str]", data: Any = None, callbacks: "Sequence[Any] | None" = None) -> "Run":
+    """Train and test as `python -m runner OVERRIDES` does, and return the run with its `results` and `folder`.
+
+    `data` stands in for data.path: a DataFrame, an Arrow table, a Dataset, or a dict of them by split. `callbacks` are
+    Lightning's. A second call with the same hydra.run.dir goes on where the first one stopped.
+    """
+    from runner.launch import python
+
+    return python.train(overrides, data, callbacks)
+
+
+def datamodule(overrides: "Sequence[str]", data: Any = None) -> "PlainDataModule":
+    """Return the data that these overrides describe as a LightningDataModule, for your own model and Trainer."""
+    from runner.launch import python
+
+    return python.datamodule(overrides, data)
 
 
 def load(folder: "Path | str", trust_code: bool = False) -> Any:

@@ -93,9 +93,20 @@ def test_a_padding_strategy_and_a_task_of_ones_own(follow):
     assert folder.results()["test/coverage"] == np.mean(covered)
 
 
+def test_a_lightning_module_and_its_config_are_taken_over(follow):
+    follow("docs/lightning.md")
+    before = read_csv("outputs/before/version_0/metrics.csv")
+    after = RunFolder("outputs/after").metrics()
+    for points in (before, after):
+        assert len([point for point in points if point.get("head_norm")]) == 3
+        losses = [float(point["val/loss"]) for point in points if point.get("val/loss")]
+        assert len(set(losses)) == 3
+    assert [RunFolder(f"outputs/rates/{job}").config()["optim"]["lr"] for job in (0, 1)] == [0.01, 0.1]
+
+
 def test_the_public_names_are_those_listed():
     listed = set(re.findall(r"`runner\.(\w+)", (ROOT / "docs" / "python.md").read_text()))
-    assert listed == {"load", "__version__", *runner._HOMES}
+    assert listed == {"train", "datamodule", "load", "__version__", *runner._HOMES}
     assert all(getattr(runner, name) for name in listed)
 
 

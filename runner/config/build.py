@@ -165,9 +165,10 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     return target, arguments_for(target, values, "data.task", supplied=("encoding",), deferred=True)
 
 
-def build_source(config: dict[str, Any]) -> Source:
+def build_source(config: dict[str, Any], rows: Any = None) -> Source:
+    """`rows` is what was passed as `data=` from Python."""
     own = _own_task(config)
-    context = Context(Cache(config["cache_dir"]), config.get("format", 1))
+    context = Context(Cache(config["cache_dir"]), config.get("format", 1), rows)
     values = config["data"] | ({"task": own[0].kind} if own else {})
     source: Source = build_target(values, "data", supplied={"context": context})
     return source

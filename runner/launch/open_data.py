@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from runner.config.build import refuse_what_cannot_apply
+from runner.config.build import build_source, refuse_what_cannot_apply
 from runner.console import excerpt, notice
 from runner.data.corpus import Corpus
+from runner.errors import require
 from runner.launch.spec import RunSpec
 
 
@@ -16,13 +17,15 @@ class OpenData:
     trains on the built-in sample while the others have the hub's copy.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Any = None) -> None:
+        """`rows` is what was passed as `data=` from Python."""
+        self._rows = rows
         self._latest: tuple[str, Corpus] | None = None
         self._origins: dict[str, str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A launcher's processes get the origins alone, and read the rows themselves."""
-        return {"_latest": None, "_origins": self._origins}
+        """A launcher's processes open the data for themselves."""
+        return vars(self) | {"_latest": None}
 
     def known_origin(self, config: dict[str, Any]) -> str | None:
         return self._origins.get(_location(config))
@@ -37,12 +40,19 @@ class OpenData:
         key = json.dumps(spec.config["data"] | {"origin": None}, default=str)
         if self._latest is None or self._latest[0] != key:
             self._latest = None  # so that two tables are never in memory at once
-            self._latest = key, spec.experiment.source.open()
+            self._latest = key, self._open(spec)
             _announce(self._latest[1], spec.config)
         corpus = self._latest[1]
         refuse_what_cannot_apply(spec.config, spec.composed.given, corpus)
         self.keep_origin(spec.config, corpus.origin)
         return spec.with_origin(corpus.origin), corpus
+
+    def _open(self, spec: RunSpec) -> Corpus:
+        if self._rows is None:
+            return spec.experiment.source.open()
+        corpus = build_source(spec.config, self._rows).open()
+        require(corpus.origin == "python", "data= cannot apply: this source reads its own rows. Use data=table.")
+        return corpus
 
 
 def _location(config: dict[str, Any]) -> str:

@@ -13,6 +13,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import cloudpickle
+
 from runner.console import notice
 from runner.data.background import cores
 from runner.errors import Interrupted, RunError
@@ -43,7 +45,8 @@ def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
 
     with tempfile.TemporaryDirectory(prefix="runner-") as name, StopRequest(ask_to_stop) as stop:
         mailbox = Path(name)
-        (mailbox / "job").write_bytes(pickle.dumps(job))
+        # cloudpickle also sends the classes of a notebook or a script, which a rank could not import.
+        (mailbox / "job").write_bytes(cloudpickle.dumps(job))
         try:
             for local_rank in range(devices):
                 command = [sys.executable, "-m", "runner.launch.rank_main", name, str(os.getpid())]

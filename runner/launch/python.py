@@ -1,0 +1,92 @@
+"""`runner.train` and `runner.datamodule`: the command line's work, inside a process that belongs to the user."""
+
+import signal
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from runner.config.compose import Composed, compose
+from runner.config.hydra_callbacks import with_callbacks
+from runner.config.hydra_keys import refuse_keys_of_the_other_mode
+from runner.config.hydra_state import hydra_left_as_found
+from runner.config.overrides import quote_overrides
+from runner.config.secrets import refuse_secret_arguments
+from runner.errors import Interrupted, require
+from runner.launch.open_data import OpenData
+from runner.launch.results import Run
+from runner.launch.run import run
+from runner.launch.spec import RunSpec
+from runner.launch.start import Launch
+from runner.training.experiment import Prepared
+from runner.training.process import left_as_found
+
+if TYPE_CHECKING:
+    from runner.training.plain_data import PlainDataModule
+
+_DATA_SECTIONS = ("data", "tokenizer", "padding", "refresh", "seed", "cache_dir", "experiment")
+# A pretrained model brings its tokenizer or its audio features.
+_MODEL_KEYS_THAT_SHAPE_DATA = ("model", "model.name", "model.revision", "model.subsample", "model.adapter")
+
+
+def train(overrides: Sequence[str], data: Any, callbacks: Sequence[Any] | None) -> Run:
+    require(isinstance(callbacks, Sequence | None), "callbacks takes a list. Put a single one in it: callbacks=[mine].")
+    try:
+        with left_as_found(), hydra_left_as_found():
+            composed = _compose(overrides)
+            command = f"runner.train({list(overrides)!r}{'' if data is None else ', data=...'})"
+            launch = Launch(command, data=OpenData(data), callbacks=tuple(callbacks or ()))
+            return with_callbacks(composed, lambda: run(composed, launch))
+    except Interrupted as interruption:
+        # The run has saved. The signal goes on to the caller's handler, which for Ctrl-C raises KeyboardInterrupt.
+        signal.raise_signal(interruption.signal_number)
+        raise
+
+
+def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
+    with left_as_found(), hydra_left_as_found():
+        composed, opener = _compose(overrides), OpenData(data)
+        spec, corpus = opener.open(RunSpec.build(composed))
+        model_shapes_data = bool(corpus.columns.audio) or not spec.experiment.tokenizer.learns
+        _refuse_keys_of_training(overrides, spec.config, model_shapes_data)
+        counts_from_end = any(stage.epoch < 0 for stage in spec.experiment.refresh.stages)
+        is_fixed = counts_from_end or "trainer.max_epochs" in composed.given
+        max_epochs = spec.experiment.trainer.epochs(corpus.epoch_rows) if is_fixed else None
+
+        from runner.training.plain_data import PlainDataModule
+
+        return PlainDataModule(partial(_prepare, spec.composed, opener), max_epochs)
+
+
+def _prepare(composed: Composed, opener: OpenData) -> Prepared:
+    with left_as_found():
+        spec, corpus = opener.open(RunSpec.build(composed))
+        return Prepared(spec.experiment, corpus)
+
+
+def _compose(overrides: Sequence[str]) -> Composed:
+    require(
+        isinstance(overrides, Sequence)
+        and not isinstance(overrides, str)
+        and all(isinstance(line, str) for line in overrides),
+        'The overrides are a list of texts, as in ["data=toxic", "padding=fixed"].',
+    )
+    refuse_secret_arguments(list(overrides))
+    refuse_keys_of_the_other_mode(overrides, sweep=False)
+    composed = compose(quote_overrides(overrides, sweep=False))
+    require(not composed.asks_for_sweep, "hydra.mode=MULTIRUN cannot apply: a call makes one run. Call it in a loop.")
+    return composed
+
+
+def _refuse_keys_of_training(overrides: Sequence[str], config: dict[str, Any], model_shapes_data: bool) -> None:
+    allowed = ("trainer.max_epochs", *(_MODEL_KEYS_THAT_SHAPE_DATA if model_shapes_data else ()))
+    for key in (line.partition("=")[0].lstrip("+~") for line in overrides):
+        section = key.partition(".")[0]
+        require(
+            key in allowed or section in _DATA_SECTIONS,
+            f"{key} cannot apply: runner.datamodule only makes batches. Set it on your own model, optimizer or "
+            "Trainer, or use runner.train.",
+        )
+    require(
+        config["data"].get("class_weights") is None,
+        "data.class_weights cannot apply: with runner.datamodule the loss is your own. Weight the classes there.",
+    )
