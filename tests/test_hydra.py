@@ -19,7 +19,7 @@ from support import TESTS, TINY, refuse, succeed, table, train
 
 import runner
 from runner.config import hydra_private
-from runner.config.arguments import build_target
+from runner.config.arguments import build_target, with_its_formats_targets
 from runner.config.compose import compose
 from runner.config.loader import BUILT_IN
 from runner.config.multirun import plan_sweep
@@ -214,6 +214,12 @@ def test_nested_targets_give_what_hydras_instantiate_gives(extra):
 def test_a_parameter_that_asks_for_a_dict_gets_its_target_unbuilt():
     recipe = {"_target_": "fractions.Fraction"}
     assert build_target({"_target_": "hydra_parts.keep", "recipe": recipe}, "model") == recipe
+
+
+@pytest.mark.parametrize(("stored", "expected"), [({}, {"_target_": "fractions.Fraction"}), ({"format": 2}, 0)])
+def test_own_code_of_format_1_gets_a_nested_target_unbuilt(stored, expected):
+    config = stored | {"model": {"_target_": "hydra_parts.collect", "part": {"_target_": "fractions.Fraction"}}}
+    assert build_target(with_its_formats_targets(config)["model"], "model") == ((), {"part": expected})
 
 
 def test_a_model_of_nested_targets_is_seeded_checked_and_needs_trust(reviews):

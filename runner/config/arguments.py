@@ -36,6 +36,20 @@ def instantiate(value: Any) -> Any:
     return [instantiate(inner) for inner in value] if isinstance(value, list) else value
 
 
+def with_its_formats_targets(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the config to build from. In format 1, a user's own code got a nested `_target_` as a plain mapping."""
+
+    def marked(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return [marked(inner) for inner in value] if isinstance(value, list) else value
+        is_own = not str(value.get("_target_", "runner.")).startswith("runner.")
+        if is_own and any("'_target_'" in repr(inner) for inner in value.values()):
+            return {"_recursive_": False, **value}
+        return {name: marked(inner) for name, inner in value.items()}
+
+    return marked(config) if config.get("format", 1) == 1 else config
+
+
 def locate(name: Any, key: str) -> Callable[..., Any]:
     """Import what a `_target_` names. An error inside the user's module keeps its traceback."""
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_tokenizer, model_maker, task_maker
 from runner.config.frozen import freeze
 from runner.config.refresh import build_eval_padding
@@ -85,7 +86,7 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
 
 
 def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
-    folder, config, facts = saved.folder, saved.config, saved.facts
+    folder, config, facts = saved.folder, with_its_formats_targets(saved.config), saved.facts
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
     import safetensors.torch

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_experiment, build_source
 from runner.config.compose import Composed
 from runner.training.experiment import Experiment
@@ -23,7 +24,7 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
-        return cls(composed, build_experiment(composed.config, composed.given))
+        return cls(composed, build_experiment(with_its_formats_targets(composed.config), composed.given))
 
     @property
     def config(self) -> dict[str, Any]:
