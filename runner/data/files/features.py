@@ -41,8 +41,9 @@ def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
         if several := isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
             feature, kind = _item_of(feature), kind.value_type
         # Arrow keeps the metadata of a column that was replaced, so the type has to agree with it.
-        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and pa.types.is_integer(kind)
-        if is_class and feature.get("names") and not {column.name, position} & numeric:
+        if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel" or not pa.types.is_integer(kind):
+            continue
+        if feature.get("names") and not {column.name, position} & numeric:
             found[column.name] = Classes(tuple(map(str, feature["names"])), several)
     return found
 
