@@ -111,6 +111,7 @@ def test_a_killed_run_resumes_with_its_average_and_its_callbacks_state(base, tmp
 
 def test_a_run_stopped_around_a_validation_calls_no_hook_twice(base, tmp_path, monkeypatch):
     command = [*demanding(base), SIGNAL, "+callbacks.signal._target_=own_callbacks.SignalInValidation"]
+    command += ["trainer.val_check_interval=0.5", "trainer.accumulate_grad_batches=2"]
     whole, parts = train(tmp_path / "whole", *command), RunFolder(tmp_path / "parts")
     for place in ("0 last", None, "2 1", "2 last"):
         with monkeypatch.context() as patch:
@@ -178,6 +179,20 @@ def test_stock_callbacks_and_one_that_logs(base, tmp_path):
     assert ours["loops"]["fit_loop"]["epoch_progress"]["total"]["completed"] == 3
     assert [state["wait_count"] for key, state in ours["callbacks"].items() if "Early" in key] == [2]
     assert ours["callback_metrics"]["own/epoch"] == 2
+
+
+def test_stock_callbacks_that_only_watch_change_no_weight(base, tmp_path):
+    command = [*base, "trainer.max_epochs=1"]
+    names = ("TQDMProgressBar", "ModelSummary", "DeviceStatsMonitor", "Timer")
+    watched = train(tmp_path / "watched", *command, *(f"callbacks.{name}._target_={STOCK}.{name}" for name in names))
+    assert watched.results()["weights/digest"] == train(tmp_path / "plain", *command).results()["weights/digest"]
+
+
+def test_without_validation_rows_the_last_average_is_saved(base, tmp_path):
+    folder = train(tmp_path, *base, "callbacks=ema", "data.val_size=0", "trainer.max_steps=9")
+    saved, last = safetensors.torch.load_file(folder.model_dir / "model.safetensors"), load(folder.last_checkpoint)
+    torch.testing.assert_close(saved, last["state_dict"])
+    assert not any(torch.equal(saved[name], last["current_model_state"][name]) for name in saved)
 
 
 def test_a_callback_stops_the_run_at_the_end_of_a_whole_step(base, tmp_path):

@@ -17,6 +17,7 @@ _INSTEAD = {
     stock.LearningRateFinder: "Sweep the rate instead: -m optim.lr=1e-4,1e-3,1e-2.",
     stock.GradientAccumulationScheduler: "Set trainer.accumulate_grad_batches, or padding in refresh.stages.",
     stock.StochasticWeightAveraging: "Use callbacks=ema, or pytorch_lightning.callbacks.WeightAveraging.",
+    stock.OnExceptionCheckpoint: "The run saves and resumes by itself. See checkpoint.every_n_minutes.",
     stock.BaseFinetuning: "Give parts of the model their own rates with optim.groups.",
 }
 

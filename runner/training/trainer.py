@@ -9,7 +9,7 @@ from typing import Any
 
 import pytorch_lightning as lightning
 from pytorch_lightning import strategies
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from runner.errors import require
@@ -139,7 +139,7 @@ def make_trainer(
         inference_mode=False,
         logger=run.recorder.lightning_loggers(),
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
-        enable_progress_bar=False,
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
         enable_model_summary=False,
     )
     # For callbacks to read. As an argument it would cut the evaluation short in the middle of the planned rows.
