@@ -27,6 +27,7 @@ from runner.config.overrides import escaped, from_agent, parse, quote_overrides,
 from runner.config.root import Root
 from runner.errors import UsageError
 from runner.runs.folder import RunFolder
+from runner.runs.own_code import own_code
 
 GLOBAL = "# @package _global_\n"
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -220,6 +221,13 @@ def test_a_parameter_that_asks_for_a_dict_gets_its_target_unbuilt():
 def test_own_code_of_format_1_gets_a_nested_target_unbuilt(stored, expected):
     config = stored | {"model": {"_target_": "hydra_parts.collect", "part": {"_target_": "fractions.Fraction"}}}
     assert build_target(with_its_formats_targets(config)["model"], "model") == ((), {"part": expected})
+
+
+def test_the_module_of_a_nested_method_is_hashed():
+    part = {"_target_": "fractions.Fraction.from_float", "f": 0.5}
+    config = {"model": {"_target_": "hydra_parts.collect", "part": part}}
+    build_target(config["model"], "model")
+    assert list(own_code(config)) == ["code/fractions", "code/hydra_parts"]
 
 
 def test_a_model_of_nested_targets_is_seeded_checked_and_needs_trust(reviews):

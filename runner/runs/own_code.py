@@ -22,9 +22,16 @@ def _names(value: Any, key: str = "") -> Iterator[str]:
         yield value
 
 
+def _module_of(target: str) -> str:
+    """A target may be a method, as in my_module.Net.from_file."""
+    holder = target.rpartition(".")[0]
+    module, _, name = holder.rpartition(".")
+    return module if isinstance(getattr(sys.modules.get(module), name, None), type) else holder
+
+
 def own_code(config: Mapping[str, Any]) -> dict[str, str]:
     """The `code/<module>` keys, for the modules that have been imported. What those import in turn is not covered."""
-    modules = sorted({name.rpartition(".")[0] for name in _names(config) if not name.startswith("runner.")})
+    modules = sorted({_module_of(name) for name in _names(config) if not name.startswith("runner.")})
     files = {name: Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules}
     return {
         PREFIX + name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
