@@ -324,3 +324,8 @@ def test_hydras_private_names_are_where_we_expect_them_and_in_one_file():
     assert callable(hydra_private.DefaultCompletionPlugin._query)
     sources = (TESTS.parent / "runner").rglob("*.py")
     assert [file.name for file in sources if "hydra._" in file.read_text(encoding="utf-8")] == ["hydra_private.py"]
+
+
+def test_composing_is_the_first_thing_that_a_process_may_do():
+    script = "from runner.config.compose import compose; print(compose(['seed=4']).config['seed'])"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=TESTS.parent, text=True) == "4\n"

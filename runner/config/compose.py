@@ -91,7 +91,7 @@ def _sparing_the_callers_hydra() -> Iterator[None]:
     try:
         yield
     finally:
-        if name not in (None, "runner"):
+        if name != "runner" and isinstance(base, version.Version):  # a fresh process has no version base
             state.cfg = config
             job.set("name", name)
             version.VersionBase.instance().setbase(base)

@@ -133,7 +133,7 @@ class Loader(HookedLoader):
 
     def _under_its_name(self, default: ResultDefault, loaded: ConfigResult) -> ConfigResult:
         """Move one of `logger=[wandb,csv]` to logger.wandb, since merged loggers would overwrite each other."""
-        values: Any = OmegaConf.to_container(loaded.config.logger)
+        values: Any = OmegaConf.to_container(OmegaConf.select(loaded.config, "logger"))
         if all(isinstance(value, dict) and "_target_" in value for value in values.values()):
             return loaded
         option = default.parent if default.parent in self._several_loggers else default.config_path
