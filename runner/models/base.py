@@ -12,6 +12,11 @@ from runner.data.batch import Batch, Padded
 
 class Model(nn.Module):
     facts: dict[str, float] = {}  # for results.json
+    lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
+
+    def take_extra_loss(self) -> Tensor | None:
+        """Return and forget what the last forward pass in training adds to the task's loss, as a mean for its batch."""
+        return None
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         """[B, vocabulary] for the token after `tokens` [B, T], and a memory that may spare the next call some work."""

@@ -29,9 +29,16 @@ def _module_of(target: str) -> str:
     return module if isinstance(getattr(sys.modules.get(module), name, None), type) else holder
 
 
+def _optim_names(optim: Mapping[str, Any]) -> list[str]:
+    """The optimizer and the schedule, unless they are a library's."""
+    names = [optim.get("optimizer"), optim.get("schedule"), *_names(optim)]
+    return [name for name in names if isinstance(name, str) and not name.startswith(("torch.", "transformers."))]
+
+
 def own_code(config: Mapping[str, Any]) -> dict[str, str]:
     """The `code/<module>` keys, for the modules that have been imported. What those import in turn is not covered."""
-    modules = sorted({_module_of(name) for name in _names(config) if not name.startswith("runner.")})
+    names = [*_names({**config, "optim": None}), *_optim_names(config.get("optim") or {})]
+    modules = sorted({_module_of(name) for name in names if not name.startswith("runner.")})
     files = {name: Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules}
     return {
         PREFIX + name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]

@@ -1,0 +1,65 @@
+"""The `optim` section as objects, with the user's own schedule."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, Literal
+
+from runner.config.arguments import arguments_for, convert, locate, section
+from runner.errors import require
+from runner.training.optim import Optim, Scheduler
+
+_KEY = "optim.schedule"
+
+
+def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:
+    values = section(config.get("optim"), "optim")
+    schedule = values.pop("schedule", None)
+    optim = Optim(**arguments_for(Optim, values, "optim", also=("schedule",)))
+    optim.format_1 = config.get("format", 1) == 1 and not optim.groups
+    if not optim.optimizer.startswith("torch.") and optim.optimizer.count(":") == 0:
+        locate(optim.optimizer, "optim.optimizer")  # imported now, so that its code/* hash is recorded
+    sets_warmup = "optim.warmup" in given and optim.warmup > 0
+    require(
+        optim.warmup_steps is None or not sets_warmup,
+        "optim.warmup cannot apply, since optim.warmup_steps takes its place. Set only one of them.",
+    )
+    if schedule is not None:
+        sets_decay = "optim.decay" in given and optim.decay != "none"
+        for key, is_set in {"warmup": sets_warmup, "warmup_steps": optim.warmup_steps, "decay": sets_decay}.items():
+            require(not is_set, f"optim.{key} cannot apply, since {_KEY} takes its place. Set only one of them.")
+        optim.schedule = _build_schedule({"_target_": schedule} if isinstance(schedule, str) else schedule)
+    return optim
+
+
+def _build_schedule(schedule: Any) -> Callable[[float], float] | Scheduler:
+    values = section(schedule, _KEY)
+    name = values.pop("_target_", None)
+    target = locate(name, f"{_KEY}._target_")
+    values.pop("_partial_", None)  # Hydra's way to say that the optimizer comes later, as it always does here
+    parameters = inspect.signature(target).parameters
+    if "optimizer" in parameters:
+        interval = convert(values.pop("interval", "step"), Literal["step", "epoch"], f"{_KEY}.interval")
+        arguments = arguments_for(target, values, _KEY, supplied=("optimizer",), also=("interval",))
+        return Scheduler(name, lambda optimizer: target(optimizer=optimizer, **_nested(arguments, optimizer)), interval)
+    if inspect.isclass(target):
+        function: Callable[[float], float] = target(**arguments_for(target, values, _KEY))
+        require(callable(function), f"{_KEY}={name} needs a __call__(self, done), or a parameter named `optimizer`.")
+        return function
+    require(parameters, f"{_KEY}={name} has to take the share of the run that is done, as in `def schedule(done)`.")
+    return partial(target, **arguments_for(target, values, _KEY, supplied=list(parameters)[:1]))
+
+
+def _nested(value: Any, optimizer: Any) -> Any:
+    """Build the `_target_`s among a scheduler's arguments, such as SequentialLR's schedulers or LambdaLR's function."""
+    if isinstance(value, list):
+        return [_nested(inner, optimizer) for inner in value]
+    if not isinstance(value, Mapping):
+        return value
+    arguments = {key: _nested(inner, optimizer) for key, inner in value.items()}
+    if "_target_" not in arguments:
+        return arguments
+    target, is_partial = locate(arguments.pop("_target_"), _KEY), arguments.pop("_partial_", False)
+    if "optimizer" in inspect.signature(target).parameters:
+        return target(optimizer=optimizer, **arguments)
+    return partial(target, **arguments) if is_partial else target(**arguments)
