@@ -57,7 +57,8 @@ CHANGES = {
         refresh.stages=[{epoch:1,padding:fixed}] model.embedding=4 model.hidden=4 model.layers=2 model.cell=lstm
         model.bidirectional=false model.dropout=0 model.pooling=last model.head_hidden=4 model.vectors=../vectors.txt
         optim.optimizer=torch.optim.SGD optim.arguments={eps:0.1} optim.lr=0.1 optim.weight_decay=1 optim.warmup=0.5
-        optim.decay=cosine trainer.max_epochs=1 trainer.max_steps=2 trainer.max_time=00:00:00:00
+        optim.groups={head:{lr:0}} optim.warmup_steps=3 optim.schedule=own_optim.halfway
+        trainer.max_tokens=100 optim.decay=cosine trainer.max_epochs=1 trainer.max_steps=2 trainer.max_time=00:00:00:00
         trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=0.001 trainer.check_val_every_n_epoch=2
         trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2

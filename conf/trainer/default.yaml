@@ -1,5 +1,6 @@
 max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows; 0: only evaluate
 max_steps: null
+max_tokens: null  # real tokens, over all ranks
 max_time: null  # DD:HH:MM:SS
 accelerator: auto  # a GPU if there is one
 devices: 1  # ranks on each node; auto: one for every GPU

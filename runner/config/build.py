@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, instantiate, locate, section
 from runner.config.loggers import build_loggers
+from runner.config.optim import build_optim
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
 from runner.data.cache import Cache
 from runner.data.context import Context
@@ -21,7 +22,6 @@ from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
-from runner.training.optim import Optim
 from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
 
 _SECTIONS = (
@@ -91,7 +91,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         fit_fraction=fit_fraction,
         refresh=build_refresh(config, given),
         eval_padding=build_eval_padding(config),
-        optim=build(Optim, sections["optim"], "optim"),
+        optim=build_optim(config, given),
         trainer=build(TrainerSettings, sections["trainer"], "trainer"),
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
@@ -99,7 +99,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         logger=build_loggers(sections["logger"]),
         source=build_source(config),
         make_task=task_maker(config),
-        make_model=model_maker(config),
+        make_model=model_maker(config, to_train=True),
         make_callbacks=callbacks_maker(config),
         make_strategy=strategy_maker(config),
         model_needs=needs_of(*_model_section(config)[:2]),
@@ -199,14 +199,14 @@ def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str
     return target, arguments_for(target, values, "model", supplied=OFFERED, deferred=True), inputs
 
 
-def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
+def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Sizes], Any]:
     target, arguments, inputs = _model_section(config)
 
     def make(sizes: Sizes) -> Any:
         import torch
 
         from runner.models.base import Model
-        from runner.models.whole import WholeModel
+        from runner.models.whole import WholeModel, refuse_own_training
 
         wanted = inspect.signature(target).parameters
         offered = {name: value for name, value in sizes.offered().items() if name in wanted}
@@ -215,6 +215,9 @@ def model_maker(config: dict[str, Any]) -> Callable[[Sizes], Any]:
             isinstance(model, torch.nn.Module), f"model._target_ gave a {type(model).__name__}, not a torch.nn.Module."
         )
         require(not inputs or not isinstance(model, Model), "model.inputs applies to a module of your own only.")
-        return model if isinstance(model, Model) else WholeModel(model, inputs)
+        model = model if isinstance(model, Model) else WholeModel(model, inputs)
+        if to_train and config.get("format", 1) > 1:  # a run that release 1 began goes on as it began
+            refuse_own_training(model)
+        return model
 
     return make

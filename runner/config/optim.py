@@ -40,7 +40,8 @@ def _build_schedule(schedule: Any) -> Callable[[float], float] | Scheduler:
     parameters = inspect.signature(target).parameters
     if "optimizer" in parameters:
         interval = convert(values.pop("interval", "step"), Literal["step", "epoch"], f"{_KEY}.interval")
-        arguments = arguments_for(target, values, _KEY, supplied=("optimizer",), also=("interval",))
+        as_written = values | {"_recursive_": False}  # inner schedulers need the optimizer, which comes later
+        arguments = arguments_for(target, as_written, _KEY, supplied=("optimizer",), also=("interval",))
         return Scheduler(name, lambda optimizer: target(optimizer=optimizer, **_nested(arguments, optimizer)), interval)
     if inspect.isclass(target):
         function: Callable[[float], float] = target(**arguments_for(target, values, _KEY))

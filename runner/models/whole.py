@@ -8,9 +8,29 @@ from torch import Tensor, nn
 
 from runner.console import notice
 from runner.data.batch import Batch
-from runner.errors import UsageError, closest, nearest
+from runner.errors import UsageError, closest, nearest, require
 from runner.models.base import Model, as_told, positions_of
 from runner.models.speech import one_by_one
+
+_OWN_TRAINING = (
+    "To add to the task's loss, return {'logits': ..., 'extra_loss': ...} from forward. To train in your own way, use "
+    "runner.datamodule(...) with your own LightningModule and Trainer."
+)
+
+
+def refuse_own_training(model: nn.Module) -> None:
+    """Refuse a model that brings a training step, an optimizer or a loss, since the run would ignore them."""
+    network = model.network if isinstance(model, WholeModel) else model
+    for name in ("training_step", "configure_optimizers", "loss"):
+        member = getattr(network, name, None)
+        is_placeholder = str(getattr(member, "__qualname__", "")).startswith("LightningModule.")
+        require(
+            not callable(member) or is_placeholder,
+            f"{type(network).__name__} defines `{name}`, which this run would not use. Remove or rename it. "
+            + _OWN_TRAINING,
+        )
+    if isinstance(model, WholeModel):
+        model.may_return_loss = False
 
 
 def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
@@ -36,6 +56,12 @@ class WholeModel(Model):
         super().__init__()
         self.network, self.inputs = network, inputs
         self.parameters_wanted = inspect.signature(network.forward).parameters
+        self.may_return_loss = True  # a saved model's is ignored
+        self._extra_loss: Tensor | None = None
+
+    def take_extra_loss(self) -> Tensor | None:
+        extra_loss, self._extra_loss = self._extra_loss, None
+        return extra_loss
 
     def forward(self, batch: Batch) -> Any:
         takes_frames = any(field.values.is_floating_point() for field in batch.fields.values())
@@ -48,9 +74,14 @@ class WholeModel(Model):
     def _call(self, batch: Batch) -> Any:
         tensors = _flat(named_tensors(batch))
         output = self.network(**{parameter: tensors[name] for parameter, name in self._supplied(tensors).items()})
-        if isinstance(output, Mapping):
-            return output.get("logits", output)
-        return getattr(output, "logits", output)
+        name, extra_loss = type(self.network).__name__, _part(output, "extra_loss")
+        if not self.may_return_loss and _part(output, "loss") is not None:
+            raise UsageError(f"{name}.forward returns a `loss`, which this run would not use. {_OWN_TRAINING}")
+        if extra_loss is not None and not (isinstance(extra_loss, Tensor) and extra_loss.numel() == 1):
+            raise UsageError(f"The `extra_loss` of {name}.forward has to be a tensor of one number. Take its mean.")
+        if extra_loss is not None and self.training:
+            self._extra_loss = extra_loss.reshape(()).float()
+        return _part(output, "logits", output)
 
     def _supplied(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
         """Parameter -> the tensor that it gets."""
@@ -93,6 +124,10 @@ class WholeModel(Model):
                 left_out.append(f"{mask} (so it sees the padding, despite padding.mask=true)")
         if left_out:
             notice(f"Warning: {call} does not take {'; '.join(left_out)}.")
+
+
+def _part(output: Any, name: str, default: Any = None) -> Any:
+    return output.get(name, default) if isinstance(output, Mapping) else getattr(output, name, default)
 
 
 def _flat(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -52,7 +52,8 @@ class Module(lightning.LightningModule):
         super().__init__()
         self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
         self.schedule = Schedule(prepared, state, ranks)
-        self.losses: list[tuple[Slot, Tensor, Tensor]] = []  # sum and count, left on the device until they are logged
+        # Each batch's "loss", "count" and any "extra_loss", which stay on the device until they are logged.
+        self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
         self._step_counts: list[Tensor] = []
@@ -109,7 +110,13 @@ class Module(lightning.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         total, count = self.summed_loss(batch)
-        self.losses.append((batch.position, total.detach(), count))
+        sums = {"loss": total.detach(), "count": count}
+        if (extra_loss := self.model.take_extra_loss()) is not None:
+            sums["extra_loss"] = (
+                extra_loss.detach() * count
+            )  # the model gives a mean, and the step divides by its count
+            total = total + extra_loss * count
+        self.losses.append((batch.position, sums))
         if self.prepared.pipeline.batches_a_step == 1:
             return total / count.clamp(min=1)
         self._step_counts.append(count)

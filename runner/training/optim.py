@@ -66,7 +66,9 @@ class Optim:
             ) from None
         for name, group in self.groups.items():
             for key in group.settings:
-                require(key in optimizer.defaults, f"optim.groups.{name}.{key} cannot apply: {self.optimizer} has none.")
+                require(
+                    key in optimizer.defaults, f"optim.groups.{name}.{key} cannot apply: {self.optimizer} has none."
+                )
         return optimizer
 
     @property

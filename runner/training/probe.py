@@ -43,7 +43,8 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
             continue
         with trainer.precision_plugin.forward_context():
             total, _ = module.summed_loss(batch)
-        total.backward()
+        extra_loss = model.take_extra_loss()
+        (total if extra_loss is None else total + extra_loss).backward()
     del reserved
     model.zero_grad()
     for each, training in modes.items():

@@ -65,6 +65,7 @@ class Recorder:
                 "progress/epoch": state.progress,
                 "progress/epoch_step": step.epoch_step,
                 "train/loss": self.latest_loss,
+                **({"train/extra_loss": sums["extra_loss"] / (sums["count"] or 1)} if "extra_loss" in sums else {}),
                 "train/lr": self.module.schedule.learning_rate,
                 "train/grad_norm": float(self.module.gradient_norm),  # reading the losses has waited for it already
                 "train/tokens": state.counts["real_tokens"],
@@ -77,12 +78,12 @@ class Recorder:
     def read_losses(self) -> None:
         """Bring the losses to the host, and stop at one that is not finite."""
         pending, self.module.losses = self.module.losses, []
-        own = [(float(total), float(count)) for _, total, count in pending]
+        own = [{name: float(value) for name, value in sums.items()} for _, sums in pending]
         for rank, losses in enumerate(self.module.ranks.gather(own)):
-            for (slot, _, _), (total, count) in zip(pending, losses, strict=True):
-                if not math.isfinite(total):
+            for (slot, _), sums in zip(pending, losses, strict=True):
+                if not math.isfinite(total := sums["loss"] + sums.get("extra_loss", 0)):
                     raise self._not_finite(Slot(slot.step, slot.index - self.module.ranks.rank + rank), total)
-                self._add({"loss": total, "count": count})
+                self._add(sums)
 
     def write(self, more: dict[str, Any] | None = None) -> None:
         state = self.state

@@ -72,7 +72,9 @@ class Schedule(lightning.Callback):
         state, tokens = self.state, self.state.counts.get("real_tokens", 0)
         self._step = None  # it holds a window of data
         if state.progress >= self.prepared.epochs and tokens < (self.budgets.max_tokens or 0):
-            self._tell(f"The last epoch ended at {tokens:,} tokens, before trainer.max_tokens. Raise trainer.max_epochs.")
+            self._tell(
+                f"The last epoch ended at {tokens:,} tokens, before trainer.max_tokens. Raise trainer.max_epochs."
+            )
         if state.step < (self.optim.warmup_steps or 0):
             self._tell(f"Warning: the run ended at step {state.step}, within its warm-up. Lower optim.warmup_steps.")
 
