@@ -54,7 +54,7 @@ class PlainDataModule(lightning.LightningDataModule):
         return {name: value for name, value in vars(self).items() if name != "_batches"}
 
     def setup(self, stage: str) -> None:
-        trainer = self.trainer
+        trainer: Any = self.trainer  # its class does not declare the flags that are read here
         self._trained = (0, 0) if stage == "fit" else self._trained
         if stage != "fit" or trainer is None or trainer.fast_dev_run:
             return
@@ -134,7 +134,7 @@ class PlainDataModule(lightning.LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
 
-    def _running_trainer(self) -> lightning.Trainer | None:
+    def _running_trainer(self) -> Any:
         return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
 
     def _own_share(self) -> PlainBatches:

@@ -87,7 +87,7 @@ class Field(ABC):
 
     def named_tensors(self, batch: Batch) -> dict[str, Any]:
         """Return this field's part of the dict that `runner.datamodule` yields, named as `transformers` names it."""
-        named = {}
+        named: dict[str, Any] = {}
         for column in filter(batch.fields.__contains__, self.sequences()):
             padded = batch.fields[column]
             mask = padded.mask if batch.masked else padded.mask.new_ones(padded.mask.shape)
