@@ -82,7 +82,7 @@ def demanding(base):
     return [
         *base, "callbacks=ema", "callbacks.ema.decay=0.8", DIARY, "model.dropout=0.3", "padding.batch_size=8",
         "refresh.every_n_epochs=2", "refresh.workers=0", "checkpoint.every_n_steps=2",
-        "refresh.transforms=[runner.data.transforms.text.token_dropout]",
+        "refresh.transforms=[runner.data.transforms.text.token_dropout]", "optim.groups={head:{lr:0.001}}",
     ]  # fmt: skip
 
 
@@ -107,6 +107,7 @@ def test_a_killed_run_resumes_with_its_average_and_its_callbacks_state(base, tmp
     assert load(killed.last_checkpoint)["run"]["position"]["epoch_steps"] > 0
     assert codes(killed) == [0] * ranks
     assert_same_state(killed, whole)
+    assert len(load(killed.last_checkpoint)["optimizer_states"][0]["param_groups"]) == 2
 
 
 def test_a_run_stopped_around_a_validation_calls_no_hook_twice(base, tmp_path, monkeypatch):
@@ -193,6 +194,16 @@ def test_without_validation_rows_the_last_average_is_saved(base, tmp_path):
     saved, last = safetensors.torch.load_file(folder.model_dir / "model.safetensors"), load(folder.last_checkpoint)
     torch.testing.assert_close(saved, last["state_dict"])
     assert not any(torch.equal(saved[name], last["current_model_state"][name]) for name in saved)
+
+
+def test_a_stream_that_runs_out_starts_no_empty_epoch_and_is_validated(reviews, tmp_path):
+    folder = train(
+        tmp_path, *TINY, "data=text", f"data.path={reviews}", "data.text=review", "tokenizer=word", "model=gru", DIARY,
+        "data.on_end=stop", "data.epoch_rows=70", "trainer.max_epochs=9", "trainer.check_val_every_n_epoch=9",
+    )  # fmt: skip
+    calls, results = diary(folder), folder.results()
+    assert [call[1] for call in calls if call[0] == "start"] == list(range(int(results["progress/epoch"])))
+    assert results["progress/epoch"] < 9 and results["best/step"] == results["progress/steps"]
 
 
 def test_a_callback_stops_the_run_at_the_end_of_a_whole_step(base, tmp_path):
