@@ -60,7 +60,7 @@ class FitLoop(_FitLoop):
         for counts in (self.epoch_progress.total, self.epoch_progress.current):
             _set_counts(counts, finished_epochs if state.open_epoch is None else state.open_epoch)
             if state.open_epoch is not None:
-                counts.ready = counts.started = state.open_epoch + 1
+                counts.ready = counts.started = state.open_epoch + 1  # type: ignore[attr-defined]
         self._restarting = state.open_epoch is not None
         _set_counts(loop.batch_progress.total, state.step * self.trainer.accumulate_grad_batches)
         _set_counts(loop.automatic_optimization.optim_progress.optimizer.step.total, state.step)

@@ -117,10 +117,10 @@ class RunCallback(lightning.Callback):
 
     def on_validation_batch_end(self, *hook_arguments: Any, **more: Any) -> None:
         # Half-way through a validation a callback's state is not fit to save: averaged weights are swapped in, say.
-        self._stop_for(*self.ranks.greatest(self.stop.number), save=not self.user_callbacks)
+        self._stop_for(self.ranks.greatest(self.stop.number)[0], save=not self.user_callbacks)
 
     def on_test_batch_end(self, *hook_arguments: Any, **more: Any) -> None:
-        self._stop_for(*self.ranks.greatest(self.stop.number), save=False)  # the finished training is saved already
+        self._stop_for(self.ranks.greatest(self.stop.number)[0], save=False)  # the finished training is saved already
 
     def on_validation_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
         _, self._scores = self._score("val", self.module.prepared.val(self.state.epoch).table)
