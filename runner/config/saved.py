@@ -28,6 +28,7 @@ _OWN_TARGETS = {
         *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules")),
         *(f"runner.data.streams.{name}" for name in ("text.Text", "text.TextMix", "tables.TableMix")),
         *(f"runner.data.audio.{name}" for name in ("source.Audio", "common_voice.CommonVoice")),
+        *(f"runner.data.answers.{name}" for name in ("seq2seq.Seq2Seq", "chat.Chat")),
     },
     "sample": {
         f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")

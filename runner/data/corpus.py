@@ -24,7 +24,7 @@ ROW = "_row"  # int64, while transforms run: the place in its window of the row 
 
 # How the target columns are read. The columns of a kind that is not listed here reach the corpus as they are.
 TaskName = str
-BUILT_IN_TASKS = ("binary", "multiclass", "multilabel", "regression", "language_model", "ctc")
+BUILT_IN_TASKS = ("binary", "multiclass", "multilabel", "regression", "language_model", "ctc", "seq2seq")
 
 
 @dataclass(frozen=True)

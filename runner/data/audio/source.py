@@ -48,7 +48,10 @@ class Audio(Table):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.task == "ctc", f"data.task={self.task} cannot apply to audio, which is transcribed: use ctc.")
+        require(
+            self.task in ("ctc", "seq2seq"),
+            f"data.task={self.task} cannot apply to audio, which is transcribed: use ctc or seq2seq.",
+        )
         require(self.text is None, "data.text cannot apply to speech. Name the transcripts with data.target.")
         for key in ("categorical", "numeric"):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")

@@ -13,9 +13,9 @@ from runner.data.corpus import BUILT_IN_TASKS, TaskName
 from runner.data.files import as_strings
 from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric, tidy_names
-from runner.data.split import TEST, TRAIN, VAL, rarest_labels
-from runner.errors import UsageError
+from runner.data.sources.cells import Cells, is_blank, is_numeric, tidy_names
+from runner.data.split import TEST, TRAIN, VAL, as_plain_text, rarest_labels
+from runner.errors import UsageError, require
 from runner.runs.folder import FORMAT
 
 MOST_INTEGER_CLASSES = 20
@@ -37,6 +37,8 @@ def read_targets(
     columns = cells.names("data.target")
     if task == "language_model":
         return Targets(task, (), {}, {}, None)
+    if task == "seq2seq":
+        return _references(cells, labels, drop_labels)
     text = {column: cells.scratch.map(tidy_names, cells.table[column]) for column in columns}
     unscored = np.zeros(len(cells.table), dtype=bool)
     for column in columns if drop_labels else []:
@@ -68,6 +70,16 @@ def read_targets(
         raise UsageError(f"data.labels lists classes, and a {targets.task} task has none. Remove it.")
     targets.left_out = {"unscored": unscored, "unlabelled": unlabelled, **targets.left_out}
     return targets
+
+
+def _references(cells: Cells, labels: Sequence[str] | None, drop_labels: Sequence[str]) -> Targets:
+    """A text to be written is kept as it is, apart from its line ends: its spaces and accents are to be learned."""
+    columns = cells.names("data.target")
+    require(len(columns) == 1, f"data.target names the one column of answers, not {len(columns)} columns.")
+    require(not labels and not drop_labels, "data.labels and data.drop_labels cannot apply to answers. Remove them.")
+    texts = cells.table.select(columns)
+    values = {columns[0]: cells.scratch.map(as_plain_text, texts[0])}
+    return Targets("seq2seq", (), values, {"no_answer": is_blank(texts)}, None)
 
 
 def _emptied(cells: Cells, text: pa.ChunkedArray, marked: np.ndarray) -> pa.ChunkedArray:

@@ -1,0 +1,21 @@
+# @package _global_
+# From input columns, or clips, to a text: data=seq2seq data.path=pairs.csv data.text=question data.target=answer
+# See docs/answers.md.
+defaults:
+  - _table
+  - _self_
+  - override /tokenizer: char
+
+data:
+  _target_: runner.data.answers.seq2seq.Seq2Seq
+  name: seq2seq
+  task: seq2seq
+  how_to_get: Give your file, as in data.path=pairs.csv.
+  audio: null  # a column of clips, instead of data.text. It and the next three are as in data=audio.
+  clips: null
+  duration: null
+  max_unusable: null
+  suggested:
+    lowercase: false
+    max_length: 512
+    batch_size: 16

@@ -1,0 +1,1 @@
+"""Data whose target is a text: inputs with their references, and conversations."""
