@@ -151,18 +151,21 @@ def pretrained(
     mask_time_prob: Rate | None = None,
 ) -> Any:
     from runner.models.assembler import Assembler
-    from runner.models.pretrained import CausalModel, Encoder
+    from runner.models.pretrained.causal import CausalModel
+    from runner.models.pretrained.checkpoint import Checkpoint
+    from runner.models.pretrained.encoder import Encoder
     from runner.models.wav2vec import Wav2Vec
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
     _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
+    checkpoint = Checkpoint(name, revision, dropout)
     if sizes.features:
-        return Wav2Vec(sizes, name, revision, dropout, freeze_front, mask_time_prob)
+        return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
     if sizes.causal:
         require(
             pooling is None and head_hidden is None,
             "model.pooling and model.head_hidden cannot apply to a language model.",
         )
-        return CausalModel(sizes, name, revision, dropout)
-    encoder = Encoder(sizes, name, revision, dropout)
+        return CausalModel(sizes, checkpoint)
+    encoder = Encoder(sizes, checkpoint)
     return Assembler(sizes, None, lambda: encoder, pooling or "mean", 0.1 if dropout is None else dropout, head_hidden)

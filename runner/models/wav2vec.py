@@ -1,45 +1,32 @@
 """Wav2Vec2 and Wav2Vec2-BERT from Hugging Face, with their CTC head or a new one."""
 
-from pathlib import Path
-from typing import Any
-
-import torch
 from torch import Tensor, nn
 
-from runner.console import notice
 from runner.data.audio.alphabet import Alphabet
 from runner.data.audio.features import Extracted
-from runner.data.pretrained import load_pretrained, transformers
-from runner.errors import require
-from runner.models.pretrained import CONFIG_FOLDER, load_config
+from runner.models.pretrained.base import PretrainedModel
+from runner.models.pretrained.checkpoint import Checkpoint
 from runner.models.sizes import Sizes
 from runner.models.speech import SpeechModel
 
 
-class Wav2Vec(SpeechModel):
-    def __init__(
-        self,
-        sizes: Sizes,
-        name: str,
-        revision: str | None,
-        dropout: float | None,
-        freeze_front: bool,
-        mask_time_prob: float | None,
-    ) -> None:
+class Wav2Vec(SpeechModel, PretrainedModel):
+    auto_class = "AutoModelForCTC"
+    reads_text = False
+    may_be_new = ("adapter", "masked_spec_embed")
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, freeze_front: bool, mask_time_prob: float | None) -> None:
         super().__init__(sizes)
         features = self.features
         assert isinstance(features, Extracted)
-        config = load_config(sizes, name, revision, dropout)
+        config = checkpoint.config(sizes)
         config.add_adapter, config.vocab_size = features.adapter, sizes.num_outputs
         config.pad_token_id = sizes.encoding.tokenizer.pad_id
         if mask_time_prob is not None:
             config.mask_time_prob = mask_time_prob
             config.apply_spec_augment = config.apply_spec_augment or mask_time_prob > 0
-        if sizes.saved is None:
-            network = _load(sizes, name, revision, config)
-        else:
-            network = transformers().AutoModelForCTC.from_config(config, dtype=torch.float32, trust_remote_code=False)
-        self.network, body = network.train(), network.base_model
+        self.load(sizes, checkpoint, config)
+        network, body = self.network, self.network.base_model
         self._masks_time = config.apply_spec_augment
         if features.adapter:  # a dropped adapter layer would leave twice the steps that the loss is told of
             body.adapter.layerdrop = 0.0
@@ -65,27 +52,14 @@ class Wav2Vec(SpeechModel):
         finally:
             config.apply_spec_augment = self._masks_time
 
-    def save_extras(self, folder: Path) -> None:
-        self.network.config.save_pretrained(folder / CONFIG_FOLDER)
-
-
-def _load(sizes: Sizes, name: str, revision: str | None, config: Any) -> Any:
-    network, report = load_pretrained(
-        "AutoModelForCTC", name, config=config, revision=revision, dtype=torch.float32,
-        ignore_mismatched_sizes=True, output_loading_info=True,
-    )  # fmt: skip
-    new = {*report["missing_keys"], *(each[0] for each in report["mismatched_keys"])}
-    lost = sorted(key for key in new if not any(part in key for part in ("lm_head.", ".adapter.", "masked_spec_embed")))
-    require(not lost, f"model.name: {name} lacks weights that its config asks for, such as {lost[:3]}. Save it again.")
-    if any("masked_spec_embed" in key for key in new):  # it is left as whatever the memory held
-        nn.init.uniform_(network.base_model.masked_spec_embed)
-    tokenizer = sizes.encoding.tokenizer
-    own_vocabulary = isinstance(tokenizer, Alphabet) and tokenizer.is_own and tokenizer.name == name
-    parts = ["an adapter"] * any(".adapter." in key for key in new)
-    if not own_vocabulary or "lm_head.weight" in new:  # also where the old head happens to be of the same size
-        nn.init.normal_(network.lm_head.weight, std=config.initializer_range)
-        nn.init.zeros_(network.lm_head.bias)
-        parts.append(f"a head for {sizes.num_outputs} tokens")
-    if parts:
-        notice(f"New, and so untrained, on top of {name}: {' and '.join(parts)}.")
-    return network
+    def fit_head(self, sizes: Sizes) -> str:
+        if any("masked_spec_embed" in key for key in self.new_weights):  # it is left as whatever the memory held
+            nn.init.uniform_(self.network.base_model.masked_spec_embed)
+        tokenizer = sizes.encoding.tokenizer
+        own_vocabulary = isinstance(tokenizer, Alphabet) and tokenizer.is_own and tokenizer.name == self.checkpoint.name
+        parts = ["an adapter"] * any(".adapter." in key for key in self.new_weights)
+        # A head for another vocabulary is replaced also where it happens to be of the same size.
+        if not own_vocabulary or "lm_head.weight" in self.new_weights:
+            self.renew(self.network.lm_head)
+            parts.append(f"a head for {sizes.num_outputs} tokens")
+        return f"That is {' and '.join(parts)}." if parts else ""

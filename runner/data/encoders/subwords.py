@@ -119,6 +119,11 @@ class Pretrained(Tokenizer):
     def size(self) -> int:
         return len(self._loaded)
 
+    @property
+    def added_ids(self) -> set[int]:
+        """The tokens that were added to the trained vocabulary, which a text gives only by spelling them out."""
+        return set(self._backend.get_added_tokens_decoder())
+
     def identity(self) -> Any:
         if self._loaded is None:
             self._use(load_pretrained("AutoTokenizer", str(self.name), revision=self.revision))

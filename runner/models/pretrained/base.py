@@ -1,0 +1,144 @@
+"""The base of every model that wraps a `transformers` network: loading, the loading report, saving and export."""
+
+import json
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from runner.console import notice
+from runner.data.batch import Padded
+from runner.data.pretrained import load_pretrained, transformers
+from runner.errors import require
+from runner.models.base import Model, roll
+from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits
+from runner.models.sizes import Sizes
+
+_NEW_WEIGHTS_FILE = "new_weights.json"
+_GENERATION_FILE = "generation_config.json"
+_NAMES_SHOWN = 6
+
+
+class PretrainedModel(Model):
+    """A subclass names its `auto_class`, calls `load` in its constructor, and writes `forward`."""
+
+    auto_class: ClassVar[str]  # the class of `transformers` that loads the checkpoint, and later the export
+    reads_text: ClassVar[bool] = True  # False for speech, which has no table of tokens or positions to check
+    may_be_new: ClassVar[tuple[str, ...]] = ("pooler",)  # parts of the backbone that a checkpoint need not have
+
+    network: Any
+    checkpoint: Checkpoint
+    new_weights: set[str]  # the parameters of `network`, by their names there, that the checkpoint did not supply
+
+    def load(self, sizes: Sizes, checkpoint: Checkpoint, config: Any = None) -> None:
+        """Set `network` from the checkpoint, or as an empty one for the weights of a saved model/ to fill.
+
+        `config` is `checkpoint.config(sizes)`, for a subclass that has to change it first.
+        """
+        self.checkpoint = checkpoint
+        config = checkpoint.config(sizes) if config is None else config
+        if self.reads_text:
+            is_text = hasattr(config.get_text_config(), "vocab_size")
+            require(is_text, f"model.name: {checkpoint.name} is not a text model.")
+        if sizes.saved is None:
+            self._load_checkpoint(sizes, config)
+        else:
+            self._rebuild(sizes.saved / CONFIG_FOLDER, config)
+        if self.reads_text:
+            check_text_fits(self.network, sizes, checkpoint.name)
+        self.network.train()  # it is loaded in evaluation mode, and Lightning keeps the mode that it finds
+
+    def fit_head(self, sizes: Sizes) -> str:
+        """Adapt the head that was just loaded to the data, and return a sentence on it for the report, if any."""
+        return ""
+
+    def renew(self, layer: nn.Linear) -> None:
+        """Start a layer of the network from random weights, and count it as new."""
+        nn.init.normal_(layer.weight, std=getattr(self.network.config, "initializer_range", 0.02))
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+        own = set(layer.parameters())
+        self.new_weights |= {name for name, parameter in self.network.named_parameters() if parameter in own}
+
+    def save_extras(self, folder: Path) -> None:
+        folder /= CONFIG_FOLDER
+        self.network.config.save_pretrained(folder)
+        (folder / _NEW_WEIGHTS_FILE).write_text(json.dumps(sorted(self.new_weights)))
+        if self.network.can_generate():
+            self.network.generation_config.to_json_file(folder / _GENERATION_FILE)
+
+    def prepare_export(self, sizes: Sizes) -> None:
+        """Change `network` so that it answers as this model does with no code of ours, or refuse with the reason."""
+
+    def _load_checkpoint(self, sizes: Sizes, config: Any) -> None:
+        name = self.checkpoint.name
+        self.network, found = load_pretrained(
+            self.auto_class,
+            name,
+            config=config,
+            revision=self.checkpoint.revision,
+            dtype=getattr(torch, self.checkpoint.dtype),
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        self.new_weights = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+        self._require_backbone(found["unexpected_keys"])
+        about_head = self.fit_head(sizes)
+        weights = dict(self.network.named_parameters())
+        new = sum(weights[key].numel() for key in self.new_weights & weights.keys())
+        loaded = sum(weight.numel() for weight in weights.values()) - new
+        report = [f"Loaded {loaded:,} parameters of {type(self.network).__name__} from {name}."]
+        report.append(f"New, and so untrained: {_layers(self.new_weights)} ({new:,})." if new else "None are new.")
+        if found["unexpected_keys"]:
+            report.append(f"Not used: {_layers(found['unexpected_keys'])}.")
+        notice(" ".join([*report, about_head]).strip())
+
+    def _require_backbone(self, unused: Collection[str]) -> None:
+        has_head = self.network.base_model is not self.network
+        prefix = f"{self.network.base_model_prefix}." if has_head else ""
+        lost = [
+            key for key in self.new_weights if key.startswith(prefix) and {*key.split(".")}.isdisjoint(self.may_be_new)
+        ]
+        instead = f" It has these instead: {_layers(unused)}." if unused else ""
+        require(
+            not lost,
+            f"model.name: {self.checkpoint.name} lacks weights that its config asks for, or has them in another "
+            f"shape, so they would start from random values: {_layers(lost)}.{instead} Save it again with "
+            "save_pretrained, from the model itself and not from a wrapper around it.",
+        )
+
+    def _rebuild(self, folder: Path, config: Any) -> None:
+        library, dtype = transformers(), getattr(torch, self.checkpoint.dtype)
+        self.network = getattr(library, self.auto_class).from_config(config, dtype=dtype, trust_remote_code=False)
+        listed = folder / _NEW_WEIGHTS_FILE  # a model/ of format 1 has neither file
+        self.new_weights = set(json.loads(listed.read_bytes())) if listed.is_file() else set()
+        if (folder / _GENERATION_FILE).is_file():
+            self.network.generation_config = library.GenerationConfig.from_pretrained(folder)
+
+
+def pretrained_parts(model: nn.Module) -> list[PretrainedModel]:
+    """Return the model itself if it wraps a network, or else the encoder under our own head."""
+    return [module for module in model.modules() if isinstance(module, PretrainedModel)]
+
+
+def text_inputs(sequence: Padded, side: str = "right") -> dict[str, Tensor]:
+    """Name a field's tensors for a network, with the padding moved to `side`.
+
+    Each family numbers its positions in its own way, so only padding on the right is safe for all of them.
+    """
+    mask, inputs = sequence.mask, {"input_ids": sequence.values}
+    if "token_type_ids" in sequence.extras:
+        inputs["token_type_ids"] = sequence.extras["token_type_ids"].long()
+    if sequence.side != side:
+        lengths = mask.sum(1, keepdim=True)
+        inputs = {name: roll(values, -lengths if side == "right" else lengths) for name, values in inputs.items()}
+        mask = mask.flip(1)
+    return inputs | {"attention_mask": mask.long()}
+
+
+def _layers(keys: Iterable[str]) -> str:
+    names = sorted({key.removesuffix(".weight").removesuffix(".bias") for key in keys})
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
