@@ -37,6 +37,14 @@ def as_told(sequence: Padded, masked: bool) -> Padded:
     return sequence if masked else replace(sequence, mask=torch.ones_like(sequence.mask), side="right")
 
 
+def on_the_right(sequence: Padded) -> Padded:
+    """Move any padding on the left to the end of each row."""
+    if sequence.side == "right":
+        return sequence
+    values = roll(sequence.values, -sequence.mask.sum(1, keepdim=True))
+    return replace(sequence, values=values, mask=sequence.mask.flip(1), side="right")
+
+
 def positions_of(sequence: Padded) -> Tensor:
     """[B, T]: each real step's place in its own item."""
     return (sequence.mask.cumsum(1) - 1).clamp(min=0) if sequence.positions is None else sequence.positions

@@ -20,9 +20,7 @@ class Transformer(nn.Module):
 
     def forward(self, sequence: Padded) -> Padded:
         values = self.project(sequence.values)
-        rates = 10_000 ** -(torch.arange(0, self.head_width, 2, device=values.device) / self.head_width)
-        angles = positions_of(sequence)[:, None, :, None] * rates  # [B, 1, T, head_width / 2]
-        rotation, visible = (angles.cos(), angles.sin()), self._visible(sequence)
+        rotation, visible = rotation_at(positions_of(sequence), self.head_width), self._visible(sequence)
         for block in self.blocks:
             values = block(values, rotation, visible)
         return replace(sequence, values=self.norm(values))
@@ -55,12 +53,19 @@ class _Block(nn.Module):
             self.queries_keys_values(values).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         )
         attended = functional.scaled_dot_product_attention(
-            _rotate(queries, *rotation), _rotate(keys, *rotation), contents, visible, is_causal=visible is None
+            rotate(queries, *rotation), rotate(keys, *rotation), contents, visible, is_causal=visible is None
         )
         values = values + self.output(attended.transpose(1, 2).flatten(2))
         return values + self.feed_forward(values)
 
 
-def _rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rotation_at(positions: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Return the cosines and sines, each [B, 1, T, width / 2], of the angles for positions [B, T]."""
+    rates = 10_000 ** -(torch.arange(0, width, 2, device=positions.device) / width)
+    angles = positions[:, None, :, None] * rates
+    return angles.cos(), angles.sin()
+
+
+def rotate(values: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = values.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(values.dtype)

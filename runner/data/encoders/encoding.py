@@ -69,7 +69,7 @@ class Encoding:
 
     def fit_padding(self, padding: Padding) -> Padding:
         """Return the strategy with its limits for these fields, or refuse it if it cannot apply to them."""
-        padding = padding.for_fields(self.sequences)
+        padding = padding.for_fields(self.sequences, self.target.plans_answer)
         for field in self.fields:
             field.check_padding(padding)
         return padding

@@ -31,6 +31,7 @@ class TargetField(Field):
     labels: list[str]  # the names of the model's outputs, unless those are tokens
 
     can_pack: ClassVar[bool] = False
+    plans_answer: ClassVar[bool] = False  # the last of `sequences` is a decoder's answer, which is never truncated
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:

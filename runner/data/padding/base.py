@@ -58,9 +58,13 @@ class Padding:
         self.budget: int | None = None
         self._narrowest = 1
         self._rate: float | None = None
+        self.plans_answer = False
 
-    def for_fields(self, steps_per_second: Mapping[str, float | None]) -> Self:
-        """Return a copy whose limits are in steps, for sequences with these rates. Text has the rate None."""
+    def for_fields(self, steps_per_second: Mapping[str, float | None], plans_answer: bool = False) -> Self:
+        """Return a copy whose limits are in steps, for sequences with these rates. Text has the rate None.
+
+        With `plans_answer`, the last sequence is a decoder's answer, which is never truncated.
+        """
         names, given = list(steps_per_second), self.max_length
         if isinstance(given, dict):
             for name in given:
@@ -71,7 +75,10 @@ class Padding:
         listed = given if isinstance(given, list) else [given] * len(names)
         require(len(listed) == len(names), f"padding.max_length lists {len(listed)} limits for the fields {names}.")
         rates = list(steps_per_second.values())
+        if plans_answer and rates[0] is not None and not isinstance(given, list):
+            listed[-1] = None  # a single limit is the clip's
         fitted = copy.copy(self)
+        fitted.plans_answer = plans_answer
         fitted._rate = rates[0] if rates else None
         limits = [
             NO_LIMIT if length is None else _steps("max_length", length, rate)
@@ -103,7 +110,16 @@ class Padding:
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
         """Return the number of steps that reach the model, as [items, fields]."""
-        return np.minimum(lengths, self.limits) if self.truncates else lengths
+        if not self.truncates:
+            return lengths
+        kept: np.ndarray = np.minimum(lengths, self.limits)
+        if self.plans_answer:
+            kept[:, -1] = lengths[:, -1]
+        return kept
+
+    def full_widths(self, lengths: np.ndarray) -> np.ndarray:
+        """Return widths of max_length, or more for a held-out clip or answer that is over it."""
+        return self.rounded(np.maximum(np.where(self.limits < NO_LIMIT, self.limits, 0), lengths))
 
     def in_steps(self, key: str, length: Length) -> int:
         return _steps(key, length, self._rate)
@@ -126,8 +142,8 @@ class Padding:
             size = self.batch_size
             if self.budget is not None:
                 first = int(widths[order[start]].sum())
-                if self.truncates:  # else it is a held-out clip, and gets a batch of its own
-                    self._check_budget(first)
+                if self.truncates:  # a held-out clip or answer over the limit gets a batch of its own
+                    self._check_budget(int(np.minimum(widths[order[start]], self.rounded(self.limits)).sum()))
                 widest = np.maximum.accumulate(widths[order[start : start + self.budget // first]]).sum(axis=1)
                 size = int((widest * np.arange(1, len(widest) + 1) <= self.budget).sum())
             items = order[start : start + (size or 1)]

@@ -27,12 +27,12 @@ class Fixed(Padding):
         require(self.max_length is not None, "Fixed padding needs a padding.max_length.")
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
-        return self.rounded(np.maximum(self.limits, lengths))  # only a held-out clip can be over the limit
+        return self.full_widths(lengths)
 
 
 @dataclass(kw_only=True)
 class Bucketed(Padding):
-    """Batches of items of like length. With several fields, buckets divide the one that has the most tokens."""
+    """Batches of items of like length. Buckets divide the input that has the most tokens, and a decoder's answer."""
 
     buckets: int | list[Length] | None = None
     pad_to: Literal["bucket", "longest", "max_length"] = "bucket"
@@ -46,32 +46,54 @@ class Bucketed(Padding):
             self._listed_boundaries(self.buckets, self.max_length if isinstance(self.max_length, int) else None)
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
-        return self.rounded(np.maximum(self.limits, lengths) if self.pad_to == "max_length" else lengths)
+        return self.full_widths(lengths) if self.pad_to == "max_length" else self.rounded(lengths)
 
     def plan(self, lengths: np.ndarray, rng: np.random.Generator) -> list[BatchPlan]:
         widths, order = self.widths(lengths), rng.permutation(len(lengths))
         if self.buckets is None or not lengths.size:
-            jittered = lengths.sum(axis=1)[order] * rng.uniform(1 - _JITTER, 1 + _JITTER, len(order))
-            order = order[np.argsort(jittered, kind="stable")]
+            jitter = rng.uniform(1 - _JITTER, 1 + _JITTER, len(order))
+            if self.plans_answer and lengths.size:
+                order = order[self._by_both_lengths(lengths[order] * jitter[:, None])]
+            else:
+                order = order[np.argsort(lengths.sum(axis=1)[order] * jitter, kind="stable")]
             # The one short batch falls in a new place each epoch, which moves the cuts between the others.
             size = self.batch_size or 1
             restart = len(order) % size + size * int(rng.integers(len(order) // size + 1)) if self.batch_size else 0
             return self.cut(order[:restart], widths) + self.cut(order[restart:], widths)
-        field = int(lengths.sum(axis=0).argmax())
-        needed = self.rounded(lengths[:, field])
-        if isinstance(self.buckets, int):
-            boundaries = least_wasteful_boundaries(needed, self.buckets)
-        else:
-            boundaries = self.rounded(self._listed_boundaries(self.buckets, int(self.limits[field])))
-            if needed.max() > boundaries[-1]:
-                boundaries = np.append(
-                    boundaries, needed.max() if self.max_length is None else self.rounded(self.limits)[field]
-                )
-                boundaries = np.append(boundaries, np.unique(needed[needed > boundaries[-1]]))  # held-out clips
-        bucket = np.searchsorted(boundaries, needed)
-        if self.pad_to == "bucket":
-            widths[:, field] = boundaries[bucket]
+        inputs = lengths[:, :-1] if self.plans_answer else lengths
+        divided = [int(inputs.sum(axis=0).argmax())]
+        if self.plans_answer and (isinstance(self.buckets, int) or self.truncates):  # a list for audio is in its steps
+            divided.append(lengths.shape[1] - 1)
+        bucket = np.zeros(len(lengths), dtype=np.int64)
+        for field in divided:
+            needed = self.rounded(lengths[:, field])
+            boundaries = self._boundaries(self.buckets, needed, field)
+            own = np.searchsorted(boundaries, needed)
+            bucket = bucket * len(boundaries) + own
+            if self.pad_to == "bucket":
+                widths[:, field] = boundaries[own]
         return [batch for each in np.unique(bucket) for batch in self.cut(order[bucket[order] == each], widths)]
+
+    def _by_both_lengths(self, lengths: np.ndarray) -> np.ndarray:
+        """Sort into bands by the input's length, and each band by the answer's.
+
+        A sum would put a long input with a short answer beside a short input with a long one. There are about as many
+        bands as a band has batches, and they run in turns up and down, so a batch that spans two stays narrow.
+        """
+        batches = len(lengths) / self.batch_size if self.batch_size else lengths.sum() / (self.budget or 1)
+        ranks = np.argsort(np.argsort(lengths[:, :-1].sum(axis=1), kind="stable"))
+        band = ranks * max(1, round(batches**0.5)) // len(lengths)
+        return np.lexsort((np.where(band % 2, -1, 1) * lengths[:, -1], band))
+
+    def _boundaries(self, buckets: int | list[Length], needed: np.ndarray, field: int) -> np.ndarray:
+        if isinstance(buckets, int):
+            return least_wasteful_boundaries(needed, buckets)
+        boundaries = self.rounded(self._listed_boundaries(buckets, int(self.limits[field])))
+        if needed.max() > boundaries[-1]:
+            last = needed.max() if self.max_length is None else self.rounded(self.limits)[field]
+            boundaries = np.append(boundaries, last)
+            boundaries = np.append(boundaries, np.unique(needed[needed > last]))  # held-out clips and answers
+        return boundaries
 
     def _listed_boundaries(self, listed: list[Length], limit: int | None) -> np.ndarray:
         boundaries = np.array([self.in_steps("buckets", each) for each in listed])
