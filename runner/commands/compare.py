@@ -6,9 +6,11 @@ from pathlib import Path
 from runner.analysis import exports
 from runner.analysis.comparison import Comparison, compare
 from runner.analysis.terminal import show
+from runner.commands.out_file import refuse_to_overwrite
 from runner.console import notice
 from runner.errors import UsageError
 from runner.runs.atomic import write_text
+from runner.runs.folder import RunFolder
 
 
 def _html(comparison: Comparison) -> str:
@@ -46,6 +48,9 @@ def main(arguments: list[str]) -> int:
             raise UsageError(f"{folder} is not a folder. If it is a baseline, write: --baseline {folder}")
 
     comparison = compare(options.folders, options.baseline, options.metric)
+    runs = [Path(run.path) for run in (*comparison.runs, *comparison.left_out) if RunFolder(run.path).exists()]
+    for file in options.out:
+        refuse_to_overwrite(file.expanduser(), runs)
     for file in options.out:
         text = _FORMATS[file.suffix.lower()](comparison)
         try:

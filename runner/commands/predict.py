@@ -1,18 +1,17 @@
 """`python -m runner predict DIR [FILE]`: predictions as CSV, a chunk of rows at a time."""
 
 import contextlib
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from runner.commands import out_file
 from runner.commands.flags import Flags, count
 from runner.config.overrides import quote_overrides
 from runner.config.saved import SavedModel, load_predictor
-from runner.console import printable
-from runner.errors import UsageError, require
+from runner.console import notice, printable
+from runner.errors import require
 from runner.launch.predict import PredictionInput
-from runner.runs.atomic import WriteError, replacing
 from runner.runs.spreadsheet import write_rows
 
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
@@ -25,6 +24,7 @@ def main(arguments: list[str]) -> int:
         "rest", nargs="*", metavar="FILE", help="a table or clips; then how to read it: data.text=NAME ..."
     )
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
+    parser.add_argument("--raw", action="store_true", help="put no apostrophe before cells that look like formulas")
     parser.add_argument("--samples", type=count, metavar="N", help="have a language model write N texts")
     parser.add_argument("--seed", type=count, help="for --samples (default 0)")
     parser.add_argument("--temperature", type=float, help="for --samples (default: the run's)")
@@ -39,39 +39,30 @@ def main(arguments: list[str]) -> int:
     )
     saved = SavedModel.read(flags.folder)
     data = PredictionInput(saved, paths, quote_overrides(overrides, sweep=False))
-    if flags.out:
-        out = Path(flags.out).expanduser()
+    out = Path(flags.out).expanduser() if flags.out else None
+    if out:
         require(not out.is_dir() and out.suffix.lower() not in _NOT_CSV, f"--out {out}: give the name of a CSV file.")
-        require(not data.includes(out), f"--out {flags.out} would overwrite a file of the data. Name another.")
+        out_file.refuse_to_overwrite(out, [saved.folder], data.inputs)
     predictor = load_predictor(saved, flags.trust_code)
-    with contextlib.closing(predictor.task.encoding.tokenizer), _output(flags.out) as output:
+    with contextlib.closing(predictor.task.encoding.tokenizer), out_file.opened(out) as output:
         if not sampling:
-            write_rows(output, data.predict(predictor, flags.trust_code))
+            _write_table(output, data.predict(predictor, flags.trust_code), flags.raw)
             return 0
         settings = saved.config["samples"]
         temperature = settings["temperature"] if flags.temperature is None else flags.temperature
         samples = predictor.sample(flags.samples, temperature, settings["max_length"], flags.seed or 0)
-        if flags.out:
-            write_rows(output, [["sample"], *([sample] for sample in samples)])
+        if out:
+            _write_table(output, [["sample"], *([sample] for sample in samples)], flags.raw)
         else:
             print(*(printable(sample).replace("\n", "\\n") for sample in samples), sep="\n")
     return 0
 
 
-@contextlib.contextmanager
-def _output(path: str | None) -> Iterator[TextIO]:
-    if path is None:
-        yield sys.stdout
-        return
-    target = Path(path).expanduser()
-    is_device = target.exists() and not target.is_file()  # or a pipe: it is written to, and not replaced
-    try:
-        with (
-            contextlib.nullcontext(target) if is_device else replacing(target.resolve()) as draft,
-            draft.open("w", newline="", encoding="utf-8") as file,
-        ):
-            yield file
-    except WriteError:
-        raise
-    except OSError as error:
-        raise UsageError(f"Cannot write --out {path}: {error.strerror}.") from None
+def _write_table(output: TextIO, rows: Iterable[Sequence[object]], raw: bool) -> None:
+    if output.isatty():
+        rows = ([printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    if changed := write_rows(output, rows, raw):
+        notice(
+            f"Cells that got a leading apostrophe, since a spreadsheet would run them as formulas: {changed:,}. "
+            "For a file that a program will read, such as a submission, add --raw."
+        )

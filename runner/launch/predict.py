@@ -1,7 +1,5 @@
 """Predicting with a saved model: which rows are read, and the table of predictions, a chunk at a time."""
 
-import contextlib
-import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,8 +16,6 @@ from runner.console import notice
 from runner.data.audio.faults import some_of
 from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
-from runner.data.files import find_files
-from runner.data.files.transport import is_remote
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
 from runner.data.split import TEST
@@ -42,20 +38,11 @@ class PredictionInput:
         self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
         self.data: dict[str, Any] = saved.config["data"]
         self.format: int = saved.config.get("format", 1)
+        self.inputs = list(paths)  # what is read beside the model's own data
         if not paths and "path" in self.given:
+            self.inputs = [str(self.given["path"])]
             self.data = self.data | {"path": self.given.pop("path"), "origin": None}
         self.reading = build(NewRows, self.given, "data")
-
-    def includes(self, file: Path) -> bool:
-        """Tell whether this file is part of the data, so that the output does not replace it."""
-        if not file.is_file():
-            return False
-        paths = self.paths or [self.data[key] for key in ("path", "val_path", "test_path") if self.data.get(key)]
-        inputs = [Path(path) for path in paths if Path(path).is_file()]
-        for path in itertools.filterfalse(is_remote, paths):
-            with contextlib.suppress(UsageError):  # a hub id, clips, or data that has gone
-                inputs += [found.path for found in find_files(path)]
-        return any(map(file.samefile, inputs))
 
     def predict(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
         if not self.paths:
@@ -101,7 +88,7 @@ def _predictions(
     task, count = predictor.task, 0
     unread: list[str] = []
     unfamiliar = Counter[str]()
-    for rows in chunks:
+    for rows in (part for chunk in chunks for part in predictor.parts(chunk)):
         scored = predictor.score(rows)
         header, values = task.table(scored)
         unfamiliar.update(task.encoding.unfamiliar(rows))

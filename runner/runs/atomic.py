@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runner.errors import RunError
@@ -47,6 +47,10 @@ def replacing(target: Path) -> Iterator[Path]:
                 if file.is_file():
                     with file.open("rb+") as written:
                         os.fsync(written.fileno())
+                    if file != draft:
+                        # safetensors makes its files private. The folder's mode shows what the umask allows.
+                        with suppress(OSError):  # some network file systems have no modes
+                            file.chmod(draft.stat().st_mode & 0o666)
             if target.is_dir():
                 shutil.rmtree(target)
             os.replace(draft, target)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,14 @@ MODEL_WEIGHTS = "model.safetensors"
 MODEL_FACTS = "model.json"
 ENCODING_FILE = "encoding.json"
 AXIS = "progress/epoch"
+
+_WRITTEN_AT_THE_START = ("checkpoints/encoding", SNAPSHOT_FILE, "results.json")  # before config.yaml
+_WRITTEN_IN_TRAINING = (
+    *("model", "metrics.jsonl", "console.log", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"),
+    *("checkpoints/last.ckpt", "checkpoints/previous.ckpt", "checkpoints/best.ckpt"),
+    *("csv/metrics.csv", "csv/hparams.yaml", "tensorboard/hparams.yaml"),
+)
+WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml")
 
 
 def format_of(config: Mapping[str, Any]) -> int:
@@ -73,6 +82,23 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def owner_of(file: Path) -> Path | None:
+    """Return the run, sweep or model/ folder that has this file as one of its own, if there is one."""
+    file = file.resolve()
+    for folder in file.parents:
+        own: tuple[str, ...] = ()
+        if os.path.isfile(folder / SWEEP_FILE):
+            own = WRITTEN_BY_A_SWEEP
+        elif os.path.isfile(folder / MODEL_FACTS) and os.path.isfile(folder / MODEL_WEIGHTS):
+            if file.is_file() and file.suffix != ".csv":  # a model holds no table, so that one is the user's
+                return folder
+        elif os.path.isfile(folder / "config.yaml") and os.path.isfile(folder / "results.json"):
+            own = ("config.yaml", *_WRITTEN_AT_THE_START, *_WRITTEN_IN_TRAINING)
+        if file.is_file() and any(file.is_relative_to(folder / name) for name in own if name != "model"):
+            return folder
+    return None
+
+
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -90,12 +116,18 @@ class RunFolder:
         return self.config_file.is_file()
 
     def in_the_way(self) -> list[str]:
-        """In a folder that holds no run: what a run would replace. A start that failed has left its encoding."""
-        names = ["model", "metrics.jsonl", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"]
-        names += [f"checkpoints/{each}.ckpt" for each in ("last", "previous", "best")]
+        """List what a run would replace in this folder, which holds no run. What a failed start left does not count."""
+        names = list(_WRITTEN_IN_TRAINING)
         if not (self.encoding_dir / ENCODING_FILE).is_file():
-            names += ["results.json", "checkpoints/encoding"]
-        return [name for name in names if (self.path / name).exists()]
+            names += [name for name in _WRITTEN_AT_THE_START if name != "results.json" or not self._failed_to_start()]
+        return [name for name in names if os.path.lexists(self.path / name)]
+
+    def _failed_to_start(self) -> bool:
+        """Tell whether results.json is the trace that a sweep leaves of a job that never had a config.yaml."""
+        try:
+            return self.results().keys() == {"format", "status", "error", "overrides"}
+        except UsageError:
+            return False
 
     def config(self) -> dict[str, Any]:
         return read_yaml(self.config_file)

@@ -1,6 +1,7 @@
 """Cells for CSV files that people open in spreadsheets."""
 
 import csv
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,12 +20,17 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if runs else cell
 
 
-def write_rows(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    """The default line ending stays, since only with it is a lone carriage return in a cell quoted."""
-    csv.writer(file).writerows([as_text(cell) for cell in row] for row in rows)
+def write_rows(file: TextIO, rows: Iterable[Sequence[object]], raw: bool = False) -> int:
+    """Write CSV, and return the number of cells that got an apostrophe. With `raw`, none does."""
+    writer = csv.writer(file)  # only with the default line ending is a lone carriage return in a cell quoted
+    changed = 0
+    for row in rows:
+        cells = row if raw else [as_text(cell) for cell in row]
+        changed += sum(map(operator.is_not, cells, row))
+        writer.writerow(cells)
+    return changed
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> int:
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        write_rows(file, [header])
-        write_rows(file, rows)
+        return write_rows(file, [header]) + write_rows(file, rows)

@@ -1,7 +1,7 @@
 """A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from runner.tasks.base import Scored, Task
 from runner.tasks.language_model import LanguageModel
 
 _ROWS_AT_ONCE = 50_000
+_CELLS_AT_ONCE = 1_000_000  # rows times labels; each costs about 60 bytes on its way to the output
 _LONGEST_SAMPLE = 256
 
 
@@ -38,8 +39,8 @@ class Predictor:
         """
         rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
         answers = []
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            scored = self.score(part := rows.slice(start, _ROWS_AT_ONCE))
+        for part in self.parts(rows):
+            scored = self.score(part)
             if unread := self.task.unanswered(scored, part):
                 raise UsageError(
                     f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
@@ -57,6 +58,11 @@ class Predictor:
         require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
         length = min(max_length or _LONGEST_SAMPLE, int(self.padding.limits[0]))
         return self.task.sample(self.model.eval(), count, length, temperature, seed)
+
+    def parts(self, rows: pa.Table) -> Iterator[pa.Table]:
+        """Cut rows into parts to `score`, so that memory grows neither with the rows nor with the labels."""
+        size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // max(1, len(self.labels))))
+        return (rows.slice(start, size) for start in range(0, len(rows), size))
 
     @torch.no_grad()
     def score(self, rows: pa.Table) -> Scored:

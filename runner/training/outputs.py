@@ -1,5 +1,6 @@
 """What a finished training leaves in its folder: model/, predictions, the worst of them, and samples."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import safetensors.torch
 
-from runner.console import excerpt
+from runner.console import excerpt, notice
 from runner.data.corpus import ID
 from runner.data.seeds import Purpose, integer_seed
 from runner.runs.atomic import replacing
@@ -19,6 +20,7 @@ from runner.tasks.predictor import Predictor
 from runner.training.module import Module
 
 _WORST_ROWS = 20
+_ROWS_AT_ONCE = 1000
 _SAMPLES_LOGGED = 100
 
 
@@ -43,23 +45,27 @@ def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) ->
 
 
 def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: RunFolder) -> None:
-    header, predictions = module.task.table(scored)
     ids = rows[ID].to_pylist()
-    write_csv(
-        folder.predictions_file,
-        ["id", *header],
-        ([each, *values] for each, values in zip(ids, predictions, strict=True)),
-    )
+    places = np.argsort(-module.task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
+    header, worst_predictions = module.task.table(scored.take(places))
+    # A table of Python numbers takes four times the memory of its array, so it is made a part at a time.
+    parts = np.split(np.arange(len(ids)), range(_ROWS_AT_ONCE, len(ids), _ROWS_AT_ONCE))
+    predictions = (values for part in parts for values in module.task.table(scored.take(part))[1])
+    predicted = ([row_id, *values] for row_id, values in zip(ids, predictions, strict=True))
+    if changed := write_csv(folder.predictions_file, ["id", *header], predicted):
+        notice(
+            f"Cells of predictions.csv that got a leading apostrophe, since a spreadsheet would run them as formulas: "
+            f"{changed:,}. For a file without: python -m runner predict {shlex.quote(str(folder.path))} --raw"
+        )
 
     if as_scored := module.task.as_scored(scored, rows):
         lines = ([each, *values] for each, values in zip(ids, as_scored[1], strict=True))
         write_csv(folder.path / "scored.csv", ["id", *as_scored[0]], lines)
 
-    places = np.argsort(-module.task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
     columns = module.prepared.corpus.columns
     worst = [
-        [ids[place], *(excerpt(row[name], 500) for name in columns.used), *predictions[place]]
-        for place, row in zip(places, rows.take(places).to_pylist(), strict=True)
+        [ids[place], *(excerpt(row[name], 500) for name in columns.used), *values]
+        for place, row, values in zip(places, rows.take(places).to_pylist(), worst_predictions, strict=True)
     ]
     worst_header = ["id", *(f"{'true' if name in columns.target else 'input'}: {name}" for name in columns.used)]
     worst_header += [f"model: {name}" for name in header]
