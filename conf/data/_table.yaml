@@ -12,6 +12,7 @@ split: null
 revision: null
 
 text: null  # each takes a name, a position or a list
+pair: null  # two columns of text that are read as one input
 target: null
 categorical: null
 numeric: null

@@ -5,7 +5,8 @@ data:
   _target_: runner.data.streams.tables.TableMix
   name: mix
   sources: {}         # each takes path, weight, on_end, rename_labels, and a table's keys for columns and reading
-  text: null          # these four and the two sizes serve every source that does not set its own
+  text: null          # these five and the two sizes serve every source that does not set its own
+  pair: null
   target: null
   categorical: null
   numeric: null

@@ -12,7 +12,9 @@ from runner.errors import UsageError, nearest, require
 _OFF: dict[str, Any] = {
     **dict.fromkeys(["name", "monitor.patience", "checkpoint.every_n_steps", "checkpoint.every_n_minutes"]),
     **dict.fromkeys(f"data.{key}" for key in ["limit", "categorical", "numeric", "extra", "id", "group", "text"]),
-    **dict.fromkeys(f"data.{key}" for key in ["class_weights", "folds", "fold", "hub", "row_weight", "order_by"]),
+    **dict.fromkeys(
+        f"data.{key}" for key in ["pair", "class_weights", "folds", "fold", "hub", "row_weight", "order_by"]
+    ),
     **dict.fromkeys(f"trainer.{key}" for key in ["max_steps", "max_time", "max_tokens", "gradient_clip_val"]),
     **dict.fromkeys(["trainer.val_check_interval", "trainer.profiler", "model.vectors", "optim.schedule"]),
     **dict.fromkeys(["padding.max_length", "padding.buckets", "padding.eval"]),

@@ -36,6 +36,7 @@ class Columns:
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     target: tuple[str, ...] = ()
+    pair: tuple[str, ...] = ()  # the first two of `text`, if they are read as one field
 
     @property
     def inputs(self) -> tuple[str, ...]:

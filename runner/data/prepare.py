@@ -10,6 +10,7 @@ from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
 from runner.data.fields.base import Fitting
+from runner.data.fields.pair import PairField
 from runner.data.fields.target import TargetField
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
@@ -32,7 +33,12 @@ def fit_encoding(
     corpus = fitting.corpus
     count = max(1, round(fraction * len(corpus.train)))
     augmented = _augmented_samples(corpus, min(count, _ROWS_TO_AUGMENT), refresh, workers)
-    return Encoding.fit(target_field, fitting, _fitting_rows(corpus, count), augmented)
+    encoding = Encoding.fit(target_field, fitting, _fitting_rows(corpus, count), augmented)
+    require(
+        not corpus.columns.pair or any(isinstance(field, PairField) for field in encoding.inputs),
+        f"data.pair cannot apply to a {corpus.task} task. Name the columns under data.text.",
+    )
+    return encoding
 
 
 def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Workers) -> list[pa.Table]:

@@ -1,5 +1,6 @@
 """Regression. The loss is on standardised targets; predictions and metrics are in the file's units."""
 
+import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
 
 class Regression(Task):
     kind = "regression"
-    directions = {"rmse": "min", "mae": "min", "rmsle": "min"}
+    directions = {"rmse": "min", "mae": "min", "rmsle": "min", "pearson": "max", "spearman": "max"}
 
     def __init__(self, encoding: Encoding, huber: Annotated[float, Between(0.001)] | None = None) -> None:
         """In training, errors beyond `huber` standard deviations count linearly. For targets with wild values."""
@@ -45,7 +46,7 @@ class Regression(Task):
         }
         if (truth >= 0).all():
             metrics["rmsle"] = _root_mean_square(np.log1p(np.maximum(predicted, 0)) - np.log1p(truth))
-        return metrics
+        return metrics | _correlations(predicted, truth)
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()
@@ -53,3 +54,15 @@ class Regression(Task):
 
 def _root_mean_square(errors: np.ndarray) -> float:
     return float(np.sqrt(np.square(errors).mean()))
+
+
+def _correlations(predicted: np.ndarray, truth: np.ndarray) -> Metrics:
+    """Average each correlation over the target columns. One whose values or predictions are all equal has none."""
+    from scipy import stats  # takes a second, and `predict` does without
+
+    varying = [pair for pair in zip(predicted.T, truth.T, strict=True) if all(np.ptp(side) > 0 for side in pair)]
+    with warnings.catch_warnings(action="ignore", category=stats.NearConstantInputWarning):
+        return {
+            name: float(np.mean([correlation(*pair).statistic for pair in varying])) if varying else None
+            for name, correlation in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr))
+        }

@@ -52,6 +52,7 @@ class Audio(Table):
             self.task in ("ctc", "seq2seq"),
             f"data.task={self.task} cannot apply to audio, which is transcribed: use ctc or seq2seq.",
         )
+        require(self.pair is None, "data.pair cannot apply to speech. Remove it.")
         require(self.text is None, "data.text cannot apply to speech. Name the transcripts with data.target.")
         for key in ("categorical", "numeric"):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")

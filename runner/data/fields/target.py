@@ -11,6 +11,7 @@ from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.category import CategoryField
 from runner.data.fields.number import NumberField
+from runner.data.fields.pair import PairField
 from runner.data.fields.text import TextField
 from runner.data.padding import Padding
 from runner.errors import require
@@ -38,7 +39,8 @@ class TargetField(Field):
         """Fit a field for each input. A target that lays out the input itself, as a next token does, overrides this."""
         columns = fitting.corpus.columns
         groups: list[tuple[type[Field], tuple[str, ...]]] = [
-            *((TextField, (name,)) for name in columns.text),
+            (PairField, columns.pair),
+            *((TextField, (name,)) for name in columns.text if name not in columns.pair),
             (AudioField, columns.audio),
             (CategoryField, columns.categorical),
             (NumberField, columns.numeric),

@@ -34,6 +34,7 @@ _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows")
 @dataclass(kw_only=True)
 class Table(ReadOptions, Splitting, TableLocation):
     text: ColumnNames = None
+    pair: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
     numeric: ColumnNames = None
@@ -54,22 +55,26 @@ class Table(ReadOptions, Splitting, TableLocation):
         self.check_splitting()
         for key in ("epoch_rows", "window_rows"):
             require(getattr(self, key) is None or getattr(self, key) >= 1, f"data.{key} must be 1 or more.")
+        require(
+            len(listed(self.pair)) in (0, 2), "data.pair takes two columns, as in 'data.pair=[premise,hypothesis]'."
+        )
         if self.task == "language_model":
-            for key in ("target", "categorical", "numeric", "labels"):
+            for key in ("target", "pair", "categorical", "numeric", "labels"):
                 require(
                     getattr(self, key) in (None, []), f"data.{key} cannot apply to a language model. Set it to null."
                 )
             require(len(listed(self.text)) <= 1, "A language model takes one column under data.text.")
 
     def wanted(self) -> list[Wanted]:
-        keys = ("text", "categorical", "numeric", "target", "extra", "group", "id")
+        keys = ("pair", "text", "categorical", "numeric", "target", "extra", "group", "id")
         return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
     def read_options(self) -> ReadOptions:
         return ReadOptions.of(self)
 
     def columns(self, cells: Cells) -> Columns:
-        return Columns(**{each.name: cells.names(f"data.{each.name}") for each in fields(Columns)})
+        names = {role.name: cells.names(f"data.{role.name}") for role in fields(Columns)}
+        return Columns(**names | {"text": names["pair"] + names["text"]})
 
     def typed_columns(self, cells: Cells, columns: Columns) -> list[str]:
         """Name the columns that reach the corpus with their stored types.

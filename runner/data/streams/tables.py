@@ -20,7 +20,8 @@ from runner.errors import UsageError, require
 
 Label = str | int | bool
 _CLASSES = {"binary", "multiclass"}
-_SHARED = "text", "target", "categorical", "numeric", "val_size", "test_size"  # under `data` they serve every source
+# Under `data`, these keys serve every source.
+_SHARED = "text", "pair", "target", "categorical", "numeric", "val_size", "test_size"
 _NOT_FOR_TABLE = "weight", "on_end", "rename_labels"
 
 
@@ -40,6 +41,7 @@ class TableSource(ReadOptions):
     split: str | None = None
     revision: str | None = None
     text: ColumnNames = None
+    pair: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
     numeric: ColumnNames = None
@@ -57,6 +59,7 @@ class TableSource(ReadOptions):
 class TableMix(MixSettings):
     sources: dict[str, TableSource] = field(default_factory=dict)
     text: ColumnNames = None
+    pair: ColumnNames = None
     target: ColumnNames = None
     categorical: ColumnNames = None
     numeric: ColumnNames = None
