@@ -3,6 +3,7 @@
 import csv
 import random
 import re
+import time
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -11,9 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tokenizers
-from support import hub_model, prepare, table
+from support import hub_model, prepare, refuse, table
 
+from runner.config.build import build_tokenizer
+from runner.config.compose import compose
 from runner.data.encoders import pieces, tokenizer
+from runner.data.encoders.backoff import Backoff
 from runner.data.encoders.subwords import BytePairs, Pretrained
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS
 from runner.data.encoders.vocabulary import Atoms, Characters, Spacy, Words
@@ -178,7 +182,7 @@ def test_a_full_memo_changes_nothing(monkeypatch):
     assert with_little_room == encoded(fitted, texts) == encoded(fitted, texts)
 
 
-@pytest.mark.parametrize("kind", [Words, Characters, Atoms, BytePairs])
+@pytest.mark.parametrize("kind", [Words, Characters, Atoms, BytePairs, Backoff])
 def test_only_empty_texts(kind):
     fitted = kind()
     fitted.fit(column(["a b", "a"]), NOTHING)
@@ -207,3 +211,96 @@ def test_fit_fraction_fits_on_that_share_of_the_training_rows_whatever_the_seed(
     assert everything == training
     assert quarter < training and len(quarter) == round(len(training) / 4)
     assert rows_seen("tokenizer.fit_fraction=0.25", "seed=1")[0] == quarter
+
+
+def plain_backoff(text, known):
+    """Each word with the space before it, else its parts of four characters, else their characters."""
+    lines = re.sub(r" ?\n[\n ]*", "\n ", re.sub(r"[^\S\n\x1c-\x1f]+", " ", " " + re.sub(r"^[^\S\x1c-\x1f]+", "", text)))
+    classes = "".join(
+        "w" if each in "_\u200c\u200d" or unicodedata.category(each)[0] in "LNM" else each if each in " \n" else "."
+        for each in lines
+    )
+    tokens = [lines[slice(*match.span())] for match in re.finditer(r" ?(?:w+|\.)|\n", classes)]
+    for finer in (re.compile(" ?.{1,4}|\n").findall, list):
+        tokens = [part for token in tokens for part in ([token] if token in known else finer(token))]
+    return tokens
+
+
+def test_backoff_and_its_saved_copy(texts, tmp_path):
+    fitted, loaded = Backoff(vocab_size=400, min_count=2), Backoff()
+    fitted.fit(column(texts[:300]), NOTHING)
+    fitted.save(tmp_path)
+    loaded.load(tmp_path)
+    numbers = {token: number for number, token in enumerate(fitted.spellings()) if number >= len(SPECIAL_TOKENS)}
+    expected = [[numbers.get(token, 1) for token in plain_backoff(text, numbers)] for text in texts]
+    assert encoded(fitted, texts) == encoded(loaded, texts) == expected
+
+
+def test_backoff_counts_each_occurrence_once_and_spells_what_it_never_saw():
+    fitted = Backoff(min_count=2)
+    fitted.fit(column(["a cat, carts", "the carts\nand carton"]), NOTHING)
+    assert {token for token in fitted.spellings() if len(token) > 1} == {" carts", " cart"}
+    (ids,) = encoded(fitted, ["  carta   carts"])
+    assert [fitted.spellings()[number] for number in ids] == [" cart", "a", " carts"]
+    assert fitted.decode(ids) == "carta carts"
+
+
+def as_shipped(name, texts, folder, **changes):
+    """The tokenizer of conf/, fitted on the texts and loaded anew."""
+    config = compose([f"tokenizer={name}", *(f"tokenizer.{key}={value}" for key, value in changes.items())]).config
+    fitted, loaded = build_tokenizer(config), build_tokenizer(config)
+    fitted.fit(column(texts), NOTHING)
+    fitted.save(folder)
+    loaded.load(folder)
+    return loaded
+
+
+def test_shipped_byte_pairs_equal_the_librarys_on_whole_texts(texts, tmp_path):
+    fitted = as_shipped("bpe", texts[:300], tmp_path, vocab_size=600)
+    plain = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert encoded(fitted, texts) == [[n + len(SPECIAL_TOKENS) for n in plain.encode(text).ids] for text in texts]
+    assert fitted.decode(encoded(fitted, ["it's  12,\nok"])[0]) == "it's  12,\nok"
+
+
+@pytest.mark.parametrize("name", ["backoff", "bpe"])
+def test_a_word_keeps_its_combining_marks(name, tmp_path):
+    texts = ["बिल्ली खिड़की पानी पहाड़ी", "น้ำ ที่นี่ می\u200cروم กิน"]
+    assert list(map(len, encoded(as_shipped(name, texts * 3, tmp_path), texts))) == [4, 4]
+
+
+def test_byte_pairs_without_the_new_keys_cut_as_in_format_1():
+    fitted = BytePairs()
+    fitted.fit(column(["पानी é e\u0301"] * 3), NOTHING)
+    water, composed, decomposed = encoded(fitted, ["पानी", "é", "e\u0301"])
+    assert len(water) == 4 and composed != decomposed
+
+
+@pytest.mark.parametrize("name", ["backoff", "bpe", "word", "char"])
+def test_composed_and_decomposed_accents_are_alike(name, tmp_path):
+    text = "Café 한국어 Việt"
+    forms = [unicodedata.normalize(form, text) for form in ("NFC", "NFD")]
+    composed, decomposed = encoded(as_shipped(name, forms, tmp_path), forms)
+    assert composed == decomposed and 1 not in composed
+
+
+@pytest.mark.parametrize("name", ["backoff", "bpe", "word"])
+def test_case_is_kept_in_unbroken_strings_and_dropped_in_prose(name, tmp_path):
+    rings = ["C1CCCCC1", "c1ccccc1"]
+    cyclohexane, benzene = encoded(as_shipped(name, rings * 2, tmp_path), rings)
+    assert cyclohexane != benzene
+    assert len(set(map(tuple, encoded(as_shipped(name, ["The cat", "the cat"], tmp_path), ["The", "the"])))) == 1
+
+
+@pytest.mark.parametrize("name", ["backoff", "bpe"])
+def test_a_long_run_without_spaces_becomes_many_tokens_quickly(name, tmp_path):
+    bases = "".join(random.Random(0).choices("ACGT", k=300_000))
+    started = time.process_time()
+    fitted = as_shipped(name, [bases, "A"], tmp_path)
+    (ids,) = encoded(fitted, [bases])
+    assert time.process_time() - started < 8  # merging within the whole run takes 27 s
+    assert len(ids) > 30_000 and fitted.decode(ids) == bases
+
+
+@pytest.mark.parametrize("name", ["backoff", "bpe"])
+def test_an_absurd_vocabulary_is_refused(name):
+    assert "limit of 10,000,000" in refuse("inspect", f"tokenizer={name}", f"tokenizer.vocab_size={10**12}")

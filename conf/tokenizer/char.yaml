@@ -2,4 +2,5 @@ _target_: runner.data.encoders.vocabulary.Characters
 vocab_size: 1000
 min_count: 1
 lowercase: false
+compose_accents: true
 fit_fraction: 1.0

@@ -52,6 +52,10 @@ class Assembler(Model):
             nn.init.normal_(table, std=0.1)
         column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
         width = sum(each.width for each in backbones) * max(len(self.pooling), 1) + column_width
+        # The pooled embeddings go around the backbone too, so the model holds a linear one over its n-grams.
+        has_backbone = not any(isinstance(each, NoBackbone) for each in backbones)
+        self.shortcut_width = getattr(front, "pooled_width", 0) if self.pooling and has_backbone else 0
+        width += self.shortcut_width * len(backbones)
         head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if column_width else None)
         self.dropout = nn.Dropout(dropout / 2)
         hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
@@ -64,10 +68,13 @@ class Assembler(Model):
     def forward(self, batch: Batch) -> Tensor:
         features = []
         for backbone, field in zip(self.backbones, batch.fields.values(), strict=True):
-            hidden = backbone(self.front(as_told(field, batch.masked)))
+            embedded = self.front(as_told(field, batch.masked))
+            hidden = backbone(embedded)
             if not self.pooling:
                 return self.head(self.dropout(hidden.values))
             features += [self.dropout(_POOLS[name](hidden)) for name in self.pooling]
+            if self.shortcut_width:
+                features.append(self.dropout(_scaled_sum(embedded)))
         features += [table(batch.dense["categorical"][:, column]) for column, table in enumerate(self.categories)]
         if "numeric" in batch.dense:
             features.append(batch.dense["numeric"].to(next(self.head.parameters()).dtype))

@@ -13,6 +13,7 @@ from runner.data.encoders.tokenizer import SPECIAL_TOKENS
 from runner.data.files import DataFile
 from runner.data.files.word_vectors import read_word_vectors
 from runner.errors import require
+from runner.models.ngrams import NgramEmbedding
 from runner.models.sizes import Sizes
 
 # Rare tokens are hardly trained, so torch's unit variance would leave them as loud noise.
@@ -20,7 +21,11 @@ _INITIAL_SPREAD = 0.05
 
 
 class TokenEmbedding(nn.Module):
-    """The pad token has a learned vector like any other, which is what a model without a mask sees."""
+    """The pad token has a learned vector like any other, which is what a model without a mask sees.
+
+    Where the tokens spell their text, the vectors of its character n-grams are added. Those look ahead into the next
+    tokens, so a language model goes without, and they would drown pretrained word vectors.
+    """
 
     def __init__(self, sizes: Sizes, width: int, dropout: float, vectors: str | None, freeze: bool) -> None:
         super().__init__()
@@ -38,9 +43,15 @@ class TokenEmbedding(nn.Module):
             notice(f"Word vectors cover {found:,} of the vocabulary's {wanted:,} words ({found / wanted:.1%}).")
             self.facts["vectors/coverage"] = found / wanted
         self.table.weight.requires_grad_(not freeze)
+        tokenizer = sizes.encoding.tokenizer
+        spellings = None if sizes.causal or vectors else tokenizer.spellings()
+        self.ngrams = NgramEmbedding(spellings, tokenizer.pad_id, width) if spellings else None
+        self.pooled_width = width if spellings else 0  # not 0: the head should see these vectors beside the backbone's
 
     def forward(self, tokens: Padded) -> Padded:
         vectors = self.table(tokens.values)
+        if self.ngrams is not None:
+            vectors = vectors + self.ngrams(tokens)
         if self.spatial and self.training:  # the same channels are dropped all along a row, whatever its width
             vectors = vectors * functional.dropout(torch.ones_like(vectors[:, :1]), self.dropout)
         else:
@@ -51,8 +62,8 @@ class TokenEmbedding(nn.Module):
 def _copy_vectors(file: DataFile, words: list[str], weight: Tensor) -> int:
     """Copy the file's vectors into the rows of their words, and say how many it had."""
     require(file.remote or file.path.is_file(), f"model.vectors: there is no file {file}.")
-    places = {word: place for place, word in enumerate(words) if place >= len(SPECIAL_TOKENS)}
-    vectors = read_word_vectors(file, places, weight.shape[1])
-    for word, vector in vectors.items():
-        weight[places[word]] = torch.tensor(vector)
-    return len(vectors)
+    vectors = read_word_vectors(file, set(words[len(SPECIAL_TOKENS) :]), weight.shape[1])
+    places = [place for place in range(len(SPECIAL_TOKENS), len(words)) if words[place] in vectors]
+    for place in places:
+        weight[place] = torch.tensor(vectors[words[place]])
+    return len(places)

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,19 @@ import pyarrow.compute as pc
 import tokenizers
 import xxhash
 
+from runner.data.encoders.case import Lowercase, settle_lowercase
 from runner.data.encoders.pieces import Memo, Pieces, spaces_after_words
-from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer
+from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, refuse_huge_vocabulary
 from runner.data.pretrained import load_pretrained
 from runner.errors import require
 
 _BYTES = 256
+# GPT-2's rule, but a word keeps its combining marks and joiners, and a run is cut after 64 characters, since merging
+# takes time in the square of a word's length.
+_UNICODE_RULE = (
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?[\p{L}\p{M}\x{200C}\x{200D}]{1,64}| ?\p{N}{1,64}| ?[^\s\p{L}\p{N}]{1,64}"
+    r"|\s{1,64}(?!\S)|\s{1,64}"
+)
 
 
 def _safe_cuts(backend: Any) -> np.ndarray | None:
@@ -34,8 +41,9 @@ def _safe_cuts(backend: Any) -> np.ndarray | None:
 
 
 class _Encoder:
-    def __init__(self, backend: Any) -> None:
-        self._backend, self._safe_cuts, self._memo = backend, _safe_cuts(backend), Memo()
+    def __init__(self, backend: Any, safe_cuts: np.ndarray | None = None) -> None:
+        self._backend, self._memo = backend, Memo()
+        self._safe_cuts = _safe_cuts(backend) if safe_cuts is None else safe_cuts
 
     def __call__(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         pieces = Pieces.of(texts, self._safe_cuts)
@@ -54,15 +62,21 @@ class BytePairs(Tokenizer):
 
     vocab_size: int = 8000
     min_count: int = 2
-    lowercase: bool = False
+    lowercase: Lowercase = False
+    compose_accents: bool = False
+    split: Literal["gpt2", "unicode"] = "gpt2"  # the rule that cuts a text into words, within which bytes are merged
 
     def __post_init__(self) -> None:
         super().__post_init__()
         least = _BYTES + len(SPECIAL_TOKENS)
         require(self.vocab_size >= least, f"tokenizer.vocab_size must be {least} or more: a token for every byte.")
+        refuse_huge_vocabulary(self.vocab_size)
         require(self.min_count >= 1, "tokenizer.min_count must be 1 or more.")
-        self._backend = tokenizers.Tokenizer(tokenizers.models.BPE())
-        self._encode = _Encoder(self._backend)
+        self._use(tokenizers.Tokenizer(tokenizers.models.BPE()))
+
+    def _use(self, backend: Any) -> None:
+        self._backend = backend
+        self._encode = _Encoder(backend, spaces_after_words() if self.split == "unicode" else None)
 
     @property
     def size(self) -> int:
@@ -73,9 +87,19 @@ class BytePairs(Tokenizer):
 
     def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
         """Augmented texts are not needed: their bytes are all in the vocabulary."""
-        if self.lowercase:
-            self._backend.normalizer = tokenizers.normalizers.Lowercase()
-        self._backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        normalizers, rules = tokenizers.normalizers, tokenizers.pre_tokenizers
+        steps = [normalizers.Lowercase()] if settle_lowercase(self.lowercase, texts) else []
+        if self.compose_accents:
+            self._backend.normalizer = normalizers.Sequence([normalizers.NFC(), *steps])
+        elif steps:
+            self._backend.normalizer = steps[0]
+        if self.split == "gpt2":
+            self._backend.pre_tokenizer = rules.ByteLevel(add_prefix_space=True)
+        else:
+            first_space = rules.Metaspace(replacement=" ", split=False)  # ByteLevel would put one before every word
+            words = rules.Split(tokenizers.Regex(_UNICODE_RULE), "isolated")
+            as_bytes = rules.ByteLevel(add_prefix_space=False, use_regex=False)
+            self._backend.pre_tokenizer = rules.Sequence([first_space, words, as_bytes])
         self._backend.decoder = tokenizers.decoders.ByteLevel()
         trainer = tokenizers.trainers.BpeTrainer(
             vocab_size=self.vocab_size - len(SPECIAL_TOKENS),
@@ -85,7 +109,7 @@ class BytePairs(Tokenizer):
         )
         chunks = (texts[start : start + 1000].to_pylist() for start in range(0, len(texts), 1000))
         self._backend.train_from_iterator(chunks, trainer)
-        self._encode = _Encoder(self._backend)
+        self._use(self._backend)
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         ids, lengths = self._encode(texts)
@@ -99,8 +123,7 @@ class BytePairs(Tokenizer):
         self._backend.save(str(folder / "tokenizer.json"))
 
     def load(self, folder: Path) -> None:
-        self._backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._encode = _Encoder(self._backend)
+        self._use(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")))
 
 
 @dataclass(kw_only=True)
@@ -118,6 +141,11 @@ class Pretrained(Tokenizer):
     @property
     def size(self) -> int:
         return len(self._loaded)
+
+    @property
+    def loaded(self) -> Any:
+        """The tokenizer as `transformers` loaded it."""
+        return self._loaded
 
     @property
     def added_ids(self) -> set[int]:

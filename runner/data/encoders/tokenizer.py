@@ -20,12 +20,14 @@ import xxhash
 from runner.console import progress
 from runner.data.background import cores, in_order
 from runner.data.cache import checksums
-from runner.data.encoders import pieces
+from runner.data.encoders import case, pieces
 from runner.data.items import steps_within
 from runner.data.scratch import Scratch
+from runner.errors import require
 
 T = TypeVar("T")
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
+_LARGEST_VOCABULARY = 10_000_000  # the trainer of `tokenizers` allocates it all at once, and aborts if it cannot
 _CHUNK_BYTES = 1 << 20
 _ROWS_MEASURED = 1 << 18  # at once, to find where the chunks end
 
@@ -69,6 +71,10 @@ class Tokenizer(ABC):
         """The token of each id, where tokens are plain words that a file of word vectors could hold."""
         return None
 
+    def spellings(self) -> list[str] | None:
+        """Return the text of each id, if a text's tokens spell it when they are joined. Special tokens are a space."""
+        return None
+
     def frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before and after a text which is classified."""
         return [], []
@@ -79,7 +85,12 @@ class Tokenizer(ABC):
     def identity(self) -> Any:
         """For cache keys: the settings, and the code of the class and its bases, so that an edit is a new key."""
         modules = [sys.modules[each.__module__] for each in type(self).__mro__ if issubclass(each, Tokenizer)]
-        return [type(self).__qualname__, source_digest([*modules, pieces]), dataclasses.asdict(self), pa.__version__]
+        return [
+            type(self).__qualname__,
+            source_digest([*modules, pieces, case]),
+            dataclasses.asdict(self),
+            pa.__version__,
+        ]
 
     def encode(
         self, texts: pa.ChunkedArray, frame: tuple[list[int], list[int]], title: str | None = None
@@ -96,6 +107,13 @@ class Tokenizer(ABC):
                 framed[(ends - len(after))[:, None] + np.arange(len(after))] = after
                 ids = framed
             yield ids.astype(np.int32, copy=False), lengths.astype(np.int64, copy=False)
+
+
+def refuse_huge_vocabulary(size: int | None) -> None:
+    require(
+        (size or 0) <= _LARGEST_VOCABULARY,
+        f"tokenizer.vocab_size={size} is over the limit of {_LARGEST_VOCABULARY:,}. Try tokenizer.vocab_size=30000.",
+    )
 
 
 def source_digest(modules: Sequence[ModuleType]) -> str:

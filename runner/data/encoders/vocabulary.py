@@ -14,17 +14,21 @@ import pyarrow.compute as pc
 
 from runner.data.background import Workers, cores
 from runner.data.encoders import spacy_rules
+from runner.data.encoders.case import Lowercase, settle_lowercase
 from runner.data.encoders.counting import NO_COUNTS, summed_counts
 from runner.data.encoders.pieces import Memo, Pieces, every_space
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
 from runner.errors import import_extra, require
+
+_CASE_FILE = "case.json"  # what lowercase=auto came to
 
 
 @dataclass(kw_only=True)
 class Vocabulary(Tokenizer):
     vocab_size: int | None = None  # the special tokens included
     min_count: int = 1
-    lowercase: bool = False
+    lowercase: Lowercase = False
+    compose_accents: bool = False
 
     joiner: ClassVar[str] = " "
 
@@ -35,6 +39,7 @@ class Vocabulary(Tokenizer):
         )
         require(self.min_count >= 1, "tokenizer.min_count must be 1 or more.")
         self._tokens = pa.array([], pa.large_string())
+        self._lowercases = self.lowercase is True
 
     @abstractmethod
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -49,6 +54,7 @@ class Vocabulary(Tokenizer):
         return len(SPECIAL_TOKENS) + len(self._tokens)
 
     def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        self._lowercases = settle_lowercase(self.lowercase, texts)
         # Transforms only add the tokens that they alone make, or copies of a row would lift its words over min_count.
         made, kept = pa.concat_tables(self._count(augmented)), NO_COUNTS
         for counts in self._count(texts):
@@ -70,21 +76,31 @@ class Vocabulary(Tokenizer):
     def _count(self, texts: pa.ChunkedArray) -> Iterator[pa.Table]:
         def count_chunk(chunk: pa.Array) -> pa.Table:
             pieces = Pieces.of(chunk, self.safe_cuts())
-            tokens, lengths = self._cut_cased(pieces.distinct)
+            tokens, lengths = self._cut_normalized(pieces.distinct)
             encoded = tokens.dictionary_encode()
             counts = np.bincount(encoded.indices.to_numpy(), np.repeat(pieces.counts, lengths))
-            return pa.table({"token": encoded.dictionary, "count": counts.astype(np.int64)})
+            return self.candidates(pa.table({"token": encoded.dictionary, "count": counts.astype(np.int64)}))
 
         return summed_counts(map_chunks(count_chunk, texts, "Counting tokens"), self.scratch)
 
+    def candidates(self, counts: pa.Table) -> pa.Table:
+        """From the `token` and `count` of what was cut, return those of what may enter the vocabulary."""
+        return counts
+
+    def _cut_normalized(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return self._cut_cased(pc.utf8_normalize(texts, "NFC") if self.compose_accents else texts)
+
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return self.cut(pc.utf8_lower(texts) if self.lowercase else texts)
+        return self.cut(pc.utf8_lower(texts) if self._lowercases else texts)
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         pieces = Pieces.of(texts, self.safe_cuts())
-        tokens, lengths = self._cut_cased(pieces.distinct)
+        return pieces.joined(*self.ids_of(*self._cut_normalized(pieces.distinct)))
+
+    def ids_of(self, tokens: pa.Array, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Number the tokens that `cut` gave. Return the ids, and how many each text has."""
         ids = pc.add(pc.index_in(tokens, value_set=self._tokens), len(SPECIAL_TOKENS))
-        return pieces.joined(pc.fill_null(ids, self.unknown_id).to_numpy(), lengths)
+        return pc.fill_null(ids, self.unknown_id).to_numpy(), lengths
 
     def words(self) -> list[str]:
         return [*SPECIAL_TOKENS, *self._tokens.to_pylist()]
@@ -94,11 +110,15 @@ class Vocabulary(Tokenizer):
         return self.joiner.join(SPECIAL_TOKENS[n] if n < first else self._tokens[n - first].as_py() for n in ids)
 
     def save(self, folder: Path) -> None:
-        (folder / "vocabulary.json").write_text(json.dumps(self.words()))
+        (folder / "vocabulary.json").write_text(json.dumps([*SPECIAL_TOKENS, *self._tokens.to_pylist()]))
+        if self.lowercase == "auto":
+            (folder / _CASE_FILE).write_text(json.dumps({"lowercase": self._lowercases}))
 
     def load(self, folder: Path) -> None:
         words = json.loads((folder / "vocabulary.json").read_text())
         self._tokens = pa.array(words[len(SPECIAL_TOKENS) :], pa.large_string())
+        if (folder / _CASE_FILE).exists():
+            self._lowercases = json.loads((folder / _CASE_FILE).read_text())["lowercase"]
 
 
 def _cut_around(pattern: str, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -107,6 +127,15 @@ def _cut_around(pattern: str, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     tokens = lists.flatten()
     real = pc.not_equal(tokens, "")
     return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(texts))
+
+
+def characters_of(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Return all characters end to end, and how many each text has."""
+    # The same bytes as one string a character: a new offset at each byte that starts a UTF-8 sequence.
+    data = b"".join(texts.cast(pa.large_binary()).to_pylist())
+    offsets = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80), len(data))
+    characters = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    return characters, pc.utf8_length(texts).to_numpy()
 
 
 @dataclass(kw_only=True)
@@ -137,11 +166,7 @@ class Characters(Vocabulary):
     joiner: ClassVar[str] = ""
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        # The same bytes as one string a character: a new offset at each byte that starts a UTF-8 sequence.
-        data = b"".join(texts.cast(pa.large_binary()).to_pylist())
-        offsets = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80), len(data))
-        characters = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-        return characters, pc.utf8_length(texts).to_numpy()
+        return characters_of(texts)
 
 
 @dataclass(kw_only=True)
@@ -176,7 +201,7 @@ class Spacy(Vocabulary):
 
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         tokens, lengths = self.cut(texts)  # before lower-casing: its rules tell "Mr." from "mr."
-        return pc.utf8_lower(tokens) if self.lowercase else tokens, lengths
+        return pc.utf8_lower(tokens) if self._lowercases else tokens, lengths
 
     def close(self) -> None:
         self._workers.close()
