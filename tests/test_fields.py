@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import TESTS, TINY, inspect, prepare, read_csv, refuse, table, train
 from test_speech_kit import audio, write_clips, write_table
+from test_tagging import write_conll
 
 import runner
 from runner.analysis.metric import choose_metric
@@ -55,6 +56,7 @@ def examples(reviews, tmp_path_factory):
         "regression": [*table(reviews, "price"), *COLUMNS, "data.target_scale=log"],
         "language_model": [*table(reviews, "null"), "data.task=language_model", "padding.max_length=8"],
         "ctc": audio(folder / "clips.tsv"),
+        "tagging": ["data=tagging", f"data.path={write_conll(folder / 'trips.conll')}", "padding.max_length=5"],
         "word_tags": [*table(folder / "tags.csv", "tags"), *own],
     }
 

@@ -25,7 +25,7 @@ _OWN_TARGETS = {
     "padding": {f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Bucketed", "Packed")},
     "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
     "data": {
-        *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules")),
+        *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules", "tagged.TaggedSentences")),
         *(f"runner.data.streams.{name}" for name in ("text.Text", "text.TextMix", "tables.TableMix")),
         *(f"runner.data.audio.{name}" for name in ("source.Audio", "common_voice.CommonVoice")),
         *(f"runner.data.answers.{name}" for name in ("seq2seq.Seq2Seq", "chat.Chat")),

@@ -129,13 +129,15 @@ def _around(
     from runner.models.assembler import Assembler
     from runner.models.embedding import TokenEmbedding
     from runner.models.speech import Transcriber
+    from runner.models.tagger import WordTagger
 
     for_text = {"pooling": pooling, "head_hidden": head_hidden, "vectors": vectors}
     _refuse(sizes, {**for_text, "freeze_vectors": freeze_vectors or None}, {"subsample": subsample})
     if sizes.features:
         return Transcriber(sizes, width, backbone(), dropout)
     front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors)
-    return Assembler(sizes, front, backbone, pooling, dropout, head_hidden)
+    assembler = WordTagger if sizes.of_fields.get("marks_words") else Assembler
+    return assembler(sizes, front, backbone, pooling, dropout, head_hidden)
 
 
 @needs(_pretrained_needs)
@@ -154,6 +156,7 @@ def pretrained(
     from runner.models.pretrained.causal import CausalModel
     from runner.models.pretrained.checkpoint import Checkpoint
     from runner.models.pretrained.encoder import Encoder
+    from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
     from runner.models.wav2vec import Wav2Vec
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
@@ -167,5 +170,11 @@ def pretrained(
             "model.pooling and model.head_hidden cannot apply to a language model.",
         )
         return CausalModel(sizes, checkpoint)
+    if sizes.per_step and pooling is None and head_hidden is None:
+        return Tagger(sizes, checkpoint)
     encoder = Encoder(sizes, checkpoint)
+    if sizes.per_step:
+        return TaggerWithOurHead(
+            sizes, None, lambda: encoder, pooling, 0.1 if dropout is None else dropout, head_hidden
+        )
     return Assembler(sizes, None, lambda: encoder, pooling or "mean", 0.1 if dropout is None else dropout, head_hidden)

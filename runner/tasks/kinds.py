@@ -8,6 +8,7 @@ from typing import NamedTuple
 from runner.data.fields.label import ClassField, FlagsField
 from runner.data.fields.next_token import NextTokenField
 from runner.data.fields.quantity import QuantityField
+from runner.data.fields.tags import TagsField
 from runner.data.fields.target import TargetField
 from runner.data.fields.transcript import TranscriptField
 
@@ -24,4 +25,5 @@ KINDS = {
     "regression": Kind("runner.tasks.regress.Regression", QuantityField),
     "language_model": Kind("runner.tasks.language_model.LanguageModel", NextTokenField),
     "ctc": Kind("runner.tasks.ctc.Ctc", TranscriptField),
+    "tagging": Kind("runner.tasks.tagging.Tagging", TagsField),
 }

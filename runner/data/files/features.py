@@ -27,6 +27,12 @@ class Classes:
             )
         return pa.array(self.names, pa.large_string()).take(pc.if_else(pc.less(numbers, 0), None, numbers))
 
+    def named_lists(self, lists: pa.Array, where: str) -> pa.Array:
+        """Give a list of names for each list of numbers, such as the tags of a sentence."""
+        ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0).cast(pa.int64()))
+        offsets = pa.concat_arrays([pa.array([0], pa.int64()), ends])
+        return pa.LargeListArray.from_arrays(offsets, self.named(lists.flatten(), where))
+
 
 def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
     """Give the classes of each column that has them. A run of format 1, and data.numeric, read the bare numbers."""

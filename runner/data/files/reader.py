@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from runner.data.files.arrow import Arrow
 from runner.data.files.columns import distinct_names, find_column
+from runner.data.files.conll import Conll, ConllU, RawSentences
 from runner.data.files.delimited import Delimited
 from runner.data.files.excel import Excel
 from runner.data.files.format import Format
@@ -26,7 +27,8 @@ from runner.runs.folder import FORMAT
 
 # The first format that recognizes a file reads it.
 BINARY_FORMATS: tuple[type[Format], ...] = (Arrow, Parquet, Excel)
-FORMATS: tuple[type[Format], ...] = (Json, FastText, CoarseAndFine, PlainText, Smiles, Delimited)
+WORD_FORMATS: tuple[type[Format], ...] = (ConllU, Conll, RawSentences)
+FORMATS: tuple[type[Format], ...] = (*WORD_FORMATS, Json, FastText, CoarseAndFine, PlainText, Smiles, Delimited)
 
 _NOT_DATA = {
     rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "a 7z, rar or tar archive. Unpack it first",

@@ -77,6 +77,7 @@ class Wanted:
     key: str  # the config key, for messages
     column: str | int  # a name, or a position from 0
     optional: bool = False
+    per_word: bool = False  # each cell is a list with an entry for each word, so the file may be in CoNLL format
 
 
 @dataclass

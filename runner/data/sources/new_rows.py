@@ -65,9 +65,12 @@ class NewRows(ReadOptions):
                 notice(message)
 
     def id_name(self, file: DataFile, trained_on: Mapping[str, Any]) -> str | None:
-        return open_reader(
-            file, self._wanted_id(trained_on) or [Wanted("data.id", "id", optional=True)], self._options
-        )[1]
+        wanted = self._wanted_id(trained_on) or [Wanted("data.id", "id", optional=True)]
+        if _reads_words(trained_on):  # the file's format is told by the column of words
+            wanted.append(
+                Wanted("data.text", listed(trained_on["text"] if self.text is None else self.text)[0], per_word=True)
+            )
+        return open_reader(file, wanted, self._options)[1]
 
     @property
     def _options(self) -> ReadOptions:
@@ -85,7 +88,7 @@ class NewRows(ReadOptions):
             require(
                 len(chosen) == len(names), f"data.{role}: the model reads {len(names)} such columns: {list(names)}."
             )
-            wanted += [Wanted(f"data.{role}", column) for column in chosen]
+            wanted += [Wanted(f"data.{role}", column, per_word=_reads_words(trained_on)) for column in chosen]
         return wanted
 
     def _wanted_id(self, trained_on: Mapping[str, Any]) -> list[Wanted]:
@@ -95,3 +98,7 @@ class NewRows(ReadOptions):
         names = listed(trained_on.get("id"))
         names += [name.replace("train", "test") for name in names if isinstance(name, str) and "train" in name]
         return [Wanted("data.id", name, optional=True) for name in names]
+
+
+def _reads_words(trained_on: Mapping[str, Any]) -> bool:
+    return trained_on.get("task") == "tagging" or str(trained_on.get("_target_")).endswith(".TaggedSentences")

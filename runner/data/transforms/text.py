@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.corpus import SECONDS, Columns
-from runner.errors import Between, Count, Share, nearest, require
+from runner.errors import Between, Count, Share, UsageError, nearest, require
 
 Row = dict[str, Any]
 Unit = Literal["word", "char"]
@@ -22,7 +22,12 @@ def _chosen(columns: Columns, column: str | None) -> tuple[str, ...]:
     return columns.text if column is None else (column,)
 
 
-def _split(text: str, unit: Unit) -> list[str]:
+def _split(text: str | list[str], unit: Unit) -> list[str]:
+    if isinstance(text, list):
+        raise UsageError(
+            "A transform that drops, moves or cuts words cannot apply to tagging, since it would break up the tags. "
+            "Use mask_tokens under refresh.batch_transforms, or a transform of your own that changes both lists."
+        )
     return text.split() if unit == "word" else list(text)
 
 
@@ -102,7 +107,8 @@ def filter_length(
     column: str | None = None,
 ) -> Row | None:
     """Keep the rows that have from `shortest` to `longest` tokens."""
-    length = len(_split(row[_chosen(columns, column)[0]], unit))
+    cell = row[_chosen(columns, column)[0]]
+    length = len(_split(" ".join(cell) if isinstance(cell, list) else cell, unit))  # a list holds tagged words
     return row if shortest <= length and (longest is None or length <= longest) else None
 
 
@@ -110,6 +116,11 @@ def keep_shortest(
     table: pa.Table, rng: np.random.Generator, columns: Columns, share: Share = 0.5, column: str | None = None
 ) -> pa.Table:
     """Keep the `share` of a window's rows that have the fewest characters, or the shortest clips."""
-    by_duration = columns.audio and column is None
-    lengths = (table[SECONDS] if by_duration else pc.utf8_length(table[_chosen(columns, column)[0]])).to_numpy()
+    if columns.audio and column is None:
+        lengths = table[SECONDS].to_numpy()
+    else:
+        texts = table[_chosen(columns, column)[0]]
+        if pa.types.is_large_list(texts.type):  # the words of tagged sentences
+            texts = pc.binary_join(texts, pa.scalar(" ", pa.large_string()))
+        lengths = pc.utf8_length(texts).to_numpy()
     return table.filter(lengths <= np.quantile(lengths, share))

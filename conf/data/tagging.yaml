@@ -1,0 +1,22 @@
+# @package _global_
+# A tag for each word, from CoNLL, CoNLL-U or list columns: data=tagging data.path=my_corpus/. See docs/tagging.md.
+defaults:
+  - _table
+  - _self_
+  - override /tokenizer: backoff
+
+data:
+  _target_: runner.data.sources.tagged.TaggedSentences
+  name: tagging
+  task: tagging
+  text: tokens  # in CoNLL the first column, and in CoNLL-U form
+  target: tags  # in CoNLL the last column, and in CoNLL-U upos
+  how_to_get: Give a CoNLL file, or a folder of them, as in data.path=train.conll.
+  suggested:
+    lowercase: false
+    hidden: 128
+    batch_size: 32
+    lr: 5e-3
+    augment: []
+    batch_augment:
+      - {_target_: runner.data.transforms.batches.mask_tokens}

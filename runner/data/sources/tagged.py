@@ -1,0 +1,144 @@
+"""Sentences with a tag for each word. They are a table whose text and target columns hold lists of equal length."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from runner.console import excerpt, notice
+from runner.data.corpus import Columns
+from runner.data.files import Wanted
+from runner.data.files.strings import as_text
+from runner.data.scratch import slices
+from runner.data.sources.cells import Cells
+from runner.data.sources.table import Table, listed
+from runner.data.sources.table_cache import Parsed
+from runner.data.spans import are_spans, is_span_tag
+from runner.data.split import TRAIN
+from runner.data.words import LISTS, parse_list
+from runner.errors import UsageError, require
+
+_NOT_FOR_TAGS = ("categorical", "numeric", "drop_labels", "class_weights", "pair", "label_separator", "positive")
+_ROWS_AT_ONCE = 10_000
+
+
+@dataclass(kw_only=True)
+class TaggedSentences(Table):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in _NOT_FOR_TAGS:
+            require(getattr(self, key, None) in (None, []), f"data.{key} cannot apply to tagging. Remove it.")
+        for key in ("text", "target"):
+            require(len(listed(getattr(self, key))) == 1, f"Tagging takes one column under data.{key}.")
+
+    def wanted(self) -> list[Wanted]:
+        return [replace(each, per_word=each.key in ("data.text", "data.target")) for each in super().wanted()]
+
+    def typed_columns(self, cells: Cells, columns: Columns) -> list[str]:
+        return [name for name in super().typed_columns(cells, columns) if name not in columns.target]
+
+    def code_version(self) -> str | None:
+        return "" if type(self) is TaggedSentences else None
+
+    def parse(self, cells: Cells) -> Parsed:
+        """Spell every list as JSON first, so that the digest and the split do not depend on the file's format."""
+        names = [*cells.names("data.text"), *cells.names("data.target")]
+        require(names[0] != names[1], "data.text and data.target name the same column. Give each its own.")
+        labels = [str(label) for label in self.labels or ()]
+        require(len(set(labels)) == len(labels), "data.labels lists a tag twice. Remove one of them.")
+        survey = _Survey(cells, *names, labels=labels)
+        spelled = pa.concat_tables(cells.scratch.tables(map(survey.read, slices(len(cells.table), _ROWS_AT_ONCE))))
+        survey.check()
+        for name in names:
+            cells.table = cells.table.set_column(cells.table.column_names.index(name), name, spelled[name])
+
+        def with_lists(rows: pa.Table) -> pa.Table:
+            for name in names:
+                lists = pa.array(map(json.loads, rows[name].to_pylist()), LISTS)
+                rows = rows.set_column(rows.column_names.index(name), name, lists)
+            return rows
+
+        summary, chunks = Table.parse(replace(self, labels=None), cells)
+        return replace(summary, labels=tuple(labels)), {split: map(with_lists, own) for split, own in chunks.items()}
+
+
+class _Survey:
+    """Reads each sentence's two lists, and notes what is needed to judge the set of tags."""
+
+    def __init__(self, cells: Cells, text: str, target: str, labels: list[str]) -> None:
+        self.cells, self.text, self.target, self.labels = cells, text, target, labels
+        numbered = {str(number): label for number, label in enumerate(labels)}
+        self.names = {} if numbered.keys() & set(labels) else numbered
+        self.counts = Counter[str]()
+        self.trained_on: set[str] = set()
+        self.first_use: dict[str, tuple[int, int, str]] = {}  # of each tag: the row, the word's place, and the word
+        self.longest = 0
+
+    def read(self, part: slice) -> pa.Table:
+        spelled: dict[str, list[str]] = {self.text: [], self.target: []}
+        rows = zip(*(self.cells.table[name][part].to_pylist() for name in spelled), strict=True)
+        for row, (text, target) in enumerate(rows, part.start):
+            words = _entries(text)
+            tags = [self.names.get(tag, tag) for tag in map(str.strip, _entries(target))]
+            self._note(row, words, tags)
+            spelled[self.text].append(as_text(words))
+            spelled[self.target].append(as_text(tags))
+        return pa.table({name: pa.array(own, pa.large_string()) for name, own in spelled.items()})
+
+    def _note(self, row: int, words: list[str], tags: list[str]) -> None:
+        if len(words) != len(tags):
+            raise UsageError(
+                f"{self.cells.locate(row)}: '{self.text}' has {len(words)} words, and '{self.target}' has "
+                f"{len(tags)} tags. Give one tag for each word."
+            )
+        self.longest = max(self.longest, len(words))
+        self.counts.update(tags)
+        if self.cells.official_split[row] == TRAIN:
+            self.trained_on.update(tags)
+        for tag in set(tags) - self.first_use.keys():
+            self.first_use[tag] = row, tags.index(tag), words[tags.index(tag)]
+
+    def check(self) -> None:
+        require(
+            self.longest > 1,
+            f"data.text: no row of '{self.text}' has more than one word. Tagging needs a sentence in each row, as a "
+            "list or with spaces between its words, or a CoNLL file with a blank line after each sentence.",
+        )
+        tags = sorted(self.counts, key=self.first_use.__getitem__)
+        if "" in tags:
+            raise self._refuse("", "is missing", "Give every word a tag")
+        if self.labels:
+            if unlisted := [tag for tag in tags if tag not in self.labels]:
+                raise self._refuse(unlisted[0], "is not among data.labels", "Correct it, or add it there")
+            return
+        require(
+            len(tags) > 1,
+            f"data.target: every word has the tag '{excerpt(tags[0])}', so there is nothing to learn. "
+            "Name another column.",
+        )
+        # One slip would otherwise turn entities into word classes, and the entity scores would be gone.
+        typed = [tag for tag in tags if is_span_tag(tag) and "-" in tag]
+        odd = [tag for tag in tags if not is_span_tag(tag)]
+        if odd and len(typed) > len(odd) and are_spans(set(tags) - set(odd)):
+            fix = "Correct it, or list all tags under data.labels to have them scored as word classes"
+            raise self._refuse(odd[0], f"is neither O nor shaped like {excerpt(typed[0])}, as the others are", fix)
+        if all(tag.isdigit() for tag in tags):
+            notice("The tags are numbers. If they mark entities, name them in order, as in data.labels=[O,B-X,I-X].")
+        if unseen := [tag for tag in tags if tag not in self.trained_on]:
+            notice(f"Only held-out rows have these tags, so their words count as mistakes: {excerpt(unseen, 200)}.")
+
+    def _refuse(self, tag: str, problem: str, fix: str) -> UsageError:
+        row, place, word = self.first_use[tag]
+        shown = f" '{excerpt(tag)}'" if tag else ""
+        return UsageError(
+            f"{self.cells.locate(row)}: in the sentence that starts here, the tag{shown} of word {place + 1} "
+            f"('{excerpt(word)}') {problem}. {fix}."
+        )
+
+
+def _entries(cell: str) -> list[str]:
+    """A cell is a list, or has white space between its entries."""
+    entries: list[Any] | None = parse_list(cell)
+    return cell.split() if entries is None else [as_text(entry) for entry in entries]

@@ -1,0 +1,49 @@
+"""The words of a cell: a list that was given, or raw text that is cut into words here."""
+
+import ast
+import json
+from typing import Any
+
+import pyarrow as pa
+from tokenizers import Regex, pre_tokenizers
+
+LISTS = pa.large_list(pa.large_string())
+Offsets = list[tuple[int, int]]
+
+# A web address, a Chinese character, a word with its inner marks (don't, 3.5, @name), or any other single sign.
+_WORD = r"https?://\S+|\p{Han}|[@#]?[\w&&\P{Han}]+(?:['\x{2019}.\-][\w&&\P{Han}]+)*|\S"
+_SPLITTER = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
+
+
+def parse_list(cell: str) -> list[Any] | None:
+    """Read a list that is written as JSON, or as Python prints it, which is how pandas saves one in a CSV file."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            parsed = parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return parsed if isinstance(parsed, list) else None
+    return None
+
+
+def words_and_offsets(cell: str | list[str]) -> tuple[str, list[str], Offsets]:
+    """Return a text, its words, and where each word starts and ends in it. Given words are joined by spaces."""
+    words = cell if isinstance(cell, list) else parse_list(cell)
+    if isinstance(cell, str) and (words is None or not all(isinstance(word, str) for word in words)):
+        found = _SPLITTER.pre_tokenize_str(cell)
+        return cell, [word for word, _ in found], [offsets for _, offsets in found]
+    assert words is not None
+    offsets, start = [], 0
+    for word in words:
+        offsets.append((start, start + len(word)))
+        start += len(word) + 1
+    return " ".join(words), words, offsets
+
+
+def word_lists(column: pa.ChunkedArray) -> pa.LargeListArray:
+    """A source gives lists. Rows to predict come as text, which is a written list or raw text."""
+    if column.type == LISTS:
+        return column.combine_chunks()
+    return pa.array([words_and_offsets(cell)[1] for cell in column.to_pylist()], LISTS)

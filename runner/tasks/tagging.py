@@ -1,0 +1,113 @@
+"""A tag for each word. Entities are scored as conlleval scores them: by exact span and type, over the whole split."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+from torch.nn import functional
+
+from runner.data.batch import Batch
+from runner.data.encoders.encoding import Encoding
+from runner.data.fields.tags import WORD_STARTS
+from runner.data.fields.target import IGNORED
+from runner.data.spans import find_entities
+from runner.data.words import words_and_offsets
+from runner.runs.directions import Direction
+from runner.tasks.base import Metrics, Scored, Task, checked
+
+Sentences = Sequence[Sequence[str]]  # the tags of each sentence
+
+
+def entity_scores(truth: Sentences, predicted: Sentences) -> Metrics:
+    """Return F1, precision and recall over all entities, and the F1 of each type as `f1/<type>`."""
+    gold, found, right = Counter[str](), Counter[str](), Counter[str]()
+    for true_tags, tags in zip(truth, predicted, strict=True):
+        true_entities, entities = set(find_entities(true_tags)), set(find_entities(tags))
+        gold.update(entity.type for entity in true_entities)
+        found.update(entity.type for entity in entities)
+        right.update(entity.type for entity in true_entities & entities)
+    if not gold and not found:
+        return dict.fromkeys(("f1", "precision", "recall"))
+    return {
+        "f1": 2 * right.total() / (gold.total() + found.total()),
+        "precision": right.total() / max(found.total(), 1),
+        "recall": right.total() / max(gold.total(), 1),
+        **{f"f1/{kind}": 2 * right[kind] / count for kind, count in sorted((gold + found).items()) if kind},
+    }
+
+
+class Tagging(Task):
+    kind = "tagging"
+    directions = {"f1": "max", "precision": "max", "recall": "max", "accuracy": "max"}
+    monitor = "f1"
+    per_step = True
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__(encoding)
+        self.spans: bool = self.target.marks_spans
+        if not self.spans and self.monitor == "f1":
+            self.monitor = "accuracy"
+
+    @property
+    def all_directions(self) -> dict[str, Direction]:
+        absent = () if self.spans else ("f1", "precision", "recall")
+        return {name: direction for name, direction in super().all_directions.items() if name not in absent}
+
+    def shaped(self, logits: Any, batch: Batch) -> Tensor:
+        return checked(logits, (*batch.fields[self.target.text].mask.shape, self.num_outputs), "rows, steps, tags")
+
+    def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        assert batch.target is not None
+        tags = batch.target.values.masked_fill(~batch.target_mask, IGNORED)
+        losses = functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none")
+        return losses.view_as(tags).sum(1), batch.target_mask.sum(1)
+
+    def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
+        best = logits.argmax(-1).cpu().numpy()
+        word_starts = batch.fields[self.target.text].extras[WORD_STARTS].cpu().numpy()
+        predictions = np.empty(len(best), dtype=object)
+        for item, (tags, starts) in enumerate(zip(best, word_starts, strict=True)):
+            predictions[item] = tags[starts]
+        return predictions
+
+    def join(self, parts: Sequence[Scored]) -> Scored:
+        return Scored.joined(parts, merge=np.concatenate)
+
+    def tags(self, scored: Scored) -> list[list[str]]:
+        labels = self.target.labels
+        return [[labels[number] for number in numbers.tolist()] for numbers in scored.predictions]
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        words, mistakes = sum(map(len, truth)), int(_mistakes(truth, predicted).sum())
+        of_words: Metrics = {"accuracy": (words - mistakes) / words if words else None, "words": words}
+        return entity_scores(truth, predicted) | of_words if self.spans else of_words
+
+    def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        return _mistakes(self.target.truth(rows), self.tags(scored))
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        return ["prediction"], [[" ".join(tags)] for tags in self.tags(scored)]
+
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Give each row's words, tags and character offsets, and its entities if the tags mark spans."""
+        answers = []
+        for cell, tags in zip(rows[self.target.text].to_pylist(), self.tags(scored), strict=True):
+            text, words, offsets = words_and_offsets(cell)
+            answer: list[Any] = [words, tags, offsets]
+            if self.spans:
+                spans = [(kind, offsets[first][0], offsets[end - 1][1]) for kind, first, end in find_entities(tags)]
+                answer.append(
+                    [{"type": kind, "text": text[start:end], "start": start, "end": end} for kind, start, end in spans]
+                )
+            answers.append(answer)
+        return ["words", "tags", "offsets", *(["entities"] if self.spans else [])], answers
+
+
+def _mistakes(truth: Sentences, predicted: Sentences) -> np.ndarray:
+    """Count the words of each sentence that got a wrong tag."""
+    pairs = zip(truth, predicted, strict=True)
+    return np.array([sum(one != other for one, other in zip(*pair, strict=True)) for pair in pairs], dtype=np.int64)

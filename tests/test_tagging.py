@@ -1,0 +1,313 @@
+"""Tagging: its files, one tag for each word whatever the tokenizer and the limit, the scorer, and predicting."""
+
+import json
+import random
+
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from support import TINY, inspect, prepare, read_csv, refuse, train
+
+import runner
+from runner.data.files import DataFile, TableReader, Wanted
+from runner.data.held_out import HeldOut
+from runner.tasks.predictor import Predictor
+from runner.tasks.tagging import entity_scores
+
+FILLER = ["to", "from", "go", "we", "the", "#", "and", "!"]
+NAMES = {"PER": [["Ann"], ["Bob", "Lee"]], "LOC": [["Oslo"], ["New", "York", "City"]]}
+TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
+
+
+def sentences(count=80):
+    rng, made = random.Random(0), []
+    for _ in range(count):
+        pairs = [(rng.choice(FILLER), "O") for _ in range(rng.randint(1, 3))]
+        for kind in rng.choices(list(NAMES), k=2):
+            pairs += [(word, f"{'I' if place else 'B'}-{kind}") for place, word in enumerate(rng.choice(NAMES[kind]))]
+            pairs.append((rng.choice(FILLER), "O"))
+        made.append([list(column) for column in zip(*pairs, strict=True)])
+    return made
+
+
+def conll(rows, line="{}\t{}\n", end="\n"):
+    return "".join("".join(map(line.format, words, tags)) + end for words, tags in rows)
+
+
+def conllu(rows):
+    blocks = []
+    for words, tags in rows:
+        lines = [
+            f"{n}\t{word}\t_\t{tag}\tx\t_\t0\t_\t_\t_" for n, (word, tag) in enumerate(zip(words, tags, strict=True), 1)
+        ]
+        blocks.append("\n".join(["#text = x", "1-2\tboth" + "\t_" * 8, *lines, "2.1\tnode" + "\t_" * 8, "", ""]))
+    return "".join(blocks)
+
+
+def write_conll(path, rows=None):
+    path.write_text(conll(rows or sentences()))
+    return path
+
+
+def tagging(path, *more):
+    return ["data=tagging", f"data.path={path}", *more]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return write_conll(tmp_path_factory.mktemp("tagging") / "trips.conll")
+
+
+def read_tags(path):
+    reader = TableReader(DataFile(path), [Wanted("data.target", "tags", per_word=True)])
+    return [json.loads(cell) for chunk in reader.chunks() for cell in chunk["tags"].to_pylist()]
+
+
+def conlleval(truth, predicted):
+    """Precision and recall in the manner of the CoNLL script, which walks both sequences and builds no spans."""
+
+    def ends(before, tag):
+        return before != "O" and (before[0] in "ES" or tag[0] in "BSO" or before[2:] != tag[2:])
+
+    def starts(before, tag):
+        return tag != "O" and (tag[0] in "BS" or before[0] in "ESO" or before[2:] != tag[2:])
+
+    right = gold = found = 0
+    last_true, last_guess, agreeing = "O", "O", False
+    flat = ([tag for tags in each for tag in [*tags, "O"]] for each in (truth, predicted))
+    for true, guess in zip(*flat, strict=True):
+        if agreeing and (ends(last_true, true) or ends(last_guess, guess)):
+            right, agreeing = right + (ends(last_true, true) and ends(last_guess, guess)), False
+        agreeing |= starts(last_true, true) and starts(last_guess, guess) and true[2:] == guess[2:]
+        gold, found = gold + starts(last_true, true), found + starts(last_guess, guess)
+        last_true, last_guess = true, guess
+    return right / found, right / gold
+
+
+@pytest.mark.parametrize("letters", ["I", "BI", "BIES"])
+def test_the_scorer_agrees_with_a_plain_conlleval(letters):
+    rng = random.Random(1)
+    tags = ["O", *(f"{letter}-{kind}" for letter in letters for kind in ("a", "b-c"))]
+    truth = [rng.choices(tags, k=rng.randint(0, 9)) for _ in range(300)]
+    predicted = [[tag if rng.random() < 0.8 else rng.choice(tags) for tag in own] for own in truth]
+    scores, (precision, recall) = entity_scores(truth, predicted), conlleval(truth, predicted)
+    assert (scores["precision"], scores["recall"]) == (precision, recall)
+    assert scores["f1"] == pytest.approx(2 / (1 / precision + 1 / recall))
+    only_a = ([[tag if tag.endswith("-a") else "O" for tag in own] for own in each] for each in (truth, predicted))
+    assert scores["f1/a"] == pytest.approx(2 / sum(1 / share for share in conlleval(*only_a)))
+
+
+def test_a_published_entry_gets_its_published_score(real_data):
+    truth, entry = (read_tags(real_data / "wnut17" / name) for name in ("emerging.test.annotated", "spinningbytes.txt"))
+    assert round(100 * entity_scores(truth, entry)["f1"], 2) == 40.78
+    assert len(read_tags(real_data / "wnut17" / "wnut17train.conll")) == 3379
+    assert sum(map(len, read_tags(real_data / "ud_wolof" / "wo_wtb-ud-test.conllu"))) == 10_403
+
+
+def test_every_format_gives_the_same_rows(corpus, tmp_path):
+    rows = sentences()
+    words, tags = map(list, zip(*rows, strict=True))
+    numbers = [[TAGS.index(tag) for tag in own] for own in tags]
+    texts = {
+        "spaces.txt": "-DOCSTART- -X- O\n\n" + conll(rows, "{} NN  {}\n"),
+        "windows.annotated": "\ufeff" + conll(rows, "{}\t{}\r\n", "\t\r\n").rstrip(),
+        "headed.tsv": "tokens\ttags\n" + conll(rows),
+        "commented.iob": "# sent_id = 1\n" + conll(rows, end="\n\n# a remark\n"),
+        "tree.conllu": conllu(rows),
+        "tree.txt": conllu(rows),
+        "turned.bio": conll(rows, "{1}\t{0}\n"),
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_bytes(text.encode())
+    frame = pd.DataFrame({"tokens": words, "tags": tags})
+    frame.to_csv(tmp_path / "pandas.csv", index=False)
+    frame.to_json(tmp_path / "lists.jsonl", orient="records", lines=True)
+    frame.map(" ".join).to_csv(tmp_path / "joined.tsv", sep="\t", index=False)
+    frame.assign(tags=numbers).to_json(tmp_path / "numbers.json", orient="records")
+    named = datasets.List(datasets.ClassLabel(names=TAGS))
+    dataset = datasets.Dataset.from_dict({"tokens": words, "tags": numbers}).cast_column("tags", named)
+    dataset.to_parquet(tmp_path / "classes.parquet")
+    keys = {"turned.bio": ["data.text=1", "data.target=0"], "numbers.json": [f"data.labels=[{','.join(TAGS)}]"]}
+    expected = inspect(*tagging(corpus))
+    assert expected["labels"] == TAGS and expected["rows"][0] == {"tokens": words[0], "tags": tags[0]}
+    for file in tmp_path.iterdir():
+        facts = inspect(*tagging(file, *keys.get(file.name, [])))
+        assert (facts["data/digest"], facts["label_counts"]) == (expected["data/digest"], expected["label_counts"]), (
+            file
+        )
+    data = runner.datamodule(["data=tagging"], data=dataset)
+    batch = next(iter(data.train_dataloader(epoch=0)))
+    assert list(data.labels) == TAGS and torch.equal(batch["labels"] != -100, batch["word_starts"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.conll", "a\tO\nb\tO\n\nc\nd\tB-X\n", "line 4: 'c' has 1 columns"),
+        ("a.conll", "a O\nb O\n\nNew York B-X\n", "line 4: 'New York B-X' has 3 columns"),
+        (
+            "a.conll",
+            "a O\nb B-X\nc I-X\n\nd O\ne B_X\n",
+            "line 5: in the sentence that starts here, the tag 'B_X' of word 2",
+        ),
+        ("a.conllu", conllu([(["a", "b"], "XY")]).replace("2\tb\t", "1\tb\t"), "line 4: this should be word 2"),
+        ("a.jsonl", '{"tokens":["a"],"tags":["O"]}\n{"tokens":["a","b"],"tags":["O"]}', "line 2: 'tokens' has 2 words"),
+        ("a.csv", "tokens,tags\nOslo,B-X\nis,O\n", "no row of 'tokens' has more than one word"),
+    ],
+)
+def test_a_bad_line_is_refused_with_its_number(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    assert message in " ".join(refuse("inspect", *tagging(tmp_path / name)).split())
+
+
+def drop_a_word(row, rng):
+    return {"tokens": row["tokens"][1:]}
+
+
+def drop_a_word_and_its_tag(row, rng):
+    return {"tokens": row["tokens"][1:], "tags": row["tags"][1:]}
+
+
+def transformed(name):
+    return ["refresh=augment", f"refresh.transforms=[{{_target_:{name}}}]"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["padding=packed"], "Packing is for language models"),
+        (["padding.truncate=tail"], "padding.truncate cannot apply"),
+        (["data.class_weights=balanced"], "data.class_weights cannot apply"),
+        (["data.target=pos"], "Name any other by its position"),
+        (["data.labels=[O,B-LOC]"], "is not among data.labels"),
+        (transformed("runner.data.transforms.text.token_swap"), "would break up the tags"),
+        (transformed("test_tagging.drop_a_word"), "change 'tokens' and 'tags' together"),
+    ],
+)
+def test_what_cannot_apply_is_refused(corpus, overrides, message):
+    assert message in " ".join(refuse("inspect", *tagging(corpus, *overrides)).split())
+
+
+@pytest.mark.parametrize("name", ["test_tagging.drop_a_word_and_its_tag", "runner.data.transforms.text.keep_shortest"])
+def test_a_transform_may_change_words_and_tags_together(corpus, name):
+    plain, changed = (inspect(*tagging(corpus, *more))["label_counts"] for more in ([], transformed(name)))
+    assert 0 < changed["O"] < plain["O"]
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    """Tiny taggers whose heads have our tags in another order, with BERT's and RoBERTa's kinds of tokenizer."""
+    texts, folders = [" ".join(words) for words, _ in sentences()], {}
+    for family, tokenizer, size in (
+        ("bert", transformers.BertTokenizer(), 60),
+        ("roberta", transformers.RobertaTokenizer(), 275),
+    ):
+        folders[family] = folder = tmp_path_factory.mktemp(family)
+        tokenizer = tokenizer.train_new_from_iterator(texts, size, show_progress=False)
+        tokenizer.save_pretrained(folder)
+        config = transformers.AutoConfig.for_model(
+            family,
+            hidden_size=8,
+            num_hidden_layers=1,
+            num_attention_heads=1,
+            intermediate_size=8,
+            vocab_size=len(tokenizer),
+            pad_token_id=tokenizer.pad_token_id,
+            initializer_range=0.5,
+            id2label=dict(enumerate(reversed(TAGS))),
+        )
+        torch.manual_seed(0)
+        transformers.AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
+    return folders
+
+
+def pretrained(folder):
+    return ["model=pretrained", f"model.name={folder}", "logger=none", "trainer.accelerator=cpu"]
+
+
+def tags_from_transformers(folder, words, **options):
+    model = transformers.AutoModelForTokenClassification.from_pretrained(folder)
+    inputs = transformers.AutoTokenizer.from_pretrained(folder, **options)(
+        words, is_split_into_words=True, return_tensors="pt"
+    )
+    best = model(**inputs).logits[0].argmax(-1).tolist()
+    return [model.config.id2label[best[inputs.word_ids().index(word)]] for word in range(len(words))]
+
+
+def untrained(prepared):
+    task = prepared.experiment.make_task(prepared.encoding)
+    return Predictor(prepared.experiment.make_model(prepared.sizes(task)), task, prepared.eval_padding)
+
+
+@pytest.mark.parametrize(("family", "side"), [("bert", "left"), ("roberta", "right")])
+def test_a_checkpoint_tags_as_it_does_in_transformers(corpus, checkpoints, family, side):
+    with prepare(*tagging(corpus), *pretrained(checkpoints[family]), f"padding.side={side}") as prepared:
+        predictor, rows = untrained(prepared), prepared.corpus.val
+        options = {"add_prefix_space": True} if family == "roberta" else {}
+        expected = [
+            tags_from_transformers(checkpoints[family], words, **options) for words in rows["tokens"].to_pylist()
+        ]
+        assert predictor.task.tags(predictor.score(rows)) == expected
+        assert len({tag for tags in expected for tag in tags}) > 1
+
+
+@pytest.mark.parametrize("model", ["gru", "transformer", "bert"])
+def test_the_side_of_the_padding_changes_no_loss(corpus, checkpoints, model):
+    chosen = [*pretrained(checkpoints[model]), "model.head_hidden=4"] if model == "bert" else [f"model={model}", *TINY]
+    losses = []
+    for padding in (["padding=longest"], ["padding=fixed", "padding.side=left"]):
+        with prepare(*tagging(corpus), *chosen, *padding, "padding.max_length=64") as prepared:
+            torch.manual_seed(0)
+            losses.append(untrained(prepared).score(prepared.corpus.val).losses)
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "char", "bpe", "bert", "roberta"])
+def test_every_word_is_scored_once_and_no_entity_is_lost(corpus, checkpoints, tokenizer, tmp_path):
+    words = ["\u200b", "Oslo", "", "x-" * 40, "\ufe0f", "New", "York", "City", "10\u00a0000", "Mars", *FILLER * 3]
+    tags = ["B-PER", "B-LOC", "O", "O", "O", "B-LOC", "I-LOC", "I-LOC", "O", "B-PLANET", *["O"] * 24]
+    test = write_conll(tmp_path / "test.conll", [(words, tags), (["go"], ["O"])])
+    model = pretrained(checkpoints[tokenizer]) if tokenizer in checkpoints else [f"tokenizer={tokenizer}", *TINY]
+    with prepare(*tagging(corpus, f"data.test_path={test}", "padding.max_length=7"), *model) as prepared:
+        rows, predictor = prepared.corpus.test, untrained(prepared)
+        assert rows["tokens"][0].as_py() == words
+        items = HeldOut.of(rows, prepared.encoding, prepared.eval_padding).items
+        tokens, (before, after) = items.sequences["tokens"], prepared.encoding.tokenizer.frame()
+        assert items.lengths.max() <= 7 and tokens.extras["word_starts"][tokens.starts + len(before)].all()
+        assert not after or (tokens.values[tokens.starts + tokens.lengths - 1] == after[-1]).all()
+        assert [TAGS[number] for number in items.target.values[items.target.mask]] == [*tags[:9], *["O"] * 25]
+
+        scored = predictor.score(rows)
+        assert list(map(len, scored.predictions)) == [34, 1]
+        scored.predictions[:] = [
+            np.array([TAGS.index(tag) if tag in TAGS else 0 for tag in own]) for own in (tags, "O")
+        ]
+        scores = predictor.task.report(scored, rows)
+        assert (scores["words"], scores["accuracy"], scores["recall"], scores["f1/PLANET"]) == (35, 34 / 35, 3 / 4, 0)
+
+
+QUICK = [*TINY, "optim.lr=0.05", "model.dropout=0", "padding.batch_size=8", "trainer.max_epochs=4"]
+
+
+@pytest.fixture(scope="module")
+def tagger(corpus, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run") / "run", *tagging(corpus), *QUICK, "refresh=augment")
+
+
+def test_a_run_learns_entities_and_reports_them(tagger):
+    results, truth = tagger.results(), sentences()
+    assert (results["task"], results["monitor"]) == ("tagging", "val/f1")
+    assert results["test/f1"] == results["test/f1/LOC"] == results["test/accuracy"] == 1
+    predicted = read_csv(tagger.predictions_file)
+    assert all(row["prediction"].split() == truth[int(row["id"])][1] for row in predicted)
+    assert results["test/words"] == sum(len(row["prediction"].split()) for row in predicted)
+
+
+def test_word_classes_are_judged_by_accuracy(tmp_path):
+    rows = [(words, ["PROPN" if word.istitle() else "X" for word in words]) for words, _ in sentences()]
+    (tmp_path / "tree.conllu").write_text(conllu(rows))
+    results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK).results()
+    assert results["monitor"] == "val/accuracy" and results["test/accuracy"] == 1 and "test/f1" not in results
