@@ -20,6 +20,7 @@ _OWN_TARGETS = {
     "tokenizer": {
         *(f"runner.data.encoders.vocabulary.{name}" for name in ("Words", "Characters", "Atoms", "Spacy")),
         *(f"runner.data.encoders.subwords.{name}" for name in ("BytePairs", "Pretrained")),
+        "runner.data.encoders.backoff.Backoff",
         "runner.data.audio.alphabet.Alphabet",
     },
     "padding": {f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Bucketed", "Packed")},
