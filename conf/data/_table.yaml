@@ -19,9 +19,12 @@ numeric: null
 extra: null  # read for your transforms only
 id: null  # null: a column called id, else the row's number
 group: null  # rows that are equal in it stay in one split
+row_weight: null  # a column that each row's training loss is multiplied by
 
 task: null  # null: inferred
 labels: null  # the classes and their order; the second of two is the positive one
+label_separator: null  # what stands between several labels in one cell, such as | or space
+positive: null  # the positive one of two classes; null: the second
 drop_labels: []  # values that mean "not labelled"
 class_weights: null  # balanced, or {label: weight}
 target_scale: linear  # or log

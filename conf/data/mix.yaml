@@ -5,15 +5,18 @@ data:
   _target_: runner.data.streams.tables.TableMix
   name: mix
   sources: {}         # each takes path, weight, on_end, rename_labels, and a table's keys for columns and reading
-  text: null          # these five and the two sizes serve every source that does not set its own
+  text: null          # these seven and the two sizes serve every source that does not set its own
   pair: null
   target: null
   categorical: null
   numeric: null
+  row_weight: null
+  label_separator: null
   val_size: null
   test_size: null
   task: null
   labels: null
+  positive: null
   class_weights: null
   target_scale: linear
   mix_by: rows        # what the weights count: rows or tokens

@@ -58,7 +58,10 @@ def _transform(values: Any, key: str, offered: tuple[str, ...]) -> Transform:
         len(leading) == 2 and leading[1] not in values,
         f"{key}: a transform takes two arguments first, as in f(row, rng).",
     )
-    return Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered)))
+    typed = None
+    if "tokenizer" not in offered and "typed" not in inspect.signature(function).parameters:  # a batch has no cells
+        typed = convert(values.pop("typed", None), bool | None, f"{key}.typed")
+    return Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered)), typed)
 
 
 def _batch_transform(values: Any, key: str) -> BatchTransform:

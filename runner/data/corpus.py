@@ -1,7 +1,8 @@
 """What every source opens to: held-out rows, rows to fit on, and the training rows as a series of windows.
 
 Rows are Arrow tables. Text, audio paths, categories and class names are large strings (text is never null); numbers,
-regression targets and multilabel flags are float64. Beside the columns in use they hold ID, and in a mixture SOURCE.
+regression targets and multilabel flags are float64, and null in an empty cell. Beside the columns in use they hold ID,
+and in a mixture SOURCE.
 """
 
 from abc import ABC, abstractmethod
@@ -20,6 +21,7 @@ from runner.errors import UsageError
 ID = "_id"  # string: the row's name in predictions.csv and in messages
 SOURCE = "_source"  # string: the source that a mixture's row came from; scores are given for each
 SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration before any augmentation
+WEIGHT = "_weight"  # float64, with data.row_weight: what the row's training loss is multiplied by
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
 # How the target columns are read. The columns of a kind that is not listed here reach the corpus as they are.
@@ -89,6 +91,8 @@ class Corpus(ABC):
     target_scale: Literal["linear", "log"] = "linear"
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     id_name: str | None = None  # what the files call their id column
+    from_lists: bool = False  # the target columns are the labels that were found in one column of lists
+    own_types: dict[str, pa.DataType] | None = None  # of the columns that are held as text, once a transform has asked
 
     @abstractmethod
     def window(self, request: WindowRequest) -> RowWindow:
@@ -113,6 +117,7 @@ class Corpus(ABC):
             "data/test_rows": len(self.test),
             "data/val_digest": self._scored_digest(self.val),
             "data/test_digest": self._scored_digest(self.test),
+            **({"data/positive": self.labels[1]} if self.task == "binary" else {}),
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
         }

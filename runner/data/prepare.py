@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
@@ -14,7 +15,7 @@ from runner.data.fields.pair import PairField
 from runner.data.fields.target import TargetField
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
-from runner.data.transforms.apply import apply_transforms
+from runner.data.transforms.apply import try_transforms
 from runner.errors import require
 
 _ROWS_TO_AUGMENT = 5000
@@ -31,6 +32,9 @@ def fit_encoding(
     target_field: type[TargetField], fitting: Fitting, refresh: Refresh, workers: Workers, fraction: float
 ) -> Encoding:
     corpus = fitting.corpus
+    if corpus.task == "binary":
+        negative, positive = map(excerpt, corpus.labels)
+        notice(f"The positive class is '{positive}', and not '{negative}': f1 is its score. data.positive picks it.")
     count = max(1, round(fraction * len(corpus.train)))
     augmented = _augmented_samples(corpus, min(count, _ROWS_TO_AUGMENT), refresh, workers)
     encoding = Encoding.fit(target_field, fitting, _fitting_rows(corpus, count), augmented)
@@ -55,7 +59,7 @@ def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Wo
     if not distinct:
         return []
     rows = _fitting_rows(corpus, count)
-    return [apply_transforms(transforms, rows, corpus, workers, 0) for transforms in distinct]
+    return [try_transforms(transforms, rows, corpus, workers) for transforms in distinct]
 
 
 def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:

@@ -39,14 +39,16 @@ class Regression(Task):
         return self.target.in_original_units(logits.cpu().double().numpy())
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        truth, predicted = self.target.truth(rows), scored.predictions
+        columns = self.target.truth(rows)
+        known = ~np.isnan(columns)
+        truth, predicted = columns[known], scored.predictions[known]
         metrics: Metrics = {
             "rmse": _root_mean_square(predicted - truth),
             "mae": float(np.abs(predicted - truth).mean()),
         }
         if (truth >= 0).all():
             metrics["rmsle"] = _root_mean_square(np.log1p(np.maximum(predicted, 0)) - np.log1p(truth))
-        return metrics | _correlations(predicted, truth)
+        return metrics | _correlations(scored.predictions, columns)
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()
@@ -60,7 +62,8 @@ def _correlations(predicted: np.ndarray, truth: np.ndarray) -> Metrics:
     """Average each correlation over the target columns. One whose values or predictions are all equal has none."""
     from scipy import stats  # takes a second, and `predict` does without
 
-    varying = [pair for pair in zip(predicted.T, truth.T, strict=True) if all(np.ptp(side) > 0 for side in pair)]
+    pairs = [(ours[~np.isnan(own)], own[~np.isnan(own)]) for ours, own in zip(predicted.T, truth.T, strict=True)]
+    varying = [pair for pair in pairs if all(len(side) and np.ptp(side) > 0 for side in pair)]
     with warnings.catch_warnings(action="ignore", category=stats.NearConstantInputWarning):
         return {
             name: float(np.mean([correlation(*pair).statistic for pair in varying])) if varying else None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.cache import Cache, digest_texts
-from runner.data.corpus import Columns
+from runner.data.corpus import WEIGHT, Columns
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.stored import fields_of_format_1, restore_field, store_field
@@ -127,6 +127,8 @@ class Encoding:
 
     def _assemble(self, rows: pa.Table, precomputed: list[Any]) -> Items:
         items = Items({}, {}, None, np.arange(len(rows)))
+        if WEIGHT in rows.column_names:
+            items.row_weights = rows[WEIGHT].to_numpy().astype(np.float32)
         for field, own in zip(self.fields, precomputed, strict=True):
             field.encode(rows, own, items)
         return items

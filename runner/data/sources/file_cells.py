@@ -19,7 +19,8 @@ from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
 from runner.runs.folder import FORMAT
 
-_TEST_MAY_LACK = ("data.target", "data.id")  # Kaggle calls the one file's ids train_id, and the other's test_id
+# Kaggle calls the one file's ids train_id, and the other's test_id.
+_MAY_LACK = {TRAIN: (), VAL: ("data.row_weight",), TEST: ("data.row_weight", "data.target", "data.id")}
 
 
 def open_reader(
@@ -44,6 +45,7 @@ class _File(Part):
     earlier: Sequence["_File"] = ()  # the split's files before this one: rows without ids are numbered across them
     labels: "_File | None" = None  # has the target columns that this file lacks, matched by id
     flags: tuple[str, Classes] | None = None  # a target of lists of classes, which becomes a column for each class
+    blank: Sequence[str] = ()  # columns that this file may lack, and whose cells are then empty
     rows: int = 0
     _told: set[str] = field(default_factory=set)
 
@@ -52,6 +54,7 @@ class _File(Part):
         rows_before, self.rows = sum(file.rows for file in self.earlier), 0
         for chunk in self._read([*typed, self.flags[0]] if self.flags else typed):
             columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
+            columns |= {name: pa.repeat("", len(chunk)) for name in self.blank if name not in columns}
             if ID not in columns:
                 columns[ID] = pa.array(np.arange(len(chunk)) + rows_before + self.rows)
             if labels is not None:
@@ -135,7 +138,7 @@ def read_files(
 
     parts: list[_File] = []
     for split in (TRAIN, VAL, TEST):
-        asked = [replace(each, optional=split == TEST and each.key in _TEST_MAY_LACK) for each in wanted]
+        asked = [replace(each, optional=each.key in _MAY_LACK[split]) for each in wanted]
         for file in files.get(split, []):
             reader, id_name = open_reader(file, asked, options, context.format) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
@@ -151,7 +154,8 @@ def read_files(
                 )
             labels = _label_file(files[TEST_LABELS][0], missing, id_name, options, context.format) if missing else None
             earlier = [part for part in parts if part.split == split]
-            parts.append(_File(reader, found | ({ID: id_name} if id_name else {}), split, earlier, labels, flags))
+            found |= {ID: id_name} if id_name else {}
+            parts.append(_File(reader, found, split, earlier, labels, flags, by_key.get("data.row_weight", ())))
     classes = {name: own.names for name, own in declared.items() if not own.several}
     if flags:
         by_key["data.target"] = list(flags[1].names)

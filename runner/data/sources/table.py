@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, Columns, Corpus, TaskName, take_rising
+from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, WEIGHT, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
 from runner.data.sources.file_cells import read_files
-from runner.data.sources.labels import Targets, read_targets
+from runner.data.sources.labels import Targets, read_targets, with_positive
 from runner.data.sources.location import TableLocation
 from runner.data.sources.origin import Origin
 from runner.data.sources.splitting import GROUP, Splitting
@@ -29,6 +29,7 @@ from runner.errors import UsageError, require
 ColumnNames = str | int | list[str | int] | None
 _HEAD_ROWS = 1000
 _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows")
+_NAMED_SEPARATORS = {"comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "tab": "\t"}
 
 
 @dataclass(kw_only=True)
@@ -41,9 +42,12 @@ class Table(ReadOptions, Splitting, TableLocation):
     extra: ColumnNames = None
     id: str | int | None = None
     group: ColumnNames = None
+    row_weight: str | int | None = None
 
     task: TaskName | None = None
     labels: list[str | int | bool] | None = None
+    label_separator: str | None = None
+    positive: str | int | bool | None = None
     drop_labels: list[str | int | bool] = field(default_factory=list)
     class_weights: Literal["balanced"] | dict[str | int, float] | None = None
     target_scale: Literal["linear", "log"] = "linear"
@@ -58,6 +62,11 @@ class Table(ReadOptions, Splitting, TableLocation):
         require(
             len(listed(self.pair)) in (0, 2), "data.pair takes two columns, as in 'data.pair=[premise,hypothesis]'."
         )
+        require(self.label_separator != "", "data.label_separator is empty. Give what stands between two labels.")
+        require(
+            self.label_separator is None or self.task in (None, "multilabel"),
+            f"data.label_separator cannot apply: it makes a multilabel task, and this is {self.task}. Remove it.",
+        )
         if self.task == "language_model":
             for key in ("target", "pair", "categorical", "numeric", "labels"):
                 require(
@@ -66,7 +75,7 @@ class Table(ReadOptions, Splitting, TableLocation):
             require(len(listed(self.text)) <= 1, "A language model takes one column under data.text.")
 
     def wanted(self) -> list[Wanted]:
-        keys = ("pair", "text", "categorical", "numeric", "target", "extra", "group", "id")
+        keys = ("pair", "text", "categorical", "numeric", "target", "extra", "group", "row_weight", "id")
         return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
     def read_options(self) -> ReadOptions:
@@ -108,7 +117,8 @@ class Table(ReadOptions, Splitting, TableLocation):
         with tempfile.TemporaryDirectory() as folder:
             origin, files = self.files(Path(folder))
             wanted = self.wanted()
-            has_input = any(each.key not in ("data.target", "data.extra", "data.group", "data.id") for each in wanted)
+            no_inputs = ("data.target", "data.extra", "data.group", "data.row_weight", "data.id")
+            has_input = any(each.key not in no_inputs for each in wanted)
             require(has_input, "Name the column to learn from with data.text=NAME.")
             has_target = self.task == "language_model" or any(each.key == "data.target" for each in wanted)
             require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
@@ -147,11 +157,24 @@ class Table(ReadOptions, Splitting, TableLocation):
         for name in columns.used:
             require(columns.used.count(name) == 1, f"The column '{name}' is named twice under data. Give it one role.")
         read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"))
-        if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP}):
+        if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP, WEIGHT}):
             raise UsageError(f"The column '{reserved[0]}' has a name that runner uses itself. Rename it in the file.")
         labels = [_label(label, cells) for label in self.labels] if self.labels else None
         drop_labels = [_label(label, cells) for label in self.drop_labels]
-        targets = read_targets(cells, self.task, labels, drop_labels, self.context.format)
+        separator = _NAMED_SEPARATORS.get(self.label_separator or "", self.label_separator)
+        targets = read_targets(
+            cells, self.task, labels, drop_labels, self.context.format, separator, self.decimal is not None
+        )
+        if self.positive is not None:
+            soft = any(pa.types.is_floating(column.type) for column in targets.values.values())
+            ordered = with_positive(targets.labels, targets.task, _label(self.positive, cells), bool(labels))
+            require(ordered == targets.labels or not soft, "data.positive cannot apply to soft labels. Remove it.")
+            targets.labels = ordered
+        if targets.from_lists:
+            read = (*(name for name in read if name not in columns.target), *targets.values)
+            columns = replace(columns, target=tuple(targets.values))
+        weights = [WEIGHT] if cells.names("data.row_weight") else []
+        read = (*read, *weights)
         class_weights = self._class_weights(targets, cells)
         rows = self._values(cells, columns, targets)
         hashed = self._for_hashing(cells, rows, columns)
@@ -165,7 +188,7 @@ class Table(ReadOptions, Splitting, TableLocation):
         )
 
         typed = {name: cells.typed(name) for name in self.typed_columns(cells, columns)}
-        names = dict.fromkeys([*columns.used, *cells.names("data.extra"), ID])
+        names = dict.fromkeys([*columns.used, *cells.names("data.extra"), *weights, ID])
         kept = pa.table({name: typed.get(name, rows[name]) for name in names})
         for_judge = kept.append_column(GROUP, rows[GROUP]) if GROUP in rows.column_names else kept
         chunks = {
@@ -176,7 +199,8 @@ class Table(ReadOptions, Splitting, TableLocation):
         }
         digest = _digest(contents, cells.official_split, usable)
         dropped = {reason: count for reason, count in cells.dropped.items() if count}
-        return Summary(columns, targets.task, targets.labels, digest, dropped, class_weights, cells.id_name), chunks
+        summary = Summary(columns, targets.task, targets.labels, digest, dropped, class_weights, cells.id_name)
+        return replace(summary, from_lists=targets.from_lists), chunks
 
     def _for_hashing(self, cells: Cells, rows: pa.Table, columns: Columns) -> pa.Table:
         """Return the rows in a spelling that is the same however they were saved, for the digest and the split."""
@@ -193,12 +217,14 @@ class Table(ReadOptions, Splitting, TableLocation):
         values = {name: cells.table[name] for name in cells.table.column_names} | targets.values
         values |= {name: cells.scratch.map(tidy_names, values[name]) for name in columns.categorical}
         values |= {name: pa.array(cells.numbers(name), from_pandas=True) for name in columns.numeric}
+        for name in cells.names("data.row_weight"):
+            values[WEIGHT] = _row_weights(cells, name)
         if self.target_scale == "log":
             require(
                 targets.task == "regression", f"data.target_scale=log needs regression, and this is {targets.task}."
             )
             for name in columns.target:
-                if (negative := values[name].to_numpy() < 0).any():
+                if (negative := values[name].to_numpy(zero_copy_only=False) < 0).any():
                     place = cells.locate(negative.argmax())
                     raise UsageError(f"{place}: '{name}' is negative. Set data.target_scale=linear.")
         return pa.table(values)
@@ -209,6 +235,18 @@ class Table(ReadOptions, Splitting, TableLocation):
         if isinstance(self.class_weights, dict):
             return {_label(label, cells): weight for label, weight in self.class_weights.items()}
         return self.class_weights
+
+
+def _row_weights(cells: Cells, column: str) -> pa.Array:
+    """Read the weights. Those of the official held-out files are never used, so they may be missing."""
+    weights, trained_on = cells.numbers(column), cells.official_split == TRAIN
+    if (wrong := ~(weights >= 0) & trained_on).any():
+        raise UsageError(
+            f"{cells.locate(wrong.argmax())}: '{column}' is empty or negative, and data.row_weight takes a number of "
+            "0 or more for each row. Correct it."
+        )
+    require(((weights > 0) & trained_on).any(), f"data.row_weight: '{column}' is 0 in every row. Name another column.")
+    return pa.array(cells.scratch.by_slice(len(weights), lambda rows: np.where(trained_on[rows], weights[rows], 1.0)))
 
 
 def _count_left_out(cells: Cells, rows: pa.Table, columns: Columns, left_out: dict[str, np.ndarray]) -> np.ndarray:

@@ -33,6 +33,7 @@ class Summary:
     dropped: dict[str, int]
     class_weights: Literal["balanced"] | dict[str, float] | None
     id_name: str | None
+    from_lists: bool = False
 
 
 # Under "train", "val", "test" and "head" are one or more chunks of rows, which are made as they are asked for.

@@ -1,7 +1,7 @@
 """Labelled tables, mixed like text. Each is read and split as a table of its own, then given the first one's names."""
 
 import re
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal
 
 import numpy as np
@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from runner.data.corpus import ID, SOURCE, Columns, Corpus, TaskName
+from runner.data.corpus import ID, SOURCE, WEIGHT, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions
+from runner.data.sources.label_lists import in_label_order
+from runner.data.sources.labels import with_positive
 from runner.data.sources.table import ColumnNames, Table
 from runner.data.split import hash_rows
 from runner.data.streams.mixture import Mixture, Part, in_turns
@@ -21,7 +23,7 @@ from runner.errors import UsageError, require
 Label = str | int | bool
 _CLASSES = {"binary", "multiclass"}
 # Under `data`, these keys serve every source.
-_SHARED = "text", "pair", "target", "categorical", "numeric", "val_size", "test_size"
+_SHARED = "text", "pair", "target", "categorical", "numeric", "row_weight", "label_separator", "val_size", "test_size"
 _NOT_FOR_TABLE = "weight", "on_end", "rename_labels"
 
 
@@ -47,6 +49,8 @@ class TableSource(ReadOptions):
     numeric: ColumnNames = None
     id: str | int | None = None
     group: ColumnNames = None
+    row_weight: str | int | None = None
+    label_separator: str | None = None
     drop_labels: list[Label] = field(default_factory=list)
     val_size: float | None = None
     test_size: float | None = None
@@ -63,8 +67,11 @@ class TableMix(MixSettings):
     target: ColumnNames = None
     categorical: ColumnNames = None
     numeric: ColumnNames = None
+    row_weight: str | int | None = None
+    label_separator: str | None = None
     task: TaskName | None = None
     labels: list[Label] | None = None
+    positive: Label | None = None
     class_weights: Literal["balanced"] | dict[str | int, float] | None = None
     target_scale: Literal["linear", "log"] = "linear"
 
@@ -79,8 +86,16 @@ class TableMix(MixSettings):
         require(self.context.rows is None, "data= is one table, so it cannot be a mixture. Use data=table.")
         limits = self.limits(len(self.sources))
         corpora = {name: self._open(name, limit) for name, limit in zip(self.sources, limits, strict=True)}
+        corpora = _with_equal_weighting(_with_all_labels(corpora, listed=bool(self.labels)))
         first = next(iter(corpora.values()))
         task, labels = self._task_and_labels(corpora)
+        if self.positive is not None:
+            alike = (
+                label
+                for label in labels
+                if isinstance(self.positive, bool) and label.lower() == _spelled(self.positive)
+            )
+            labels = with_positive(labels, task, next(alike, _spelled(self.positive)), bool(self.labels))
         train, val, test, head = (
             [self._aligned(name, getattr(each, split), each.columns, first.columns) for name, each in corpora.items()]
             for split in ("train", "val", "test", "head")
@@ -151,6 +166,8 @@ class TableMix(MixSettings):
                     counts[0] == counts[1],
                     f"data.sources.{name}.{role.name} must name as many columns as source {first_name}: {counts[0]}.",
                 )
+            if each.task == "binary" and each.train.schema.field(each.columns.target[0]).type != pa.large_string():
+                raise UsageError(f"Source {name} has soft labels. To mix it with others, set data.task=multilabel.")
             renames = self.sources[name].renames()
             for label in renames.keys() - set(each.labels if each.task in _CLASSES else ()):
                 raise UsageError(f"data.sources.{name}.rename_labels: the source has no class '{label}'. Remove it.")
@@ -158,7 +175,7 @@ class TableMix(MixSettings):
         if first.task not in _CLASSES:
             return first.task, first.labels
         found = {label for each in classes.values() for label in each}
-        labels = [_spelled(label) for label in self.labels] if self.labels else _in_order(found)
+        labels = [_spelled(label) for label in self.labels] if self.labels else in_label_order(found)
         if not self.labels and self.context.format > 1 and set(first.labels) == found:
             labels = list(first.labels)  # in the order that its ClassLabel declares, if it has one
         for label in found - set(labels):
@@ -183,6 +200,7 @@ class TableMix(MixSettings):
         if renames := self.sources[name].renames():
             labels = columns[common.target[0]].to_pylist()
             columns[common.target[0]] = pa.array([renames.get(each, each) for each in labels], pa.large_string())
+        columns |= {WEIGHT: rows[WEIGHT]} if WEIGHT in rows.column_names else {}
         source = pa.scalar(name, pa.large_string())
         columns[ID] = pc.binary_join_element_wise(source, rows[ID], pa.scalar("/", pa.large_string()))
         return pa.table({**columns, SOURCE: pa.repeat(source, len(rows))})
@@ -192,8 +210,42 @@ def _spelled(label: Label) -> str:
     return str(label).lower() if isinstance(label, bool) else str(label)
 
 
-def _in_order(labels: set[str]) -> list[str]:
-    try:
-        return sorted(labels, key=float)
-    except ValueError:
-        return sorted(labels)
+def _with_columns(corpus: Corpus, values: dict[str, float]) -> Corpus:
+    """Add these columns where they are lacking, each with one value in every row."""
+    splits = {split: getattr(corpus, split) for split in ("train", "val", "test", "head")}
+    for split, rows in splits.items():
+        for name in values.keys() - set(rows.column_names):
+            splits[split] = splits[split].append_column(name, pa.repeat(values[name], len(rows)))
+    return replace(corpus, **splits)
+
+
+def _with_equal_weighting(corpora: dict[str, Corpus]) -> dict[str, Corpus]:
+    """If one source has row weights, the rows of the others weigh 1."""
+    if not any(WEIGHT in corpus.train.column_names for corpus in corpora.values()):
+        return corpora
+    return {name: _with_columns(corpus, {WEIGHT: 1.0}) for name, corpus in corpora.items()}
+
+
+def _with_all_labels(corpora: dict[str, Corpus], listed: bool) -> dict[str, Corpus]:
+    """Give each source of label lists the labels of all sources. One that its lists never name is 0 in its rows."""
+    if not any(corpus.from_lists for corpus in corpora.values()):
+        return corpora
+    column_of: dict[str, str] = {}
+    for name, corpus in corpora.items():
+        require(corpus.task == "multilabel", f"Source {name} has one label a row. Set data.label_separator for it.")
+        for label, column in zip(corpus.labels, corpus.columns.target, strict=True):
+            require(
+                column_of.setdefault(label, column) == column,
+                f"Source {name}: the label '{label}' is also the name of a column in use. Rename that column.",
+            )
+    labels = tuple(column_of if listed else in_label_order(set(column_of)))
+    target = tuple(column_of[label] for label in labels)
+    widened = {}
+    for name, corpus in corpora.items():
+        require(
+            corpus.from_lists or set(corpus.labels) == set(labels),
+            f"data.sources.{name}.target must name a column for each label of the other sources: {list(labels[:20])}.",
+        )
+        corpus = _with_columns(corpus, dict.fromkeys(target, 0.0))
+        widened[name] = replace(corpus, labels=labels, columns=replace(corpus.columns, target=target))
+    return widened

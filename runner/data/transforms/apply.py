@@ -7,16 +7,17 @@ pyarrow.Table, or named `df` or `table`, it takes and gives a whole window inste
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from runner.console import excerpt
+from runner.console import excerpt, notice
 from runner.data.background import Workers
-from runner.data.corpus import ID, ROW, Columns, Corpus
+from runner.data.corpus import ID, ROW, WEIGHT, Columns, Corpus
 from runner.data.seeds import Purpose, generator
+from runner.data.transforms.cell_types import own_types, restored, text_types, with_types
 from runner.errors import UsageError, nearest
 
 # Rows that share a generator. It is fixed, so the items do not depend on how many workers there are.
@@ -31,6 +32,7 @@ class TransformError(Exception):
 class Transform:
     function: Callable[..., Any]
     settings: Mapping[str, Any] = field(default_factory=dict)
+    typed: bool | None = None  # does it get the columns' own types? None: the user has not said, and it gets text
 
     @property
     def name(self) -> str:
@@ -54,26 +56,49 @@ class Transform:
 def apply_transforms(
     transforms: Sequence[Transform], rows: pa.Table, corpus: Corpus, workers: Workers, seed: int, *position: int
 ) -> pa.Table:
-    """The items, each with the place in `rows` that it came from under ROW."""
+    """Return the items, each with the place in `rows` that it came from under ROW."""
     items = rows.append_column(ROW, pa.array(np.arange(len(rows))))
     for number, transform in enumerate(transforms):
-        if not len(items):
-            break
-        size = _CHUNK_ROWS if transform.takes == "row" else len(items)
-        # `take` copies; a slice would be pickled with the whole window behind it.
-        chunks = (items.take(np.arange(start, min(start + size, len(items)))) for start in range(0, len(items), size))
-        jobs = (
-            (
-                transform,
-                chunk,
-                corpus.columns,
-                corpus.task,
-                generator(seed, Purpose.TRANSFORM, *position, number, index),
-            )
-            for index, chunk in enumerate(chunks)
-        )
-        items = pa.concat_tables(workers.map(_on_rows if transform.takes == "row" else _on_window, jobs))
+        items = _apply(transform, items, corpus, workers, seed, *position, number)
     return items
+
+
+def try_transforms(transforms: Sequence[Transform], rows: pa.Table, corpus: Corpus, workers: Workers) -> pa.Table:
+    """Apply the transforms to some rows before training, and tell of any that seems not to do what it was meant to."""
+    items = rows.append_column(ROW, pa.array(np.arange(len(rows))))
+    for number, transform in enumerate(transforms):
+        before, items = items, _apply(transform, items, corpus, workers, 0, number)
+        if len(before) and items.equals(before):
+            notice(f"The transform {transform.name} changed nothing in the {len(before):,} rows that it was tried on.")
+        is_ours = getattr(transform.function, "__module__", "").startswith("runner.")
+        if transform.typed is not None or is_ours or not (types := own_types(corpus)):
+            continue
+        try:
+            differs = not _apply(replace(transform, typed=True), before, corpus, workers, 0, number).equals(items)
+        except (TransformError, UsageError):  # it was written for text
+            continue
+        if differs:
+            notice(
+                f"The transform {transform.name} gets {', '.join(map(repr, types))} as text, such as '1', and would "
+                "give other items for numbers or booleans. Beside its _target_, add `typed: true` if it was written "
+                "for those, or `typed: false` if it was written for text."
+            )
+    return items
+
+
+def _apply(transform: Transform, rows: pa.Table, corpus: Corpus, workers: Workers, seed: int, *key: int) -> pa.Table:
+    if not len(rows):
+        return rows
+    types = own_types(corpus) if transform.typed else text_types(corpus)
+    shown, size = with_types(rows, types), _CHUNK_ROWS if transform.takes == "row" else len(rows)
+    # `take` copies; a slice would be pickled with the whole window behind it.
+    chunks = (shown.take(np.arange(start, min(start + size, len(rows)))) for start in range(0, len(rows), size))
+    jobs = (
+        (transform, chunk, corpus.columns, corpus.task, generator(seed, Purpose.TRANSFORM, *key, index))
+        for index, chunk in enumerate(chunks)
+    )
+    items = pa.concat_tables(workers.map(_on_rows if transform.takes == "row" else _on_window, jobs))
+    return restored(items, rows, types, corpus)
 
 
 def _on_rows(transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator) -> pa.Table:
@@ -87,7 +112,7 @@ def _on_rows(transform: Transform, rows: pa.Table, columns: Columns, task: str, 
         except UsageError:
             raise
         except Exception as error:
-            hint = " A row holds the columns in use; data.extra adds others." * isinstance(error, KeyError)
+            hint = _hint(transform, error)
             raise TransformError(f"{transform.name} failed on {_describe(row, columns)}: {error!r}.{hint}") from error
         for each in results:
             each = {columns.text[0]: each} if isinstance(each, str) and columns.text else each
@@ -112,7 +137,9 @@ def _on_window(transform: Transform, rows: pa.Table, columns: Columns, task: str
         raise
     except Exception as error:
         first = _describe(rows.slice(0, 1).to_pylist()[0], columns)
-        raise TransformError(f"{transform.name} failed on the window that starts with {first}: {error!r}") from error
+        raise TransformError(
+            f"{transform.name} failed on the window that starts with {first}: {error!r}.{_hint(transform, error)}"
+        ) from error
     names = result.column_names if isinstance(result, pa.Table) else getattr(result, "columns", None)
     if names is None:
         raise UsageError(f"The transform {transform.name} gave a {type(result).__name__}. Give a table, as it got one.")
@@ -121,6 +148,14 @@ def _on_window(transform: Transform, rows: pa.Table, columns: Columns, task: str
             raise UsageError(f"The transform {transform.name} dropped the column '{name}'. Keep every column it gets.")
     _refuse_new_columns(transform, names, rows)
     return _conform(transform, {name: result[name] for name in rows.column_names}, rows, columns)
+
+
+def _hint(transform: Transform, error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return " A row holds the columns in use; data.extra adds others."
+    if isinstance(error, TypeError) and not transform.typed:
+        return " Classes, categories and extra columns come as text. For their own types, add `typed: true` to it."
+    return ""
 
 
 def _refuse_new_columns(transform: Transform, names: Iterable[str], rows: pa.Table) -> None:
@@ -141,7 +176,8 @@ def _conform(transform: Transform, values: Mapping[str, Any], like: pa.Table, co
             arrays[name] = array.cast(kind)
         except pa.ArrowException as error:
             raise UsageError(f"The transform {transform.name} put a wrong kind of value in '{name}': {error}") from None
-        if arrays[name].null_count and (name == ROW or name in (*columns.text, *columns.target)):
+        required = (ROW, WEIGHT, *columns.text, *(columns.target if len(columns.target) == 1 else ()))
+        if arrays[name].null_count and name in required:
             raise UsageError(f"The transform {transform.name} left '{name}' empty. Give a value, or no item at all.")
     return pa.table(arrays)
 

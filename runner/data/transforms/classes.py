@@ -22,8 +22,8 @@ def resample_classes(
     A multilabel row's class is its rarest label. No row is repeated before all of its class are taken.
     """
     require(task in ("binary", "multiclass", "multilabel"), f"Resampling classes cannot apply to a {task} task.")
-    if task == "multilabel":
-        classes = rarest_labels(np.stack([table[name].to_numpy() == 1 for name in columns.target], axis=1))
+    if pa.types.is_floating(table[columns.target[0]].type):
+        classes = rarest_labels(np.stack([table[name].to_numpy() >= 0.5 for name in columns.target], axis=1))
     else:
         classes = table[columns.target[0]].combine_chunks().dictionary_encode().indices.to_numpy()
     members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
