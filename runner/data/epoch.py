@@ -85,7 +85,7 @@ class Step:
         return self.window.steps[self.number]
 
     def counts(self) -> Counter[str]:
-        return count_positions(self.batches, self.window.lengths, self.window.stage.padding)
+        return count_positions(self.batches, self.window.lengths, self.window.stage.padding, self.window.items.lost)
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Pipeline:
         return self.corpus.window(WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens))
 
     def _count_tokens(self, rows: pa.Table) -> np.ndarray:
-        return self.encoding.encode(rows.select(self.corpus.columns.inputs)).lengths.sum(axis=1)
+        return self.encoding.encode(rows).lengths.sum(axis=1)
 
 
 def _share_done(steps: list[list[BatchPlan]], source_rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:

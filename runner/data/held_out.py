@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from runner.data.batch import Batch
@@ -30,12 +31,21 @@ class HeldOut:
             dense = {name: cache.scratch.array([values]) for name, values in items.dense.items()}
             items = replace(items, dense=dense, rows=cache.scratch.array([items.rows]))
             pa.default_memory_pool().release_unused()
-        steps = plan_steps(padding, items.lengths, 1, generator(0, Purpose.PLAN))
-        return cls(table, items, padding, sorted((step[0] for step in steps), key=lambda plan: -plan.positions))
+        plans = _plans(items.lengths, padding, encoding.target.whole_when_held_out)
+        return cls(table, items, padding, sorted(plans, key=lambda plan: -plan.positions))
 
     def batches(self, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
         for plan in evened(self.plans, ranks)[rank::ranks]:
             yield collate(self.items, plan, self.padding)
 
     def counts(self) -> Counter[str]:
-        return count_positions(self.plans, self.items.lengths, self.padding)
+        return count_positions(self.plans, self.items.lengths, self.padding, self.items.lost)
+
+
+def _plans(lengths: np.ndarray, padding: Padding, keep_whole: bool) -> list[BatchPlan]:
+    """With `keep_whole`, an item that is over the padding's limits gets a batch of its own, as wide as it needs."""
+    if keep_whole and (over := (lengths > padding.limits).any(axis=1)).any():
+        within = np.flatnonzero(~over)
+        plans = [replace(plan, items=within[plan.items]) for plan in _plans(lengths[within], padding, False)]
+        return plans + [BatchPlan(np.array([item]), lengths[item], whole=True) for item in np.flatnonzero(over)]
+    return [step[0] for step in plan_steps(padding, lengths, 1, generator(0, Purpose.PLAN))]

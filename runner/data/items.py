@@ -131,6 +131,7 @@ class Items:
     target: Target | None
     rows: np.ndarray  # for each item, the row of the encoded table that it came from
     row_weights: np.ndarray | None = None  # float32 [items]
+    lost: np.ndarray | None = None  # int [items]: the steps that a field has cut off itself, which `lengths` lacks
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -151,4 +152,5 @@ class Items:
             None if self.target is None else self.target.take(places),
             self.rows[places],
             None if self.row_weights is None else self.row_weights[places],
+            None if self.lost is None else self.lost[places],
         )

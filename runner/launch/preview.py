@@ -85,7 +85,8 @@ def _add_window(survey: Survey, prepared: Prepared, window: Window) -> None:
             continue
         rng = generator(prepared.experiment.seed, Purpose.PLAN, window.epoch, window.index)
         batches = [step[0] for step in plan_steps(padding, window.lengths, 1, rng)]
-        survey.by_strategy.setdefault(name, Counter()).update(count_positions(batches, window.lengths, padding))
+        counts = count_positions(batches, window.lengths, padding, window.items.lost)
+        survey.by_strategy.setdefault(name, Counter()).update(counts)
 
 
 def _tokenizer_facts(prepared: Prepared) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What training and prediction ask of every model: a Batch in, logits out."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.batch import Batch, Padded
+
+
+@dataclass
+class StepLosses:
+    """What a model gives in place of logits, if it has scored a batch's target itself to save time and memory."""
+
+    values: Tensor  # float32 [B, T]: the cross-entropy of each step, and 0 where the loss does not count it
 
 
 class Model(nn.Module):

@@ -31,7 +31,7 @@ class Seq2Seq(Table):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.task == "seq2seq", f"data.task={self.task} cannot apply to data=seq2seq. Use data=table.")
-        for key in ("categorical", "numeric"):
+        for key in ("pair", "categorical", "numeric"):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply here. List the column under data.text.")
         self._speech: Audio | None = None
         if self.audio is None:

@@ -99,12 +99,17 @@ class UnshiftedTokenField(NextTokenField):
         return pieces
 
     def named_tensors(self, batch: Batch) -> dict[str, Any]:
-        named, padded = super().named_tensors(batch), batch.fields[self.text]
-        places = (padded.mask.cumsum(1) - 1).clamp(min=0) if padded.positions is None else padded.positions
-        # The step before a piece's first token is padding or another document, and must not learn to predict it.
-        named["labels"] = named["labels"].masked_fill(places == 0, IGNORED)
-        if padded.segments is not None:
-            # Positions that restart keep packed documents apart only with no attention mask and no cache.
-            del named["attention_mask"]
-            return named | {"position_ids": places, "use_cache": False}
-        return named | ({"position_ids": places} if padded.side == "left" and batch.masked else {})
+        return unshifted_tensors(super().named_tensors(batch), batch, self.text)
+
+
+def unshifted_tensors(named: dict[str, Any], batch: Batch, sequence: str) -> dict[str, Any]:
+    """Complete the named tensors of a batch for a causal model of `transformers`, which shifts its labels itself."""
+    padded = batch.fields[sequence]
+    places = (padded.mask.cumsum(1) - 1).clamp(min=0) if padded.positions is None else padded.positions
+    # The step before a piece's first token is padding or another document, and must not learn to predict it.
+    named["labels"] = named["labels"].masked_fill(places == 0, IGNORED)
+    if padded.segments is not None:
+        # Positions that restart keep packed documents apart only with no attention mask and no cache.
+        del named["attention_mask"]
+        return named | {"position_ids": places, "use_cache": False}
+    return named | ({"position_ids": places} if padded.side == "left" and batch.masked else {})

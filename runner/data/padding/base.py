@@ -21,6 +21,7 @@ class BatchPlan:
     widths: np.ndarray  # [sequence fields]
     lanes: np.ndarray | None = None  # when packed: each item's row in the batch, in rising order
     weight: float = 1.0
+    whole: bool = False  # it holds one held-out item that is over max_length, and is not truncated
 
     @property
     def height(self) -> int:

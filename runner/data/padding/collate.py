@@ -10,7 +10,7 @@ from runner.data.padding.base import BatchPlan, Padding
 def collate(items: Items, plan: BatchPlan, padding: Padding) -> Batch:
     chosen = items.take(plan.items)
     layouts = [
-        Layout(limit, width, plan.lanes, padding.side, padding.truncate, padding.rounded)
+        Layout(width if plan.whole else limit, width, plan.lanes, padding.side, padding.truncate, padding.rounded)
         for limit, width in zip(padding.limits.tolist(), plan.widths.tolist(), strict=True)
     ]
     fields = {name: column.pad(layouts[number]) for number, (name, column) in enumerate(chosen.sequences.items())}

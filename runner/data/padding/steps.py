@@ -51,16 +51,20 @@ def without_fillers(batches: list[BatchPlan]) -> list[BatchPlan]:
     return batches
 
 
-def count_positions(batches: Iterable[BatchPlan], lengths: np.ndarray, padding: Padding) -> Counter[str]:
+def count_positions(
+    batches: Iterable[BatchPlan], lengths: np.ndarray, padding: Padding, lost_before: np.ndarray | None = None
+) -> Counter[str]:
+    """`lost_before` is `Items.lost`."""
     counts: Counter[str] = Counter()
     for batch in batches:
         if batch.weight:
             whole = lengths[batch.items]
-            lost = whole - padding.kept(whole)
+            kept = whole if batch.whole else padding.kept(whole)
+            lost = (whole - kept).sum(axis=1) + (0 if lost_before is None else lost_before[batch.items])
             counts["items"] += len(whole)
-            counts["truncated_items"] += int(lost.any(axis=1).sum())
+            counts["truncated_items"] += int(np.count_nonzero(lost))
             counts["lost_tokens"] += int(lost.sum())
-            counts["real_tokens"] += int((whole - lost).sum())
+            counts["real_tokens"] += int(kept.sum())
             counts["positions"] += batch.positions
     return counts
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from runner.console import notice
 from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, WEIGHT, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
+from runner.data.files.splits import FilesBySplit
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
 from runner.data.sources.file_cells import read_files
@@ -113,18 +114,23 @@ class Table(ReadOptions, Splitting, TableLocation):
         """
         return "" if type(self) is Table else None
 
+    def check_columns(self) -> None:
+        keys = {each.key for each in self.wanted()}
+        no_inputs = {"data.target", "data.extra", "data.group", "data.row_weight", "data.id"}
+        require(keys - no_inputs, "Name the column to learn from with data.text=NAME.")
+        has_target = self.task == "language_model" or "data.target" in keys
+        require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
+
+    def read_cells(self, files: FilesBySplit) -> Cells:
+        return read_files(files, self.wanted(), self.read_options(), self.context, self.task in (None, "multilabel"))
+
     def open(self) -> Corpus:
         with tempfile.TemporaryDirectory() as folder:
             origin, files = self.files(Path(folder))
-            wanted = self.wanted()
-            no_inputs = ("data.target", "data.extra", "data.group", "data.row_weight", "data.id")
-            has_input = any(each.key not in no_inputs for each in wanted)
-            require(has_input, "Name the column to learn from with data.text=NAME.")
-            has_target = self.task == "language_model" or any(each.key == "data.target" for each in wanted)
-            require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
+            self.check_columns()
 
             def parse() -> Parsed:
-                cells = read_files(files, wanted, self.read_options(), self.context, self.task in (None, "multilabel"))
+                cells = self.read_cells(files)
                 require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
                 return self.parse(cells)
 

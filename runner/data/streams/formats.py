@@ -29,6 +29,13 @@ class Reader:
     format: int  # of the run
     said: set[str] = field(default_factory=set)  # notices, so that each pass does not repeat them
 
+    def texts(self, file: DataFile, skip: int = 0) -> "Texts":
+        return Texts(self, file, skip)
+
+    def split_by(self, text: bytes) -> bytes:
+        """Return what decides a text's split. Texts that are equal in it stay in one."""
+        return text
+
 
 class Texts:
     """The texts of one file, after the first `skip` rows."""
@@ -55,9 +62,8 @@ class Texts:
 
     def _read(self) -> Generator[bytes, None, None]:
         try:
-            self._table = self._open(self._reader.columns) if self._reader.columns else self._open_default_column()
-            for cells in self._table.records(self._skip):
-                text = cells if type(cells) is str else "\n".join(map(self._as_text, cells)).strip("\n")
+            self._table = self._open_table()
+            for text in self._texts_of(self._table):
                 yield b"" if text.isspace() else text.encode(errors="replace")  # JSON can spell half a character
         except EmptyFile:
             return
@@ -65,6 +71,13 @@ class Texts:
             raise
         except UsageError as error:
             raise UsageError(f"Source {self._reader.source}: {self._in_own_keys(str(error))}") from None
+
+    def _open_table(self) -> TableReader:
+        return self._open(self._reader.columns) if self._reader.columns else self._open_default_column()
+
+    def _texts_of(self, table: TableReader) -> Iterator[str]:
+        for cells in table.records(self._skip):
+            yield cells if type(cells) is str else "\n".join(map(self._as_text, cells)).strip("\n")
 
     def _open(self, columns: Sequence[str | int], optional: bool = False) -> TableReader:
         reader = self._reader

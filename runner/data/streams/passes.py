@@ -13,7 +13,7 @@ import xxhash
 from runner.data.corpus import ID, SOURCE
 from runner.data.files import DataFile
 from runner.data.files.transport import Unreachable, Unreadable
-from runner.data.streams.formats import Reader, Texts
+from runner.data.streams.formats import Reader
 from runner.errors import RunError
 
 
@@ -75,11 +75,11 @@ class FilePasses:
         for at, number in enumerate(order.permutation(len(self.shards))[shard:].tolist(), shard):
             file, skip = self.shards[number], row if at == shard else 0
             try:
-                with closing(Texts(self.reader, file, skip)) as texts:
+                with closing(self.reader.texts(file, skip)) as texts:
                     for done, text in enumerate(texts, skip + 1):
                         if not text:
                             blank += 1
-                        elif content_hash(text, self.split_seed) in self.held_out:
+                        elif content_hash(self.reader.split_by(text), self.split_seed) in self.held_out:
                             held_out += 1
                         else:
                             yield Row(

@@ -51,9 +51,9 @@ class Survey:
         return digest.digest()
 
 
-def survey_texts(source: str, column: str, texts: Sequence[bytes], ids: Sequence[str], split_seed: int) -> Survey:
-    hashes = np.array([content_hash(text, split_seed) for text in texts], dtype=np.uint64)
-    return Survey(text_table(source, column, texts, ids), hashes)
+def survey_texts(reader: Reader, column: str, texts: Sequence[bytes], ids: Sequence[str], split_seed: int) -> Survey:
+    hashes = np.array([content_hash(reader.split_by(text), split_seed) for text in texts], dtype=np.uint64)
+    return Survey(text_table(reader.source, column, texts, ids), hashes)
 
 
 def survey_files(
@@ -69,12 +69,12 @@ def survey_files(
         while (waiting or reading) and (size > 0 or rows < least_rows):
             if waiting and len(reading) < _SHARDS_AT_ONCE:
                 number, done = waiting.popleft(), 0
-                texts = stack.enter_context(closing(Texts(reader, shards[number])))
+                texts = stack.enter_context(closing(reader.texts(shards[number])))
             else:
                 number, texts, done = reading.popleft()
             turn, ended = _read(texts, reader, shards[number], _TURN_BYTES)
             ids = [row_id(reader.source, shards[number], row) for row, text in enumerate(turn, done + 1) if text]
-            found.append((number, survey_texts(reader.source, column, list(filter(None, turn)), ids, split_seed)))
+            found.append((number, survey_texts(reader, column, list(filter(None, turn)), ids, split_seed)))
             rows, blank = rows + len(ids), blank + len(turn) - len(ids)
             size -= sum(map(len, turn)) + _ROW_OVERHEAD * len(turn)
             if ended:
@@ -102,7 +102,7 @@ def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
     first: dict[bytes, tuple[DataFile, str]] = {}
     kept = []
     for shard, kind in zip(shards, kinds, strict=True):
-        with closing(Texts(reader, shard)) as texts:
+        with closing(reader.texts(shard)) as texts:
             start = xxhash.xxh3_128_digest(b"\0".join(_read(texts, reader, shard, 128 << 10)[0]))
         original, its_kind = first.setdefault(start, (shard, kind))
         if its_kind == kind:

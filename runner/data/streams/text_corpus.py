@@ -105,7 +105,7 @@ def _survey(settings: TextSettings, source: Located, column: str, limit: int | N
         found = survey_files(reader, shards["train"], column, seed, size, limit or 0)
     else:
         texts = sample_texts(name)
-        found = survey_texts(name, column, texts, [f"{name}/sample:{row + 1}" for row in range(len(texts))], seed)
+        found = survey_texts(reader, column, texts, [f"{name}/sample:{row + 1}" for row in range(len(texts))], seed)
     digest = found.digest()
     if not found.whole:
         digest += repr([(shard.name, shard.size) for shard in shards["train"]]).encode()

@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from runner.data.batch import Batch
+from runner.data.batch import Batch, Padded
 from runner.errors import require
-from runner.models.base import as_told, positions_of
+from runner.models.base import StepLosses, as_told, positions_of
 from runner.models.pretrained.base import PretrainedModel
 from runner.models.pretrained.checkpoint import Checkpoint
+from runner.models.pretrained.step_losses import ends_in_its_output_layer, step_losses
 from runner.models.sizes import Sizes
 
 _NEVER = -1e4  # a logit whose probability is 0 in float32
@@ -29,15 +30,20 @@ class CausalModel(PretrainedModel):
         self.load(sizes, checkpoint, config)
         self.num_outputs = sizes.num_outputs
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
+        self.scores_answers = "answers" in sizes.of_fields
+        self.in_chunks = self.scores_answers and ends_in_its_output_layer(self.network)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor | StepLosses:
         (field,) = batch.fields.values()
         field = as_told(field, batch.masked)
         # Restarting positions keep packed pieces apart only with no cache and no attention mask.
-        inputs = {"attention_mask": field.mask.long()} if field.segments is None else {}
+        inputs: dict[str, Any] = {"attention_mask": field.mask.long()} if field.segments is None else {}
         if self.takes_positions:
             inputs["position_ids"] = positions_of(field)
-        logits = self.network(input_ids=field.values, use_cache=False, **inputs).logits
+        inputs |= {"input_ids": field.values, "use_cache": False}
+        if self.scores_answers and isinstance(batch.target, Padded):
+            return StepLosses(step_losses(self.network, inputs, batch.target, self.in_chunks))
+        logits = self.network(**inputs).logits
         if (lacking := self.num_outputs - logits.shape[-1]) > 0:  # special tokens with no embedding are never written
             return functional.pad(logits, (0, lacking), value=_NEVER)
         return logits

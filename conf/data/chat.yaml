@@ -1,0 +1,31 @@
+# @package _global_
+# Conversations, as messages, ShareGPT, Alpaca or prompt and completion. See docs/answers.md.
+#   data=chat data.path=chats.jsonl model=pretrained model.name=HuggingFaceTB/SmolLM2-135M-Instruct
+defaults:
+  - _table
+  - _self_
+  - override /tokenizer: bpe
+  - override /model: transformer
+
+data:
+  _target_: runner.data.answers.chat.Chat
+  name: chat
+  task: chat
+  how_to_get: Give your conversations, as in data.path=chats.jsonl.
+  roles: {}  # what other roles stand for: +data.roles.tool=user
+  stream: false  # true: read as training goes
+  sources: {}  # a mixture, which is streamed too: +data.sources.NAME.path=...
+  weight: null  # these seven are for streams and mixtures; null: as in data=text
+  mix_by: null
+  on_end: null
+  eval_rows: null
+  eval_mb: null
+  retries: null
+  retry_wait_s: null
+  suggested:
+    lowercase: false
+    max_length: 1024
+    batch_size: 8
+    max_epochs: 3
+    lr: 1e-3
+    dropout: 0.1

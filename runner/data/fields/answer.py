@@ -1,0 +1,354 @@
+"""The target of a causal model that learns to answer: a whole conversation, of which only the answers count."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from runner.console import excerpt, notice, progress
+from runner.data.answers.shortening import shorten
+from runner.data.answers.template import ChatTemplate, Encoded, Piece, Refused
+from runner.data.batch import Batch
+from runner.data.cache import Cache, digest_texts
+from runner.data.corpus import ID, Corpus
+from runner.data.encoders.tokenizer import Tokenizer, source_digest
+from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
+from runner.data.fields.next_token import unshifted_tensors
+from runner.data.fields.target import TargetField
+from runner.data.files.strings import as_text
+from runner.data.items import Items, Tokens
+from runner.data.padding import Padding
+from runner.data.padding.base import NO_LIMIT
+from runner.data.pretrained import load_pretrained
+from runner.data.scratch import slices
+from runner.data.sources.conversations import Message, Unusable, as_messages, message
+from runner.data.targets import StepTarget
+from runner.errors import UsageError, require
+
+SEQUENCE = "conversation"
+_ROWS_AT_ONCE = 500
+_WINDOWS_TOLD = 3
+_SHOWN_CHARACTERS = 400  # of each piece of an item that `inspect` lists
+_MARKS = "\u27e6", "\u27e7"  # the double square brackets that `inspect` puts around what is trained on
+_FILES = {"ids.int32": np.int32, "trained.bool": np.bool_, "lengths.int64": np.int64}
+
+
+@dataclass(kw_only=True)
+class Conversations(Tokens):
+    """Rendered conversations. One that cannot be used is two tokens, of which neither is trained on."""
+
+    trained: np.ndarray  # bool, indexed like `values`
+    table: pa.Table | None = None  # the rows that they were made from, to be rendered again with fewer turns
+
+    @classmethod
+    def of(cls, ids: np.ndarray, trained: np.ndarray, lengths: np.ndarray, pad_id: int) -> Self:
+        return cls(ids, np.cumsum(lengths) - lengths, lengths, pad_id, trained=trained)
+
+    @property
+    def usable(self) -> np.ndarray:
+        return np.asarray(self.trained[self.starts + self.lengths - 1])
+
+
+@dataclass
+class AnswerField(TargetField):
+    """It lays out the input too, as the prompt with its answer under the model's chat template."""
+
+    inputs: list[str]
+    is_chat: bool  # the one input holds a list of messages
+    positions: int | None = None  # the most tokens that a pretrained model takes; None for any other
+    template: str | None = None  # in Jinja; it is settled when the tokenizer is attached
+    stop_ids: list[int] = field(default_factory=list)
+
+    uses_tokenizer: ClassVar[bool] = True
+    can_pack: ClassVar[bool] = True
+    whole_when_held_out: ClassVar[bool] = True
+    _last_is_input: ClassVar[bool] = False  # the last end token is only a target
+
+    def __post_init__(self) -> None:
+        self._windows_to_tell_of = 0  # it belongs to the run, and is not saved
+
+    @classmethod
+    def input_fields(cls, fitting: Fitting) -> list[Field]:
+        return []
+
+    @classmethod
+    def fit(cls, columns: list[str], fitting: Fitting) -> Self:
+        corpus, needs, positions = fitting.corpus, fitting.needs, None
+        require(
+            not corpus.columns.audio,
+            "This model cannot write a text for a clip. Name an encoder-decoder for speech under model.name, such as "
+            "openai/whisper-tiny, or use data=audio.",
+        )
+        if needs.pretrained:
+            config = load_pretrained("AutoConfig", needs.pretrained, revision=needs.revision)
+            require(
+                not config.is_encoder_decoder,
+                f"model.name: {needs.pretrained} is an encoder-decoder, which cannot hold a conversation. Name a "
+                "causal model, or give it prompts and answers with data=seq2seq.",
+            )
+            stated = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
+            positions = stated if stated > 0 else NO_LIMIT
+        return cls(columns, [], list(corpus.columns.text), corpus.task == "chat", positions)
+
+    def attach(self, tokenizer: Tokenizer) -> None:
+        super().attach(tokenizer)
+        self._chat = ChatTemplate.of(tokenizer) if self.template is None else ChatTemplate(self.template, tokenizer)
+        self.template, self.stop_ids = self._chat.source, self._chat.stop_ids
+
+    def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
+        """The plain template's headings are among them, since a fitted tokenizer always comes with that."""
+        turns = (turn for messages in self._conversations(rows) for turn in messages)
+        texts = [f"### {turn['role'].capitalize()}:\n{turn['content']}\n\n" for turn in turns]
+        return [pa.chunked_array([texts], pa.large_string())]
+
+    def precompute(self, rows: pa.Table, cache: Cache | None) -> Conversations:
+        pad_id = self.tokenizer.pad_id
+        if not self.is_labelled(rows) or not len(rows):  # such rows are only answered, from their `prompts`
+            return Conversations.of(*self._end_to_end([None] * len(rows)), pad_id)
+        if cache is None:
+            ids, trained, lengths = map(np.concatenate, zip(*self._encode_rows(rows), strict=True))
+            return Conversations.of(ids, trained, lengths, pad_id)
+
+        def build(folder: Path) -> None:
+            for arrays in self._encode_rows(rows, visible=True):
+                for name, values in zip(_FILES, arrays, strict=True):
+                    with (folder / name).open("ab") as file:
+                        file.write(values.tobytes())
+
+        texts = digest_texts(rows.select([*self.inputs, *self.columns]).columns)
+        code = source_digest([sys.modules[each.__module__] for each in (ChatTemplate, as_messages, AnswerField)])
+        ingredients = [self.tokenizer.identity(), self.tokenizer.checksums, self.state(), texts, code]
+        folder = cache.entry("tokens", ingredients, build)
+        ids, trained, lengths = (np.memmap(folder / name, kind, "r").view(np.ndarray) for name, kind in _FILES.items())
+        return Conversations.of(ids, trained, lengths, pad_id)
+
+    def encode(self, rows: pa.Table, precomputed: Conversations, items: Items) -> None:
+        self._lay_out(replace(precomputed, table=rows), items, labelled=self.is_labelled(rows))
+
+    def sequences(self) -> dict[str, float | None]:
+        return {SEQUENCE: None}
+
+    def apply_limits(self, items: Items, padding: Padding, held_out: bool) -> Items:
+        """Shorten the conversations that are too long. One whose answer cannot fit is left out of the loss.
+
+        Held-out ones go by the model's positions, so that every padding.max_length is scored on the same tokens.
+        """
+        if items.target is None:
+            return items
+        whole = self._whole(items)
+        fitted = self._within(
+            whole, items.rows, self._held_out_limit(padding) if held_out else int(padding.limits[0]), padding
+        )
+        usable, shortened = fitted.usable, fitted.usable & (fitted.lengths < whole.lengths)
+        items = replace(items, lost=np.where(shortened, whole.lengths - fitted.lengths, 0))
+        self._lay_out(fitted, items, labelled=True)
+        if held_out:
+            self._tell_of_held_out(whole, items.rows, usable, shortened, padding)
+            return items
+        if self._windows_to_tell_of and (shortened | ~usable).any():
+            self._windows_to_tell_of -= 1
+            self._tell_of_training(whole.usable, usable, shortened, f"this window's {len(items):,} rows")
+        return items.take(np.flatnonzero(usable))
+
+    def unusable_rows(
+        self, corpus: Corpus, encode: Callable[[pa.Table], Items], paddings: Sequence[Padding]
+    ) -> dict[str, np.ndarray]:
+        padding, parts = max(paddings, key=lambda padding: int(padding.limits[0])), []
+        for rows in chunks(corpus.train):
+            whole = self._whole(encode(rows))
+            fitted = self._within(whole, np.arange(len(rows)), int(padding.limits[0]), padding)
+            parts.append((whole.usable, fitted.usable, fitted.usable & (fitted.lengths < whole.lengths)))
+        rendered, usable, shortened = map(np.concatenate, zip(*parts, strict=True))
+        if not rendered.all():
+            row = corpus.train.slice(int(rendered.argmin()), 1)
+            refusal = (
+                f"The chat template refuses the row {row[ID][0].as_py()}: {self._pieces(self._conversations(row)[0])}."
+            )
+            require(rendered.any(), f"{refusal} It takes no other row either. Check data.roles and tokenizer.name.")
+            notice(refusal)
+        require(
+            usable.any(),
+            f"No row is left to train on: no answer fits padding.max_length={padding.max_length} together with the "
+            "chat template, and an answer is never cut. Raise padding.max_length.",
+        )
+        if corpus.streamed:  # its training rows are only a sample, so each window is counted as it comes
+            self._windows_to_tell_of = _WINDOWS_TOLD
+            return {}
+        self._tell_of_training(rendered, usable, shortened, f"the {len(usable):,} training rows")
+        return {"refused_by_template": ~rendered, "answer_too_long": rendered & ~usable}
+
+    def prompts(self, rows: pa.Table, padding: Padding, room: int) -> list[list[int]]:
+        """Return each row's prompt, ready for the answer, and short enough to leave `room` for one.
+
+        A prompt keeps at least half of the model's positions, however much room is asked for.
+        """
+        most = self._held_out_limit(padding)
+        limit = most if self.positions is None else max(most - room, most // 2)
+
+        def encode(messages: Sequence[Message]) -> Encoded:
+            return self._chat.encode([self._chat.prompt(messages)])[0]
+
+        prompts, shortened = [], 0
+        for messages in self._prompts(rows):
+            try:
+                ids = encode(messages).ids
+                if len(ids) > limit:
+                    cut, shortened = shorten(messages, encode, limit, padding.truncate), shortened + 1
+                    ids = ids[-limit:] if cut is None else cut.ids
+            except Refused as error:
+                raise UsageError(f"The chat template refuses the prompt {excerpt(messages)}: {error}.") from None
+            prompts.append(ids.tolist())
+        if shortened:
+            notice(f"{shortened:,} of {len(rows):,} prompts were shortened to {limit:,} tokens, to be answered.")
+        return prompts
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode([token for token in ids if token not in self.stop_ids])
+
+    def model_sizes(self) -> dict[str, Any]:
+        return {"answers": self}
+
+    def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
+        """Decode the tokens themselves, so that what is marked is what the loss counts."""
+        encoded, shown = self.precompute(rows, None), []
+        for start, length in zip(encoded.starts, encoded.lengths, strict=True):
+            ids, trained = (values[start : start + length] for values in (encoded.values, encoded.trained))
+            edges = np.flatnonzero(np.diff(trained)) + 1
+            parts = zip(np.split(ids, edges), trained[[0, *edges]], strict=True)
+            texts = [(self.tokenizer.decode(part.tolist()), counts) for part, counts in parts]
+            shown.append("".join(text.join(_MARKS) if counts else text for text, counts in texts))
+        return {SEQUENCE: shown}
+
+    def format_item(self, item: Any) -> str:
+        half, parts = _SHOWN_CHARACTERS // 2, re.split(f"([{''.join(_MARKS)}])", item)
+        text = "".join(part if len(part) <= 2 * half else f"{part[:half]} [...] {part[-half:]}" for part in parts)
+        return f"The loss counts what is between {' and '.join(_MARKS)}:\n{text}".replace("\n", "\n    ")
+
+    def facts(self) -> dict[str, Any]:
+        return {"chat/template": self.template, "chat/stop_ids": self.stop_ids}
+
+    def from_python(self, cells: list[Any]) -> pa.Array | pa.ChunkedArray:
+        return strings_from_python([as_text(cell) for cell in cells])
+
+    def for_transformers(self) -> TargetField:
+        unshifted = UnshiftedAnswerField(**self.state())
+        unshifted.attach(self.tokenizer)
+        return unshifted
+
+    def _prompts(self, rows: pa.Table) -> list[list[Message]]:
+        """Return the messages before each row's last answer. Several columns become a line `name: cell` each."""
+        prompts = []
+        for row in rows.select(self.inputs).to_pylist():
+            text = "\n".join(f"{name}: {cell}" for name, cell in row.items()) if len(row) > 1 else row[self.inputs[0]]
+            try:
+                messages = as_messages(text, {}) if self.is_chat else None
+            except Unusable as problem:
+                raise UsageError(f"The conversation {excerpt(text)} cannot be read: {problem}.") from None
+            prompts.append(messages or [message("user", text)])
+        return prompts
+
+    def _conversations(self, rows: pa.Table) -> list[list[Message]]:
+        answers = rows[self.columns[0]].to_pylist()
+        return [
+            [*prompt, message("assistant", answer)] for prompt, answer in zip(self._prompts(rows), answers, strict=True)
+        ]
+
+    def _pieces(self, messages: Sequence[Message]) -> list[Piece] | Refused:
+        try:
+            return self._chat.pieces(messages)
+        except Refused as error:
+            return error
+
+    def _encode_rows(
+        self, rows: pa.Table, visible: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        with progress("Encoding", len(rows), visible) as update:
+            for part in slices(len(rows), _ROWS_AT_ONCE):
+                rendered = [self._pieces(messages) for messages in self._conversations(rows[part])]
+                encoded = iter(self._chat.encode([pieces for pieces in rendered if isinstance(pieces, list)]))
+                yield self._end_to_end([next(encoded) if isinstance(pieces, list) else None for pieces in rendered])
+                update(part.stop)
+
+    def _end_to_end(self, encoded: Sequence[Encoded | None]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        unusable = Encoded(np.full(2, self.tokenizer.pad_id, np.int32), np.zeros(2, bool))
+        ids, trained = ([(each or unusable)[part] for each in encoded] for part in range(2))
+        lengths = np.array([len(own) for own in ids], dtype=np.int64)
+        return np.concatenate([unusable.ids[:0], *ids]), np.concatenate([unusable.trained[:0], *trained]), lengths
+
+    def _lay_out(self, whole: Conversations, items: Items, labelled: bool) -> None:
+        shift = 0 if self._last_is_input else 1
+        items.sequences = {SEQUENCE: replace(whole, lengths=whole.lengths - shift)}
+        items.target = StepTarget(SEQUENCE, whole.values[shift:], whole.trained[shift:]) if labelled else None
+
+    def _whole(self, items: Items) -> Conversations:
+        """Undo `_lay_out`."""
+        tokens = items.sequences[SEQUENCE]
+        assert isinstance(tokens, Conversations)
+        return tokens if self._last_is_input else replace(tokens, lengths=tokens.lengths + 1)
+
+    def _held_out_limit(self, padding: Padding) -> int:
+        """A model that is not pretrained was built for padding.max_length, and may have no position beyond it."""
+        return self.positions or int(padding.limits[0])
+
+    def _within(self, whole: Conversations, rows: np.ndarray, limit: int, padding: Padding) -> Conversations:
+        """Return the conversations with at most `limit` tokens each. `rows` are their places in `whole.table`."""
+        if not (over := whole.lengths > limit).any():
+            return whole
+        assert whole.table is not None
+        encoded: list[Encoded | None] = [
+            Encoded(whole.values[start : start + length], whole.trained[start : start + length])
+            for start, length in zip(whole.starts, whole.lengths, strict=True)
+        ]
+        for place, messages in zip(
+            np.flatnonzero(over), self._conversations(whole.table.take(rows[over])), strict=True
+        ):
+            encoded[place] = None
+            with suppress(Refused):
+                encoded[place] = shorten(messages, self._encode_one, limit, padding.truncate)
+        return replace(Conversations.of(*self._end_to_end(encoded), self.tokenizer.pad_id), table=whole.table)
+
+    def _encode_one(self, messages: Sequence[Message]) -> Encoded:
+        return self._chat.encode([self._chat.pieces(messages)])[0]
+
+    def _tell_of_training(self, rendered: np.ndarray, usable: np.ndarray, shortened: np.ndarray, of_what: str) -> None:
+        if shortened.any():
+            notice(
+                f"Shortened {shortened.sum():,} of {of_what} to padding.max_length: they lose their earliest turns "
+                "or part of their prompt, and keep their last answer."
+            )
+        if too_long := int((rendered & ~usable).sum()):
+            notice(
+                f"Left out {too_long:,} of {of_what}, whose answer does not fit padding.max_length and is never cut."
+            )
+        if not rendered.all():
+            notice(f"Left out {(~rendered).sum():,} of {of_what}, which the chat template refuses.")
+
+    def _tell_of_held_out(
+        self, whole: Conversations, rows: np.ndarray, usable: np.ndarray, shortened: np.ndarray, padding: Padding
+    ) -> None:
+        limit = f"the model's {self.positions:,} positions" if self.positions else "padding.max_length"
+        if shortened.any():
+            notice(
+                f"{shortened.sum():,} of {len(rows):,} held-out rows lose turns or some of the prompt, to fit {limit}."
+            )
+        if not usable.all():
+            notice(
+                f"{(~usable).sum():,} of {len(rows):,} held-out rows are not in the loss: their answer does not fit "
+                f"{limit}" + ("." if whole.usable.all() else ", or the chat template refuses them.")
+            )
+
+
+@dataclass
+class UnshiftedAnswerField(AnswerField):
+    """The same targets for a model that shifts its labels itself, as the causal models of `transformers` do."""
+
+    _last_is_input: ClassVar[bool] = True
+
+    def named_tensors(self, batch: Batch) -> dict[str, Any]:
+        return unshifted_tensors(super().named_tensors(batch), batch, SEQUENCE)
