@@ -68,7 +68,7 @@ class Recorder:
                 **({"train/extra_loss": sums["extra_loss"] / (sums["count"] or 1)} if "extra_loss" in sums else {}),
                 "train/lr": self.module.schedule.learning_rate,
                 "train/grad_norm": float(self.module.gradient_norm),  # reading the losses has waited for it already
-                "train/tokens": state.counts["real_tokens"],
+                "train/tokens": state.counts.get("real_tokens", 0),
                 "padding/share": padding_shares({key: int(value) for key, value in sums.items()})["padding/share"],
                 "speed/real_tokens_per_s": sums["real_tokens"] / sums["seconds"],
                 **gpu_peak(self.module.device.type),
