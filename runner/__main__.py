@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from runner.console import printable, redacted
+from runner.console import notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, nearest
 
-COMMANDS = ("inspect", "resume", "predict", "compare", "workspace", "cache")
+COMMANDS = ("inspect", "resume", "predict", "export", "compare", "workspace", "cache")
 # The word after one of these flags is its value, even if a command has that name.
 _TAKE_A_NAME = ("--config-name", "-cn", "--config-path", "-cp", "--config-dir", "-cd", "--package", "-p")
 
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
             importlib.import_module(f"runner.commands.{first if first in COMMANDS else 'train'}").main(arguments)
         )
     except (UsageError, RunError) as error:
-        print(f"Error: {printable(redacted(str(error)))}", file=sys.stderr)
+        notice(f"Error: {error}")
         return 2 if isinstance(error, UsageError) else 1
     except Interrupted as interruption:
         return 128 + interruption.signal_number
@@ -53,4 +53,10 @@ if __name__ == "__main__":
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or reading a local file would call the hub
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, _stop)
-    sys.exit(main(sys.argv[1:]))
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _stop)
+    code = main(sys.argv[1:])
+    if code:  # a failed flush at exit would replace this code
+        with unless_closed(sys.stdout):
+            sys.stdout.flush()
+    sys.exit(code)

@@ -1,12 +1,14 @@
 """Notices and progress. Both go to standard error, so that standard output holds results alone."""
 
+import errno
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY)$")
@@ -66,7 +68,20 @@ def notice(message: str) -> None:
 
 def _print(message: str) -> None:
     if not _muted:
-        print(printable(redacted(message)), file=sys.stderr, flush=True)
+        with unless_closed(sys.stderr):
+            print(printable(redacted(message)), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def unless_closed(stream: TextIO) -> Iterator[None]:
+    """Let the block's writes to `stream` fail quietly, since a closed pipe or terminal must not cost the work."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.EPIPE, errno.EIO):
+            # From here on it swallows what libraries, new workers and Python's last flush write to it.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager

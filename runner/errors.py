@@ -3,6 +3,8 @@
 import difflib
 import importlib
 import math
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
@@ -43,9 +45,17 @@ def require(condition: object, message: str) -> None:
 
 
 def closest(name: object, known: Iterable[object]) -> str | None:
+    """Return the known name that `name` is a misspelling or a part of, or None if none is near."""
     by_lower_case = {str(each).lower(): str(each) for each in known}
-    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
-    return by_lower_case[close[0]] if close else None
+    typed = str(name).lower()
+    for close in difflib.get_close_matches(typed, by_lower_case, n=5, cutoff=0.5):
+        # A shared section, as in trainer.strategy and trainer.max_time, makes no two names alike.
+        section = re.match(r"(.*[./])?", os.path.commonprefix([typed, close]), re.DOTALL)
+        shorter, longer = sorted((text[section.end() if section else 0 :] for text in (typed, close)), key=len)
+        one_slip = 0.75 if len(longer) > 3 else 0.65  # what a wrong letter leaves of four, and of three
+        if shorter in longer or difflib.SequenceMatcher(None, shorter, longer).ratio() >= one_slip:
+            return by_lower_case[close]
+    return None
 
 
 def nearest(name: object, known: Iterable[object]) -> str:

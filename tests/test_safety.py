@@ -1,17 +1,24 @@
 """No command loses the user's work, and absurd settings are refused at once."""
 
 import csv
+import errno
 import io
 import os
 import shutil
+import signal
 import stat
+import subprocess
+import sys
 import tracemalloc
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 
 import pytest
-from support import TINY, read_csv, refuse, succeed, table, train, write_reviews
+from support import TESTS, TINY, read_csv, refuse, run, start, succeed, table, train, write_reviews
 
 from runner.__main__ import main
+from runner.errors import closest
+from runner.runs.folder import RunFolder
 from runner.tasks import predictor
 
 QUICK = [*TINY, "trainer.max_epochs=1"]
@@ -110,3 +117,90 @@ def test_a_run_leaves_the_users_files_alone(reviews, tmp_path, name):
     (tmp_path / name).write_text("mine")
     assert name in refuse(*table(reviews), *WITH_CSV, f"hydra.run.dir={tmp_path}")
     assert (tmp_path / name).read_text() == "mine"
+
+
+def chatter(signal_number=0):
+    return f"refresh.batch_transforms=[{{_target_:own_mishaps.chatter,signal_number:{int(signal_number)}}}]"
+
+
+def test_a_closed_pipe_costs_no_job_of_a_sweep(reviews, tmp_path):
+    class ClosedPipe(io.StringIO):
+        def write(self, text):
+            if text.startswith("xxx") or self.tell():
+                super().write("closed")
+                raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+            return len(text)
+
+    settings = ["-m", *table(reviews), *QUICK, chatter(), "seed=0,1", f"hydra.sweep.dir={tmp_path}"]
+    with redirect_stdout(pipe := ClosedPipe()), redirect_stderr(pipe), suppress(OSError):
+        main(settings)
+    assert [RunFolder(tmp_path / job).results().get("status") for job in "01"] == ["finished"] * 2
+
+
+def test_a_closed_terminal_saves_and_stops_a_sweep(reviews, tmp_path):
+    settings = [*table(reviews), *QUICK, "padding.batch_size=8", chatter(signal.SIGHUP), "seed=0,1"]
+    with start(
+        "-m", *settings, f"hydra.sweep.dir={tmp_path}", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    ) as process:
+        process.stdout.close()
+        process.stderr.close()
+        assert process.wait(timeout=240) == 128 + signal.SIGHUP
+    job = RunFolder(tmp_path / "0")
+    assert job.results()["status"] == "interrupted" and job.last_checkpoint.is_file()
+    assert not (tmp_path / "1").exists()
+
+
+def test_a_hangup_stays_ignored_under_nohup():
+    code = "import signal\nfrom runner.training.signals import *\n"
+    code += "with StopRequest() as stop: signal.raise_signal(signal.SIGHUP)\nraise SystemExit(stop.number)"
+    assert subprocess.run(["nohup", sys.executable, "-c", code], capture_output=True, cwd=TESTS.parent).returncode == 0
+
+
+def test_a_job_that_failed_to_start_is_tried_again_on_data_named_from_here(reviews, tmp_path, monkeypatch):
+    model = ["model._target_=own_mishaps.bag_once_there_is", f"model.file={tmp_path / 'there'}"]
+    settings = [*table(reviews), *model, "logger=none", "trainer.max_epochs=1", r"name=\${seed}", "seed=0,1"]
+    assert run("-m", *settings, f"hydra.sweep.dir={tmp_path / 'sweep'}").code == 1
+    (tmp_path / "there").touch()
+    shutil.copy(reviews, tmp_path / "moved.csv")
+    monkeypatch.chdir(tmp_path)
+    succeed("resume", "sweep", "data.path=moved.csv")
+    config = RunFolder(tmp_path / "sweep" / "1").config()
+    assert config["data"]["path"] == str(tmp_path / "moved.csv") and config["name"] == "${seed}"
+
+
+@pytest.mark.parametrize(
+    "name", ["0/results.json", "1/config.yaml", "1", "multirun.yaml", "conf_snapshot.json", "sweep.json"]
+)
+def test_a_sweep_leaves_the_users_files_alone(reviews, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert Path(name).name in refuse("-m", *table(reviews), *QUICK, "seed=0,1", f"hydra.sweep.dir={tmp_path}")
+    assert {file: file.read_text() for file in tmp_path.rglob("*") if file.is_file()} == {
+        tmp_path / name: '{"mine": 1}'
+    }
+
+
+def test_clearing_the_cache_removes_only_what_we_wrote(reviews, tmp_path):
+    succeed("inspect", *table(reviews), f"cache_dir={tmp_path}")
+    entry = next(tmp_path.glob("tokenizers/*/checksums.json")).parent
+    names = ["tables/mine/checksums.json", "tables/mine/a.csv", "unpacked_clips/en/my_clip.wav", "hub/notes.json"]
+    mine = {entry / "notes.txt", *(tmp_path / name for name in names)}
+    for file in mine:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text('{"a.csv": "0"}')
+    succeed("cache", "--clear", f"cache_dir={tmp_path}")
+    assert {file for file in tmp_path.rglob("*") if file.is_file() and file.suffix != ".lock"} == mine
+
+
+@pytest.mark.parametrize(
+    ("typed", "known", "offered"),
+    [
+        ("trainer.strategy", ["trainer.max_time", "trainer.max_steps"], None),
+        ("optim.momentum", ["optim.lr", "optim.warmup"], None),
+        ("sentence", ["id", "sentiment_score", "text"], None),
+        ("trainer.epochs", ["trainer.max_epochs", "trainer.devices"], "trainer.max_epochs"),
+        ("val/acu", ["val/auc", "val/loss"], "val/auc"),
+    ],
+)
+def test_only_a_near_name_is_offered(typed, known, offered):
+    assert closest(typed, known) == offered

@@ -1,5 +1,4 @@
 import json
-import signal
 
 import pytest
 import torch
@@ -93,8 +92,11 @@ def test_a_sweep_with_a_crash_killed_and_resumed_ends_like_an_undisturbed_one(re
     assert f"Failed: {tmp_path / 'whole' / '1'}: ValueError: a bug" in whole.err and "Traceback" in whole.err
 
     sweep = tmp_path / "parts"
-    assert launch(*command, f"hydra.sweep.dir={sweep}", env={"MISBEHAVE": "1"}).code == -signal.SIGKILL
-    assert statuses(sweep) == ["finished", "failed", "running"]
+    (tmp_path / "go").touch()
+    killed = launch(*command, f"hydra.sweep.dir={sweep}", env={"MISBEHAVE": str(tmp_path)})
+    assert killed.code == 1 and statuses(sweep) == ["finished", "failed", "failed", "failed", "finished"], killed.err
+    assert "killed by SIGKILL" in jobs(sweep)[2].results()["error"]
+    assert [killed.err.count(f"Job {number} of 5") for number in range(1, 6)] == [1] * 5
     first = jobs(sweep)[0].results_file.stat().st_mtime_ns
     threads = torch.get_num_threads()
     crashed = jobs(sweep)[1]  # as if it had begun on more cores: that must not stay on for the next jobs

@@ -119,9 +119,8 @@ class Workers:
 
 def _serve(parent: int) -> None:
     """Ctrl-C and schedulers signal the whole group, and the parent must save first. A worker ends when it does."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     exit_with(parent)
 
 

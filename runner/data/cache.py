@@ -6,6 +6,7 @@ An entry appears whole or not at all, is built by one process while others wait,
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +21,11 @@ from runner.data.scratch import Scratch
 from runner.errors import UsageError
 from runner.runs.atomic import WriteError, remove_drafts, replacing
 
-KINDS = ("tables", "tokenizers", "tokens")
+KINDS = ("tables", "tokenizers", "tokens", "streams")
 CLIPS = "unpacked_clips"  # audio that came inside a table: plain files, and not entries
+HUB = "hub"  # notes of where the hub's own cache keeps a data set
+_KEY = "[0-9a-f]{32}"
+_NAMES = {CLIPS: r"[0-9a-f]{2}/[0-9a-f]{14}_[\w.-]*", HUB: r"[0-9a-f]{16}\.json"}
 _CHECKSUMS = "checksums.json"
 MOST_BYTES_ALWAYS_READ = 64 << 20  # a larger file of an entry is read for its checksum only if it was touched
 
@@ -68,6 +72,30 @@ class Cache:
             problem = error if isinstance(error, WriteError) else f"Cannot write {self.root}: {error.strerror}."
             raise UsageError(f"{problem} Or put the cache elsewhere, with cache_dir.") from None
         return folder
+
+    def stored(self, kind: str) -> list[list[Path]]:
+        """List the files of each entry, clip or hub record. Whatever else a user keeps in the folder is left out."""
+        folder = self.root / kind
+        paths = [*folder.glob("*"), *folder.glob("??/*")]
+        ours = [path for path in paths if re.fullmatch(_NAMES.get(kind, _KEY), str(path.relative_to(folder)))]
+        return (
+            [[path] for path in ours if path.is_file()] if kind in _NAMES else list(filter(None, map(_files_of, ours)))
+        )
+
+    def clear(self, kind: str) -> None:
+        for files in self.stored(kind):
+            for file in files:
+                file.unlink(missing_ok=True)
+            with suppress(OSError):  # it holds something else too
+                files[0].parent.rmdir()
+
+
+def _files_of(entry: Path) -> list[Path]:
+    try:
+        listed = json.loads((entry / _CHECKSUMS).read_text())
+        return [*(file for file in entry.iterdir() if file.name in listed), entry / _CHECKSUMS]
+    except (OSError, ValueError, TypeError):
+        return []
 
 
 def checksum(path: Path) -> str:

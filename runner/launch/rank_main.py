@@ -7,6 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from runner.console import unless_closed
 from runner.data.background import exit_with
 from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.run import run_rank
@@ -37,7 +38,8 @@ def main(mailbox: Path, parent: int) -> int:
             tell(Report(run_rank(spec, launch, ranks)))
         except BaseException as error:
             tell(_report_of(error, topology.rank))
-            sys.stdout.flush()
+            with unless_closed(sys.stdout):
+                sys.stdout.flush()
             os._exit(1)  # the run has closed its files, and tearing down a broken group can hang
     return 0
 

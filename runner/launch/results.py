@@ -62,7 +62,7 @@ class ResultsFile:
 
 
 def record_failed_ranks(folder: RunFolder, error: Exception) -> None:
-    """Write the cause that the ranks' parent found. The first rank may be dead, or know only that it lost another."""
+    """Write the cause that a parent process found. The first rank may be dead, or know only that it lost another."""
     with contextlib.suppress(UsageError, OSError):
         if folder.results().get("status") in ("running", "failed"):
             with folder.held():
@@ -71,7 +71,10 @@ def record_failed_ranks(folder: RunFolder, error: Exception) -> None:
 
 def record_failed_start(composed: Composed, error: BaseException) -> None:
     """Leave a trace of a sweep's job that failed before it had a folder, so that the sweep can list it."""
-    RunFolder(composed.folder).write_results(
+    folder = RunFolder(composed.folder)
+    if "results.json" in folder.in_the_way():
+        return
+    folder.write_results(
         {
             "format": format_of(composed.config),
             "status": "failed",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.compose import Composed, with_values
 from runner.config.hydra_callbacks import with_callbacks, with_stored_callbacks
-from runner.config.overrides import quote_overrides
+from runner.config.overrides import parse, quote_overrides
 from runner.config.root import Root
 from runner.console import notice
 from runner.errors import require
@@ -15,7 +15,7 @@ from runner.launch.results import Run
 from runner.launch.run import run
 from runner.launch.start import Launch
 from runner.launch.sweep import SweepOutcome, run_sweep
-from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
+from runner.runs.folder import SWEEP_FILE, RunFolder, flatten, read_versioned
 
 
 def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run:
@@ -34,11 +34,20 @@ def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run
 def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[Run], None]) -> SweepOutcome:
     """Launch the sweep again, with `overrides` in place of the stored ones for the same keys."""
     stored = read_versioned(folder / SWEEP_FILE)
-    overrides = [*overrides, *quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)]
-    replaced = {line.partition("=")[0] for line in overrides}
-    kept = [line for line in stored["overrides"] if line.partition("=")[0] not in replaced]
+    overrides = [*map(_from_here, overrides), *quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)]
+    replaced = {line.partition("=")[0].lstrip("+") for line in overrides}
+    kept = [line for line in stored["overrides"] if line.partition("=")[0].lstrip("+") not in replaced]
     with _as_launched_in(stored["cwd"]):
         return run_sweep(kept + overrides, on_finished, root=Root(**stored.get("root", {})))
+
+
+def _from_here(override: str) -> str:
+    """Make a path absolute, since the user means it from this folder and the sweep goes on in its own."""
+    if override.startswith("~") or "${" in override or not isinstance(typed := parse(override).value(), str):
+        return override
+    key = override.partition("=")[0]
+    settled = flatten(with_values({}, [override]))[key.lstrip("+")]
+    return override if settled == typed else quote_overrides([f"{key}={settled}"], sweep=False)[0]
 
 
 @contextlib.contextmanager

@@ -87,7 +87,7 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
     reset_peaks()
     with contextlib.ExitStack() as stack:
         stack.enter_context(muted(not ranks.first))
-        console = stack.enter_context(ConsoleLog().capturing()) if ranks.first else ConsoleLog()
+        console = stack.enter_context(ConsoleLog(keeps=ranks.first).capturing())
         with muted(launch.prepared_in_s is not None):  # or the user would hear of the data twice
             start = ranks.from_first(lambda: settle_start(spec, launch))
             folder = RunFolder(start.folder)

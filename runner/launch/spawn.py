@@ -5,7 +5,6 @@ The watcher is no rank itself, so a rank that dies or hangs in NCCL takes neithe
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from runner.console import notice
 from runner.data.background import cores
 from runner.errors import Interrupted, RunError
 from runner.launch.results import Run
+from runner.launch.supervisor import how_it_ended
 from runner.training.ranks import LOST, QUIET_TORCH
 from runner.training.signals import STOPPING, StopRequest
 from runner.training.topology import Topology
@@ -102,7 +102,6 @@ def _raise_the_cause(reports: list[Report | None], codes: list[int | None], aske
         raise Interrupted(number)
     if silent:
         rank, code = silent[0]
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        hint = ", as happens when the machine's memory runs out" if code == -signal.SIGKILL else ""
-        raise RunError(f"Rank {first_rank + rank} {how}{hint}. Earlier checkpoints are kept: resume goes on from them.")
+        how = how_it_ended(code)
+        raise RunError(f"Rank {first_rank + rank} {how}. Earlier checkpoints are kept: resume goes on from them.")
     raise RunError(LOST)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.console import notice
-from runner.errors import require
+from runner.errors import UsageError, require
 from runner.launch.open_data import OpenData
 from runner.launch.spec import RunSpec
 from runner.runs.folder import SWEEP_FILE, RunFolder
@@ -63,15 +63,20 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
     return start
 
 
+def refuse_foreign_files(folder: RunFolder, key: str) -> None:
+    """Refuse a folder in which a run would replace files that no run wrote. `key` is the setting that placed it."""
+    if folder.exists():
+        is_run = "choice" in folder.config()
+        require(is_run, f"{folder.path} holds a config.yaml that is not a run's. Set another {key}.")
+    elif taken := ", ".join(folder.in_the_way()):
+        raise UsageError(f"{folder.path} is no run, and holds {taken}, which a run replaces. Set another {key}.")
+
+
 def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
+    refuse_foreign_files(folder, "hydra.run.dir")
     if not folder.exists():
-        taken = ", ".join(folder.in_the_way())
-        require(
-            not taken, f"{folder.path} is no run, and holds {taken}, which a run replaces. Set another hydra.run.dir."
-        )
         return {}
     saved, results = folder.config(), folder.results()
-    require("choice" in saved, f"{folder.path} holds a config.yaml that is not a run's. Set another hydra.run.dir.")
     if results.get("status") != "finished":
         with folder.held():  # refuses at once if the run is still going
             pass

@@ -5,25 +5,27 @@ import os
 import secrets
 import shlex
 import signal
+import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed, tell_of_changed_defaults
 from runner.config.multirun import Sweep, launch_sweep, plan_sweep
 from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.snapshot import write_snapshot
-from runner.console import excerpt, notice
+from runner.console import excerpt, notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.launch.parallel import ParallelJobs, jobs_at_once
 from runner.launch.provenance import command_line
-from runner.launch.results import Run, record_failed_start
+from runner.launch.results import Run, record_failed_ranks, record_failed_start
 from runner.launch.run import run
 from runner.launch.start import Launch
+from runner.launch.supervisor import JobJournal, is_our_process, supervise
 from runner.launch.sweep_check import check_every_job
 from runner.runs.atomic import write_text
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
@@ -62,8 +64,14 @@ class SweepJob:
     submitted: bool
     sharing: ParallelJobs | None
     on_finished: Callable[[Run], None]
+    journal: JobJournal | None = None
 
     def __call__(self, composed: Composed, number: int) -> float | None:
+        if self.journal is not None:
+            if number in self.journal.tried:
+                return _pass_over(composed, self.journal.deaths.get(number))
+            with self.journal.running(number):
+                return self._run(composed, number)
         if self.sharing is not None:
             with self.sharing.job():
                 return None if self.sharing.stopping else self._run(composed, number)
@@ -93,9 +101,28 @@ class SweepJob:
             elif folder.results().get("status") == "finished":  # but on other data or settings than this job's
                 raise
             return None
-        self.on_finished(finished)
-        score = finished.results.get(finished.results.get("monitor", ""))
-        return None if score is None else float(score)
+        with unless_closed(sys.stdout):
+            self.on_finished(finished)
+            sys.stdout.flush()  # or it would be lost if the next job is killed
+        return _score(finished.results)
+
+
+def _pass_over(composed: Composed, death: str | None) -> float | None:
+    """Give the score of a job that an earlier process of this command ran, and record the `death` of that process."""
+    folder = RunFolder(composed.folder)
+    if death is not None and folder.results().get("status") in (None, "running"):
+        error = RunError(f"The job's process {death}. Earlier checkpoints are kept: resume goes on from them.")
+        notice(f"Error in {folder.path}: {error}")
+        if folder.exists():
+            record_failed_ranks(folder, error)
+        else:
+            record_failed_start(composed, error)
+    return _score(folder.results())
+
+
+def _score(results: dict[str, Any]) -> float | None:
+    score = results.get(results.get("monitor", "")) if results.get("status") == "finished" else None
+    return None if score is None else float(score)
 
 
 def run_sweep(
@@ -108,6 +135,8 @@ def run_sweep(
     sweep = plan_sweep(overrides, root)
     require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
+    in_this_process = sweep.launcher["_target_"].endswith(".BasicLauncher")
+    journal = supervise() if in_this_process and is_our_process() else None
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
         sharing = None
         if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
@@ -127,14 +156,15 @@ def run_sweep(
         )
         with RunFolder(sweep.folder).held():
             loader, sweep_id = sweep.loader, earlier.get("id") or secrets.token_hex(5)
-            if loader.format > 1:
-                write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
             stored = {"format": loader.format, "id": sweep_id, "overrides": overrides}
             stored |= {"root": asdict(root)} if root != DEFAULT_ROOT else {}
             write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
-            launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished))
+            if loader.format > 1:  # after the record, without which this file would count as the user's
+                write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
+            launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal))
             comparison = _compare(sweep, experiment, sweep_id)
-    started = {file.parent: RunFolder(file.parent).results() for file in sorted(sweep.folder.glob("*/results.json"))}
+    folders = [RunFolder(file.parent) for file in sorted(sweep.folder.glob("*/results.json"))]
+    started = {folder.path: folder.results() for folder in folders if folder.exists() or folder.failed_to_start()}
     failed = {
         path: results.get("error", results["status"])
         for path, results in started.items()

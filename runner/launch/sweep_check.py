@@ -10,8 +10,8 @@ from runner.config.secrets import refuse_secrets
 from runner.console import notice
 from runner.errors import UsageError, require
 from runner.launch.spec import RunSpec
-from runner.launch.start import Launch, refuse_other_run
-from runner.runs.folder import RunFolder
+from runner.launch.start import Launch, refuse_foreign_files, refuse_other_run
+from runner.runs.folder import SWEEP_FILE, WRITTEN_BY_A_SWEEP, RunFolder
 from runner.training.best import mode_of
 from runner.training.experiment import Experiment, Prepared
 from runner.training.settings import TrainerSettings
@@ -24,6 +24,7 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
         find_topology().world_size == 1,
         "A sweep is started by one process, not by torchrun or srun. Set trainer.devices, or use cluster=slurm.",
     )
+    _refuse_to_replace_files(sweep)
     specs = []
     for number, overrides in enumerate(sweep.jobs or sweep.examples):
         composed = compose(overrides, sweep.loader)
@@ -48,6 +49,19 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
     if sweep.direction is not None:
         _point_the_search(sweep, specs[0], launch)
     return specs[0].experiment
+
+
+def _refuse_to_replace_files(sweep: Sweep) -> None:
+    if not (sweep.folder / SWEEP_FILE).exists():
+        taken = ", ".join(name for name in WRITTEN_BY_A_SWEEP if (sweep.folder / name).exists())
+        require(
+            not taken,
+            f"{sweep.folder} is no sweep, and holds {taken}, which a sweep replaces. Set another hydra.sweep.dir.",
+        )
+    for path in sweep.folder.glob("[0-9]*"):
+        if path.name.isdecimal() and (int(path.name) < len(sweep.jobs) or not sweep.jobs):
+            require(path.is_dir(), f"{path} is a file, where a job needs its folder. Set another hydra.sweep.dir.")
+            refuse_foreign_files(RunFolder(path), "hydra.sweep.dir")
 
 
 @contextmanager

@@ -119,10 +119,10 @@ class RunFolder:
         """List what a run would replace in this folder, which holds no run. What a failed start left does not count."""
         names = list(_WRITTEN_IN_TRAINING)
         if not (self.encoding_dir / ENCODING_FILE).is_file():
-            names += [name for name in _WRITTEN_AT_THE_START if name != "results.json" or not self._failed_to_start()]
+            names += [name for name in _WRITTEN_AT_THE_START if name != "results.json" or not self.failed_to_start()]
         return [name for name in names if os.path.lexists(self.path / name)]
 
-    def _failed_to_start(self) -> bool:
+    def failed_to_start(self) -> bool:
         """Tell whether results.json is the trace that a sweep leaves of a job that never had a config.yaml."""
         try:
             return self.results().keys() == {"format", "status", "error", "overrides"}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from runner.console import printable, redacted
+from runner.console import printable, redacted, unless_closed
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -16,7 +16,9 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 class ConsoleLog:
     """Holds the lines that are printed before the run has a folder, and passes them on once it has one."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps: bool = True) -> None:
+        """Of several ranks only the first `keeps` its lines. The others are only guarded against a closed pipe."""
+        self._keeps = keeps
         self._held: list[str] = []
         self._destination: tuple[Path, Callable[[str], None]] | None = None
 
@@ -28,7 +30,8 @@ class ConsoleLog:
 
     def add(self, line: str) -> None:
         if self._destination is None:
-            self._held.append(line)
+            if self._keeps:
+                self._held.append(line)
             return
         file, listener = self._destination
         line = printable(redacted(_TERMINAL_CODE.sub("", line)))
@@ -78,9 +81,14 @@ class _Tee:
         self._stream, self.copy = stream, _Lines(receive)
 
     def write(self, text: str) -> int:
-        written = self._stream.write(text)
+        with unless_closed(self._stream):
+            self._stream.write(text)
         self.copy.write(text)
-        return written
+        return len(text)
+
+    def flush(self) -> None:
+        with unless_closed(self._stream):
+            self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C ask the run to save and stop. Lightning's own handler would save nothing and exit 0."""
+"""SIGTERM, SIGHUP and Ctrl-C ask the run to save and stop. Lightning's own handler would save nothing and exit 0."""
 
 import signal
 import threading
@@ -7,7 +7,8 @@ from typing import Any
 
 from runner.errors import Interrupted
 
-STOPPING = (signal.SIGINT, signal.SIGTERM)
+_UNDER_NOHUP = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+STOPPING = (signal.SIGINT, signal.SIGTERM) if _UNDER_NOHUP else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 REQUEUE = signal.SIGUSR2  # submitit's, at pre-emption and before the time limit
 
 
