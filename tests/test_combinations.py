@@ -1,6 +1,7 @@
-"""Seeded random mixes of data, tokenizer, padding, refresh and model: each trains, or exits 2 with a reason."""
+"""Seeded random mixes of data, tokenizer, padding, refresh and model: each trains, unless a listed rule forbids it."""
 
 import random
+import re
 
 from support import run
 
@@ -57,7 +58,32 @@ CHOICES = [
 ]
 
 
-def test_no_combination_crashes(reviews, tmp_path):
+LANGUAGE_MODEL = "data=text|language_model"
+NO_LIMIT = "max_length=null"
+# The words of a refusal, and the patterns that together call for it. A pattern after ! must be absent.
+FORBIDDEN = {
+    "Packing is for language models": ["padding=packed", f"!{LANGUAGE_MODEL}"],
+    "Packing needs a padding.max_length": ["padding=packed", NO_LIMIT],
+    "padding.mask=false cannot apply to packing": ["padding=packed", "mask=false"],
+    "Fixed padding needs a padding.max_length": ["padding=fixed|eval=fixed", NO_LIMIT],
+    "padding.truncate cannot apply to a language model": [LANGUAGE_MODEL, "truncate=both"],
+    "goes past padding.max_length=1": [r"buckets=\[2,9", "max_length=1 "],
+    "padding.min_width=5 is above": ["min_width=5", "max_length=1 "],
+    "Resampling classes cannot apply": ["refresh=resample", f"{LANGUAGE_MODEL}|target=price"],
+    "there are no validation rows": [r"splits=\[train,val", "val_size=0"],
+}
+# Whether a tenth of the short titles has a word twice depends on the rows, so this one may be refused or may train.
+DOUBTFUL = {"The vocabulary is empty": ["text=title", "fit_fraction=0.1"]}
+
+
+def called_for(rules, settings):
+    def holds(pattern):
+        return bool(re.search(pattern.lstrip("!"), settings)) != pattern.startswith("!")
+
+    return [words for words, patterns in rules.items() if all(map(holds, patterns))]
+
+
+def test_a_combination_trains_unless_a_rule_forbids_it(reviews, tmp_path):
     rng, finished = random.Random(0), 0
     fixed = f"data.path={reviews} data.limit=50 logger=none trainer=cpu trainer.max_epochs=2 trainer.max_steps=12"
     for number in range(60):
@@ -65,8 +91,10 @@ def test_no_combination_crashes(reviews, tmp_path):
         print(settings)
         folder = RunFolder(tmp_path / str(number))
         outcome = run(*settings.split(), f"hydra.run.dir={folder.path}")
-        if outcome.code:
-            assert outcome.code == 2 and outcome.err.splitlines()[-1].startswith("Error: "), outcome.err
+        reasons = called_for(FORBIDDEN, settings)
+        if outcome.code or reasons:
+            reasons += called_for(DOUBTFUL, settings)
+            assert outcome.code == 2 and any(words in outcome.err.splitlines()[-1] for words in reasons), outcome.err
             assert not folder.path.exists(), outcome.err
         else:
             assert folder.results()["progress/steps"] > 0 and folder.results()["test/loss"] > 0

@@ -16,10 +16,13 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from support import TINY, inspect, prepare, read_csv, refuse, succeed, table, train
 
+from runner.data.cache import Cache
+from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
 from runner.data.sources.labels import read_targets
+from runner.data.sources.table import Table
 from runner.data.split import TRAIN
 from runner.errors import UsageError
 from runner.tasks.classify import Multiclass
@@ -160,8 +163,8 @@ def test_an_empty_cell_is_left_out_of_the_loss_and_the_metrics(tmp_path, task):
     folder = train(tmp_path / "run", *given, *BRIEF, "refresh=augment", "refresh.workers=0")
     results, predicted = folder.results(), pd.read_csv(folder.path / "predictions.csv", index_col=0)
     assert results["data/dropped_rows"] == truth.isna().all(axis=1).sum()
-    with prepare(*given, "format=1") as old:
-        assert old.corpus.dropped == {"missing_target": truth.isna().any(axis=1).sum()}
+    old = Table(context=Context(Cache(tmp_path), 1), path=str(tmp_path / "a.csv"), text="review", target=[*"abc"])
+    assert old.open().dropped == {"missing_target": truth.isna().any(axis=1).sum()}
     truth = truth.loc[predicted.index]
     pairs = [(truth[name].dropna(), predicted[name][truth[name].notna()]) for name in "abc"]
     if task == "regression":
@@ -287,7 +290,7 @@ def test_a_transform_gets_text_or_the_columns_own_types(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "compare . --metric a --metric b",
+        "compare nowhere --metric a --metric b",
         "workspace --dry-run --project a --project b",
         "predict . --out a --out b",
         "inspect --epoch 0 --epoch 1",

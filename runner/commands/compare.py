@@ -1,12 +1,12 @@
 """Compare finished runs over their seeds and folds: what differs, by how much, and whether it is more than noise."""
 
-import argparse
 from pathlib import Path
 
 from runner.analysis import exports
 from runner.analysis.comparison import Comparison, compare
 from runner.analysis.terminal import show
 from runner.commands.out_file import refuse_to_overwrite
+from runner.commands.flags import Flags
 from runner.console import notice
 from runner.errors import UsageError
 from runner.runs.atomic import write_text
@@ -29,7 +29,7 @@ _FORMATS = {
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m runner compare", description=__doc__)
+    parser = Flags("compare", __doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of these")
     parser.add_argument(
         "--baseline", action="append", default=[], metavar="KEY=VALUE", help="what to compare with; repeat to narrow it"
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--out", action="append", default=[], type=Path, metavar="FILE", help=f"also write {', '.join(_FORMATS)}"
     )
-    options = parser.parse_intermixed_args(arguments)
+    options = parser.read(arguments)
     for file in options.out:
         if file.suffix.lower() not in _FORMATS or file.expanduser().is_dir():
             raise UsageError(f"--out {file}: name a file that ends in one of {', '.join(_FORMATS)}.")

@@ -22,6 +22,7 @@ class Flags(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"python -m runner {command}".strip(), description=description, allow_abbrev=False)
         self.register("action", None, _Once)
+        self.register("action", "store", _Once)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")

@@ -1,9 +1,9 @@
 """Save a W&B workspace with runner's panels: curves on progress/epoch, averaged over the seeds of each variant."""
 
-import argparse
 import os
 from typing import Any
 
+from runner.commands.flags import Flags
 from runner.console import printable
 from runner.errors import RunError, UsageError, import_extra
 from runner.runs.folder import AXIS
@@ -71,13 +71,13 @@ def _save(workspace: Any) -> str:
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m runner workspace", description=__doc__)
+    parser = Flags("workspace", __doc__)
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT") or "runner", help="default: %(default)s")
     parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY", ""), help="default: your account's")
     parser.add_argument("--name", default="runner", help="of the saved view (default: %(default)s)")
     parser.add_argument("--metric", default="auc", help="the score to plot beside the loss (default: %(default)s)")
     parser.add_argument("--dry-run", action="store_true", help="print the panels; needs no server and no account")
-    options = parser.parse_args(arguments)
+    options = parser.read(arguments)
     entity = options.entity or ("(your default entity)" if options.dry_run else "")
     try:
         workspace = build(entity, options.project, options.name, options.metric.removeprefix("val/"))

@@ -1,11 +1,15 @@
 """Before training: does the model fit the batch, and keep the promises that the task and the padding rest on?"""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
 from runner.data.batch import Batch
-from runner.errors import require
+from runner.data.encoders.encoding import Encoding
+from runner.data.fields.label import FlagsField, LabelField
+from runner.errors import UsageError, require
 from runner.models.base import Model, unpadded
 from runner.models.whole import WholeModel
 from runner.tasks.base import Scored, Task
@@ -18,14 +22,43 @@ def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
     """Gives the untrained model's scores for the batch."""
     if isinstance(model, WholeModel):
         model.check_inputs(batch)
+    with _evaluating(model):
+        scored = task.score(model(batch), batch)
+        if task.causal:
+            _check_what_steps_see(model, task, packed, any(each.segments is not None for each in batch.fields.values()))
+    return scored
+
+
+@torch.no_grad()
+def check_class_weights(model: Model, make_task: Callable[[Encoding], Task], encoding: Encoding, batch: Batch) -> None:
+    """Refuse data.class_weights if the task's training loss is the same under other weights."""
+    refusal = UsageError(
+        "data.class_weights cannot apply: the training loss of data.task does not use them. Remove the key, or have "
+        "the task's `training_losses` multiply by `self.target.class_weights`."
+    )
+    if not isinstance(target := encoding.target, LabelField):
+        raise refusal
+    if isinstance(target, FlagsField):  # a label's weight acts on its positive rows, and these few may have none
+        batch = replace(batch, target=torch.ones_like(torch.as_tensor(batch.target)))
+    with _evaluating(model):
+        logits = model(batch)
+
+    def losses(weights: list[float]) -> torch.Tensor:
+        task = make_task(replace(encoding, target=replace(target, class_weights=weights)))
+        return task.training_losses(torch.zeros_like(task.shaped(logits, batch)), batch)[0]
+
+    count = len(target.labels)
+    if torch.equal(losses([1.0] * count), losses([2.0 + place for place in range(count)])):
+        raise refusal
+
+
+@contextmanager
+def _evaluating(model: Model) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
     model.eval()
-    scored = task.score(model(batch), batch)
-    if task.causal:
-        _check_what_steps_see(model, task, packed, any(each.segments is not None for each in batch.fields.values()))
+    yield
     for module, training in modes.items():
         module.training = training
-    return scored
 
 
 def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments: bool) -> None:
