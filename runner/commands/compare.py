@@ -5,8 +5,8 @@ from pathlib import Path
 from runner.analysis import exports
 from runner.analysis.comparison import Comparison, compare
 from runner.analysis.terminal import show
-from runner.commands.out_file import refuse_to_overwrite
 from runner.commands.flags import Flags
+from runner.commands.out_file import refuse_to_overwrite
 from runner.console import notice
 from runner.errors import UsageError
 from runner.runs.atomic import write_text
