@@ -2,7 +2,8 @@ _target_: runner.models.options.pretrained
 name: null  # a hub id or a folder
 revision: null
 dropout: null  # null: the model's own
-pooling: null  # null: mean
+head: auto  # the architecture's own, and the checkpoint's where it fits; new: never the checkpoint's; null: runner's
+pooling: null  # setting this or head_hidden also gives runner's head, which pools by mean unless told
 head_hidden: null
 adapter: null  # speech: a last layer that halves the steps; null: the model's own, and yes for an untaught Wav2Vec2-BERT
 freeze_front: false  # speech: do not train the layers below the transformer

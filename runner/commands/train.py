@@ -30,6 +30,7 @@ Commands (each has its own --help):
   python -m runner inspect [OVERRIDES]  show what the model would be fed, without training
   python -m runner resume DIR           go on with a run or a sweep where it stopped
   python -m runner predict DIR [FILE]   use a trained model
+  python -m runner export DIR --out TO  write a fine-tuned model as a folder that transformers loads
   python -m runner compare DIR...       tell whether runs really differ
   python -m runner workspace            build a W&B workspace with the right panels
   python -m runner cache                show or clear the cache

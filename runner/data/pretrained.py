@@ -13,7 +13,7 @@ def transformers() -> Any:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silence the library for one call only, since the user's own code may use it in the same process."""
     logging = transformers().logging
     with contextlib.ExitStack() as stack:
@@ -32,7 +32,7 @@ def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
     )
     loader = getattr(transformers(), auto_class)
     try:
-        with _quiet():
+        with quiet():
             return loader.from_pretrained(name, trust_remote_code=False, **arguments)
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
+from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
 from runner.models.sizes import Sizes
@@ -151,16 +152,22 @@ def pretrained(
     adapter: bool | None = None,
     freeze_front: bool = False,
     mask_time_prob: Rate | None = None,
+    head: Literal["auto", "new"] | None = None,
 ) -> Any:
     from runner.models.assembler import Assembler
     from runner.models.pretrained.causal import CausalModel
     from runner.models.pretrained.checkpoint import Checkpoint
+    from runner.models.pretrained.classifier import Classifier, has_own_head
     from runner.models.pretrained.encoder import Encoder
     from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
     from runner.models.wav2vec import Wav2Vec
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
     _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
+    require(
+        head != "new" or sizes.encoding.target.labels,
+        "model.head=new cannot apply: it is for classes, quantities and tags. Remove it.",
+    )
     checkpoint = Checkpoint(name, revision, dropout)
     if sizes.features:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
@@ -171,7 +178,15 @@ def pretrained(
         )
         return CausalModel(sizes, checkpoint)
     if sizes.per_step and pooling is None and head_hidden is None:
-        return Tagger(sizes, checkpoint)
+        return Tagger(sizes, checkpoint, keep_head=head != "new")
+    if head and pooling is None and head_hidden is None and has_own_head(sizes, checkpoint):
+        return Classifier(sizes, checkpoint, keep_head=head != "new")
+    columns = sizes.encoding.columns
+    if len(columns.text) == 2 and not columns.pair and sizes.saved is None:
+        notice(
+            f"The model reads '{columns.text[0]}' and '{columns.text[1]}' apart. To let it compare them, as for "
+            f"inference or similarity, set data.text=null 'data.pair=[{','.join(columns.text)}]'."
+        )
     encoder = Encoder(sizes, checkpoint)
     if sizes.per_step:
         return TaggerWithOurHead(

@@ -20,7 +20,7 @@ def pair_template(tokenizer: Tokenizer) -> PairTemplate:
         before, after = tokenizer.frame()
         types = [0] * (len(before) + 2) + [1] * (1 + len(after))
         return PairTemplate(before, [tokenizer.end_id], after, types)
-    example = tokenizer._loaded("a", "b")
+    example = tokenizer.loaded("a", "b")
     owners, ids = example.sequence_ids(), example["input_ids"]
     first, second = owners.index(0), owners.index(1)
     first_end, second_end = first + owners.count(0), second + owners.count(1)
@@ -37,5 +37,5 @@ def closing_types(tokenizer: Tokenizer) -> list[int]:
     """Return the type ids of the special tokens after a single text. They are 0 but for a few, such as XLNet's."""
     if not isinstance(tokenizer, Pretrained):
         return []
-    types: list[int] = tokenizer._loaded("a").get("token_type_ids", [])
+    types: list[int] = tokenizer.loaded("a").get("token_type_ids", [])
     return types[len(types) - len(tokenizer.frame()[1]) :]

@@ -16,7 +16,7 @@ from runner.data.sources.table import ColumnNames, listed
 from runner.errors import require
 from runner.runs.folder import FORMAT
 
-_ROLES = ("text", "audio", "categorical", "numeric")
+_ROLES = ("pair", "text", "audio", "categorical", "numeric")
 
 
 @dataclass(kw_only=True)
@@ -24,6 +24,7 @@ class NewRows(ReadOptions):
     """How to read the file, and its names for the columns where they are not those of the training data."""
 
     text: ColumnNames = None
+    pair: ColumnNames = None
     audio: ColumnNames = None
     categorical: ColumnNames = None
     numeric: ColumnNames = None
@@ -79,7 +80,7 @@ class NewRows(ReadOptions):
     def _wanted(self, columns: Columns, trained_on: Mapping[str, Any]) -> list[Wanted]:
         wanted = []
         for role in _ROLES:
-            names = getattr(columns, role)
+            names = columns.text[len(columns.pair) :] if role == "text" else getattr(columns, role)
             # A file without a header had its columns named after their positions.
             saved = [
                 int(name) if name.isdigit() and int(name) in listed(trained_on.get(role)) else name for name in names

@@ -14,9 +14,11 @@ from runner.models.sizes import Sizes
 class Tagger(LabelledModel):
     auto_class = "AutoModelForTokenClassification"
 
-    def __init__(self, sizes: Sizes, checkpoint: Checkpoint) -> None:
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         super().__init__()
-        self.load_labelled(sizes, checkpoint, sizes.encoding.target.labels)
+        self.load_labelled(
+            sizes, checkpoint, sizes.encoding.target.labels, refusal=None if keep_head else "model.head=new"
+        )
 
     def forward(self, batch: Batch) -> Tensor:
         field = _only_field(batch)

@@ -1,0 +1,36 @@
+"""The folder that an export goes to. It may replace an earlier export, but no file that someone else wrote."""
+
+import json
+from pathlib import Path
+
+from runner.data.cache import checksum
+from runner.errors import require
+
+_MANIFEST = "runner_export.json"
+
+
+def check_free(folder: Path) -> None:
+    """Refuse a folder unless it is new, empty, or an earlier export as it was written."""
+    require(folder.is_dir() or not folder.exists(), f"--out {folder} is a file. Name a new folder.")
+    try:
+        written = dict(json.loads((folder / _MANIFEST).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        written = {}
+    others = [name for name in _files(folder) if name not in written or written[name] != checksum(folder / name)]
+    if (folder / _MANIFEST).exists() and not written:
+        others.append(_MANIFEST)
+    require(
+        not others,
+        f"--out {folder} holds files that export did not write, or that were changed since: {', '.join(others[:3])}. "
+        "Name a new folder.",
+    )
+
+
+def write_manifest(folder: Path) -> None:
+    files = {name: checksum(folder / name) for name in _files(folder)}
+    (folder / _MANIFEST).write_text(json.dumps({"files": files}, indent=1))
+
+
+def _files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted({path.relative_to(folder).as_posix() for path in paths} - {_MANIFEST})
