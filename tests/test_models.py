@@ -1,4 +1,5 @@
 import gzip
+import random
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
+from runner.models.ngrams import NgramEmbedding
 from runner.models.recurrent import Recurrent
 from runner.tasks.predictor import Predictor
 
 MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]
+MODELS += [["tokenizer=backoff"]]
 
 
 def built(prepared):
@@ -97,3 +100,54 @@ def test_word_vectors_are_copied_and_their_coverage_reported(reviews, tmp_path, 
     assert [(weights == value).all(1).sum() for value in (0.5, -0.25, 1)] == [1, 1, 0]
     assert folder.results()["vectors/coverage"] == 2 / (len(weights) - 4)
     assert "Set model.embedding=8" in refuse(*settings, "model.embedding=6", f"hydra.run.dir={tmp_path / 'other'}")
+
+
+def test_a_step_is_the_sum_of_the_ngrams_that_start_in_its_token():
+    spellings = [" ", " ", " un", "seen", " a", "!", " 日", "本", "語"]
+    rows = [[2, 3, 5, 4], [6, 7, 8], [3, 1, 4], []]
+    ngrams = NgramEmbedding(spellings, 0, 3)
+
+    def vector(ngram):
+        number = 0
+        for character in ngram:
+            number = (number * 1_000_003 + ord(character)) % (2**31 - 1)
+        return ngrams.weight[number % len(ngrams.weight)]
+
+    ids = torch.tensor([row + [5] * (4 - len(row)) for row in rows])
+    sums = ngrams(Padded(ids, torch.arange(4) < torch.tensor(list(map(len, rows)))[:, None]))
+    for row, of_row in zip(rows, sums, strict=True):
+        text = "".join(spellings[token] for token in row) + " "
+        owners = [step for step, token in enumerate(row) for _ in spellings[token]]
+        expected = torch.zeros(len(row), 3)
+        for start, step in enumerate(owners):
+            for ngram in {text[start : start + length] for length in range(2, 6)}:
+                if ngram.strip() and " " not in ngram[1:-1]:
+                    expected[step] += vector(ngram)
+        torch.testing.assert_close(of_row[: len(row)], expected)
+
+
+def test_ngrams_are_left_out_for_plain_words_word_vectors_and_language_models(reviews, tmp_path):
+    def has_ngrams(*overrides):
+        with prepare("data=table", f"data.path={reviews}", "data.text=review", *TINY, *overrides) as prepared:
+            return "front.ngrams.weight" in built(prepared)[0].state_dict()
+
+    (tmp_path / "vectors").write_text("good" + " 0.5" * 8)
+    assert has_ngrams("data.target=mood")
+    assert not has_ngrams("data.target=mood", "tokenizer=word")
+    assert not has_ngrams("data.target=mood", f"model.vectors={tmp_path / 'vectors'}")
+    assert not has_ngrams("data.task=language_model")
+
+
+@pytest.mark.parametrize("alphabet", ["ACGT", "cCnN1(=)", "กขคงจนมยรลวสอัิี่้", "".join(map(chr, range(0x4E00, 0x4F00)))], ids=len)
+def test_the_defaults_find_a_motif_in_text_without_spaces(alphabet, tmp_path):
+    rng, size = random.Random(0), 6 if len(alphabet) < 10 else 3
+    motif = "".join(rng.choices(alphabet, k=size))
+    motifs = [motif, motif.swapcase() if "c" in alphabet else "".join(rng.choices(alphabet, k=size))]
+    lines = ["text,label"]
+    for number in range(300):
+        before, after = ("".join(rng.choices(alphabet, k=rng.randint(0, 10))) for _ in range(2))
+        lines.append(f"{before}{motifs[number % 2]}{after},{number % 2}")
+    (tmp_path / "rows.csv").write_text("\n".join(lines), encoding="utf-8")
+    data = ["data=table", f"data.path={tmp_path / 'rows.csv'}", "data.text=text", "data.target=label"]
+    folder = train(tmp_path / "run", *data, "logger=none", "trainer=cpu", "trainer.max_epochs=3")
+    assert folder.results()["test/auc"] > 0.95

@@ -3,7 +3,7 @@
 defaults:
   - _table
   - _self_
-  - override /tokenizer: bpe
+  - override /tokenizer: backoff
 
 data:
   how_to_get: Give your file, as in data.path=reviews.csv.

@@ -3,6 +3,7 @@
 defaults:
   - _table
   - _self_
+  - override /tokenizer: backoff
 
 data:
   name: toxic
@@ -17,6 +18,7 @@ data:
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:
-    lr: 8e-3
+    lr: 5e-3
+    embedding: 64
     dropout: 0.5
     monitor: val/loss  # the mean AUC hangs on a dozen threats among the validation rows

@@ -11,7 +11,7 @@ _SHORTEST, _LONGEST = 2, 5  # characters
 _SPACE = ord(" ")
 _MULTIPLIER, _PRIME = 1_000_003, 2**31 - 1  # of the hash; stored weights depend on them
 # The optimizer passes over every row at each step, so a small vocabulary gets a small table.
-_ROWS_A_TOKEN, _MOST_ROWS = 8, 1 << 16
+_ROWS_A_TOKEN, _MOST_WEIGHTS = 8, 1 << 22
 _INITIAL_SPREAD = 0.01
 
 
@@ -31,7 +31,7 @@ class NgramEmbedding(nn.Module):
         super().__init__()
         self.pad_id = pad_id
         self.weight = nn.Parameter(
-            torch.randn(min(_ROWS_A_TOKEN * len(spellings), _MOST_ROWS), width) * _INITIAL_SPREAD
+            torch.randn(min(_ROWS_A_TOKEN * len(spellings), _MOST_WEIGHTS // width), width) * _INITIAL_SPREAD
         )
         characters = np.frombuffer("".join(spellings).encode("utf-32-le"), np.int32).astype(np.int64)
         lengths = torch.tensor([len(spelling) for spelling in spellings])
