@@ -138,8 +138,12 @@ def test_ngrams_are_left_out_for_plain_words_word_vectors_and_language_models(re
     assert not has_ngrams("data.task=language_model")
 
 
-@pytest.mark.parametrize("alphabet", ["ACGT", "cCnN1(=)", "กขคงจนมยรลวสอัิี่้", "".join(map(chr, range(0x4E00, 0x4F00)))], ids=len)
-def test_the_defaults_find_a_motif_in_text_without_spaces(alphabet, tmp_path):
+ALPHABETS = {"dna": "ACGT", "smiles": "cCnN1(=)", "thai": range(0xE21, 0xE39), "han": range(0x4E00, 0x4F00)}
+
+
+@pytest.mark.parametrize("script", ALPHABETS)
+def test_the_defaults_find_a_motif_in_text_without_spaces(script, tmp_path):
+    alphabet = [chr(each) if isinstance(each, int) else each for each in ALPHABETS[script]]
     rng, size = random.Random(0), 6 if len(alphabet) < 10 else 3
     motif = "".join(rng.choices(alphabet, k=size))
     motifs = [motif, motif.swapcase() if "c" in alphabet else "".join(rng.choices(alphabet, k=size))]
