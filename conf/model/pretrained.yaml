@@ -8,9 +8,11 @@ head_hidden: null
 adapter: null  # speech: a last layer that halves the steps; null: the model's own, and yes for an untaught Wav2Vec2-BERT
 freeze_front: false  # speech: do not train the layers below the transformer
 mask_time_prob: null  # speech: the share of steps that the model itself hides in training; null: its own
+language: null  # Whisper: the code of the spoken language, such as en
+task: null  # Whisper: transcribe, or translate into English; null: transcribe
 requires:
   tokenizer: ${suggested:pretrained_tokenizers,pretrained}
 suggested:
-  lr: 5e-5
+  lr: ${suggested:pretrained_lr,5e-5}
   sample_rate: null
   mel_bins: null

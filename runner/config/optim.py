@@ -15,7 +15,10 @@ _KEY = "optim.schedule"
 def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:
     values = section(config.get("optim"), "optim")
     schedule = values.pop("schedule", None)
+    if lr_is_auto := values.get("lr") == "auto":
+        del values["lr"]
     optim = Optim(**arguments_for(Optim, values, "optim", also=("schedule",)))
+    optim.lr_is_auto = lr_is_auto
     optim.format_1 = config.get("format", 1) == 1 and not optim.groups
     if not optim.optimizer.startswith("torch.") and optim.optimizer.count(":") == 0:
         locate(optim.optimizer, "optim.optimizer")  # imported now, so that its code/* hash is recorded

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.batch import Batch, Padded
+from runner.models.search import Search, State, search
 
 
 @dataclass
@@ -20,6 +21,8 @@ class StepLosses:
 class Model(nn.Module):
     facts: dict[str, float] = {}  # for results.json
     lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
+    default_lr = 5e-5  # what optim.lr=auto means
+    positions: int | None = None  # the most tokens that a causal model reads; None: any number
 
     def take_extra_loss(self) -> Tensor | None:
         """Return and forget what the last forward pass in training adds to the task's loss, as a mean for its batch."""
@@ -28,6 +31,29 @@ class Model(nn.Module):
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         """[B, vocabulary] for the token after `tokens` [B, T], and a memory that may spare the next call some work."""
         return self(unpadded(field, tokens))[:, -1], None
+
+    def continue_prompts(self, prompts: list[list[int]], settings: Search) -> list[list[int]]:
+        """Return the tokens that a causal model writes after each prompt. Prompts of one length go together."""
+        device, written = next(self.parameters()).device, {}
+        seen, memory = None, None
+
+        def step(newest: Tensor, state: State) -> tuple[Tensor, State]:
+            nonlocal seen, memory
+            # A model's memory is of any shape, so it is dropped when rows have left the batch or beams have moved.
+            still_holds = seen is not None and torch.equal(seen, state[0])
+            seen = torch.cat([state[0], newest], dim=1)
+            logits, memory = self.next_logits("text", seen, memory if still_holds else None)
+            return logits, [seen]
+
+        for length in sorted(set(map(len, prompts))):
+            places = [place for place, prompt in enumerate(prompts) if len(prompt) == length]
+            start = torch.tensor([prompts[place] for place in places], device=device)
+            written |= dict(zip(places, search(step, start, [start[:, :0]], settings), strict=True))
+        return [written[place] for place in range(len(prompts))]
+
+    def generate(self, batch: Batch, settings: Search) -> list[list[int]]:
+        """Return the tokens that an encoder-decoder writes for each row."""
+        raise NotImplementedError
 
     def save_extras(self, folder: Path) -> None:
         """Write what, beside the weights, building this model again would otherwise have to download."""

@@ -35,11 +35,17 @@ def needs_of(option: Callable[..., Any], settings: Mapping[str, Any]) -> ModelNe
 
 
 def _built_in_needs(settings: Mapping[str, Any]) -> ModelNeeds:
-    return ModelNeeds(subsample=settings.get("subsample") or _SUBSAMPLE)
+    return ModelNeeds(subsample=settings.get("subsample") or _SUBSAMPLE, decoder=True)
 
 
 def _pretrained_needs(settings: Mapping[str, Any]) -> ModelNeeds:
-    return ModelNeeds(pretrained=settings["name"], revision=settings.get("revision"), adapter=settings.get("adapter"))
+    return ModelNeeds(
+        pretrained=settings["name"],
+        revision=settings.get("revision"),
+        adapter=settings.get("adapter"),
+        language=settings.get("language"),
+        speech_task=settings.get("task"),
+    )
 
 
 def _refuse(sizes: Sizes, for_text: Mapping[str, Any], for_speech: Mapping[str, Any]) -> None:
@@ -47,6 +53,11 @@ def _refuse(sizes: Sizes, for_text: Mapping[str, Any], for_speech: Mapping[str, 
     unusable, kind = (for_text, "speech") if sizes.features else (for_speech, "data without audio")
     for key, value in unusable.items():
         require(value is None, f"model.{key} cannot apply to {kind}. Remove it.")
+
+
+def _refuse_for_decoder(settings: Mapping[str, Any]) -> None:
+    for key, value in settings.items():
+        require(value is None, f"model.{key} cannot apply to an encoder-decoder. Remove it.")
 
 
 @needs(_built_in_needs)
@@ -64,6 +75,7 @@ def recurrent(
     freeze_vectors: bool = False,
     subsample: Count | None = None,
 ) -> Any:
+    from runner.models.decoders import RecurrentDecoder
     from runner.models.recurrent import Recurrent
 
     require(not (sizes.causal and bidirectional), "model.bidirectional=true would show a language model its targets.")
@@ -74,7 +86,10 @@ def recurrent(
     )
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
-    return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
+    decoder = partial(RecurrentDecoder, cell, embedding, hidden * (1 + both_ways), layers, dropout)
+    return _around(
+        backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample, decoder
+    )
 
 
 @needs(_built_in_needs)
@@ -91,12 +106,14 @@ def transformer(
     freeze_vectors: bool = False,
     subsample: Count | None = None,
 ) -> Any:
+    from runner.models.decoders import TransformerDecoder
     from runner.models.transformer import Transformer
 
     require(hidden % (2 * heads) == 0, f"model.hidden={hidden} must be a multiple of twice model.heads={heads}.")
     width = embedding or hidden
     backbone = partial(Transformer, width, hidden, layers, heads, dropout, sizes.causal)
-    return _around(backbone, sizes, width, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
+    decoder = partial(TransformerDecoder, width, hidden, layers, heads, dropout)
+    return _around(backbone, sizes, width, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample, decoder)
 
 
 def bag(
@@ -125,15 +142,20 @@ def _around(
     vectors: str | None,
     freeze_vectors: bool,
     subsample: int | None,
+    decoder: Callable[[], Any] | None = None,
 ) -> Any:
     """Put the backbone between the front end and the head that the data calls for."""
     from runner.models.assembler import Assembler
     from runner.models.embedding import TokenEmbedding
+    from runner.models.encoder_decoder import EncoderDecoder
     from runner.models.speech import Transcriber
     from runner.models.tagger import WordTagger
 
     for_text = {"pooling": pooling, "head_hidden": head_hidden, "vectors": vectors}
     _refuse(sizes, {**for_text, "freeze_vectors": freeze_vectors or None}, {"subsample": subsample})
+    if decoder and "decoder" in sizes.of_fields:
+        _refuse_for_decoder({**for_text, "freeze_vectors": freeze_vectors or None})
+        return EncoderDecoder(sizes, width, backbone(), decoder(), dropout)
     if sizes.features:
         return Transcriber(sizes, width, backbone(), dropout)
     front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors)
@@ -152,6 +174,8 @@ def pretrained(
     adapter: bool | None = None,
     freeze_front: bool = False,
     mask_time_prob: Rate | None = None,
+    language: str | None = None,
+    task: Literal["transcribe", "translate"] | None = None,
     head: Literal["auto", "new"] | None = None,
 ) -> Any:
     from runner.models.assembler import Assembler
@@ -159,6 +183,7 @@ def pretrained(
     from runner.models.pretrained.checkpoint import Checkpoint
     from runner.models.pretrained.classifier import Classifier, has_own_head
     from runner.models.pretrained.encoder import Encoder
+    from runner.models.pretrained.encoder_decoder import TextToText, Whisper
     from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
     from runner.models.wav2vec import Wav2Vec
 
@@ -169,6 +194,14 @@ def pretrained(
         "model.head=new cannot apply: it is for classes, quantities and tags. Remove it.",
     )
     checkpoint = Checkpoint(name, revision, dropout)
+    has_decoder = "decoder" in sizes.of_fields
+    require(
+        (has_decoder and sizes.features) or (language is None and task is None),
+        "model.language and model.task are for Whisper only. Remove them.",
+    )
+    if has_decoder:
+        _refuse_for_decoder({"pooling": pooling, "head_hidden": head_hidden, **for_speech})
+        return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
     if sizes.features:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
     if sizes.causal:

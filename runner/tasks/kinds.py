@@ -5,9 +5,11 @@ A task from outside the package needs no entry: `data.task._target_` names its c
 
 from typing import NamedTuple
 
+from runner.data.fields.answer import AnswerField
 from runner.data.fields.label import ClassField, FlagsField
 from runner.data.fields.next_token import NextTokenField
 from runner.data.fields.quantity import QuantityField
+from runner.data.fields.seq2seq import Seq2SeqField
 from runner.data.fields.tags import TagsField
 from runner.data.fields.target import TargetField
 from runner.data.fields.transcript import TranscriptField
@@ -24,6 +26,8 @@ KINDS = {
     "multilabel": Kind("runner.tasks.classify.Multilabel", FlagsField),
     "regression": Kind("runner.tasks.regress.Regression", QuantityField),
     "language_model": Kind("runner.tasks.language_model.LanguageModel", NextTokenField),
+    "seq2seq": Kind("runner.tasks.seq2seq.Seq2Seq", Seq2SeqField),
+    "chat": Kind("runner.tasks.seq2seq.Chat", AnswerField),
     "ctc": Kind("runner.tasks.ctc.Ctc", TranscriptField),
     "tagging": Kind("runner.tasks.tagging.Tagging", TagsField),
 }

@@ -10,8 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch, Padded
+from runner.data.fields.text import tokenize
+from runner.data.padding import Padding
 from runner.models.base import Model
+from runner.models.search import Search
 from runner.tasks.base import Metrics, Scored, Task, checked
+from runner.tasks.generation import Generation
+from runner.tasks.writing import Output, continue_prompts
 
 _SAMPLES_AT_ONCE = 250
 _IGNORED = -100
@@ -62,6 +67,16 @@ class LanguageModel(Task):
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         means = (scored.losses / scored.counts).tolist()
         return ["loss", "tokens"], [[loss, int(count)] for loss, count in zip(means, scored.counts, strict=True)]
+
+    def search(self) -> Search:
+        return Search(Generation.max_length, [self.encoding.tokenizer.end_id])
+
+    def write(self, model: Model, rows: pa.Table, padding: Padding, settings: Search) -> dict[int, Output]:
+        """Continue each text from the start token, as in training. An output does not repeat its prompt."""
+        tokenizer = self.encoding.tokenizer
+        tokens = tokenize(tokenizer, rows[self.target.text], ([tokenizer.start_id], []), None)
+        prompts = [ids.tolist() for ids in np.split(tokens.values, tokens.starts[1:])]
+        return continue_prompts(model, prompts, padding, settings, tokenizer.decode)
 
     @torch.no_grad()
     def sample(self, model: Model, count: int, length: int, temperature: float, seed: int) -> list[str]:

@@ -31,7 +31,8 @@ class Optim:
     warmup: Share = 0.1
     warmup_steps: Annotated[int, Between(0)] | None = None
     decay: Literal["linear", "cosine", "none"] = "linear"
-    # These two are set by config/optim.py.
+    # These three are set by config/optim.py.
+    lr_is_auto: bool = field(default=False, init=False)  # the job sets `lr` to its model's `default_lr`
     schedule: Callable[[float], float] | Scheduler | None = field(default=None, init=False)
     format_1: bool = field(default=False, init=False)  # every group is at `lr`, and the schedule ignores max_time
 

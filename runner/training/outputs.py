@@ -11,17 +11,19 @@ import safetensors.torch
 from runner.console import excerpt, notice
 from runner.data.corpus import ID
 from runner.data.seeds import Purpose, integer_seed
-from runner.runs.atomic import replacing
+from runner.runs.atomic import replacing, write_text
 from runner.runs.folder import FORMAT, MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
 from runner.runs.own_code import own_code
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.base import Scored
 from runner.tasks.predictor import Predictor
+from runner.tasks.seq2seq import Seq2Seq
 from runner.training.module import Module
 
 _WORST_ROWS = 20
 _ROWS_AT_ONCE = 1000
 _SAMPLES_LOGGED = 100
+_OUTPUTS_LOGGED = 1000
 
 
 def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) -> None:
@@ -76,11 +78,29 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
     module.prepared.experiment.logger.log_table("worst", worst_header, worst)
 
 
+def write_generated(module: Module, scored: Scored, rows: pa.Table, folder: RunFolder) -> dict[str, str]:
+    """Write each decoded test input with its output and references, and return the `signature/*` keys.
+
+    It is JSON Lines, which keeps every text exactly as it was scored.
+    """
+    if not isinstance(module.task, Seq2Seq):
+        return {}
+    records, signatures = module.task.written(scored, rows)
+    if records:
+        write_text(folder.path / "outputs.jsonl", "".join(to_json(record) + "\n" for record in records))
+        table = [
+            [record["id"], str(record["input"]), record["output"], "\n".join(record["references"]), record["hit_limit"]]
+            for record in records[:_OUTPUTS_LOGGED]
+        ]
+        module.prepared.experiment.logger.log_table("outputs", list(records[0]), table)
+    return signatures
+
+
 def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
     """Gives the `samples/*` keys."""
     experiment = module.prepared.experiment
     settings = experiment.samples
-    if not module.task.causal or not settings.count:
+    if isinstance(module.task, Seq2Seq) or not module.task.causal or not settings.count:
         return {}
     predictor = Predictor(module.model, module.task, module.prepared.eval_padding)
     seed = integer_seed(experiment.seed, Purpose.SAMPLING)

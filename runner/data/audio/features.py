@@ -144,8 +144,36 @@ class Extracted(Features):
         return made[self.extractor.model_input_names[0]][0, : made["attention_mask"].sum()]
 
 
+@dataclass(kw_only=True)
+class WhisperMel(Features):
+    """Whisper's own frames of a clip, up to the first that hold only the silence which fills its 30 seconds."""
+
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, revision: str | None) -> "WhisperMel":
+        family = load_pretrained("AutoConfig", name, revision=revision).model_type
+        require(family == "whisper", f"model.name: {name} is a {family} model. To write from clips, name a Whisper.")
+        extractor = load_pretrained("AutoFeatureExtractor", name, revision=revision)
+        rate, bins = extractor.sampling_rate, extractor.feature_size
+        return cls(sample_rate=rate, convolutions=[], bins=bins, settings=extractor.to_dict())
+
+    def __post_init__(self) -> None:
+        self.extractor = transformers().WhisperFeatureExtractor.from_dict(dict(self.settings))
+        self.frames: int = self.extractor.nb_max_frames
+
+    def _steps(self, samples: np.ndarray) -> np.ndarray:
+        steps = samples // self.hop + 4  # a window reaches less than two hops back, so the last frame is silent
+        return np.where(samples > self.extractor.n_samples, steps, np.minimum(steps, self.frames))
+
+    def _extract(self, samples: np.ndarray) -> np.ndarray:
+        made = self.extractor(samples, sampling_rate=self.sample_rate, return_tensors="np")
+        return made["input_features"][0].T[: int(self._steps(np.array(len(samples))))]
+
+
 def speech_config(name: str, revision: str | None) -> Any:
     config = load_pretrained("AutoConfig", name, revision=revision)
+    require(config.model_type != "whisper", f"model.name: {name} writes with a decoder. Add data.task=seq2seq.")
     require(
         config.model_type in _EXTRACTORS,
         f"model.name: {name} is a {config.model_type} model. For speech, name a Wav2Vec2 or Wav2Vec2-BERT model, "

@@ -11,7 +11,7 @@ import pyarrow as pa
 from runner.data.audio.clips import Clips
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.effects import Clip
-from runner.data.audio.features import Extracted, Features, LogMel
+from runner.data.audio.features import Extracted, Features, LogMel, WhisperMel
 from runner.data.audio.sound import survey
 from runner.data.cache import Cache
 from runner.data.corpus import SECONDS, Corpus
@@ -21,7 +21,7 @@ from runner.data.padding import Padding
 from runner.errors import UsageError, require
 
 _SAMPLE_RATE, _MEL_BINS = 16_000, 80
-_FEATURES: dict[str, type[Features]] = {"LogMel": LogMel, "Extracted": Extracted}
+_FEATURES: dict[str, type[Features]] = {kind.__name__: kind for kind in (LogMel, Extracted, WhisperMel)}
 
 
 @dataclass
@@ -38,6 +38,8 @@ class AudioField(Field):
             return cls(columns, LogMel.of(sample_rate, bins, needs.subsample))
         for key in ("sample_rate", "mel_bins"):
             require(getattr(corpus, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
+        if corpus.task == "seq2seq":
+            return cls(columns, WhisperMel.of(needs.pretrained, needs.revision))
         return cls(columns, Extracted.of(needs.pretrained, needs.revision, needs.adapter))
 
     @property

@@ -1,7 +1,7 @@
 """The fields of an encoder-decoder: the text that it reads, and an answer that is a sequence of its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
+from runner.data.audio.corpus import SpeechCorpus
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
@@ -52,6 +53,7 @@ class DecoderField(TargetField):
     start: list[int] | None = None  # what the decoder reads before the answer; None: the tokenizer's start token
     positions: int = NO_LIMIT  # the most tokens of an answer that the model has positions for
     special: list[int] = field(default_factory=list)  # a pretrained tokenizer's tokens that are not text
+    normalizer: dict[str, Any] | None = None  # for speech: how both sides are normalised for the WER
 
     uses_tokenizer: ClassVar[bool] = True
     plans_answer: ClassVar[bool] = True
@@ -65,8 +67,9 @@ class DecoderField(TargetField):
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:
         name, revision = fitting.needs.pretrained, fitting.needs.revision
         if name is None:
-            return cls(columns, [])
+            return cls(columns, [], normalizer=normalizer_of(fitting.corpus))
         config = load_pretrained("AutoConfig", name, revision=revision)
+        require(config.model_type != "whisper", f"model.name: {name} hears speech. Name the clips with data.audio.")
         tokenizer = load_pretrained("AutoTokenizer", name, revision=revision)
         require(
             not hasattr(tokenizer, "src_lang"),
@@ -167,3 +170,7 @@ class DecoderField(TargetField):
 
     def format_item(self, item: Any) -> str:
         return " -> ".join(map(super().format_item, item.values()))
+
+
+def normalizer_of(corpus: Corpus) -> dict[str, Any] | None:
+    return asdict(corpus.normalizer) if isinstance(corpus, SpeechCorpus) else None

@@ -12,6 +12,8 @@ class ModelNeeds:
     subsample: int = 1  # how many log-mel frames the model joins into one step
     adapter: bool | None = None  # whether a pretrained speech model ends in a layer that halves the steps
     decoder: bool = False  # the model writes an answer with a decoder of its own, and not as the rest of the prompt
+    language: str | None = None  # what Whisper is told that it hears
+    speech_task: str | None = None  # whether Whisper transcribes, or translates into English
 
     def has_decoder(self) -> bool:
         """Tell whether an answer is a sequence of its own. A pretrained model's config decides that for it."""

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,8 +11,10 @@ from runner.data.batch import Batch, Padded
 from runner.errors import require
 from runner.models.base import StepLosses, as_told, positions_of
 from runner.models.pretrained.base import PretrainedModel
-from runner.models.pretrained.checkpoint import Checkpoint
+from runner.models.pretrained.checkpoint import Checkpoint, position_limit
+from runner.models.pretrained.generation import generate
 from runner.models.pretrained.step_losses import ends_in_its_output_layer, step_losses
+from runner.models.search import Search
 from runner.models.sizes import Sizes
 
 _NEVER = -1e4  # a logit whose probability is 0 in float32
@@ -29,6 +32,7 @@ class CausalModel(PretrainedModel):
         )
         self.load(sizes, checkpoint, config)
         self.num_outputs = sizes.num_outputs
+        self.positions = position_limit(self.network)
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
         self.scores_answers = "answers" in sizes.of_fields
         self.in_chunks = self.scores_answers and ends_in_its_output_layer(self.network)
@@ -47,6 +51,13 @@ class CausalModel(PretrainedModel):
         if (lacking := self.num_outputs - logits.shape[-1]) > 0:  # special tokens with no embedding are never written
             return functional.pad(logits, (0, lacking), value=_NEVER)
         return logits
+
+    def continue_prompts(self, prompts: list[list[int]], settings: Search) -> list[list[int]]:
+        """Prompts are padded on the left, so that each one's next token comes at the same step."""
+        width, device = max(map(len, prompts)), self.network.device
+        ids = torch.tensor([settings.stop_ids[:1] * (width - len(prompt)) + prompt for prompt in prompts])
+        mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
+        return generate(self.network, settings, width, input_ids=ids.to(device), attention_mask=mask.to(device))
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         output = self.network(

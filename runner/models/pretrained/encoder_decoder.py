@@ -1,0 +1,64 @@
+"""Pretrained encoder-decoders: T5 and BART for text, and Whisper for speech."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runner.data.batch import Batch
+from runner.models.base import as_told, on_the_right
+from runner.models.encoder_decoder import decoder_inputs
+from runner.models.pretrained.base import PretrainedModel, text_inputs
+from runner.models.pretrained.checkpoint import Checkpoint
+from runner.models.pretrained.generation import generate
+from runner.models.search import Search
+from runner.models.sizes import Sizes
+
+_T5_LR = 5e-4
+
+
+class TextToText(PretrainedModel):
+    auto_class = "AutoModelForSeq2SeqLM"
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.load(sizes, checkpoint)
+        self.start_ids = sizes.of_fields["decoder"].start_ids
+        if "t5" in self.network.config.model_type:  # its weights are ten times the usual size, and so are its steps
+            self.default_lr = _T5_LR
+
+    def forward(self, batch: Batch) -> Tensor:
+        # The answer's padding is on the right, where a causal decoder's real steps never see it.
+        ids = decoder_inputs(self.start_ids, batch.target)
+        logits = self.network(**self._inputs(batch), decoder_input_ids=ids, use_cache=False).logits
+        return logits[:, len(self.start_ids) - 1 :]
+
+    def generate(self, batch: Batch, settings: Search) -> list[list[int]]:
+        start = batch.rows.new_tensor([self.start_ids] * len(batch.rows))
+        return generate(self.network, settings, start.shape[1], **self._inputs(batch), decoder_input_ids=start)
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        (field,) = batch.fields.values()
+        return text_inputs(as_told(field, batch.masked))
+
+
+class Whisper(TextToText):
+    auto_class = "AutoModelForSpeechSeq2Seq"
+    reads_text = False
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint) -> None:
+        super().__init__(sizes, checkpoint)
+        self.frames, field = sizes.features.frames, sizes.of_fields["decoder"]
+        if field.language is not None:  # so that an export transcribes as it was trained to
+            published = self.network.generation_config
+            published.language, published.task, published.forced_decoder_ids = field.language, field.task, None
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        """Fill each clip up to 30 seconds with silence, which is the lowest value that its features have."""
+        (field,) = batch.fields.values()
+        field = on_the_right(field)
+        missing = self.frames - field.mask.shape[1]
+        values, real = functional.pad(field.values, (0, 0, 0, missing)), functional.pad(field.mask, (0, missing))
+        silence = values.masked_fill(~real[..., None], torch.inf).amin((1, 2), keepdim=True)
+        return {"input_features": torch.where(real[..., None], values, silence).mT.to(self.network.dtype)}
