@@ -37,7 +37,9 @@ _END_EACH_ANSWER = (
 )
 _PLACEHOLDER = "Placeholder5f1c9e"
 _EXAMPLE = [message(role, "Text") for role in ("user", "assistant", "user", "assistant")]
-_DATE = date(2025, 1, 1)  # for templates that print today's, so that a run has the same tokens on any day
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_DATE = date(2025, 1, 1)  # in place of today's, so that a run has the same tokens on any day
+_OTHER_CONTEXTS = ("\n", ".", "")  # tried in turn for a text that shares a token with what stands before it
 _CONTEXT_CHARACTERS = 64
 _END_OF_FITTED = SPECIAL_TOKENS[-1]
 
@@ -87,7 +89,7 @@ class ChatTemplate:
             return cls(PLAIN, tokenizer)
         loaded = tokenizer.loaded
         if loaded.chat_template:
-            source = loaded.get_chat_template()
+            source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), loaded.get_chat_template())
             if (own := cls(source, tokenizer))._end_ids:
                 return own
             source = _END_EACH_ANSWER + source
@@ -155,18 +157,20 @@ class ChatTemplate:
             encoded.append(Encoded(np.concatenate(ids).astype(np.int32), trained))
         return encoded
 
-    def _tokenize_behind(self, pairs: list[tuple[str, str]]) -> list[np.ndarray]:
+    def _tokenize_behind(
+        self, pairs: list[tuple[str, str]], others: Sequence[str] = _OTHER_CONTEXTS
+    ) -> list[np.ndarray]:
         """Return the tokens of each text, given as (context, text)."""
         if not pairs:
             return []
         texts = [text for context, own in pairs for text in (context, context + own)]
         flat, lengths = self._tokenizer.encode_chunk(pa.array(texts, pa.large_string()))
         ids, tokenized = np.split(flat, np.cumsum(lengths)[:-1]), []
-        for (context, text), alone, together in zip(pairs, ids[::2], ids[1::2], strict=True):
+        for (_, text), alone, together in zip(pairs, ids[::2], ids[1::2], strict=True):
             if np.array_equal(together[: len(alone)], alone):
                 tokenized.append(together[len(alone) :])
-            else:  # a token spans the two, so the text goes behind a line end, or else stands alone
-                tokenized += self._tokenize_behind([("" if context == "\n" else "\n", text)])
+            else:
+                tokenized += self._tokenize_behind([(others[0], text)], others[1:])
         return tokenized
 
     def _accepted(self, messages: Sequence[Message], **options: bool) -> tuple[Sequence[Message], str]:
@@ -185,7 +189,7 @@ class ChatTemplate:
         return frames
 
     def _render(self, messages: Sequence[Message], add_generation_prompt: bool = False) -> str:
-        options: dict[str, Any] = {"add_generation_prompt": add_generation_prompt, "strftime_now": _DATE.strftime}
+        options: dict[str, Any] = {"add_generation_prompt": add_generation_prompt}
         try:
             if isinstance(self._tokenizer, Pretrained):
                 render: Callable[..., str] = self._tokenizer.loaded.apply_chat_template

@@ -12,6 +12,7 @@ from runner.data.corpus import ID, Columns
 from runner.data.files import DataFile, ReadOptions, Wanted, as_strings, find_files
 from runner.data.sources.cells import tidy_names
 from runner.data.sources.file_cells import open_reader
+from runner.data.sources.new_conversations import read_prompts
 from runner.data.sources.table import ColumnNames, listed
 from runner.errors import require
 from runner.runs.folder import FORMAT
@@ -41,6 +42,10 @@ class NewRows(ReadOptions):
         self, files: Sequence[DataFile], columns: Columns, trained_on: Mapping[str, Any], format: int = FORMAT
     ) -> Iterator[pa.Table]:
         """`trained_on` is the run's `data` section, and `format` is the run's."""
+        if trained_on.get("task") == "chat":
+            text, roles = listed(trained_on.get("text") if self.text is None else self.text), trained_on["roles"]
+            yield from read_prompts(files, text, self._wanted_id(trained_on), self._options, roles)
+            return
         wanted, done = self._wanted(columns, trained_on), 0
         for file in files:
             reader, id_name = open_reader(file, wanted + self._wanted_id(trained_on), self._options)
