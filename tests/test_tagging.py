@@ -1,5 +1,7 @@
 """Tagging: its files, one tag for each word whatever the tokenizer and the limit, the scorer, and predicting."""
 
+import csv
+import io
 import json
 import random
 
@@ -9,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from support import TINY, inspect, prepare, read_csv, refuse, train
+from support import TINY, inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
 from runner.data.files import DataFile, TableReader, Wanted
@@ -311,3 +313,39 @@ def test_word_classes_are_judged_by_accuracy(tmp_path):
     (tmp_path / "tree.conllu").write_text(conllu(rows))
     results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK).results()
     assert results["monitor"] == "val/accuracy" and results["test/accuracy"] == 1 and "test/f1" not in results
+
+
+def predict(folder, *arguments):
+    rows = csv.DictReader(io.StringIO(succeed("predict", folder.path, *arguments).out))
+    return [{name: json.loads(cell) for name, cell in row.items()} for row in rows]
+
+
+def test_raw_text_is_tagged_with_character_offsets(tagger, tmp_path):
+    text = "  we go  to New York\u00a0City! Bob Lee and"
+    entities = [
+        {"type": "LOC", "text": "New York\u00a0City", "start": 12, "end": 25},
+        {"type": "PER", "text": "Bob Lee", "start": 27, "end": 34},
+    ]
+    (tmp_path / "raw.txt").write_text(f"{text}\n\ngo to Oslo!\n", encoding="utf-8")
+    (tmp_path / "raw.csv").write_text(f"post,n\n{text},1\nOslo,2\n", encoding="utf-8")
+    model = runner.load(tagger.path)
+    odd = "\U0001f600 don't हिन्दी 3.5 中文"
+    from_python, given, empty, unusual = model.predict([text, ["to", "Oslo", "!"], "", odd])
+    from_files = predict(tagger, tmp_path / "raw.txt")[0], predict(tagger, tmp_path / "raw.csv", "data.text=post")[0]
+    for answer in (from_python, *from_files):
+        assert answer["entities"] == entities
+        assert [text[start:end] for start, end in answer["offsets"]] == answer["words"]
+    assert given["tags"] == ["O", "B-LOC", "O"] and empty["tags"] == []
+    assert [odd[start:end] for start, end in unusual["offsets"]] == ["\U0001f600", "don't", "हिन्दी", "3.5", "中", "文"]
+
+
+def test_conll_files_are_tagged_with_or_without_their_tags(tagger, tmp_path):
+    rows = sentences(5)
+    for name, text in {"a.txt": conll(rows), "b.txt": conll(rows, "{}\n"), "c.conllu": conllu(rows)}.items():
+        (tmp_path / name).write_text(text)
+        assert [[answer["words"], answer["tags"]] for answer in predict(tagger, tmp_path / name)] == rows
+    assert len(predict(tagger)) == tagger.results()["data/test_rows"]
+    (folder := tmp_path / "splits").mkdir()
+    write_conll(folder / "train.conll")
+    write_conll(folder / "test.conll", rows)
+    assert [[answer["words"], answer["tags"]] for answer in predict(tagger, f"data.path={folder}")] == rows
