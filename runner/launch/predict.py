@@ -16,6 +16,7 @@ from runner.console import notice
 from runner.data.audio.faults import some_of
 from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
+from runner.data.files.strings import as_text
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table
 from runner.data.split import TEST
@@ -90,13 +91,14 @@ def _predictions(
     unfamiliar = Counter[str]()
     for rows in (part for chunk in chunks for part in predictor.parts(chunk)):
         scored = predictor.score(rows)
-        header, values = task.table(scored)
+        header, values = predictor.answer_table(scored, rows)
         unfamiliar.update(task.encoding.unfamiliar(rows))
         unread += task.unanswered(scored, rows)
         if not count:
             names = task.encoding.columns.target if named_target and header == ["prediction"] else header
             yield [id_name or "id", *names]
-        yield from ([row_id, *row] for row_id, row in zip(rows[ID].to_pylist(), values, strict=True))
+        for row_id, row in zip(rows[ID].to_pylist(), values, strict=True):
+            yield [row_id, *(as_text(cell) if isinstance(cell, list) else cell for cell in row)]
         count += len(rows)
     require(count, "The file has no rows to predict.")
     require(len(unread) < count, f"No clip could be read: {some_of(unread)}. Check the files, and data.clips.")

@@ -15,6 +15,7 @@ from runner.errors import UsageError, nearest, require
 from runner.models.base import Model
 from runner.tasks.base import Scored, Task
 from runner.tasks.language_model import LanguageModel
+from runner.tasks.tagging import Tagging
 
 _ROWS_AT_ONCE = 50_000
 _CELLS_AT_ONCE = 1_000_000  # rows times labels; each costs about 60 bytes on its way to the output
@@ -45,11 +46,15 @@ class Predictor:
                 raise UsageError(
                     f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
                 )
-            header, values = self.task.table(scored)
+            header, values = self.answer_table(scored, part)
             answers += [
                 each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
             ]
         return answers
+
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Return the header and the rows that `predict` gives. A tagger's answers repeat the words of its input."""
+        return self.task.answer_table(scored, rows) if isinstance(self.task, Tagging) else self.task.table(scored)
 
     def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
         """Texts that a language model writes from nothing, of at most padding.max_length tokens."""

@@ -97,7 +97,7 @@ class Tagging(Task):
         answers = []
         for cell, tags in zip(rows[self.target.text].to_pylist(), self.tags(scored), strict=True):
             text, words, offsets = words_and_offsets(cell)
-            answer: list[Any] = [words, tags, offsets]
+            answer: list[Any] = [words, tags, list(map(list, offsets))]
             if self.spans:
                 spans = [(kind, offsets[first][0], offsets[end - 1][1]) for kind, first, end in find_entities(tags)]
                 answer.append(
