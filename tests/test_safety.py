@@ -2,6 +2,9 @@
 
 import csv
 import errno
+import json
+import re
+import shlex
 import io
 import os
 import shutil
@@ -17,6 +20,7 @@ import pytest
 from support import TESTS, TINY, read_csv, refuse, run, start, succeed, table, train, write_reviews
 
 from runner.__main__ import main
+from runner.data.streams import text_corpus
 from runner.errors import closest
 from runner.runs.folder import RunFolder
 from runner.tasks import predictor
@@ -204,3 +208,100 @@ def test_clearing_the_cache_removes_only_what_we_wrote(reviews, tmp_path):
 )
 def test_only_a_near_name_is_offered(typed, known, offered):
     assert closest(typed, known) == offered
+
+
+def test_a_resume_refuses_a_stream_edited_past_its_survey_and_takes_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 1)
+    text = "".join(f"w{number % 50} line {number}\n" for number in range(30_000))
+    (tmp_path / "corpus.txt").write_text(text)
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy" / "corpus.txt").write_text(text)
+    settings = ["data=text", f"data.path={tmp_path / 'corpus.txt'}", "tokenizer=char", "model=gru", *QUICK]
+    folder = train(tmp_path / "run", *settings, "data.epoch_rows=16", "data.eval_rows=4", "samples.count=0")
+    succeed("resume", folder.path, f"data.path={tmp_path / 'copy' / 'corpus.txt'}")
+    (tmp_path / "corpus.txt").write_text(text.replace("line 29999", "LINE 29999"))
+    assert "The data has changed" in refuse("resume", folder.path, f"data.path={tmp_path / 'corpus.txt'}")
+
+
+NEST = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
+ABSURD = {
+    "padding=fixed padding.max_length=1000000000": "limit of 1,000,000",
+    "padding=fixed padding.max_length=999999": "limit is 30,000,000",
+    f"padding.max_length={10**30}": "over the limit",
+    "padding.max_length=null padding.min_width=1000000000": "limit of 1,000,000",
+    "padding.multiple_of=1000000000": "limit of 1,000,000",
+    "padding.max_length=null padding.buckets=[8,1000000000]": "limit of 1,000,000",
+    "padding.batch_size=1000000000000": "limit of 30,000,000",
+    "padding.eval.batch_tokens=1000000000000": "limit of 30,000,000",
+    "-m seed=range(0,1000000000000)": "limit of 10,000",
+    "-m seed=range(0,5,0)": "limit of 10,000",
+    "-m seed=range(0,200) data.split_seed=range(0,200)": "limit of 10,000",
+    "experiment=nest": "limit of 10,000",
+    "experiment=loop": "limit of 10,000",
+    "resume stored": "limit of 10,000",
+    "compare stored": "limit of 10,000",
+    "model.hidden=100000": "limit for this machine",
+    "model.embedding=1000000000": "limit for this machine",
+    "model.layers=10000000": "limit of 1,000",
+    "samples.count=1000000000000": "to 1000000",
+}
+
+
+def test_absurd_sizes_are_refused_under_a_cap_on_memory_and_time(reviews, tmp_path):
+    files = {"conf/experiment/nest.yaml": NEST, "conf/experiment/loop.yaml": "a: &a [*a]", "stored/config.yaml": NEST}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    base = [*table(reviews), "logger=none", "trainer.accelerator=cpu"]
+    commands = [line.split() + ([] if "stored" in line else base) for line in ABSURD]
+    code = (
+        "import json, resource, sys, support\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))\n"
+        "print(json.dumps([vars(support.run(*command)) for command in json.loads(sys.argv[1])]))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, json.dumps(commands)],
+        env=os.environ | {"PYTHONPATH": f"{TESTS.parent}{os.pathsep}{TESTS}"},
+        cwd=tmp_path, capture_output=True, text=True, timeout=240,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    outcomes = dict(zip(ABSURD, json.loads(done.stdout), strict=True))
+    assert not {line: told for line, told in outcomes.items() if told["code"] != 2 or ABSURD[line] not in told["err"]}
+
+
+def test_an_unknown_key_is_told_without_our_classes(trained, new_rows, reviews):
+    assert "data.txet is not a key. Did you mean 'data.text'" in refuse("predict", trained.path, new_rows, "data.txet=a")
+    assert "trainer.cheese is not a key. Known:" in refuse(*table(reviews), "trainer.cheese=1")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        ("optim.lrr=0.1", r"Did you mean '(.*?)'"),
+        ("lr=0.1", r"Did you mean '(.*?)'"),
+        ("padding=fixd", r"Did you mean '(.*?)'"),
+        ("padding.side=lft", r"Did you mean '(.*?)'"),
+        ("data.text=reveiw", r"Did you mean '(.*?)'"),
+        ("data.text=review,title", r"write (\S+) for a list"),
+    ],
+)
+def test_advice_works_when_it_is_pasted(reviews, mistake, advice):
+    settings = [word for word in table(reviews) if not word.startswith(mistake.partition("=")[0] + "=")]
+    offered = re.search(advice, refuse("inspect", *settings, mistake))[1]
+    key, _, value = mistake.partition("=")
+    mended = offered if "=" in offered else f"{offered}={value}" if "." in offered else f"{key}={offered}"
+    succeed("inspect", *settings, *shlex.split(mended))
+
+
+def test_the_command_offered_for_predictions_without_apostrophes_works(reviews, tmp_path):
+    (tmp_path / "ids.csv").write_text(reviews.read_text().replace("\nn", "\n-n"))
+    told = succeed(*table(tmp_path / "ids.csv"), *QUICK, f"hydra.run.dir={tmp_path / 'my run'}").err
+    printed = succeed(*shlex.split(re.search("For a file without: python -m runner (.*)", told)[1])).out
+    stored = read_csv(tmp_path / "my run" / "predictions.csv")
+    assert [f"'{row['id']}" for row in csv.DictReader(io.StringIO(printed))] == [row["id"] for row in stored]
+
+
+def test_a_callback_of_the_other_lightning_is_told_which_import_to_change(reviews):
+    told = refuse(*table(reviews), "+callbacks.timer._target_=lightning.pytorch.callbacks.Timer", "--cfg")
+    assert "to `pytorch_lightning`" in told
+    succeed(*table(reviews), "+callbacks.timer._target_=pytorch_lightning.callbacks.Timer", "--cfg")

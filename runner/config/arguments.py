@@ -154,7 +154,8 @@ def _checked(
     for name in values:
         if name not in named and not takes_any:
             offer = nearest(f"{key}.{name}", [f"{key}.{each}" for each in (*settable, *also)]).replace(f" {key}.", " ")
-            raise UsageError(f"{key}.{name} is not a key of {getattr(target, '__name__', target)}. {offer}")
+            owner = "" if is_ours else f" of {getattr(target, '__name__', target)}"  # a name that the user wrote
+            raise UsageError(f"{key}.{name} is not a key{owner}. {offer}")
     for name in settable if complete else []:
         require(name in values or named[name].default is not named[name].empty, f"{key}.{name} needs a value.")
     hints, arguments = _hints(target), {}

@@ -30,6 +30,7 @@ from runner.config.removal import remove
 from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import SnapshotSource
 from runner.errors import UsageError, nearest, require
+from runner.runs.aliases import refuse_alias_nest
 from runner.runs.folder import FORMAT, flatten, format_of, read_versioned
 
 _PACKAGE = Path(__file__).parents[1]
@@ -108,6 +109,9 @@ class Loader(HookedLoader):
         hydras = [each for each in defaults if str(each.config_path).startswith("hydra/")]
         base = ResultDefault(config_path=ROOT_CONFIG, package="", is_self=True)
         return [*hydras, base, *(each for each in defaults if each not in hydras)]
+
+    def check_file(self, file: Path) -> None:
+        refuse_alias_nest(file.read_text(encoding="utf-8", errors="replace"), file)
 
     def load_file(self, default: ResultDefault, load: Callable[[], ConfigResult]) -> ConfigResult:
         loaded, name = load(), f"{str(default.config_path).removesuffix('.yaml')}.yaml"

@@ -1,6 +1,7 @@
 """Hydra's multirun, with its launchers and sweepers, on our loader."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,9 @@ from runner.config.overrides import quote_overrides
 from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.secrets import refuse_secrets
 from runner.config.snapshot import find_snapshot
-from runner.errors import UsageError
+from runner.errors import UsageError, require
+
+MOST_JOBS = 10_000
 
 
 @dataclass
@@ -72,6 +75,13 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *typed])
         final = {each.key_or_group: each for each in parsed}
         is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
+        counts = {str(each.input_line): _count_values(each) for each in final.values() if each.is_discrete_sweep()}
+        require(
+            not is_grid or (math.prod(counts.values()) <= MOST_JOBS and math.inf not in counts.values()),
+            f"{' '.join(counts)} gives more jobs than the limit of {MOST_JOBS:,}. Sweep over fewer values, or search "
+            "among them with hydra/sweeper=optuna.",
+        )
+        require(not is_grid or all(counts.values()), f"{' '.join(counts)} gives no job. Check the ends of each range.")
         jobs = BasicSweeper.split_arguments(list(final.values()), None)[0] if is_grid else []
         examples = [] if is_grid else _examples(list(final.values()))
         launcher: Any = OmegaConf.to_container(hydra.launcher, resolve=True)
@@ -95,11 +105,24 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
     )
 
 
+def _count_values(override: Override) -> float:
+    """Count a sweep's values without listing those of a range."""
+    if not override.is_range_sweep():
+        return len(list(override.sweep_string_iterator()))
+    sweep: Any = override.value()
+    steps = (sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf
+    return max(0, math.ceil(steps)) if math.isfinite(steps) else math.inf
+
+
 def _examples(overrides: list[Override]) -> list[list[str]]:
     def lines(override: Override) -> list[str]:
         if not override.is_sweep_override():
             return [str(override.input_line)]
         sweep: Any = override.value()
+        if override.is_range_sweep() and (count := _count_values(override)) > MOST_JOBS:
+            require(math.isfinite(count), f"{override.input_line} has no end. Check its step.")
+            ends = sweep.start, sweep.start + (count - 1) * sweep.step
+            return [f"{override.get_key_element()}={value}" for value in ends]
         values = [sweep.start, sweep.end] if override.is_interval_sweep() else list(override.sweep_string_iterator())
         values = [values[0], values[-1]] if override.is_range_sweep() else values
         return [f"{override.get_key_element()}={value}" for value in values]

@@ -11,6 +11,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
+from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import write_text
 from runner.runs.folder import SNAPSHOT_FILE, SWEEP_FILE, RunFolder, format_of, read_versioned, to_json
 
@@ -54,6 +55,7 @@ class SnapshotSource(ConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         text = self.files[self._normalize_file_name(config_path)]
+        refuse_alias_nest(text, f"{config_path} in {self.path}")
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(text), self._get_header_dict(text))
 
     def is_config(self, config_path: str) -> bool:

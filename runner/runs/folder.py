@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from runner.errors import UsageError
+from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import remove_drafts, write_text
 
 FORMAT = 2
@@ -62,7 +63,8 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        return dict(yaml.load(path.read_text(encoding="utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        refuse_alias_nest(text := path.read_text(encoding="utf-8"), path)
+        return dict(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise UsageError(f"{path} is not a config that runner wrote, or is damaged: {error}") from None
 

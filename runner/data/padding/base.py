@@ -12,6 +12,9 @@ from runner.data.items import Truncate
 from runner.errors import UsageError, nearest, require
 
 NO_LIMIT = 2**40
+MOST_WIDTH = 1_000_000  # that a setting may pad to
+MOST_POSITIONS = 30_000_000  # of a batch; its embeddings alone take 15 GB at 128 numbers each
+_SECONDS = re.compile(r"\d+\.?\d*s")
 Length = int | str  # steps, or seconds of audio such as "12.5s"
 
 
@@ -22,6 +25,13 @@ class BatchPlan:
     lanes: np.ndarray | None = None  # when packed: each item's row in the batch, in rising order
     weight: float = 1.0
     whole: bool = False  # it holds one held-out item that is over max_length, and is not truncated
+
+    def __post_init__(self) -> None:
+        if self.positions > MOST_POSITIONS:
+            raise UsageError(
+                f"A batch of {self.height:,} rows would have {self.positions:,} positions, and the limit is "
+                f"{MOST_POSITIONS:,}. Lower padding.batch_size, padding.max_length or padding.min_width."
+            )
 
     @property
     def height(self) -> int:
@@ -54,6 +64,11 @@ class Padding:
         )
         for key in ("batch_size", "multiple_of"):
             require(getattr(self, key) is None or getattr(self, key) >= 1, f"padding.{key} must be 1 or more.")
+        refuse_over("multiple_of", self.multiple_of, MOST_WIDTH)
+        refuse_over("min_width", self.min_width, MOST_WIDTH)
+        refuse_over("batch_size", self.batch_size, MOST_POSITIONS)
+        refuse_over("batch_tokens", self.batch_tokens, MOST_POSITIONS)
+        refuse_over("max_length", self.max_length, MOST_WIDTH if self.pads_to_max_length else NO_LIMIT)
         # Until `for_fields` sets them:
         self.limits = np.array([NO_LIMIT])
         self.budget: int | None = None
@@ -97,6 +112,11 @@ class Padding:
         if (fitted.limits < NO_LIMIT).all():
             fitted._check_budget(int(fitted.rounded(fitted.limits).sum()))
         return fitted
+
+    @property
+    def pads_to_max_length(self) -> bool:
+        """Otherwise max_length only truncates, and a very large one costs nothing."""
+        return self.packs
 
     @property
     def truncates(self) -> bool:
@@ -160,9 +180,20 @@ class Padding:
         )
 
 
+def refuse_over(key: str, value: object, limit: int) -> None:
+    """`value` is a length, or a list or mapping of them. Audio has at most 100 steps a second."""
+    lengths = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    for length in lengths:
+        if isinstance(length, str) and _SECONDS.fullmatch(length):
+            most = limit // 100
+            require(float(length[:-1]) <= most, f"padding.{key}={length} is over the limit of {most:,}s. Lower it.")
+        elif isinstance(length, int):
+            require(length <= limit, f"padding.{key}={length} is over the limit of {limit:,}. Lower it.")
+
+
 def _steps(key: str, length: Length, per_second: float | None) -> int:
     if isinstance(length, str):
-        if per_second is None or not re.fullmatch(r"\d+\.?\d*s", length):
+        if per_second is None or not _SECONDS.fullmatch(length):
             raise UsageError(f"padding.{key}={length}: give a whole number, or for audio seconds such as 10s.")
         length = round(float(length[:-1]) * per_second)
     require(length >= 1, f"padding.{key} must be 1 or more.")

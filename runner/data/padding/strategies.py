@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from runner.data.padding.base import BatchPlan, Length, Padding
+from runner.data.padding.base import MOST_WIDTH, BatchPlan, Length, Padding, refuse_over
 from runner.errors import require
 
 # Sorting by length alone would give long items, whose lengths all differ, the same batch mates in every epoch.
@@ -26,6 +26,10 @@ class Fixed(Padding):
         super().__post_init__()
         require(self.max_length is not None, "Fixed padding needs a padding.max_length.")
 
+    @property
+    def pads_to_max_length(self) -> bool:
+        return True
+
     def widths(self, lengths: np.ndarray) -> np.ndarray:
         return self.full_widths(lengths)
 
@@ -42,8 +46,13 @@ class Bucketed(Padding):
         require(self.buckets is None or self.buckets, "padding.buckets is a count of 1 or more, a list, or null.")
         require(not isinstance(self.buckets, int) or self.buckets >= 1, "padding.buckets must be 1 or more.")
         require(self.pad_to != "max_length" or self.max_length, "padding.pad_to=max_length needs padding.max_length.")
+        refuse_over("buckets", self.buckets, MOST_WIDTH)
         if isinstance(self.buckets, list) and all(isinstance(each, int) for each in self.buckets):
             self._listed_boundaries(self.buckets, self.max_length if isinstance(self.max_length, int) else None)
+
+    @property
+    def pads_to_max_length(self) -> bool:
+        return self.pad_to == "max_length"
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
         return self.full_widths(lengths) if self.pad_to == "max_length" else self.rounded(lengths)

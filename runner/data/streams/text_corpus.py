@@ -11,6 +11,7 @@ from runner.data.corpus import ID, SOURCE, Columns
 from runner.data.files import DataFile
 from runner.data.sources.origin import Origin
 from runner.data.split import TEST, VAL, assign_splits
+from runner.data.streams.fingerprint import fingerprint
 from runner.data.streams.formats import Reader
 from runner.data.streams.mixture import Mixture, Part, in_turns
 from runner.data.streams.passes import FilePasses, Passes, TablePasses
@@ -109,6 +110,8 @@ def _survey(settings: TextSettings, source: Located, column: str, limit: int | N
     digest = found.digest()
     if not found.whole:
         digest += repr([(shard.name, shard.size) for shard in shards["train"]]).encode()
+        if settings.context.format > 1 and limit is None:  # format 1 stored its digests without this
+            digest += fingerprint(shards["train"], settings.context.cache)
     head = found.rows.take(np.arange(min(len(found.hashes), _HEAD_ROWS)))
     found = found.limited(limit)
 
