@@ -2,11 +2,11 @@
 
 import csv
 import errno
+import io
 import json
+import os
 import re
 import shlex
-import io
-import os
 import shutil
 import signal
 import stat
@@ -270,7 +270,9 @@ def test_absurd_sizes_are_refused_under_a_cap_on_memory_and_time(reviews, tmp_pa
 
 
 def test_an_unknown_key_is_told_without_our_classes(trained, new_rows, reviews):
-    assert "data.txet is not a key. Did you mean 'data.text'" in refuse("predict", trained.path, new_rows, "data.txet=a")
+    assert "data.txet is not a key. Did you mean 'data.text'" in refuse(
+        "predict", trained.path, new_rows, "data.txet=a"
+    )
     assert "trainer.cheese is not a key. Known:" in refuse(*table(reviews), "trainer.cheese=1")
 
 
