@@ -243,7 +243,7 @@ ABSURD = {
     "model.hidden=100000": "limit for this machine",
     "model.embedding=1000000000": "limit for this machine",
     "model.layers=10000000": "limit of 1,000",
-    "samples.count=1000000000000": "to 1000000",
+    "predict stored --samples 1000000000000": "limit of 1,000,000",
 }
 
 

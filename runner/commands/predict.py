@@ -14,6 +14,7 @@ from runner.errors import require
 from runner.launch.predict import PredictionInput
 from runner.runs.spreadsheet import write_rows
 
+_MOST_SAMPLES = 1_000_000
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
 
 
@@ -37,6 +38,7 @@ def main(arguments: list[str]) -> int:
     require(
         sampling or (flags.seed is None and flags.temperature is None), "--seed and --temperature go with --samples."
     )
+    require((flags.samples or 0) <= _MOST_SAMPLES, f"--samples is over the limit of {_MOST_SAMPLES:,}. Lower it.")
     saved = SavedModel.read(flags.folder)
     data = PredictionInput(saved, paths, quote_overrides(overrides, sweep=False))
     out = Path(flags.out).expanduser() if flags.out else None

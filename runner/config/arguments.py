@@ -11,6 +11,7 @@ from typing import Any
 from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
+from runner.training.other_lightning import refuse_other_lightning
 
 # `_convert_` changes nothing here, since arguments are always plain lists and dicts.
 _READ_BY_HYDRA = ("_args_", "_partial_", "_recursive_", "_convert_")
@@ -53,6 +54,8 @@ def with_its_formats_targets(config: dict[str, Any]) -> dict[str, Any]:
 def locate(name: Any, key: str) -> Callable[..., Any]:
     """Import what a `_target_` names. An error inside the user's module keeps its traceback."""
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")
+    if name.startswith("lightning.pytorch."):  # before the import, since that package may not be installed
+        refuse_other_lightning(name, key)
     module_name, _, attribute = name.rpartition(".")
     try:
         module = _module_or_class(module_name)

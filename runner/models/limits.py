@@ -2,24 +2,22 @@
 
 import os
 import resource
-from collections.abc import Mapping
-from typing import Any
 
 from runner.errors import require
+from runner.models.sizes import Sizes
 
 MOST_LAYERS = 1000
 _BYTES_A_PARAMETER = 8  # a weight, and the copy of it that saving or loading makes
 
 
-def refuse_huge_model(settings: Mapping[str, Any], vocab_size: int, num_outputs: int) -> None:
-    """`settings` are those of an option in conf/model. Only its large matrices are counted, so this errs low."""
-    given = {key: settings[key] for key in ("embedding", "hidden", "layers", "head_hidden") if settings.get(key)}
+def refuse_huge_model(sizes: Sizes, matrices_a_layer: int = 3, **settings: int | None) -> None:
+    """Count only the large matrices, of which a GRU's layer has three, so that no model that fits is refused."""
+    given = {key: value for key, value in settings.items() if value}
     hidden, layers = given.get("hidden", 0), given.get("layers", 1)
     embedding = given.get("embedding", hidden)
     require(layers <= MOST_LAYERS, f"model.layers={layers} is over the limit of {MOST_LAYERS:,}. Lower it.")
-    matrices_a_layer = 12 if "heads" in settings else 3  # a transformer's, or a GRU's in one direction
-    parameters = (vocab_size + hidden) * embedding + layers * matrices_a_layer * hidden**2
-    parameters += given.get("head_hidden", 0) * ((hidden or embedding) + num_outputs)
+    parameters = (sizes.encoding.tokenizer.size + hidden) * embedding + layers * matrices_a_layer * hidden**2
+    parameters += given.get("head_hidden", 0) * ((hidden or embedding) + sizes.num_outputs)
     limit = _memory_bytes() // _BYTES_A_PARAMETER
     require(
         parameters <= limit,

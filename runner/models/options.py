@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
+from runner.models.limits import refuse_huge_model
 from runner.models.sizes import Sizes
 
 Rate = Annotated[float, Between(0, 0.99)]
@@ -15,6 +16,7 @@ Pooling = list[Pool] | Pool | None
 Option = TypeVar("Option", bound=Callable[..., Any])
 Needs = Callable[[Mapping[str, Any]], ModelNeeds]
 
+_TRANSFORMER_MATRICES = 12  # of hidden x hidden numbers, in a layer
 _SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
 
 
@@ -84,6 +86,7 @@ def recurrent(
         f"The {cell} model cannot take packed rows: its state would run from one piece into the next. "
         "Use model=transformer, or padding=bucketed.",
     )
+    refuse_huge_model(sizes, embedding=embedding, hidden=hidden, layers=layers, head_hidden=head_hidden)
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
     decoder = partial(RecurrentDecoder, cell, embedding, hidden * (1 + both_ways), layers, dropout)
@@ -110,6 +113,9 @@ def transformer(
     from runner.models.transformer import Transformer
 
     require(hidden % (2 * heads) == 0, f"model.hidden={hidden} must be a multiple of twice model.heads={heads}.")
+    refuse_huge_model(
+        sizes, _TRANSFORMER_MATRICES, embedding=embedding, hidden=hidden, layers=layers, head_hidden=head_hidden
+    )
     width = embedding or hidden
     backbone = partial(Transformer, width, hidden, layers, heads, dropout, sizes.causal)
     decoder = partial(TransformerDecoder, width, hidden, layers, heads, dropout)
@@ -128,6 +134,7 @@ def bag(
     from runner.models.assembler import NoBackbone
 
     require(not sizes.per_step, "model=bag ignores the order of a text, and this task needs it. Use model=gru.")
+    refuse_huge_model(sizes, embedding=embedding, head_hidden=head_hidden)
     backbone, pooling = partial(NoBackbone, embedding), pooling or "scaled_sum"
     return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, None)
 

@@ -27,11 +27,7 @@ class BatchPlan:
     whole: bool = False  # it holds one held-out item that is over max_length, and is not truncated
 
     def __post_init__(self) -> None:
-        if self.positions > MOST_POSITIONS:
-            raise UsageError(
-                f"A batch of {self.height:,} rows would have {self.positions:,} positions, and the limit is "
-                f"{MOST_POSITIONS:,}. Lower padding.batch_size, padding.max_length or padding.min_width."
-            )
+        _refuse_large_batch(self.height, int(self.widths.sum()))
 
     @property
     def height(self) -> int:
@@ -109,6 +105,8 @@ class Padding:
             "lower it.",
         )
         require(names or fitted.budget is None, "padding.batch_tokens cannot apply to data with no text or audio.")
+        padded_to = [limit if self.pads_to_max_length and limit < NO_LIMIT else 1 for limit in limits]
+        _refuse_large_batch(self.batch_size or 1, int(fitted.rounded(np.array(padded_to)).sum()))
         if (fitted.limits < NO_LIMIT).all():
             fitted._check_budget(int(fitted.rounded(fitted.limits).sum()))
         return fitted
@@ -177,6 +175,14 @@ class Padding:
             self.budget is None or width <= self.budget,
             f"padding.batch_tokens={self.batch_tokens} cannot hold one row of {width} positions. "
             "Raise it, or lower padding.max_length.",
+        )
+
+
+def _refuse_large_batch(rows: int, width: int) -> None:
+    if rows * width > MOST_POSITIONS:
+        raise UsageError(
+            f"A batch of {rows:,} rows would have {rows * width:,} positions, and the limit is {MOST_POSITIONS:,}. "
+            "Lower padding.batch_size, padding.max_length or padding.min_width."
         )
 
 
