@@ -20,6 +20,8 @@ from runner.analysis.comparison import compare
 from runner.analysis.curves import band, read_curves
 from runner.commands.compare import main
 from runner.errors import UsageError
+from runner.runs.folder import RunFolder
+from runner.runs.row_metrics import RowMetric, write_row_metrics
 
 PADDING = {
     "fixed": {"_target_": "Fixed", "mask": True, "max_length": 200},
@@ -148,7 +150,7 @@ def test_the_monitors_own_mode_decides(tmp_path):
     [
         (FIXED, 1.0, "cannot tell: identical scores"),
         ([0.99], None, "no verdict: only one seed"),
-        ([0.91, 0.925, 0.88], pytest.approx(stats.ttest_rel([0.91, 0.925, 0.88], FIXED[:3]).pvalue), "seeds would"),
+        ([0.91, 0.925, 0.88], pytest.approx(stats.ttest_rel([0.91, 0.925, 0.88], FIXED[:3]).pvalue), "rules out a"),
     ],
 )
 def test_weak_evidence_is_called_weak(tmp_path, capsys, scores, p, words):
@@ -345,6 +347,52 @@ def test_curves_are_averaged_only_where_every_run_has_points(tmp_path):
     assert list(sd) == pytest.approx([stats.tstd([0.9, 0.7])] * 2)
 
 
+def test_a_margin_adds_the_verdict_the_same(sweep):
+    def verdict(margin):
+        return compare([sweep], margin=margin).contrasts[0].verdict  # with no baseline, the first variant is one
+
+    assert (verdict(0.02), verdict(0.011)) == ("the same within 0.02", "better")
+
+
+@pytest.mark.parametrize(("split", "verdict"), [("val", "no verdict"), ("test", "better")])
+def test_redrawn_validation_texts_get_no_verdict(tmp_path, split, verdict):
+    digests = {"data/val_digest": "a", "data/test_digest": "b"}
+    write_seeds(tmp_path, FIXED, implied={"refresh.splits": ["train"], "refresh.transforms": []}, results=digests)
+    redrawn = {"refresh.splits": ["train", "val"], "refresh.transforms": ["mine.respell"]}
+    write_seeds(tmp_path, BUCKETED, padding="bucketed", implied=redrawn, results=digests)
+    found = compare([tmp_path], ["padding=fixed"], f"{split}/auc")
+    assert found.contrasts[0].verdict == verdict
+    assert says(found, "picked each run's checkpoint") == (split == "val")
+
+
+def test_several_metrics_share_one_table_and_one_correction(sweep, capsys, tmp_path):
+    flags = ["--metric", "val/auc", "--metric", "test/loss", "--baseline", "padding=fixed"]
+    main([str(sweep), *flags, "--out", str(tmp_path / "all.json"), "--out", str(tmp_path / "paper.tex")])
+    assert "padding=bucketed 5 0.9220 ± 0.0288 0.0880 ± 0.0288" in " ".join(capsys.readouterr().out.split())
+    (loss,) = json.loads((tmp_path / "all.json").read_text())["further_metrics"]
+    assert loss["differences"][0]["p_holm"] == pytest.approx(2 * stats.ttest_rel(BUCKETED, FIXED).pvalue)
+    paper = (tmp_path / "paper.tex").read_text()
+    assert paper.count(r"\textbf") == 2 and r"\textbf{\boldmath 0.0880 $\pm$ 0.0288}" in paper
+    assert r"\caption{" in paper and r"\label{tab:results}" in paper
+
+
+def test_rows_judge_two_single_runs(tmp_path):
+    generator = np.random.default_rng(0)
+    losses = generator.exponential(size=400) + np.array([[0.1], [0.0]]) + 0.3 * generator.normal(size=(2, 400))
+    for padding, seed, own in zip(PADDING, (0, 1), losses, strict=True):
+        results = {"monitor": "val/loss", "monitor/mode": "min", "test/loss": float(own.mean())}
+        write_run(tmp_path / padding, seed=seed, padding=padding, results=results)
+    folders = [tmp_path / padding for padding in PADDING]
+    with pytest.raises(UsageError, match="holds no rows for test/loss"):
+        compare(folders, rows=True)
+    for folder, own in zip(folders, losses, strict=True):
+        write_row_metrics(RunFolder(folder).row_metrics_file("test"), {"loss": RowMetric.mean(own)})
+    (contrast,) = compare(folders, rows=True).contrasts
+    expected = stats.bootstrap([losses[1] - losses[0]], np.mean, rng=0).confidence_interval
+    assert (contrast.difference.low, contrast.difference.high) == pytest.approx(expected, abs=0.003)
+    assert contrast.verdict == "better"
+
+
 def test_imports_nothing_slow(sweep):
     slow = "{'torch', 'matplotlib', 'scipy.stats', 'wandb', 'pandas'}"
     code = f"import sys, runner.commands.compare as c; c.main(sys.argv[1:]); sys.exit({slow} & set(sys.modules) or 0)"
@@ -394,7 +442,7 @@ def test_text_stays_text_in_markdown(awkward):
 
 def test_text_stays_text_in_latex(awkward):
     text = (awkward / "report.tex").read_text()
-    assert r"k=\$a\textasciicircum{}\$\textless{}b\textgreater{} & 2 & 3 & 0.9000" in text
+    assert r"k=\$a\textasciicircum{}\$\textless{}b\textgreater{} & 3 & 0.9000 $\pm$ 0.0300" in text
     assert r"\_y\_ \textbackslash{}input\{z\} 5\% \&amp;" in text
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.analysis.contrasts import Contrast
+from runner.analysis.contrasts import Contrast, Question
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.variants import Variant, varying
@@ -12,17 +12,33 @@ from runner.runs.same_run import REPEAT_KEYS
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
 
 
-def about_spread(variants: Sequence[Variant]) -> Iterator[str]:
+def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[str]:
     repeated = {
         key
         for index, key in enumerate(REPEAT_KEYS)
         for each in variants
         if len({r.repeat[index] for r in each.runs}) > 1
     }
-    if not repeated:
-        yield "One run of each cannot show how much is noise. For intervals and verdicts, sweep seed=0,1,2,3,4."
+    if question.rows and not repeated:
+        yield (
+            "A difference's interval answers: would these very models differ so on other rows like these? Whether "
+            "training them again would repeat it takes more seeds."
+        )
+    elif question.rows and repeated == {"seed"}:
+        yield (
+            "A variant's interval is over its seeds, on these rows. A difference's interval answers: would it hold "
+            "with new seeds and on other rows like these?"
+        )
+    elif not repeated:
+        yield (
+            "One run of each cannot show how much is noise. For intervals and verdicts, sweep seed=0,1,2,3,4, or "
+            "judge these very models on their test rows with --rows."
+        )
     elif repeated == {"seed"}:
-        yield "The runs are seeds on one split: their spread measures training noise, not the luck of the split."
+        yield (
+            "The runs are seeds on one split: their spread measures training noise, not the luck of the split. An "
+            "interval answers: would this hold with new seeds, on the same rows? --rows counts the rows' luck too."
+        )
     else:
         yield (
             f"The runs differ in {' and '.join(key for key in REPEAT_KEYS if key in repeated)}: their spread measures "
@@ -58,6 +74,8 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
         yield f"The runs chose their best checkpoints by different scores. This compares {metric.key}."
     if metric.mode is None:
         yield f"Nothing says whether a higher {metric.key} is better. The highest comes first."
+    if metric.key.startswith("val/"):
+        yield "The validation rows also picked each run's checkpoint, so a validation score is somewhat too hopeful."
     if metric.key.startswith("test/") and len(variants) > 1:
         yield "Choosing a variant by its test score makes that score too hopeful."
 
@@ -88,7 +106,9 @@ def about_names(runs: Sequence[Run], axes: Sequence[str]) -> Iterator[str]:
         yield f"Along with {', '.join(axes)}, these differ too: {', '.join(unnamed[:8])}{more}."
 
 
-def about_contrasts(others: Sequence[Variant], contrasts: Sequence[Contrast], free: Sequence[str]) -> Iterator[str]:
+def about_contrasts(
+    others: Sequence[Variant], contrasts: Sequence[Contrast], free: Sequence[str], question: Question
+) -> Iterator[str]:
     """`others` are the variants that are not a baseline, and `free` the varying keys that --baseline does not name."""
     if mixed := [key for key in free if any(_differ(each, key) for each in contrasts)]:
         yield f"Some variants differ from their baseline in {', '.join(mixed)} too, which may be the cause."
@@ -99,18 +119,19 @@ def about_contrasts(others: Sequence[Variant], contrasts: Sequence[Contrast], fr
         )
     if any(each.difference.n < max(len(each.variant.runs), len(each.baseline.runs)) for each in contrasts):
         yield "A difference uses only the seeds and folds that both sides have, so it may not equal the gap in means."
-    if (tests := sum(each.p is not None for each in contrasts)) > 1:
+    if (tests := sum(each.p is not None for each in contrasts) * question.metrics) > 1:
         yield (
             f"Verdicts follow p, which is Holm-corrected for {tests} comparisons. The intervals are not corrected: "
             "one can miss zero and still get no 'better' or 'worse'."
         )
     if any(each.other_rows for each in contrasts):
         yield (
-            "Runs that were scored on different rows get no verdict. A table's split follows its input columns: to "
-            "hold it while they change, give every run the same data.group, such as the id or the text column."
+            "Runs that were scored on different rows or texts get no verdict. If transforms changed the validation "
+            "texts, compare a test score with --metric. A table's split follows its input columns: to hold it while "
+            "they change, give every run the same data.group, such as the id or the text column."
         )
-    if any(each.repeats_needed for each in contrasts):
-        yield "'Cannot tell' does not mean equal. The number that would tell takes the difference seen at face value."
+    if question.margin is None and any(each.verdict == "cannot tell" for each in contrasts):
+        yield "'Cannot tell' does not mean equal. --margin X tests whether two variants are the same within X."
 
 
 def _differ(contrast: Contrast, key: str) -> bool:

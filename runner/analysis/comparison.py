@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from runner.analysis import cautions
-from runner.analysis.contrasts import Contrast, find_baselines, judge, match
+from runner.analysis.contrasts import Contrast, Question, find_baselines, judge, match
+from runner.analysis.effects import Effect, grid_effects
 from runner.analysis.metric import Metric, choose_metric
 from runner.analysis.records import LeftOut, Run, read_runs
 from runner.analysis.spelling import key_of
@@ -32,6 +33,13 @@ class Comparison:
     contrasts: list[Contrast]
     left_out: list[LeftOut]
     notes: list[str]
+    question: Question = Question()
+    effects: list[Effect] = field(default_factory=list)
+    further: list["Comparison"] = field(default_factory=list)  # The same runs by each further metric.
+
+    @property
+    def by_metric(self) -> list["Comparison"]:
+        return [self, *self.further]
 
     @property
     def runs(self) -> list[Run]:
@@ -43,13 +51,14 @@ class Comparison:
         return [means.index(mean) + 1 for mean in means]
 
     def table(self) -> tuple[list[str], list[list]]:
-        """Columns and unrounded rows: one a variant, or one for each baseline that it meets."""
+        """Columns and unrounded rows: one for each metric, variant and baseline that the variant meets."""
         header = ["rank", "variant", "metric", *_ESTIMATE, *self._beside(), *(_CONTRAST if self.baseline else ())]
         rows = []
-        for summary, variant in zip(self._summaries(), self.variants, strict=True):
-            for contrast in [_flat(each) for each in self.contrasts if each.variant is variant] or [{}]:
-                row = summary | contrast | {"metric": self.metric.key}
-                rows.append([row.get(column) for column in header])
+        for part in self.by_metric:
+            for summary, variant in zip(part._summaries(), part.variants, strict=True):
+                for contrast in [_flat(each) for each in part.contrasts if each.variant is variant] or [{}]:
+                    row = summary | contrast | {"metric": part.metric.key}
+                    rows.append([row.get(column) for column in header])
         return header, rows
 
     def as_dict(self) -> dict[str, Any]:
@@ -69,6 +78,10 @@ class Comparison:
             "baseline": self.baseline,
             "variants": [summary | more for summary, more in zip(self._summaries(), details, strict=True)],
             "differences": [{"variant": each.variant.label} | _flat(each) for each in self.contrasts],
+            "rows": self.question.rows,
+            "margin": self.question.margin,
+            "effects": [_flat_effect(effect) for effect in self.effects],
+            "further_metrics": [part.as_dict() for part in self.further],
             "left_out": [asdict(each) for each in self.left_out],
             "notes": self.notes,
         }
@@ -79,41 +92,83 @@ class Comparison:
     def _summaries(self) -> list[dict[str, Any]]:
         return [
             {"rank": rank, "variant": each.label}
-            | asdict(each.estimate(self.metric.key))
+            | dict(zip(_ESTIMATE, astuple(each.estimate(self.metric.key)), strict=False))
             | {key: each.estimate(key).mean for key in self._beside()}
             for rank, each in zip(self.ranks(), self.variants, strict=True)
         ]
 
 
-def _flat(each: Contrast) -> dict[str, Any]:
-    tested = each.test_difference, each.p, each.p_holm, each.verdict, each.repeats_needed
-    return dict(zip(_CONTRAST, (each.baseline.label, *astuple(each.difference), *tested), strict=True))
+def _flat(contrast: Contrast) -> dict[str, Any]:
+    difference = astuple(contrast.difference)[: len(_ESTIMATE)]
+    tested = contrast.test_difference, contrast.p, contrast.p_holm, contrast.verdict, contrast.repeats_needed
+    return dict(zip(_CONTRAST, (contrast.baseline.label, *difference, *tested), strict=True))
 
 
-def compare(folders: Sequence[Path], baseline: Sequence[str] = (), metric: str | None = None) -> Comparison:
-    """Each folder is a run, a sweep, or holds them. `baseline` is a list of KEY=VALUE that must all hold."""
+def _flat_effect(effect: Effect) -> dict[str, Any]:
+    size = dict(zip(_ESTIMATE, astuple(effect.size), strict=False))
+    return {"effect": effect.label, "keys": effect.keys, **size, "p_holm": effect.p_holm, "verdict": effect.verdict}
+
+
+def compare(
+    folders: Sequence[Path],
+    baseline: Sequence[str] = (),
+    metric: str | Sequence[str] | None = None,
+    rows: bool = False,
+    margin: float | None = None,
+) -> Comparison:
+    """Compare the runs in some folders, each of which is a run, a sweep, or holds them.
+
+    `baseline` is a list of KEY=VALUE that must all hold. Of several metrics, the first ranks the variants.
+    """
     finished, left_out = read_runs(folders)
     if not finished:
         listed = "".join(f"\n  {each.path}: {each.status} {each.detail}".rstrip() for each in left_out[:10])
         raise UsageError(
             f"No run has finished, out of {len(left_out)}. Go on with: python -m runner resume DIR{listed}"
         )
-    chosen = choose_metric(finished, metric)
-    runs = [run for run in finished if run.number(chosen.key) is not None]
-    left_out += [run.left_out("no score", f"has no {chosen.key}") for run in finished if run not in runs]
-    variants, axes, duplicates = group(runs, chosen.key)
-    variants.sort(key=lambda each: each.estimate(chosen.key).mean or 0.0, reverse=chosen.mode != "min")
+    keys = list(dict.fromkeys([metric] if isinstance(metric, str) else metric or [None]))
+    question = Question(rows, margin, len(keys))
+    first, *further = (_by_one_metric(finished, left_out, baseline, key, question) for key in keys)
+    notes = list(dict.fromkeys(note for part in (first, *further) for note in part.notes))
+    return replace(first, further=further, notes=notes)
 
-    notes = [*cautions.about_scores(variants, chosen), *cautions.about_names(runs, axes)]
-    notes += cautions.about_spread(variants)
-    contrasts = []
+
+def _by_one_metric(
+    finished: Sequence[Run], left_out: list[LeftOut], baseline: Sequence[str], key: str | None, question: Question
+) -> Comparison:
+    metric = choose_metric(finished, key, prefer_test=question.rows)
+    if question.rows and not metric.key.startswith(("val/", "test/")):
+        raise UsageError(f"--rows cannot apply to {metric.key}, which is no score of held-out rows. Leave one out.")
+    runs = [run for run in finished if run.number(metric.key) is not None]
+    left_out = left_out + [run.left_out("no score", f"has no {metric.key}") for run in finished if run not in runs]
+    as_found, axes, duplicates = group(runs, metric.key)
+    variants = sorted(as_found, key=lambda each: each.estimate(metric.key).mean or 0.0, reverse=metric.mode != "min")
+
+    notes = [*cautions.about_scores(variants, metric), *cautions.about_names(runs, axes)]
+    notes += cautions.about_spread(variants, question)
+    if not baseline and (question.rows or question.margin):
+        if not axes:
+            raise UsageError("--rows and --margin judge differences, and these runs all have the same settings.")
+        baseline = [f"{axis}={value}" for axis, value in as_found[0].settings.items() if axis in axes]
+        notes.append(f"The baseline is the first variant found, {as_found[0].label}. --baseline picks another.")
+    contrasts, baselines = [], []
     if baseline:
         baselines = find_baselines(variants, baseline)
-        contrasts = judge(match(variants, baselines, baseline, axes), chosen)
-        free = [key for key in axes if key not in map(key_of, baseline)]
-        notes += cautions.about_contrasts([each for each in variants if each not in baselines], contrasts, free)
+        contrasts = judge(match(variants, baselines, baseline, axes), metric, question)
+        free = [axis for axis in axes if axis not in map(key_of, baseline)]
+        notes += cautions.about_contrasts(
+            [each for each in variants if each not in baselines], contrasts, free, question
+        )
     elif axes:
         first = next(run.settings[axes[0]] for run in runs if axes[0] in run.settings)
         example = shlex.quote(f"{axes[0]}={first}")
         notes.append(f"A rank is not a verdict. For verdicts give compare a baseline, such as --baseline {example}")
-    return Comparison(chosen, axes, variants, list(baseline), contrasts, left_out + duplicates, notes)
+    baselines_first = sorted(as_found, key=lambda variant: variant not in baselines)
+    effects = grid_effects(baselines_first, axes, metric, question.metrics)
+    if effects:
+        notes.append(
+            "A key's effect is averaged over the other keys, and an interaction (x) is how much one effect changes "
+            "with the other key. Their intervals are over the seeds alone."
+        )
+    left_out += duplicates
+    return Comparison(metric, axes, variants, list(baseline), contrasts, left_out, notes, question, effects)

@@ -4,11 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.analysis.metric import Metric
+from runner.analysis.records import Run
+from runner.analysis.resampling import RowBootstrap
 from runner.analysis.spelling import is_inert, key_of, spellings
-from runner.analysis.statistics import ALPHA, Estimate, estimate, holm, p_value, repeats_needed
+from runner.analysis.statistics import (
+    ALPHA,
+    Estimate,
+    estimate,
+    holm,
+    p_beyond_margin,
+    p_value,
+    repeats_needed,
+    with_rows,
+)
 from runner.analysis.variants import Variant, determines, varying
 from runner.errors import UsageError, nearest
 from runner.runs.same_run import REPEAT_KEYS
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the verdicts are to answer, beside which variant is better."""
+
+    rows: bool = False  # The luck of the held-out rows counts, as well as that of the seeds.
+    margin: float | None = None  # A smaller difference does not matter.
+    metrics: int = 1  # How many metrics are judged together.
 
 
 @dataclass(frozen=True)
@@ -77,37 +97,49 @@ def _agree(variant: Variant, baseline: Variant, key: str) -> bool:
     return group != key and variant.settings.get(group) != baseline.settings.get(group) and not set_in_both
 
 
-def judge(pairs: Sequence[tuple[Variant, Variant]], metric: Metric) -> list[Contrast]:
-    differences = [_paired(variant, baseline, metric.key) for variant, baseline in pairs]
-    unlike = [_on_other_rows(variant, baseline, metric.key) for variant, baseline in pairs]
-    differences = [
-        Estimate(each.n, each.mean) if other else each for each, other in zip(differences, unlike, strict=True)
-    ]
-    p_values = [p_value(each) for each in differences]
-    tests = sum(p is not None for p in p_values)
+def judge(meetings: Sequence[tuple[Variant, Variant]], metric: Metric, question: Question) -> list[Contrast]:
+    bootstrap = RowBootstrap(metric.key)
+    pairs = [_pairs(variant, baseline, question) for variant, baseline in meetings]
+    unlike = [any(one.scored_on(metric.key) != other.scored_on(metric.key) for one, other in runs) for runs in pairs]
+    differences = []
+    for runs, other_rows in zip(pairs, unlike, strict=True):
+        difference = _difference(runs, metric.key)
+        if other_rows:
+            difference = Estimate(difference.n, difference.mean)
+        elif question.rows and runs:
+            difference = with_rows(difference, bootstrap.variance(runs))
+        differences.append(difference)
+    p_values = [p_value(difference) for difference in differences]
+    corrected = holm(p_values, question.metrics)
+    beyond = [p_beyond_margin(difference, question.margin) if question.margin else None for difference in differences]
+    same = [p is not None and p < ALPHA for p in holm(beyond, question.metrics)]
+    tests = sum(p is not None for p in p_values) * question.metrics
     contrasts = []
-    for (variant, baseline), difference, p, p_holm, other_rows in zip(
-        pairs, differences, p_values, holm(p_values), unlike, strict=True
-    ):
-        verdict = _verdict(difference, p_holm, metric.mode)
-        needed = repeats_needed(difference, tests) if verdict == "cannot tell" else None
-        on_test = _paired(variant, baseline, metric.test_key).mean
-        contrasts.append(Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed, other_rows))
+    for number, (variant, baseline) in enumerate(meetings):
+        difference, p, p_holm = differences[number], p_values[number], corrected[number]
+        verdict = (
+            f"the same within {question.margin:g}" if same[number] else verdict_of(difference, p_holm, metric.mode)
+        )
+        needed = repeats_needed(difference, tests) if verdict == "cannot tell" and not question.rows else None
+        on_test = _difference(pairs[number], metric.test_key).mean
+        contrasts.append(Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed, unlike[number]))
     return contrasts
 
 
-def _on_other_rows(variant: Variant, baseline: Variant, key: str) -> bool:
-    theirs = {run.repeat: run.scored_on(key) for run in baseline.runs}
-    return any(run.scored_on(key) != theirs[run.repeat] for run in variant.runs if run.repeat in theirs)
+def _pairs(variant: Variant, baseline: Variant, question: Question) -> list[tuple[Run, Run]]:
+    """Pair the runs by seed and split. Over the rows, two single runs on one split are a pair whatever their seeds."""
+    if question.rows and len(variant.runs) == len(baseline.runs) == 1:
+        return [(variant.runs[0], baseline.runs[0])]
+    theirs = {run.repeat: run for run in baseline.runs}
+    return [(run, theirs[run.repeat]) for run in variant.runs if run.repeat in theirs]
 
 
-def _paired(variant: Variant, baseline: Variant, key: str | None) -> Estimate:
-    theirs = {run.repeat: run.number(key) for run in baseline.runs}
-    pairs = [(run.number(key), theirs.get(run.repeat)) for run in variant.runs]
-    return estimate([one - other for one, other in pairs if one is not None and other is not None])
+def _difference(pairs: Sequence[tuple[Run, Run]], key: str | None) -> Estimate:
+    scores = [(one.number(key), other.number(key)) for one, other in pairs]
+    return estimate([one - other for one, other in scores if one is not None and other is not None])
 
 
-def _verdict(difference: Estimate, p: float | None, mode: str | None) -> str:
+def verdict_of(difference: Estimate, p: float | None, mode: str | None) -> str:
     if p is None or difference.mean is None:
         return "no verdict"
     if p >= ALPHA:

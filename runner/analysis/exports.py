@@ -5,7 +5,7 @@ import io
 import re
 
 from runner.analysis.comparison import Comparison
-from runner.analysis.tables import main_tables, plain
+from runner.analysis.tables import Table, judgements, left_out, main_tables, overview, plain
 from runner.runs.folder import to_json
 from runner.runs.spreadsheet import as_text
 
@@ -16,6 +16,7 @@ _LATEX = str.maketrans(
     | {char: f"{{{char}}}" for char in "[]*"}  # After \\, these would be read as its argument.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"±": r"$\pm$"}
 )
 
 
@@ -32,18 +33,37 @@ def markdown(comparison: Comparison) -> str:
 
 
 def latex(comparison: Comparison) -> str:
-    def escaped(text: str) -> str:
-        return plain(text).translate(_LATEX).replace("--", "-{}-")
+    """Return tables to put in a paper. The notes and the runs that were left out follow as comments."""
+    scores = overview(comparison)
+    caption = scores.title + (". The best of each column is in bold" if scores.best else "")
+    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *_latex_table(scores, caption, "results")]
+    for number, table in enumerate(judgements(comparison), start=1):
+        lines += _latex_table(table, table.title, f"differences-{number}")
+    remarks = [*comparison.notes, *(f"Left out: {' '.join(row)}" for row in left_out(comparison).rows)]
+    return "\n".join([*lines, *(f"% {_as_latex(remark)}" for remark in remarks), ""])
 
-    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
-    for table in main_tables(comparison):
-        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
-        columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.header)))
-        lines += [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{escaped(table.title)}}}"]
-        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        lines += [r"\end{tabular}}", r"\end{table}", ""]
-    return "\n".join([*lines, *(f"{escaped(note)}\n" for note in comparison.notes)])
+
+def _as_latex(text: str) -> str:
+    return plain(text).translate(_LATEX).replace("--", "-{}-")
+
+
+def _latex_table(table: Table, caption: str, label: str) -> list[str]:
+    def cell(text: str, row: int, column: int) -> str:
+        if (row, column) in table.best:
+            return rf"\textbf{{\boldmath {_as_latex(text)}}}"
+        return re.sub(r"(?<!\w)-(?=\d)", "$-$", _as_latex(text)) if column in table.numeric else _as_latex(text)
+
+    header, *rows = (
+        " & ".join(cell(text, row, column) for column, text in enumerate(cells)) + r" \\"
+        for row, cells in enumerate([table.header, *table.rows], start=-1)
+    )
+    columns = "".join("r" if index in table.numeric else "l" for index in range(len(table.header)))
+    return [
+        *(r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_as_latex(caption)}.}}", rf"\label{{tab:{label}}}"),
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        *(r"\end{tabular}}", r"\end{table}", ""),
+    ]
 
 
 def spreadsheet(comparison: Comparison) -> str:

@@ -21,11 +21,11 @@ class Metric:
     test_key: str | None  # The test score shown beside it.
 
 
-def choose_metric(runs: Sequence[Run], key: str | None) -> Metric:
+def choose_metric(runs: Sequence[Run], key: str | None, prefer_test: bool = False) -> Metric:
     monitors = {str(run.results.get("monitor") or "val/loss") for run in runs}
     monitor = monitors.pop() if len(monitors) == 1 else "val/loss"  # Every task has a loss.
     known = sorted({each for run in runs for each in run.results if run.number(each) is not None} - {"format", "seed"})
-    if key is None and monitor not in known:
+    if key is None and (prefer_test or monitor not in known):
         key = next((each for each in (_on_test(monitor), "val/loss") if each in known), None)
     key = key or monitor
     if key not in known:

@@ -37,9 +37,20 @@ class Run:
         return str(self.results.get("data/digest")), self.on_sample
 
     def scored_on(self, metric: str) -> str | None:
-        """Equal for runs whose metric is of the same rows and targets. None for one that is of no split."""
-        digest = self.results.get(f"data/{metric.partition('/')[0]}_digest")
-        return None if digest is None else str(digest)
+        """Return what is equal for runs whose metric is of the same rows and texts. None for one of no split."""
+        split, _, name = metric.partition("/")
+        digest = self.results.get(f"data/{split}_digest")
+        if digest is None:
+            return None
+        changing = ["data.normalize."] + ["generate.rows"] * (name not in ("loss", "perplexity"))
+        if split == "val" and self._redraws_validation:
+            changing += ["refresh.transforms", "refresh.stages", "refresh.every_n_epochs"]
+        return str([digest, *sorted(item for item in self.settings.items() if item[0].startswith(tuple(changing)))])
+
+    @property
+    def _redraws_validation(self) -> bool:
+        transforms, stages = (self.settings.get(f"refresh.{key}", "[]") for key in ("transforms", "stages"))
+        return "val" in self.settings.get("refresh.splits", "") and (transforms != "[]" or "transforms:" in stages)
 
     def left_out(self, status: str, detail: str = "") -> "LeftOut":
         return LeftOut(str(self.path), status, excerpt(self.results.get("name") or ""), detail)

@@ -4,6 +4,7 @@ from html import escape
 
 from runner.analysis import figures, tables
 from runner.analysis.comparison import Comparison
+from runner.analysis.one_run import run_tables
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -31,16 +32,20 @@ svg { width: 100%; min-width: 700px; height: auto; margin-top: .5rem }
 
 def html(comparison: Comparison) -> str:
     title = _text(f"Comparison by {', '.join(comparison.axes)}" if comparison.axes else "Summary of one variant")
+    if len(comparison.runs) == 1:
+        title = _text(f"Run {comparison.runs[0].results.get('name') or comparison.runs[0].path}")
     variants = len(comparison.variants)
     best = f" Only the best {figures.MOST_VARIANTS} variants are drawn." if variants > figures.MOST_VARIANTS else ""
     parts = [
         _HEAD,
         f"<title>{title}</title>\n<h1>{title}</h1>",
         f"<p>Runs: {len(comparison.runs)}. Variants: {variants}. Left out: {len(comparison.left_out)}.</p>",
+        _table(tables.overview(comparison)) if comparison.further else "",
         _table(tables.scores(comparison)),
-        _table(tables.differences(comparison)),
+        *map(_table, tables.judgements(comparison)),
         _figure("", "Paired differences with their 95% intervals.", figures.svg(figures.differences, comparison)),
         f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in comparison.notes)}</ul>",
+        *map(_table, run_tables(comparison.variants[0].runs[0], named=len(comparison.runs) > 1)),
         _figure(
             "Learning curves",
             "The mean and one standard deviation, as far as all of a variant's runs got. "

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from runner.analysis.comparison import COSTS, Comparison
 from runner.analysis.contrasts import Contrast
-from runner.analysis.statistics import MOST_REPEATS, Estimate
-from runner.analysis.variants import label, varying
+from runner.analysis.statistics import Estimate
+from runner.analysis.variants import Variant, label, varying
 from runner.console import printable
 
 MISSING = "-"
@@ -18,6 +18,7 @@ class Table:
     header: list[str]  # The first column names the row.
     rows: list[list[str]]
     numeric: range = range(0)  # The columns that align to the right.
+    best: frozenset[tuple[int, int]] = frozenset()  # The row and column of each cell that stands out.
 
 
 def plain(text: str) -> str:
@@ -27,7 +28,38 @@ def plain(text: str) -> str:
 
 
 def main_tables(comparison: Comparison) -> list[Table]:
-    return [each for each in (scores(comparison), differences(comparison), left_out(comparison)) if each.rows]
+    first = overview(comparison) if comparison.further else scores(comparison)
+    return [table for table in (first, *judgements(comparison), left_out(comparison)) if table.rows]
+
+
+def judgements(comparison: Comparison) -> list[Table]:
+    """Return the differences and the effects, for each metric."""
+    return [table for part in comparison.by_metric for table in (differences(part), effects(part)) if table.rows]
+
+
+def overview(comparison: Comparison) -> Table:
+    """Return each metric's mean and standard deviation, as a paper has them. One metric gets its test score too."""
+    metric = comparison.metric
+    modes = {part.metric.key: part.metric.mode for part in comparison.by_metric}
+    if metric.test_key and not comparison.further and metric.key.startswith("val/"):
+        modes[metric.test_key] = metric.mode
+    rows = [[variant.label, str(len(variant.runs))] for variant in comparison.variants]
+    best = set()
+    for column, (key, mode) in enumerate(modes.items(), start=2):
+        cells = [_mean_and_sd(variant, key, _decimals(comparison, key)) for variant in comparison.variants]
+        means = [variant.estimate(key).mean for variant in comparison.variants]
+        top = (min if mode == "min" else max)(mean for mean in means if mean is not None)
+        for number, cell in enumerate(cells):
+            rows[number].append(cell)
+        if mode and len(rows) > 1:
+            best |= {(number, column) for number, mean in enumerate(means) if mean == top}
+    header = ["variant", "n", *modes]
+    return Table("Mean ± standard deviation over n runs", header, rows, range(1, len(header)), frozenset(best))
+
+
+def _mean_and_sd(variant: Variant, key: str, decimals: int) -> str:
+    score = variant.estimate(key)
+    return _number(score.mean, decimals) + ("" if score.sd is None else f" ± {_number(score.sd, decimals)}")
 
 
 def scores(comparison: Comparison) -> Table:
@@ -53,16 +85,26 @@ def differences(comparison: Comparison) -> Table:
     metric, digits = comparison.metric, _decimals(comparison, comparison.metric.key)
     test = [metric.test_key] if metric.test_key else []
     shared = shared_baseline(comparison)
-    unit = "seeds" if len({run.repeat[1:] for run in comparison.runs}) == 1 else "pairs"
     rows = [
         [each.variant.label if shared else f"{each.variant.label} vs {each.baseline.label}"]
         + [str(each.difference.n), _number(each.difference.mean, digits, "+"), _interval(each.difference, digits, "+")]
         + [_number(each.test_difference, _decimals(comparison, key), "+") for key in test]
-        + [_p(each.p_holm), _verdict(each, unit)]
+        + [_p(each.p_holm), _verdict(each, digits)]
         for each in comparison.contrasts
     ]
     header = ["variant", "pairs", "difference", "95% interval", *test, "p (Holm)", "verdict"]
     return Table(f"{metric.key}: variant minus {shared or 'baseline'}", header, rows, range(1, len(header) - 1))
+
+
+def effects(comparison: Comparison) -> Table:
+    digits = _decimals(comparison, comparison.metric.key)
+    rows = [
+        [effect.label, str(effect.size.n), _number(effect.size.mean, digits, "+"), _interval(effect.size, digits, "+")]
+        + [_p(effect.p_holm), effect.verdict]
+        for effect in comparison.effects
+    ]
+    header = ["change", "repeats", "effect", "95% interval", "p (Holm)", "verdict"]
+    return Table(f"{comparison.metric.key}: each key's effect over the grid", header, rows, range(1, len(header) - 1))
 
 
 def shared_baseline(comparison: Comparison) -> str | None:
@@ -88,18 +130,17 @@ def config_differences(comparison: Comparison) -> Table:
     return Table("Config differences", ["variant", *keys], rows if keys else [])
 
 
-def _verdict(contrast: Contrast, unit: str) -> str:
+def _verdict(contrast: Contrast, decimals: int) -> str:
     if contrast.other_rows:
-        return "no verdict: scored on other rows"
+        return "no verdict: scored on other rows or texts"
     if contrast.verdict == "no verdict":
         return f"no verdict: {'only one seed' if contrast.difference.n else 'no seed and split'} in common"
     if contrast.verdict != "cannot tell":
         return contrast.verdict
-    if contrast.difference.sd == 0:
+    low, high = contrast.difference.low or 0.0, contrast.difference.high or 0.0
+    if low == high:
         return "cannot tell: identical scores"
-    if contrast.repeats_needed is None:
-        return f"cannot tell, even with {MOST_REPEATS:,} {unit}"
-    return f"cannot tell: about {contrast.repeats_needed} {unit} would tell"
+    return f"cannot tell: rules out a difference over {_number(max(-low, high), decimals)}"
 
 
 def _decimals(comparison: Comparison, key: str) -> int:

@@ -34,7 +34,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--baseline", action="append", default=[], metavar="KEY=VALUE", help="what to compare with; repeat to narrow it"
     )
-    parser.add_argument("--metric", metavar="KEY", help="a key of results.json (default: the monitored score)")
+    parser.add_argument(
+        "--metric",
+        action="append",
+        metavar="KEY",
+        help="a key of results.json (default: the monitored score); repeatable",
+    )
+    parser.add_argument("--rows", action="store_true", help="judge on the test rows and the seeds together")
+    parser.add_argument("--margin", type=float, metavar="X", help="add the verdict 'the same within X'")
     parser.add_argument("--json", action="store_true", help="print JSON, unrounded, instead of tables")
     parser.add_argument(
         "--out", action="append", default=[], type=Path, metavar="FILE", help=f"also write {', '.join(_FORMATS)}"
@@ -43,11 +50,13 @@ def main(arguments: list[str]) -> int:
     for file in options.out:
         if file.suffix.lower() not in _FORMATS or file.expanduser().is_dir():
             raise UsageError(f"--out {file}: name a file that ends in one of {', '.join(_FORMATS)}.")
+    if options.margin is not None and not 0 < options.margin < float("inf"):
+        raise UsageError("--margin is the largest difference that does not matter. Give a number above 0.")
     for folder in options.folders:
         if "=" in str(folder) and not folder.expanduser().exists():
             raise UsageError(f"{folder} is not a folder. If it is a baseline, write: --baseline {folder}")
 
-    comparison = compare(options.folders, options.baseline, options.metric)
+    comparison = compare(options.folders, options.baseline, options.metric, options.rows, options.margin)
     runs = [Path(run.path) for run in (*comparison.runs, *comparison.left_out) if RunFolder(run.path).exists()]
     for file in options.out:
         refuse_to_overwrite(file.expanduser(), runs)

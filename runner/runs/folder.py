@@ -26,6 +26,15 @@ _WRITTEN_AT_THE_START = ("checkpoints/encoding", SNAPSHOT_FILE, "results.json") 
 _WRITTEN_IN_TRAINING = (
     *("model", "metrics.jsonl", "console.log", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"),
     *("checkpoints/last.ckpt", "checkpoints/previous.ckpt", "checkpoints/best.ckpt"),
+    *(
+        "classes.csv",
+        "confusions.csv",
+        "rows/split.csv",
+        "rows/val.csv",
+        "rows/val.npz",
+        "rows/test.csv",
+        "rows/test.npz",
+    ),
     *("csv/metrics.csv", "csv/hparams.yaml", "tensorboard/hparams.yaml"),
 )
 WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml")
@@ -113,6 +122,12 @@ class RunFolder:
         self.encoding_dir = self.path / "checkpoints" / "encoding"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
         self.model_dir = self.path / "model"
+        self.rows_dir = self.path / "rows"
+        self.classes_file = self.path / "classes.csv"
+        self.confusions_file = self.path / "confusions.csv"
+
+    def row_metrics_file(self, split: str) -> Path:
+        return self.rows_dir / f"{split}.npz"
 
     def exists(self) -> bool:
         return self.config_file.is_file()
