@@ -8,7 +8,7 @@ defaults:
 data:
   _target_: runner.data.audio.source.Audio
   name: audio
-  task: ctc
+  task: ctc  # or seq2seq, for a model with a decoder such as Whisper
   how_to_get: Give a table of paths and transcripts, or a hub id, as in data.path=clips.tsv.
   audio: null  # the column of clips; null: one called audio, path, file or the like
   target: null  # null: one called sentence, transcript, transcription or text
@@ -24,7 +24,7 @@ data:
     replace: {}  # {old: new}, before the rest
     language: null  # for the case of i; null: told from the data
   suggested:
-    pretrained_tokenizer: runner.data.audio.alphabet.Alphabet
+    pretrained_tokenizer: runner.data.${when:data.task,seq2seq,encoders.subwords.Pretrained,audio.alphabet.Alphabet}
     pretrained_tokenizers: [pretrained, char, bpe]
     lowercase: false
     max_length: null

@@ -17,5 +17,10 @@ data:
   max_unusable: null
   suggested:
     lowercase: false
-    max_length: 512
-    batch_size: 16
+    max_length: ${when:data.audio,null,512,null}
+    batch_size: ${when:model.name,null,32,16}  # the first value is for a model that starts from nothing
+    max_epochs: ${when:model.name,null,12,auto}
+    pretrained_lr: auto
+    embedding: 64
+    hidden: 128
+    dropout: 0.1

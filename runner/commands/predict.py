@@ -16,6 +16,7 @@ from runner.runs.spreadsheet import write_rows
 
 _MOST_SAMPLES = 1_000_000
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
+_DECODING = ("temperature", "top_p", "beams", "max_length", "seed")
 
 
 def main(arguments: list[str]) -> int:
@@ -27,16 +28,23 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
     parser.add_argument("--raw", action="store_true", help="put no apostrophe before cells that look like formulas")
     parser.add_argument("--samples", type=count, metavar="N", help="have a language model write N texts")
-    parser.add_argument("--seed", type=count, help="for --samples (default 0)")
-    parser.add_argument("--temperature", type=float, help="for --samples (default: the run's)")
+    parser.add_argument("--prompt", metavar="TEXT", help="print the answer to TEXT, or a language model's next words")
+    parser.add_argument("--seed", type=count, help="for sampling (default 0)")
+    parser.add_argument("--temperature", type=float, help="sample (default: none, but the run's for --samples)")
+    parser.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
+    parser.add_argument("--beams", type=count, metavar="N", help="in place of the run's generate.beams")
+    parser.add_argument("--max-length", type=count, metavar="N", help="in place of the run's generate.max_length")
     parser.add_argument("--trust-code", action="store_true", help="allow a model that needs code from outside runner")
     flags = parser.read(arguments)
     overrides = [each for each in flags.rest if each.startswith("data.") and "=" in each]
     paths = [each for each in flags.rest if each not in overrides]
     sampling = flags.samples is not None
     require(not sampling or not flags.rest, "--samples writes from nothing, and takes no file.")
+    require(flags.prompt is None or not (flags.rest or sampling), "--prompt takes no file and no --samples.")
+    decoding = {name: getattr(flags, name) for name in _DECODING if getattr(flags, name) is not None}
     require(
-        sampling or (flags.seed is None and flags.temperature is None), "--seed and --temperature go with --samples."
+        not sampling or decoding.keys() <= {"seed", "temperature"},
+        "--samples goes with --seed and --temperature only. For the other flags, use --prompt ''.",
     )
     require((flags.samples or 0) <= _MOST_SAMPLES, f"--samples is over the limit of {_MOST_SAMPLES:,}. Lower it.")
     saved = SavedModel.read(flags.folder)
@@ -47,7 +55,17 @@ def main(arguments: list[str]) -> int:
         out_file.refuse_to_overwrite(out, [saved.folder], data.inputs)
     predictor = load_predictor(saved, flags.trust_code)
     with contextlib.closing(predictor.task.encoding.tokenizer), out_file.opened(out) as output:
+        if flags.prompt is not None:
+            inputs = predictor.task.encoding.columns.inputs
+            require(len(inputs) == 1, f"--prompt is one text, and this model reads {', '.join(inputs)}. Give a FILE.")
+            (answer,) = predictor.decoding(**decoding).predict([flags.prompt])
+            if out:
+                _write_table(output, [["prediction"], [answer]], flags.raw)
+            else:
+                print(printable(answer))
+            return 0
         if not sampling:
+            predictor = predictor.decoding(**decoding) if decoding else predictor
             _write_table(output, data.predict(predictor, flags.trust_code), flags.raw)
             return 0
         settings = saved.config["samples"]

@@ -54,12 +54,18 @@ def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
     return default
 
 
+def _when(key: str, value: Any, then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """${when:data.audio,null,512,null}: a default that depends on another key. A missing key counts as null."""
+    return then if OmegaConf.select(_root_, key) == value else otherwise
+
+
 def register_resolvers() -> None:
     version.setbase("1.3")
     setup_globals()
     SourcesRegistry.instance().register(SnapshotSource)
     JobRuntime().set("name", "runner")
     OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
+    OmegaConf.register_new_resolver("when", _when, replace=True)
     OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
 
 

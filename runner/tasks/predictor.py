@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -13,9 +14,12 @@ from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.errors import UsageError, nearest, require
 from runner.models.base import Model
+from runner.models.search import Search
 from runner.tasks.base import Scored, Task
 from runner.tasks.language_model import LanguageModel
+from runner.tasks.seq2seq import Seq2Seq
 from runner.tasks.tagging import Tagging
+from runner.tasks.writing import group_inputs
 
 _ROWS_AT_ONCE = 50_000
 _CELLS_AT_ONCE = 1_000_000  # rows times labels; each costs about 60 bytes on its way to the output
@@ -27,17 +31,22 @@ class Predictor:
     model: Model
     task: Task
     padding: Padding
+    search: Search | None = None  # set by `decoding`; None is the run's own way
+    generator: torch.Generator | None = None  # gives the seed of each part that is sampled
 
     @property
     def labels(self) -> list[str]:
         return list(self.task.target.labels)
 
-    def predict(self, inputs: Iterable[Any]) -> list[Any]:
+    def predict(self, inputs: Iterable[Any], **decoding: Any) -> list[Any]:
         """Return {label: probability}, or the one prediction, for each input.
 
         `inputs` is a list or Series of texts or paths of clips, a list of dicts, or a table: a DataFrame, an Arrow
-        table, a Dataset or a dict of columns.
+        table, a Dataset or a dict of columns. A model that writes takes the keywords of `decoding`, and given any of
+        them a language model continues each text instead of scoring it.
         """
+        if decoding:
+            return self.decoding(**decoding).predict(inputs)
         rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
         answers = []
         for part in self.parts(rows):
@@ -54,7 +63,34 @@ class Predictor:
 
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
         """Return the header and the rows that `predict` gives. A tagger's answers repeat the words of its input."""
+        if self.search is not None:
+            return ["prediction"], [[output.text] for output in scored.predictions]
         return self.task.answer_table(scored, rows) if isinstance(self.task, Tagging) else self.task.table(scored)
+
+    def decoding(
+        self,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        beams: int | None = None,
+        max_length: int | None = None,
+        seed: int | None = None,
+    ) -> "Predictor":
+        """Return this model set to write in another way. It samples with a `top_p`, or a `temperature` above 0."""
+        if not isinstance(self.task, Seq2Seq | LanguageModel):
+            raise UsageError(f"A {self.task.kind} model writes no text, so a prompt or a way to decode cannot apply.")
+        require(temperature is None or 0 <= temperature < np.inf, "The temperature must be 0 or more.")
+        require(top_p is None or 0 < top_p <= 1, "Top-p must be above 0, and 1 at most.")
+        require(top_p is None or temperature != 0, "Top-p cannot apply at a temperature of 0. Remove one of them.")
+        require(beams is None or beams >= 1, "The number of beams must be 1 or more.")
+        require(max_length is None or max_length >= 1, "The maximum length must be 1 or more.")
+        samples = bool(temperature or top_p)
+        require(not samples or beams in (None, 1), "Beams cannot apply when sampling. Remove them, or the temperature.")
+        require(samples or seed is None, "A seed applies only to sampling. Give a temperature too.")
+        own = self.task.search()
+        search = replace(own, beams=beams or own.beams, max_length=max_length or own.max_length)
+        if samples:
+            search = replace(search, beams=1, temperature=temperature or 1.0, top_p=top_p or 1.0)
+        return replace(self, search=search, generator=torch.Generator().manual_seed(seed or 0))
 
     def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
         """Texts that a language model writes from nothing, of at most padding.max_length tokens."""
@@ -71,6 +107,30 @@ class Predictor:
 
     @torch.no_grad()
     def score(self, rows: pa.Table) -> Scored:
+        """Return the predictions for these rows, and their losses if the rows have their targets."""
+        if self.search is None and not isinstance(self.task, Seq2Seq):
+            return self._forward(rows)
+        places, zeros = np.arange(len(rows)), np.zeros(len(rows))
+        has_loss = self.search is None and self.task.target.is_labelled(rows)
+        scored = self._forward(rows) if has_loss else Scored(places, zeros, zeros, zeros, places)
+        return replace(scored, predictions=self._write(rows))
+
+    def _write(self, rows: pa.Table) -> np.ndarray:
+        """Decode each distinct input once, unless it is sampled. The caller's generator is left as it was."""
+        assert isinstance(self.task, Seq2Seq | LanguageModel)
+        search, outputs = self.search or self.task.search(), np.empty(len(rows), dtype=object)
+        alone = [[place] for place in range(len(rows))]
+        groups = alone if search.temperature else group_inputs(rows, self.task.encoding.columns.inputs)
+        distinct = rows.take([group[0] for group in groups])
+        with torch.random.fork_rng():
+            if self.generator is not None:
+                torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
+            written = self.task.write(self.model.eval(), distinct, self.padding, search)
+        for number, output in written.items():
+            outputs[groups[number]] = output
+        return outputs
+
+    def _forward(self, rows: pa.Table) -> Scored:
         device = next(self.model.eval().parameters()).device
         batches = (
             batch.tensors().map(lambda each: each.to(device))

@@ -30,14 +30,14 @@ from runner.tasks.text_metrics import exact_match, sacrebleu_scores, word_error_
 from runner.tasks.writing import Output, Share, answer_rows, continue_prompts, group_inputs
 
 _OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
-_COUNTS = ("loss", "tokens", "not_in_loss", "inputs", "decoded")
+_OTHER_RESULTS = ("loss", "wer", "tokens", "not_in_loss", "inputs", "decoded")
 
 
 class Seq2Seq(Task):
     """A prediction is an Output, or None for a row that generate.rows left out."""
 
     kind = "seq2seq"
-    directions = {**dict.fromkeys(_OF_TEXTS, "max"), "wer": "min", "perplexity": "min", "hit_limit": "min"}
+    directions = {**dict.fromkeys(_OF_TEXTS, "max"), "perplexity": "min", "hit_limit": "min"}
     per_step = True
 
     def __init__(self, encoding: Encoding) -> None:
@@ -48,7 +48,7 @@ class Seq2Seq(Task):
 
     def use_generation(self, generation: Generation) -> None:
         for name in generation.metrics:
-            is_taken = name in self.directions or name in _COUNTS
+            is_taken = name in self.directions or name in _OTHER_RESULTS
             require(not is_taken, f"generate.metrics.{name} would replace a built-in result. Choose another name.")
         self.generation = generation
         if generation.rows != 0 and self.encoding.columns.audio:
@@ -59,7 +59,8 @@ class Seq2Seq(Task):
     @property
     def all_directions(self) -> dict[str, Any]:
         own = {name: getattr(metric, "direction", None) for name, metric in self.generation.metrics.items()}
-        return super().all_directions | {name: way for name, way in own.items() if way in ("min", "max")}
+        stated = {name: way for name, way in own.items() if way in ("min", "max")}
+        return super().all_directions | ({"wer": "min"} if self.encoding.columns.audio else {}) | stated
 
     @property
     def num_outputs(self) -> int:
