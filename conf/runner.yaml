@@ -20,6 +20,10 @@ seed: 0
 name: null  # null: after the overrides
 cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}
 
+loss:  # for class labels, and in training only: validation and test report the plain loss
+  label_smoothing: ${suggested:label_smoothing,0.0}
+  focal_gamma: 0.0  # above 0: examples that are already right count for less
+
 monitor:
   metric: ${suggested:monitor,null}  # picks the best checkpoint; null: the task's own, such as val/auc
   mode: null  # min or max; needed only for a metric of your own

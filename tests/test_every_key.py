@@ -63,6 +63,7 @@ CHANGES = {
         trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
+        loss.label_smoothing=0.3 loss.focal_gamma=2
         trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
     f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",

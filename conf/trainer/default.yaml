@@ -6,7 +6,7 @@ accelerator: auto  # a GPU if there is one
 devices: 1  # ranks on each node; auto: one for every GPU
 num_nodes: 1
 strategy: auto  # ddp on several ranks, or {_target_: ...}
-precision: auto  # bf16-mixed on a GPU that has it, else 32-true
+precision: auto  # bf16-mixed on a GPU that has it, and to train a pretrained model on such a CPU; else 32-true
 accumulate_grad_batches: 1
 gradient_clip_val: 1.0
 gradient_clip_algorithm: norm

@@ -20,6 +20,7 @@ from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten
+from runner.tasks.class_loss import ClassLoss
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
 from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
@@ -37,7 +38,7 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "callbacks", "experiment", "choice")
+TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "loss", "callbacks", "experiment", "choice")
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -85,6 +86,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     tokenizer = build_tokenizer(config)
     require(fit_fraction == 1 or tokenizer.learns, "tokenizer.fit_fraction cannot apply: this tokenizer is not fitted.")
     return Experiment(
+        format=config.get("format", 1),
         seed=convert(config.get("seed"), Annotated[int, Between(0)], "seed"),
         cache=Cache(convert(config.get("cache_dir"), str, "cache_dir")),
         tokenizer=tokenizer,
@@ -98,7 +100,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         samples=build(Sampling, sections["samples"], "samples"),
         logger=build_loggers(sections["logger"]),
         source=build_source(config),
-        make_task=task_maker(config),
+        make_task=task_maker(config, given),
         make_model=model_maker(config, to_train=True),
         make_callbacks=callbacks_maker(config),
         make_strategy=strategy_maker(config),
@@ -174,12 +176,21 @@ def build_source(config: dict[str, Any], rows: Any = None) -> Source:
     return source
 
 
-def task_maker(config: dict[str, Any]) -> Callable[[Encoding], Any]:
+def task_maker(config: dict[str, Any], given: Collection[str] = ()) -> Callable[[Encoding], Any]:
     own = _own_task(config)
+    class_loss = build(ClassLoss, section(config.get("loss") or {}, "loss"), "loss")
 
     def make(encoding: Encoding) -> Any:
-        task, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
-        return task(encoding, **instantiate(arguments))
+        kind, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
+        task = kind(encoding, **instantiate(arguments))
+        for key, value in vars(class_loss).items():  # a default is meant for the tasks that take it
+            require(
+                task.takes_class_loss or not value or f"loss.{key}" not in given,
+                f"loss.{key} cannot apply: it is for class labels, and this {task.kind} task has a loss of its own.",
+            )
+        if task.takes_class_loss:
+            task.class_loss = class_loss
+        return task
 
     return make
 

@@ -16,6 +16,7 @@ from runner.data.encoders.encoding import Encoding
 from runner.data.fields.target import Skipped, TargetField
 from runner.errors import UsageError
 from runner.runs.directions import Direction
+from runner.tasks.class_loss import ClassLoss
 
 Metrics = dict[str, float | None]
 
@@ -60,6 +61,14 @@ class Task(ABC):
     per_step: ClassVar[bool] = False
     causal: ClassVar[bool] = False
     skipped_key: ClassVar[str | None] = None  # the key of results.json that counts the `skipped_rows`
+    takes_class_loss: ClassVar[bool] = False  # whether `training_losses` uses `class_loss`
+    class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
+
+    def __init_subclass__(cls) -> None:
+        """Keep the `loss` section from replacing a subclass's own loss, unless that subclass asks for it."""
+        super().__init_subclass__()
+        if "takes_class_loss" not in vars(cls) and vars(cls).keys() & {"losses", "training_losses"}:
+            cls.takes_class_loss = False
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding

@@ -42,6 +42,7 @@ class Multiclass(Task):
     kind = "multiclass"
     directions = {"accuracy": "max", "auc": "max", "f1": "max"}
     monitor = "accuracy"
+    takes_class_loss = True
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         losses = functional.cross_entropy(logits, torch.as_tensor(batch.target), reduction="none")
@@ -49,6 +50,8 @@ class Multiclass(Task):
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         losses, counts = self.losses(logits, batch)
+        if not self.class_loss.is_plain:
+            losses = self.class_loss.of_classes(logits, torch.as_tensor(batch.target))
         if self.target.class_weights:
             losses = losses * logits.new_tensor(self.target.class_weights)[torch.as_tensor(batch.target)]
         return losses, counts
@@ -90,6 +93,7 @@ class Multilabel(Task):
     kind = "multilabel"
     directions = Multiclass.directions
     monitor = "auc"
+    takes_class_loss = True
 
     def losses(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         flags = torch.as_tensor(batch.target)
@@ -97,8 +101,10 @@ class Multilabel(Task):
         return mean_over_cells(losses, batch)
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        weights = self.target.class_weights
-        return self.losses(logits, batch, logits.new_tensor(weights)) if weights else self.losses(logits, batch)
+        weights = logits.new_tensor(self.target.class_weights) if self.target.class_weights else None
+        if not self.class_loss.is_plain:
+            return mean_over_cells(self.class_loss.of_flags(logits, torch.as_tensor(batch.target), weights), batch)
+        return self.losses(logits, batch) if weights is None else self.losses(logits, batch, weights)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return logits.cpu().double().sigmoid().numpy()

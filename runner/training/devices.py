@@ -7,7 +7,10 @@ from typing import Any
 import torch
 
 from runner.errors import require
+from runner.training.experiment import Experiment
 from runner.training.settings import TrainerSettings
+
+_WORTH_BF16_ON_CPU = 5_000_000  # parameters; a smaller model spends its time outside the products of matrices
 
 
 def choose_accelerator(settings: TrainerSettings) -> str:
@@ -39,6 +42,19 @@ def choose_device(settings: TrainerSettings) -> tuple[str, str]:
         fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
     return accelerator, "32-true" if str(settings.precision) == "32" else str(settings.precision)
+
+
+def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch.nn.Module) -> bool:
+    """Tell whether trainer.precision=auto means bf16 for the training steps of this run on a CPU."""
+    return (
+        experiment.format > 1
+        and (accelerator, experiment.trainer.precision) == ("cpu", "auto")
+        and experiment.trainer.max_epochs != 0
+        and experiment.model_needs.pretrained is not None
+        and sum(parameter.numel() for parameter in model.parameters()) >= _WORTH_BF16_ON_CPU
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()  # also true of every CPU with AMX
+    )
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class Source(Protocol):
 
 @dataclass(kw_only=True)
 class Experiment:
+    format: int
     seed: int
     cache: Cache
     source: Source

@@ -25,7 +25,7 @@ from runner.training.best import settle_monitor
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
 from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_latest
 from runner.training.datamodule import DataModule
-from runner.training.devices import choose_device, kernels_for
+from runner.training.devices import choose_device, kernels_for, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
 from runner.training.module import Module, seed_everything
 from runner.training.out_of_memory import explained, is_out_of_memory
@@ -52,6 +52,9 @@ class Job:
         self.task: Task = self.experiment.make_task(prepared.encoding)
         seed_everything(integer_seed(self.experiment.seed, Purpose.INITIAL_WEIGHTS))
         self.model = self.experiment.make_model(prepared.sizes(self.task))
+        self.scores_in_float32 = trains_in_bf16_on_cpu(self.experiment, self.device, self.model)
+        if self.scores_in_float32:
+            self.precision = "bf16-mixed"
         self.monitor = self._check()
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
         check_callbacks(self.callbacks)
@@ -113,9 +116,10 @@ class Job:
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
         module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
+        module.scores_in_float32 = self.scores_in_float32
         data = DataModule(self.prepared, self.state, self.ranks)
         callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config), class_names(self.callbacks))
-        trainer = make_trainer(callback, self.callbacks, self.strategy, files)
+        trainer = make_trainer(callback, self.callbacks, self.strategy, files, self.device, self.precision)
         try:
             with kernels_for(self.device, self.precision):
                 try:
@@ -218,6 +222,7 @@ class Job:
             **self.model.facts,
             "device": self.device,
             "precision": self.precision,
+            **({"precision/evaluation": "32-true"} if self.scores_in_float32 else {}),
             "ranks": self.ranks.count,
             **({"fast_dev_run": True} if self.experiment.trainer.fast_dev_run else {}),
             "threads": torch.get_num_threads(),

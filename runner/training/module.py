@@ -56,6 +56,7 @@ class Module(lightning.LightningModule):
         self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
+        self.scores_in_float32 = False  # the model too, whatever the precision of training
         self._step_counts: list[Tensor] = []
         self._forward: Callable[[Batch], Any] = lambda batch: model(batch)
         if prepared.experiment.trainer.compile:
@@ -65,7 +66,9 @@ class Module(lightning.LightningModule):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
         """Copy the model and share the rest of the run. Callbacks that average weights copy the whole module."""
-        return Module(copy.deepcopy(self.model, memo), self.task, self.prepared, self.state, self.ranks)
+        module = Module(copy.deepcopy(self.model, memo), self.task, self.prepared, self.state, self.ranks)
+        module.scores_in_float32 = self.scores_in_float32
+        return module
 
     def forward(self, batch: Batch) -> Any:
         return self.model(batch)
@@ -100,7 +103,8 @@ class Module(lightning.LightningModule):
             self.task.target.report_skipped(skipped)
 
     def score(self, batch: Batch) -> Scored:
-        logits = self.model(batch)
+        with self._in_float32() if self.scores_in_float32 else nullcontext():
+            logits = self.model(batch)
         with self._in_float32():
             return self.task.score(logits, batch)
 

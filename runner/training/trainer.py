@@ -15,7 +15,6 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from runner.errors import require
 from runner.training.callbacks import require_lightning_object
 from runner.training.checkpoints import CheckpointFiles
-from runner.training.devices import choose_device
 from runner.training.internals import take_over_loops
 from runner.training.ranks import Ranks
 from runner.training.run_callback import RunCallback
@@ -100,11 +99,15 @@ def choose_strategy(own: Any, ranks: Ranks) -> strategies.Strategy | str:
 
 
 def make_trainer(
-    run: RunCallback, callbacks: list[lightning.Callback], strategy: strategies.Strategy | str, files: CheckpointFiles
+    run: RunCallback,
+    callbacks: list[lightning.Callback],
+    strategy: strategies.Strategy | str,
+    files: CheckpointFiles,
+    accelerator: str,
+    precision: str,
 ) -> lightning.Trainer:
     """`callbacks` are the user's. They come after ours, so that they see the step's rates and the latest scores."""
     settings, prepared, folder = run.experiment.trainer, run.module.prepared, run.folder.path
-    accelerator, precision = choose_device(settings)
     profiler: Any = None
     if settings.profiler:
         profilers = lightning.profilers
