@@ -244,6 +244,7 @@ ABSURD = {
     "model.embedding=1000000000": "limit for this machine",
     "model.layers=10000000": "limit of 1,000",
     "predict stored --samples 1000000000000": "limit of 1,000,000",
+    "samples.count=1000000000000": "to 1000000",
 }
 
 

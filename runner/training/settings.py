@@ -103,6 +103,6 @@ class Checkpointing:
 
 @dataclass(kw_only=True)
 class Sampling:
-    count: Annotated[int, Between(0)] = 4
-    max_length: Count = 64
+    count: Annotated[int, Between(0, 1_000_000)] = 4
+    max_length: Annotated[int, Between(1, 1_000_000)] = 64
     temperature: Annotated[float, Between(0.01)] = 1.0
