@@ -14,9 +14,13 @@ data:
   how_to_get: Give a CoNLL file, or a folder of them, as in data.path=train.conll.
   suggested:
     lowercase: false
+    embedding: 64
     hidden: 128
     batch_size: 32
-    lr: 5e-3
+    lr: 7e-3
+    max_epochs: 6
+    pretrained_epochs: auto
+    pretrained_lr: 1e-4
     augment: []
     batch_augment:
       - {_target_: runner.data.transforms.batches.mask_tokens}

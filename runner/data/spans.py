@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 OUTSIDE = "O"
 # L and U are BILOU's letters for E and S, and M is BMES's for I.
 _SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.S)
@@ -45,3 +47,40 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
             entities.append(Entity(kind, place, place + 1))
         is_open = letter not in _CLOSING
     return entities
+
+
+def _continues(before: str, tag: str) -> bool:
+    return before[0] in "BIM" and tag[0] in "IMEL" and before[1:] == tag[1:]
+
+
+# What a scheme may promise of two tags in a row, where O stands for either end of the sentence.
+RULES = {
+    "entities_open": lambda before, tag: tag[0] not in "IMEL" or _continues(before, tag),  # all but IOB1
+    "entities_close": lambda before, tag: before[0] not in "BIM" or _continues(before, tag),  # BIOES and its kin
+}
+
+
+class Decoder:
+    """Finds the likeliest tags that keep some of the `RULES`, by Viterbi's algorithm."""
+
+    _PENALTY = -1e6  # finite, since a sentence may have no tags that keep the rules
+
+    def __init__(self, labels: Sequence[str], rules: Sequence[str]) -> None:
+        tags = [*labels, OUTSIDE]
+        allowed = [[all(RULES[rule](before, tag) for rule in rules) for tag in tags] for before in tags]
+        self.penalties = np.where(allowed, 0.0, self._PENALTY)
+
+    def __call__(self, logits: np.ndarray) -> np.ndarray:
+        """Return a tag's number for each row of `logits` [words, tags]."""
+        best = logits.argmax(1)
+        if not self.penalties[np.append(-1, best), np.append(best, -1)].any():
+            return best
+        scores, choices = self.penalties[-1, :-1] + logits[0], []
+        for word in logits[1:]:
+            paths = scores[:, None] + self.penalties[:-1, :-1]
+            choices.append(paths.argmax(0))
+            scores = paths.max(0) + word
+        path = [(scores + self.penalties[:-1, -1]).argmax()]
+        for choice in reversed(choices):
+            path.append(choice[path[-1]])
+        return np.array(path[::-1])

@@ -13,7 +13,7 @@ from runner.data.batch import Batch
 from runner.data.encoders.encoding import Encoding
 from runner.data.fields.tags import WORD_STARTS
 from runner.data.fields.target import IGNORED
-from runner.data.spans import find_entities
+from runner.data.spans import Decoder, find_entities
 from runner.data.words import words_and_offsets
 from runner.runs.directions import Direction
 from runner.tasks.base import Metrics, Scored, Task, checked
@@ -48,6 +48,7 @@ class Tagging(Task):
     def __init__(self, encoding: Encoding) -> None:
         super().__init__(encoding)
         self.spans: bool = self.target.marks_spans
+        self.decode = Decoder(self.target.labels, self.target.rules) if self.target.rules else None
         if not self.spans and self.monitor == "f1":
             self.monitor = "accuracy"
 
@@ -66,7 +67,8 @@ class Tagging(Task):
         return losses.view_as(tags).sum(1), batch.target_mask.sum(1)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
-        best = logits.argmax(-1).cpu().numpy()
+        """Give each word's tag, or its logits if the tags are chosen once a split sentence is whole again."""
+        best = (logits if self.decode else logits.argmax(-1)).cpu().numpy()
         word_starts = batch.fields[self.target.text].extras[WORD_STARTS].cpu().numpy()
         predictions = np.empty(len(best), dtype=object)
         for item, (tags, starts) in enumerate(zip(best, word_starts, strict=True)):
@@ -74,7 +76,11 @@ class Tagging(Task):
         return predictions
 
     def join(self, parts: Sequence[Scored]) -> Scored:
-        return Scored.joined(parts, merge=np.concatenate)
+        return Scored.joined(parts, merge=self._merge)
+
+    def _merge(self, pieces: np.ndarray) -> np.ndarray:
+        words = np.concatenate(list(pieces))
+        return self.decode(words) if self.decode else words
 
     def tags(self, scored: Scored) -> list[list[str]]:
         labels = self.target.labels

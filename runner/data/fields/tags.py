@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from runner.data.fields.text import TextField, tokenize
 from runner.data.files.strings import as_text
 from runner.data.items import Items, Tokens, steps_within
 from runner.data.padding import Padding
-from runner.data.spans import OUTSIDE, are_spans
+from runner.data.spans import OUTSIDE, RULES, are_spans
 from runner.data.targets import StepTarget
 from runner.data.words import LISTS, word_lists
 from runner.errors import UsageError, require
@@ -101,6 +102,7 @@ class WordsField(TextField):
 @dataclass
 class TagsField(TargetField):
     text: str = ""  # the column of words
+    rules: list[str] = field(default_factory=list)  # those of spans.RULES that predictions keep
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:
@@ -117,6 +119,11 @@ class TagsField(TargetField):
             tags = {tag for rows in chunks(corpus.train) for tag in fitted.count_labels(rows)}
             by_type = sorted(tags, key=lambda tag: (tag != OUTSIDE, tag[2:], tag))
             fitted.labels = by_type if are_spans(tags) else sorted(tags)
+        # A pretrained tagger decides word by word, so that its export gives the same tags in `transformers`.
+        if fitted.marks_spans and fitting.needs.pretrained is None:
+            sentences = (tags for rows in chunks(corpus.train) for tags in fitted.truth(rows))
+            pairs = {pair for tags in sentences for pair in pairwise([OUTSIDE, *tags, OUTSIDE])}
+            fitted.rules = [name for name, holds in RULES.items() if all(holds(*pair) for pair in pairs)]
         return fitted
 
     @property
