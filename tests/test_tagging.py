@@ -2,8 +2,10 @@
 
 import csv
 import io
+import itertools
 import json
 import random
+import re
 
 import datasets
 import numpy as np
@@ -16,6 +18,7 @@ from support import TINY, inspect, prepare, read_csv, refuse, succeed, train
 import runner
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.held_out import HeldOut
+from runner.data.spans import RULES, Decoder
 from runner.tasks.predictor import Predictor
 from runner.tasks.tagging import entity_scores
 
@@ -311,7 +314,7 @@ def test_a_run_learns_entities_and_reports_them(tagger):
 def test_word_classes_are_judged_by_accuracy(tmp_path):
     rows = [(words, ["PROPN" if word.istitle() else "X" for word in words]) for words, _ in sentences()]
     (tmp_path / "tree.conllu").write_text(conllu(rows))
-    results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK).results()
+    results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK, "padding.max_length=3").results()
     assert results["monitor"] == "val/accuracy" and results["test/accuracy"] == 1 and "test/f1" not in results
 
 
@@ -349,3 +352,31 @@ def test_conll_files_are_tagged_with_or_without_their_tags(tagger, tmp_path):
     write_conll(folder / "train.conll")
     write_conll(folder / "test.conll", rows)
     assert [[answer["words"], answer["tags"]] for answer in predict(tagger, f"data.path={folder}")] == rows
+
+
+@pytest.mark.parametrize(
+    ("letters", "rules", "valid"), [("OBI", ["entities_open"], "(O|BI*)*"), ("OBIES", list(RULES), "(O|S|BI*E)*")]
+)
+def test_decoding_finds_the_best_valid_tags(letters, rules, valid):
+    decode = Decoder([letter if letter == "O" else f"{letter}-X" for letter in letters], rules)
+    paths = itertools.product(range(len(letters)), repeat=4)
+    paths = [path for path in paths if re.fullmatch(valid, "".join(letters[tag] for tag in path))]
+    for logits in np.random.default_rng(0).normal(size=(30, 4, len(letters))):
+        assert tuple(decode(logits)) == paths[np.argmax([logits[range(4), path].sum() for path in paths])]
+
+
+def test_only_the_rules_that_the_training_tags_keep_are_enforced(corpus, tmp_path):
+    iob1 = [(words, [tag.replace("B-", "I-") for tag in tags]) for words, tags in sentences()]
+    for path, rules in ((corpus, ["entities_open"]), (write_conll(tmp_path / "iob1.conll", iob1), [])):
+        with prepare(*tagging(path)) as prepared:
+            assert prepared.encoding.target.rules == rules
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_an_export_gives_our_tags(corpus, checkpoints, family, tmp_path):
+    run = train(tmp_path / "run", *tagging(corpus), *pretrained(checkpoints[family]), "trainer.max_steps=2")
+    succeed("export", run.path, "--out", tmp_path / "out")
+    inputs = [words for words, _ in sentences(5)]
+    ours = [answer["tags"] for answer in runner.load(run.path).predict(inputs)]
+    assert ours == [tags_from_transformers(tmp_path / "out", words) for words in inputs]
+    assert list(transformers.AutoConfig.from_pretrained(tmp_path / "out").id2label.values()) == TAGS

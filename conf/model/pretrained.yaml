@@ -14,5 +14,6 @@ requires:
   tokenizer: ${suggested:pretrained_tokenizers,pretrained}
 suggested:
   lr: ${suggested:pretrained_lr,5e-5}
+  max_epochs: ${suggested:pretrained_epochs,${oc.select:data.suggested.max_epochs,auto}}
   sample_rate: null
   mel_bins: null

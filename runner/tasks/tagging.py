@@ -90,7 +90,10 @@ class Tagging(Task):
         truth, predicted = self.target.truth(rows), self.tags(scored)
         words, mistakes = sum(map(len, truth)), int(_mistakes(truth, predicted).sum())
         of_words: Metrics = {"accuracy": (words - mistakes) / words if words else None, "words": words}
-        return entity_scores(truth, predicted) | of_words if self.spans else of_words
+        if not self.spans:
+            return of_words
+        scores = entity_scores(truth, predicted) | of_words
+        return scores | {key: None for tag in self.target.labels if tag[2:] and (key := f"f1/{tag[2:]}") not in scores}
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         return _mistakes(self.target.truth(rows), self.tags(scored))

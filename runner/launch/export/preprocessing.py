@@ -4,8 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tokenizers import pre_tokenizers
+
+from runner.console import notice
 from runner.data.audio.alphabet import Alphabet
 from runner.data.encoders.subwords import Pretrained
+from runner.data.fields.tags import WordsField
 from runner.data.padding.base import NO_LIMIT
 from runner.data.pretrained import transformers
 from runner.errors import require
@@ -36,6 +40,8 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
     if isinstance(model, Classifier):
         tokenizer.padding_side = model.padding_side
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.network.config.get_text_config().pad_token_id)
+    if any(isinstance(field, WordsField) and field.needs_space() for field in predictor.task.encoding.inputs):
+        _add_prefix_space(tokenizer)
     # Taggers and language models split a long text, so the limit that they were trained with is not theirs.
     truncates = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
     if truncates and padding.truncates and padding.limits[0] < NO_LIMIT:
@@ -44,6 +50,15 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
         tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side
     tokenizer.init_kwargs["padding_side"] = tokenizer.padding_side  # a side is saved only if it was given
     return tokenizer
+
+
+def _add_prefix_space(tokenizer: Any) -> None:
+    """A tagger saw a space before every word. Only GPT-2's kind of tokenizer can be told to add that by itself."""
+    rule = tokenizer.backend_tokenizer.pre_tokenizer
+    if isinstance(rule, pre_tokenizers.ByteLevel):
+        rule.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
+    else:
+        notice("Put a space before each text, or each listed word, that you give this tagger, as it had in training.")
 
 
 def _ctc_tokenizer(alphabet: Any, folder: Path) -> Any:
