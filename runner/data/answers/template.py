@@ -35,6 +35,7 @@ _END_EACH_ANSWER = (
     "{% set ended.messages = ended.messages + [dict(turn, content=content)] %}"
     "{% endfor %}{% set messages = ended.messages %}"
 )
+END_OF_REASONING = "</think>"
 _PLACEHOLDER = "Placeholder5f1c9e"
 _EXAMPLE = [message(role, "Text") for role in ("user", "assistant", "user", "assistant")]
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
@@ -114,8 +115,9 @@ class ChatTemplate:
         before, *frames = self._frames(messages)
         pieces, done = [], 0
         for answer, after in zip(answers, frames, strict=True):
-            if not text.startswith(before, done):  # the answer has reasoning of its own, in place of the empty block
-                before = before.removesuffix(self._lead)
+            if not text.startswith(before, done) and END_OF_REASONING in answer:  # it replaces the empty block
+                opened = [before.removesuffix(self._lead), *(before.rsplit("<", tags)[0] for tags in (1, 2))]
+                before = next((start for start in opened if text.startswith(start, done)), before)
             closing = self._closing.match(after)
             if not (closing and text.startswith(before, done)):
                 raise Refused("its answers cannot be told from the text around them")
@@ -131,9 +133,12 @@ class ChatTemplate:
             before, done = after[closing.end() :], end + len(closing[1])
         return pieces
 
-    def prompt(self, messages: Sequence[Message]) -> list[Piece]:
-        """Render the messages that are to be answered, up to where the answer starts."""
-        if self._opens_answers:
+    def prompt(self, messages: Sequence[Message], reasons: bool = False) -> list[Piece]:
+        """Render the messages that are to be answered, up to where an answer starts in training.
+
+        That includes any empty block of reasoning that the template writes, unless the model `reasons` itself.
+        """
+        if reasons and self._opens_answers:
             return [Piece(self._accepted(messages, add_generation_prompt=True)[1], False)]
         text = self._accepted([*messages, message("assistant", _PLACEHOLDER)])[1].rpartition(_PLACEHOLDER)[0]
         return [Piece(text.removesuffix(" ") if self._space_starts_answer else text, False)]

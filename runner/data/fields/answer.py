@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
 from runner.data.answers.shortening import shorten
-from runner.data.answers.template import ChatTemplate, Encoded, Piece, Refused
+from runner.data.answers.template import END_OF_REASONING, ChatTemplate, Encoded, Piece, Refused
 from runner.data.batch import Batch
 from runner.data.cache import Cache, digest_texts
 from runner.data.corpus import ID, Corpus
@@ -62,6 +63,7 @@ class AnswerField(TargetField):
     inputs: list[str]
     is_chat: bool  # the one input holds a list of messages
     positions: int | None = None  # the most tokens that a pretrained model takes; None for any other
+    reasons: bool = False  # the answers that it learns from start with reasoning
     template: str | None = None  # in Jinja; it is settled when the tokenizer is attached
     stop_ids: list[int] = field(default_factory=list)
 
@@ -94,7 +96,8 @@ class AnswerField(TargetField):
             )
             stated = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
             positions = stated if stated > 0 else NO_LIMIT
-        return cls(columns, [], list(corpus.columns.text), corpus.task == "chat", positions)
+        reasons = pc.any(pc.match_substring(corpus.train[columns[0]], END_OF_REASONING)).as_py()
+        return cls(columns, [], list(corpus.columns.text), corpus.task == "chat", positions, bool(reasons))
 
     def attach(self, tokenizer: Tokenizer) -> None:
         super().attach(tokenizer)
@@ -192,7 +195,7 @@ class AnswerField(TargetField):
         limit = most if self.positions is None else max(most - room, most // 2)
 
         def encode(messages: Sequence[Message]) -> Encoded:
-            return self._chat.encode([self._chat.prompt(messages)])[0]
+            return self._chat.encode([self._chat.prompt(messages, self.reasons)])[0]
 
         prompts, shortened = [], 0
         for messages in self._prompts(rows):
