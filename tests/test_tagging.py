@@ -380,3 +380,13 @@ def test_an_export_gives_our_tags(corpus, checkpoints, family, tmp_path):
     ours = [answer["tags"] for answer in runner.load(run.path).predict(inputs)]
     assert ours == [tags_from_transformers(tmp_path / "out", words) for words in inputs]
     assert list(transformers.AutoConfig.from_pretrained(tmp_path / "out").id2label.values()) == TAGS
+
+
+def test_label_smoothing_is_that_of_torch(corpus):
+    with prepare(*tagging(corpus), "loss.label_smoothing=0.2") as prepared:
+        task = prepared.experiment.make_task(prepared.encoding)
+        batch = next(prepared.plain_val.batches()).tensors()
+    logits, counted = torch.randn(*batch.target_mask.shape, len(TAGS)), batch.target_mask
+    losses, counts = task.training_losses(logits, batch)
+    expected = torch.nn.functional.cross_entropy(logits[counted], batch.target.values[counted], label_smoothing=0.2)
+    torch.testing.assert_close(losses.sum() / counts.sum(), expected)

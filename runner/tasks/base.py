@@ -116,6 +116,10 @@ class Task(ABC):
         """The header and the rows of predictions.csv, without the ids."""
         return self.target.labels, scored.predictions.tolist()
 
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Return the header and the rows that `predict` gives. They may repeat parts of the input, and hold lists."""
+        return self.table(scored)
+
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         """Return a number for each row, by which worst.csv is sorted."""
         return scored.losses / np.maximum(scored.counts, 1)

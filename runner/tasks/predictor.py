@@ -18,7 +18,6 @@ from runner.models.search import Search
 from runner.tasks.base import Scored, Task
 from runner.tasks.language_model import LanguageModel
 from runner.tasks.seq2seq import Seq2Seq
-from runner.tasks.tagging import Tagging
 from runner.tasks.writing import group_inputs
 
 _ROWS_AT_ONCE = 50_000
@@ -55,17 +54,11 @@ class Predictor:
                 raise UsageError(
                     f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
                 )
-            header, values = self.answer_table(scored, part)
+            header, values = self.task.answer_table(scored, part)
             answers += [
                 each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
             ]
         return answers
-
-    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
-        """Return the header and the rows that `predict` gives. A tagger's answers repeat the words of its input."""
-        if self.search is not None:
-            return ["prediction"], [[output.text] for output in scored.predictions]
-        return self.task.answer_table(scored, rows) if isinstance(self.task, Tagging) else self.task.table(scored)
 
     def decoding(
         self,

@@ -44,6 +44,7 @@ class Tagging(Task):
     directions = {"f1": "max", "precision": "max", "recall": "max", "accuracy": "max"}
     monitor = "f1"
     per_step = True
+    takes_class_loss = True
 
     def __init__(self, encoding: Encoding) -> None:
         super().__init__(encoding)
@@ -65,6 +66,14 @@ class Tagging(Task):
         tags = batch.target.values.masked_fill(~batch.target_mask, IGNORED)
         losses = functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none")
         return losses.view_as(tags).sum(1), batch.target_mask.sum(1)
+
+    def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.class_loss.is_plain:
+            return self.losses(logits, batch)
+        assert batch.target is not None
+        counted = batch.target_mask
+        losses = self.class_loss.of_classes(logits, batch.target.values.masked_fill(~counted, 0))
+        return losses.masked_fill(~counted, 0).sum(1), counted.sum(1)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         """Give each word's tag, or its logits if the tags are chosen once a split sentence is whole again."""
