@@ -51,7 +51,7 @@ def examples(reviews, tmp_path_factory):
     own = ["data.text=words", "data.task=own_fields.Tagging", "padding.max_length=4"]
     return {
         "binary": [*table(reviews), *COLUMNS, "data.class_weights=balanced"],
-        "multiclass": [*table(reviews, "shop")],
+        "multiclass": [*table(reviews, "shop"), "data.text=null", "data.pair=[review,title]"],
         "multilabel": [*table(reviews, "[liked,long]")],
         "regression": [*table(reviews, "price"), *COLUMNS, "data.target_scale=log"],
         "language_model": [*table(reviews, "null"), "data.task=language_model", "padding.max_length=8"],

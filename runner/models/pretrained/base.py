@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from types import MethodType
 from typing import Any, ClassVar
 
 import torch
@@ -19,6 +20,8 @@ from runner.models.sizes import Sizes
 _NEW_WEIGHTS_FILE = "new_weights.json"
 _GENERATION_FILE = "generation_config.json"
 _NAMES_SHOWN = 6
+# DeBERTa v1's attention fills its bf16 scores with float32's lowest number.
+_OVERFLOWS_IN_AUTOCAST = "transformers.models.deberta.modeling_deberta.DisentangledSelfAttention"
 
 
 class PretrainedModel(Model):
@@ -48,6 +51,9 @@ class PretrainedModel(Model):
             self._rebuild(sizes.saved / CONFIG_FOLDER, config)
         if self.reads_text:
             check_text_fits(self.network, sizes, checkpoint.name)
+        for module in self.network.modules():
+            if f"{type(module).__module__}.{type(module).__name__}" == _OVERFLOWS_IN_AUTOCAST:
+                module.forward = MethodType(_without_autocast, module)  # as a method, it follows a deep copy
         self.network.train()  # it is loaded in evaluation mode, and Lightning keeps the mode that it finds
 
     def fit_head(self, sizes: Sizes) -> str:
@@ -136,6 +142,11 @@ def text_inputs(sequence: Padded, side: str = "right") -> dict[str, Tensor]:
         inputs = {name: roll(values, -lengths if side == "right" else lengths) for name, values in inputs.items()}
         mask = mask.flip(1)
     return inputs | {"attention_mask": mask.long()}
+
+
+def _without_autocast(module: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
+    with torch.autocast(hidden.device.type, enabled=False):
+        return type(module).forward(module, hidden.to(module.q_bias.dtype), *args, **kwargs)
 
 
 def _layers(keys: Iterable[str]) -> str:
