@@ -33,7 +33,8 @@ for folder, inputs in json.load(sys.stdin).items():
     exec(re.search("```python\\n(.*?)```", Path(folder, "README.md").read_text(), re.S)[1], scope)
     model = scope["model"]
     if getattr(model, "task", None) == "text-classification":
-        answers[folder] = [{each["label"]: each["score"] for each in row} for row in model(inputs, top_k=None, batch_size=3)]
+        rows = model(inputs, top_k=None, batch_size=3)
+        answers[folder] = [{each["label"]: each["score"] for each in row} for row in rows]
     else:
         network, tokenizer = (model, scope["tokenizer"]) if "tokenizer" in scope else (model.model, model.tokenizer)
         encoded = tokenizer(inputs, truncation=True, padding=len(inputs) > 1, return_tensors="pt")
