@@ -57,7 +57,8 @@ def main(arguments: list[str]) -> int:
             raise UsageError(f"{folder} is not a folder. If it is a baseline, write: --baseline {folder}")
 
     comparison = compare(options.folders, options.baseline, options.metric, options.rows, options.margin)
-    runs = [Path(run.path) for run in (*comparison.runs, *comparison.left_out) if RunFolder(run.path).exists()]
+    runs = [run.path for run in comparison.runs]
+    runs += [Path(run.path) for run in comparison.left_out if RunFolder(run.path).exists()]
     for file in options.out:
         refuse_to_overwrite(file.expanduser(), runs)
     for file in options.out:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from runner.config.arguments import arguments_for, convert, locate, section
 from runner.errors import require
@@ -47,9 +47,9 @@ def _build_schedule(schedule: Any) -> Callable[[float], float] | Scheduler:
         arguments = arguments_for(target, as_written, _KEY, supplied=("optimizer",), also=("interval",))
         return Scheduler(name, lambda optimizer: target(optimizer=optimizer, **_nested(arguments, optimizer)), interval)
     if inspect.isclass(target):
-        function: Callable[[float], float] = target(**arguments_for(target, values, _KEY))
+        function: Any = target(**arguments_for(target, values, _KEY))
         require(callable(function), f"{_KEY}={name} needs a __call__(self, done), or a parameter named `optimizer`.")
-        return function
+        return cast(Callable[[float], float], function)
     require(parameters, f"{_KEY}={name} has to take the share of the run that is done, as in `def schedule(done)`.")
     return partial(target, **arguments_for(target, values, _KEY, supplied=list(parameters)[:1]))
 

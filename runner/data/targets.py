@@ -48,6 +48,7 @@ class StepTarget(Target):
         mask = inputs.mask.copy() if self.mask is None else in_rows(self.mask[places], inputs.mask, False)
         batch.target = Padded(values, mask, side=inputs.side)
         if layout.lanes is not None:
+            assert inputs.positions is not None and inputs.segments is not None
             batch.target.positions, batch.target.segments = np.copy(inputs.positions), np.copy(inputs.segments)
 
 

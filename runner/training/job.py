@@ -55,7 +55,12 @@ class Job:
         self.scores_in_float32 = trains_in_bf16_on_cpu(self.experiment, self.device, self.model)
         if self.scores_in_float32:
             self.precision = "bf16-mixed"
-        self.monitor = self._check()
+        try:
+            self.monitor = self._check()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise explained(error, None) from None
+            raise
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
         check_callbacks(self.callbacks)
         self.strategy = choose_strategy(self.experiment.make_strategy(), ranks)
