@@ -1,5 +1,6 @@
 """Binary, multiclass and multilabel classification. Predictions are a probability for each label."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,20 @@ def _mean(values: list[float | None]) -> float | None:
     return float(np.mean(defined)) if defined else None
 
 
-def _over_labels(labels: list[str], probabilities: np.ndarray, predicted: np.ndarray, positive: np.ndarray) -> Metrics:
-    aucs = list(map(_auc, probabilities.T, positive.T))
-    by_label = {f"auc/{label}": auc for label, auc in zip(labels, aucs, strict=True)}
-    return {"auc": _mean(aucs), "f1": _mean(list(map(_f1, predicted.T, positive.T))), **by_label}
+def _over_labels(
+    labels: list[str],
+    probabilities: np.ndarray,
+    predicted: np.ndarray,
+    positive: np.ndarray,
+    known: np.ndarray | None = None,
+) -> Metrics:
+    """Score each label on its `known` rows, and average. All arrays are [rows, labels]."""
+    aucs, f1s = {}, []
+    for place, label in enumerate(labels):
+        cells = (slice(None) if known is None else known[:, place], place)
+        aucs[f"auc/{label}"] = _auc(probabilities[cells], positive[cells])
+        f1s.append(_f1(predicted[cells], positive[cells]))
+    return {"auc": _mean(list(aucs.values())), "f1": _mean(f1s), **aucs}
 
 
 class Multiclass(Task):
@@ -50,10 +61,16 @@ class Multiclass(Task):
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         losses, counts = self.losses(logits, batch)
-        if not self.class_loss.is_plain:
-            losses = self.class_loss.of_classes(logits, torch.as_tensor(batch.target))
+        truth = torch.as_tensor(batch.target)
+        soft = truth.is_floating_point()  # then it is [rows, classes], with a probability for each
+        if not self.class_loss.is_plain and soft:
+            classes = torch.arange(truth.shape[1], device=truth.device).expand(truth.shape)
+            losses = (truth * self.class_loss.of_classes(logits[:, None].expand(*truth.shape, -1), classes)).sum(1)
+        elif not self.class_loss.is_plain:
+            losses = self.class_loss.of_classes(logits, truth)
         if self.target.class_weights:
-            losses = losses * logits.new_tensor(self.target.class_weights)[torch.as_tensor(batch.target)]
+            weights = logits.new_tensor(self.target.class_weights)
+            losses = losses * (truth @ weights if soft else weights[truth])
         return losses, counts
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
@@ -72,6 +89,7 @@ class Binary(Multiclass):
     """The second label is the positive one. A model gives its logit, or a logit for each label."""
 
     kind = "binary"
+    directions = {**Multiclass.directions, "f1_macro": "max"}
     monitor = "auc"
 
     @property
@@ -86,7 +104,8 @@ class Binary(Multiclass):
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, probabilities = self.target.truth(rows) == 1, scored.predictions[:, 1]
         accuracy = float(((probabilities > 0.5) == positive).mean())
-        return {"auc": _auc(probabilities, positive), "accuracy": accuracy, "f1": _f1(probabilities > 0.5, positive)}
+        f1, other_f1 = _f1(probabilities > 0.5, positive), _f1(~(probabilities > 0.5), ~positive)
+        return {"auc": _auc(probabilities, positive), "accuracy": accuracy, "f1": f1, "f1_macro": _mean([f1, other_f1])}
 
 
 class Multilabel(Task):
@@ -104,12 +123,16 @@ class Multilabel(Task):
         weights = logits.new_tensor(self.target.class_weights) if self.target.class_weights else None
         if not self.class_loss.is_plain:
             return mean_over_cells(self.class_loss.of_flags(logits, torch.as_tensor(batch.target), weights), batch)
-        return self.losses(logits, batch) if weights is None else self.losses(logits, batch, weights)
+        # A subclass's `losses` may take no weights. data.class_weights is then refused before training.
+        if weights is None or len(inspect.signature(self.losses).parameters) < 3:
+            return self.losses(logits, batch)
+        return self.losses(logits, batch, weights)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return logits.cpu().double().sigmoid().numpy()
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        positive, predicted = self.target.truth(rows) == 1, scored.predictions > 0.5
-        averaged = _over_labels(self.target.labels, scored.predictions, predicted, positive)
-        return {**averaged, "accuracy": float((predicted == positive).all(axis=1).mean())}
+        truth = self.target.truth(rows)
+        positive, predicted, known = truth >= 0.5, scored.predictions > 0.5, ~np.isnan(truth)
+        averaged = _over_labels(self.target.labels, scored.predictions, predicted, positive, known)
+        return {**averaged, "accuracy": float(((predicted == positive) | ~known).all(axis=1).mean())}
