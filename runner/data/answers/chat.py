@@ -56,6 +56,10 @@ class Chat(Table):
             require(not getattr(self, key), f"data.{key} cannot apply to conversations. Remove it.")
         require(len(listed(self.target)) <= 1, "data.target names the one column of answers.")
         require(listed(self.text) or self.target is None, "data.target needs data.text, the column of the prompts.")
+        require(
+            self.fallback == "error" and self.origin != "sample",
+            "data=chat has no built-in sample. Set data.path, and remove data.fallback and data.origin.",
+        )
         self._stream = self._as_stream() if self.stream or self.sources else None
         for key in () if self._stream else _KEYS_OF_STREAMS:
             require(getattr(self, key) is None, f"data.{key} applies to streams. Set data.stream=true, or remove it.")

@@ -134,6 +134,14 @@ class AnswerField(TargetField):
     def encode(self, rows: pa.Table, precomputed: Conversations, items: Items) -> None:
         self._lay_out(replace(precomputed, table=rows), items, labelled=self.is_labelled(rows))
 
+    def check_transformed(self, rows: pa.Table) -> None:
+        for cell in rows[self.inputs[0]].to_pylist() if self.is_chat else ():
+            require(
+                as_messages(cell, {}),
+                f"A transform has made '{self.inputs[0]}' into {excerpt(cell)}, and it has to stay a JSON list of "
+                "messages. Transforms of plain text cannot apply to conversations: remove them from refresh.",
+            )
+
     def sequences(self) -> dict[str, float | None]:
         return {SEQUENCE: None}
 
