@@ -25,7 +25,7 @@ AXIS = "progress/epoch"
 _WRITTEN_AT_THE_START = ("checkpoints/encoding", SNAPSHOT_FILE, "results.json")  # before config.yaml
 _WRITTEN_IN_TRAINING = (
     *("model", "metrics.jsonl", "console.log", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"),
-    *("checkpoints/last.ckpt", "checkpoints/previous.ckpt", "checkpoints/best.ckpt"),
+    *("outputs.jsonl", "checkpoints/last.ckpt", "checkpoints/previous.ckpt", "checkpoints/best.ckpt"),
     *(
         "classes.csv",
         "confusions.csv",

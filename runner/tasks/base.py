@@ -59,8 +59,8 @@ class Task(ABC):
     directions: ClassVar[Mapping[str, Direction]] = {}  # which way each metric is better
     monitor = "loss"  # the validation metric that picks the best checkpoint
     per_step: ClassVar[bool] = False
-    causal: ClassVar[bool] = False
-    skipped_key: ClassVar[str | None] = None  # the key of results.json that counts the `skipped_rows`
+    causal = False
+    skipped_key: str | None = None  # the key of results.json that counts the `skipped_rows`
     takes_class_loss: ClassVar[bool] = False  # whether `training_losses` uses `class_loss`
     class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
 

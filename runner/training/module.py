@@ -16,6 +16,7 @@ from runner.data.epoch import Slot
 from runner.data.seeds import Purpose, integer_seed
 from runner.models.base import Model
 from runner.tasks.base import Scored, Task
+from runner.tasks.seq2seq import Seq2Seq
 from runner.training.experiment import Prepared
 from runner.training.ranks import Ranks
 from runner.training.schedule import Schedule
@@ -56,6 +57,7 @@ class Module(lightning.LightningModule):
         self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
+        self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
         self.scores_in_float32 = False  # the model too, whatever the precision of training
         self._step_counts: list[Tensor] = []
         self._forward: Callable[[Batch], Any] = lambda batch: model(batch)
@@ -151,12 +153,27 @@ class Module(lightning.LightningModule):
             torch.nn.utils.clip_grad_value_(self.model.parameters(), most)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self._decode("val", self.prepared.val(self.state.epoch).table)
         self.scored.append(self.score(batch))
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+        if batch_idx == 0:
+            self._decode("test", self.prepared.corpus.test)
+        self.scored.append(self.score(batch))
+
+    def _decode(self, split: str, rows: Any) -> None:
+        """Done within a step, where the precision applies and a callback's averaged weights are in place."""
+        if isinstance(self.task, Seq2Seq):
+            share = self.ranks.rank, self.ranks.count
+            with self._in_float32() if self.scores_in_float32 else nullcontext():
+                self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
 
     def collect_scored(self) -> Scored:
         """Every row of the split that was just evaluated, once, from all ranks."""
         parts, self.scored = self.ranks.gather(self.scored), []
-        return self.task.join([scored for of_rank in parts for scored in of_rank])
+        joined = self.task.join([scored for of_rank in parts for scored in of_rank])
+        for of_rank in self.ranks.gather(self._written):
+            for row, output in of_rank.items():
+                joined.predictions[row] = output
+        return joined
