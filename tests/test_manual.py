@@ -68,7 +68,9 @@ def follow(reviews, tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "outputs", ignore_errors=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/config.md", "docs/runs.md", "docs/padding.md", "docs/models.md", "docs/pretrained.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/config.md", "docs/runs.md", "docs/padding.md", "docs/models.md", "docs/pretrained.md"]
+)
 def test_the_commands_run(follow, page):
     assert follow(page) >= 2
 
