@@ -314,7 +314,7 @@ def test_a_run_learns_entities_and_reports_them(tagger):
 def test_word_classes_are_judged_by_accuracy(tmp_path):
     rows = [(words, ["PROPN" if word.istitle() else "X" for word in words]) for words, _ in sentences()]
     (tmp_path / "tree.conllu").write_text(conllu(rows))
-    results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK, "padding.max_length=3").results()
+    results = train(tmp_path / "run", *tagging(tmp_path / "tree.conllu"), *QUICK, "padding.max_length=2").results()
     assert results["monitor"] == "val/accuracy" and results["test/accuracy"] == 1 and "test/f1" not in results
 
 

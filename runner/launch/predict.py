@@ -91,7 +91,7 @@ def _predictions(
     unfamiliar = Counter[str]()
     for rows in (part for chunk in chunks for part in predictor.parts(chunk)):
         scored = predictor.score(rows)
-        header, values = task.answer_table(scored, rows)
+        header, values = predictor.answer_table(scored, rows)
         unfamiliar.update(task.encoding.unfamiliar(rows))
         unread += task.unanswered(scored, rows)
         if not count:

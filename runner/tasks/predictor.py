@@ -54,7 +54,7 @@ class Predictor:
                 raise UsageError(
                     f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
                 )
-            header, values = self.task.answer_table(scored, part)
+            header, values = self.answer_table(scored, part)
             answers += [
                 each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
             ]
@@ -84,6 +84,12 @@ class Predictor:
         if samples:
             search = replace(search, beams=1, temperature=temperature or 1.0, top_p=top_p or 1.0)
         return replace(self, search=search, generator=torch.Generator().manual_seed(seed or 0))
+
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Return the header and the rows that `predict` gives."""
+        if self.search is not None:
+            return ["prediction"], [[output.text] for output in scored.predictions]
+        return self.task.answer_table(scored, rows)
 
     def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
         """Texts that a language model writes from nothing, of at most padding.max_length tokens."""

@@ -70,7 +70,8 @@ class Job:
     def _check(self) -> Monitor:
         prepared, corpus = self.prepared, self.prepared.corpus
         rows = corpus.train.slice(0, _ROWS_TO_CHECK)
-        batch = next(HeldOut.of(rows, prepared.encoding, prepared.eval_padding).batches()).tensors()
+        batches = HeldOut.of(rows, prepared.encoding, prepared.eval_padding).batches()
+        batch = next(batches).tensors()
         for stage in prepared.pipeline.refresh.stages:
             for each in stage.batch_transforms:
                 each.check(batch.map(torch.clone), generator(0, Purpose.BATCH_TRANSFORM), **prepared.pipeline.offered)
@@ -78,7 +79,11 @@ class Job:
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
         self.experiment.optim.build(self.model)
-        scored = self.task.join([scored])
+        # A row that was split can be scored only with all its items, unless its score is a sum over tokens.
+        others = (
+            [] if self.task.causal else [check_model(self.model, self.task, each.tensors(), False) for each in batches]
+        )
+        scored = self.task.join([scored, *others])
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
         if SOURCE in corpus.val.column_names:
             known += [f"{metric}/{source}" for metric in known for source in corpus.val[SOURCE].unique().to_pylist()]
