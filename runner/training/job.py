@@ -19,7 +19,7 @@ from runner.runs import directions
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
-from runner.tasks.checks import check_model
+from runner.tasks.checks import check_class_weights, check_model
 from runner.training import outputs
 from runner.training.best import settle_monitor
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
@@ -27,6 +27,7 @@ from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_l
 from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device, kernels_for, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
+from runner.training.lost_tokens import tell_of_lost_tokens
 from runner.training.module import Module, seed_everything
 from runner.training.out_of_memory import explained, is_out_of_memory
 from runner.training.peaks import gpu_peak, host_peak_mb
@@ -76,6 +77,8 @@ class Job:
             for each in stage.batch_transforms:
                 each.check(batch.map(torch.clone), generator(0, Purpose.BATCH_TRANSFORM), **prepared.pipeline.offered)
         scored = check_model(self.model, self.task, batch, prepared.sizes(self.task).packed)
+        if corpus.class_weights is not None:
+            check_class_weights(self.model, self.experiment.make_task, prepared.encoding, batch)
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
         self.experiment.optim.build(self.model)
@@ -159,7 +162,13 @@ class Job:
 
     def _train(self, trainer: Any, callback: RunCallback, resume_from: Path | None) -> None:
         state, module, data = self.state, callback.module, callback.data
-        if self.prepared.epochs:
+        told = False
+        if not self.prepared.epochs:
+            notice(
+                "trainer.max_epochs=0 scores the weights as they start. They are untrained, except for those that a "
+                "pretrained model or init_from brings."
+            )
+        else:
             with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
                 callback.show_progress = show
                 if not state.done:
@@ -167,6 +176,7 @@ class Job:
                     data.start()
                     if window := data.next_window():
                         callback.waited_for_data = time.monotonic() - started
+                        told = tell_of_lost_tokens(window.lengths, window.stage.padding, "training items", "padding")
                         probe(trainer, module, data, window)
                         del window
                 try:
@@ -183,11 +193,21 @@ class Job:
                 notice(
                     f"The last epoch ended at step {state.step}, before trainer.max_steps. Raise trainer.max_epochs."
                 )
+        if not told:
+            self._tell_of_tokens_lost_in_scoring()
         state.done = True
         if state.validated_step != state.step:
             state.validation_due = True
             trainer.validate(module, datamodule=data, verbose=False)
             callback.after_validation()
+
+    def _tell_of_tokens_lost_in_scoring(self) -> None:
+        prepared, padding = self.prepared, self.prepared.eval_padding
+        own_limit = (padding.limits != prepared.paddings[0].limits).any()
+        held_out = prepared.test if len(prepared.corpus.test) else prepared.plain_val
+        tell_of_lost_tokens(
+            held_out.items.lengths, padding, "held-out rows", "padding.eval" if own_limit else "padding"
+        )
 
     def _test(self, trainer: Any, callback: RunCallback) -> None:
         module, folder = callback.module, callback.folder

@@ -8,8 +8,9 @@ from runner.data.padding import Padding
 _SHARE_WORTH_TELLING = 0.01
 
 
-def tell_of_lost_tokens(lengths: np.ndarray, padding: Padding, rows: str, key: str) -> bool:
+def tell_of_lost_tokens(lengths: np.ndarray, padding: Padding, rows: str, section: str) -> bool:
     """`lengths` is [items, fields], before truncation. Return whether there was anything to tell."""
+    key = f"{section}.max_length"
     lost = lengths - padding.kept(lengths)
     if lost.sum() <= _SHARE_WORTH_TELLING * lengths.sum():
         return False
