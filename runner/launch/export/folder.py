@@ -11,7 +11,8 @@ _MANIFEST = "runner_export.json"
 
 def check_free(folder: Path) -> None:
     """Refuse a folder unless it is new, empty, or an earlier export as it was written."""
-    require(folder.is_dir() or not folder.exists(), f"--out {folder} is a file. Name a new folder.")
+    for path in (folder, *folder.parents):
+        require(path.is_dir() or not path.exists(), f"--out: {path} is a file. Name a new folder.")
     try:
         written = dict(json.loads((folder / _MANIFEST).read_bytes())["files"])
     except (OSError, ValueError, KeyError, TypeError):
