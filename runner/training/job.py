@@ -56,6 +56,8 @@ class Job:
         self.scores_in_float32 = trains_in_bf16_on_cpu(self.experiment, self.device, self.model)
         if self.scores_in_float32:
             self.precision = "bf16-mixed"
+        if self.experiment.optim.lr_is_auto:
+            self.experiment.optim.lr = self.model.default_lr
         try:
             self.monitor = self._check()
         except RuntimeError as error:
@@ -228,6 +230,7 @@ class Job:
             scored, scores = callback.tested
             self.results |= scores
             outputs.write_predictions(module, scored, rows, folder)
+            self.results |= outputs.write_generated(module, scored, rows, folder)
 
     def _training_results(self) -> dict[str, Any]:
         state = self.state
@@ -250,6 +253,7 @@ class Job:
             **{directions.PREFIX + name: mode for name, mode in self.task.all_directions.items()},
             "model/parameters": sum(each.numel() for each in self.model.parameters()),
             **self.model.facts,
+            **({"optim/lr": self.experiment.optim.lr} if self.experiment.optim.lr_is_auto else {}),
             "device": self.device,
             "precision": self.precision,
             **({"precision/evaluation": "32-true"} if self.scores_in_float32 else {}),
