@@ -1,9 +1,12 @@
 """Losses, precision, freezing, LoRA and init_from, on tiny models and against plain versions of each."""
 
+import re
+
 import pytest
+import safetensors.torch
 import torch
 import transformers
-from support import TINY, read_csv, refuse, table, train
+from support import TINY, read_csv, refuse, succeed, table, train
 from torch.nn import functional
 
 import runner
@@ -74,3 +77,23 @@ def test_auto_trains_a_pretrained_model_in_bf16_and_scores_it_in_float32(bert, r
     again = runner.load(auto.path).predict([texts[row["id"]] for row in rows])
     assert [float(row["sad"]) for row in rows] == pytest.approx([answer["sad"] for answer in again], abs=2e-6)
     assert train(tmp_path / "gru", *table(reviews), *TINY, "trainer.max_epochs=1").results()["precision"] == "32-true"
+
+
+def saved_weights(folder):
+    return safetensors.torch.load_file(folder.model_dir / "model.safetensors")
+
+
+def test_new_layers_get_a_higher_rate(bert, tmp_path):
+    told = succeed(*bert, "trainer.max_epochs=1", f"hydra.run.dir={tmp_path}").err
+    assert re.search(r"default: .* lr 5e-05", told) and re.search(r"classifier: 34 weights .* lr 0.002", told)
+
+
+@pytest.mark.parametrize("more", [[], ["model.pooling=mean"], ["model.dtype=bfloat16"]])
+def test_lora_trains_its_adapters_and_the_head_and_predicts_the_same_again(bert, reviews, tmp_path, more):
+    start = saved_weights(train(tmp_path / "start", *bert, *more, "model.lora.rank=2", "trainer.max_epochs=0"))
+    folder = train(tmp_path / "end", *bert, *more, "model.lora.rank=2", "optim.lr=0.01")
+    changed = [name for name, tensor in saved_weights(folder).items() if not torch.equal(tensor, start[name])]
+    assert sum("lora_" in name for name in changed) == 2 * 6 * 3 and sum("lora_" not in name for name in changed) == 2
+    texts, rows = {row["id"]: row["review"] for row in read_csv(reviews)}, read_csv(folder.predictions_file)
+    again = runner.load(folder.path).predict([texts[row["id"]] for row in rows])
+    assert [float(row["sad"]) for row in rows] == pytest.approx([answer["sad"] for answer in again], abs=1e-5)

@@ -8,6 +8,7 @@ from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
 from runner.models.limits import refuse_huge_model
+from runner.models.lora import Lora
 from runner.models.sizes import Sizes
 
 Rate = Annotated[float, Between(0, 0.99)]
@@ -184,15 +185,12 @@ def pretrained(
     language: str | None = None,
     task: Literal["transcribe", "translate"] | None = None,
     head: Literal["auto", "new"] | None = None,
+    lora: Lora | None = None,
+    gradient_checkpointing: bool = False,
+    dtype: Literal["float32", "bfloat16", "bf16"] = "float32",
 ) -> Any:
-    from runner.models.assembler import Assembler
-    from runner.models.pretrained.causal import CausalModel
     from runner.models.pretrained.checkpoint import Checkpoint
-    from runner.models.pretrained.classifier import Classifier, has_own_head
-    from runner.models.pretrained.encoder import Encoder
-    from runner.models.pretrained.encoder_decoder import TextToText, Whisper
-    from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
-    from runner.models.wav2vec import Wav2Vec
+    from runner.models.pretrained.tuning import tune
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
     _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
@@ -200,7 +198,7 @@ def pretrained(
         head != "new" or sizes.encoding.target.labels,
         "model.head=new cannot apply: it is for classes, quantities and tags. Remove it.",
     )
-    checkpoint = Checkpoint(name, revision, dropout)
+    checkpoint = Checkpoint(name, revision, dropout, "bfloat16" if dtype == "bf16" else dtype)
     has_decoder = "decoder" in sizes.of_fields
     require(
         (has_decoder and sizes.features) or (language is None and task is None),
@@ -208,6 +206,30 @@ def pretrained(
     )
     if has_decoder:
         _refuse_for_decoder({"pooling": pooling, "head_hidden": head_hidden, **for_speech})
+    require(dtype == "float32" or not sizes.features, "model.dtype cannot apply to speech. Use trainer.precision.")
+    model = _pretrained_for_task(sizes, checkpoint, pooling, head_hidden, head, freeze_front, mask_time_prob)
+    return tune(model, lora or Lora(), gradient_checkpointing, announce=sizes.saved is None)
+
+
+def _pretrained_for_task(
+    sizes: Sizes,
+    checkpoint: Any,
+    pooling: Pooling,
+    head_hidden: int | None,
+    head: str | None,
+    freeze_front: bool,
+    mask_time_prob: float | None,
+) -> Any:
+    from runner.models.assembler import Assembler
+    from runner.models.pretrained.causal import CausalModel
+    from runner.models.pretrained.classifier import Classifier, has_own_head
+    from runner.models.pretrained.encoder import Encoder
+    from runner.models.pretrained.encoder_decoder import TextToText, Whisper
+    from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
+    from runner.models.wav2vec import Wav2Vec
+
+    dropout = checkpoint.dropout
+    if "decoder" in sizes.of_fields:
         return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
     if sizes.features:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)

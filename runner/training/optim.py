@@ -11,6 +11,8 @@ from runner.errors import Between, Share, UsageError, require
 from runner.training.groups import DEFAULT_GROUP, Group, split_parameters
 from runner.training.settings import NotNegative
 
+_HIGHEST_SCALED_RATE = 2e-3  # a model may ask for a multiple of optim.lr for its new layers, up to this
+
 
 @dataclass
 class Scheduler:
@@ -46,7 +48,8 @@ class Optim:
     def build(self, model: Any) -> Any:
         """Return a new optimizer for the model's trainable parameters."""
         scales = {} if self.format_1 else getattr(model, "lr_scales", {})
-        defaults = {pattern: Group(lr=self.lr * scale) for pattern, scale in scales.items()}
+        rates = {pattern: min(self.lr * scale, _HIGHEST_SCALED_RATE) for pattern, scale in scales.items()}
+        defaults = {pattern: Group(lr=rate) for pattern, rate in rates.items() if rate > self.lr}
         if self.groups or defaults:
             parameters = split_parameters(model, self.groups, defaults)
         else:  # a plain list, which an optimizer of the user's may split by itself

@@ -26,5 +26,5 @@ class Encoder(PretrainedModel):
     def forward(self, sequence: Padded) -> Padded:
         inputs = text_inputs(sequence)
         encoder = self.network.get_encoder() if self.network.config.is_encoder_decoder else self.network
-        hidden = encoder(**inputs).last_hidden_state
+        hidden = encoder(**inputs).last_hidden_state.float()  # our head is in float32, whatever model.dtype is
         return replace(sequence, values=hidden, mask=inputs["attention_mask"].bool(), side="right")

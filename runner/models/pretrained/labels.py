@@ -40,8 +40,9 @@ class LabelledModel(PretrainedModel):
     @property
     def output_layer(self) -> nn.Linear:
         """The head's last linear layer, which gives the logits."""
-        backbone = set(self.network.base_model.modules())
-        return [each for each in self.network.modules() if isinstance(each, nn.Linear) and each not in backbone][-1]
+        network = self.network.get_base_model() if hasattr(self.network, "peft_config") else self.network
+        backbone = set(network.base_model.modules())
+        return [layer for layer in network.modules() if isinstance(layer, nn.Linear) and layer not in backbone][-1]
 
     @property
     def keeps_head(self) -> bool:

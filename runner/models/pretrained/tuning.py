@@ -1,0 +1,92 @@
+"""How a pretrained network is fine-tuned: LoRA, gradient checkpointing, and a higher rate for its new layers."""
+
+import warnings
+from typing import Any
+
+from torch import nn
+
+from runner.console import notice
+from runner.errors import UsageError, import_extra, require
+from runner.models.base import Model
+from runner.models.lora import Lora
+from runner.models.pretrained.base import PretrainedModel, pretrained_parts
+from runner.models.pretrained.labels import LabelledModel
+
+_NEW_LAYER_SCALE = 40.0  # times optim.lr; layers that start from nothing have much further to go
+
+
+def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool) -> Model:
+    """Prepare the networks of a model that was just loaded, and return it."""
+    new_layers = [] if isinstance(model, PretrainedModel) else ["head", "categories"]
+    for part in pretrained_parts(model):
+        own_layers = _new_layers(part)
+        new_layers += own_layers
+        if gradient_checkpointing:
+            _checkpoint_gradients(part)
+        if lora.rank:
+            _add_lora(part, lora, list(dict.fromkeys([*own_layers, *_head_layers(part)])), announce)
+    model.lr_scales = dict.fromkeys(new_layers, _NEW_LAYER_SCALE)
+    return model
+
+
+def _new_layers(part: PretrainedModel) -> list[str]:
+    """Name the layers that the checkpoint did not supply, each by its path in the network."""
+    trainable = {name for name, parameter in part.network.named_parameters() if parameter.requires_grad}
+    layers = {name.rpartition(".")[0] for name in part.new_weights & trainable if name.endswith((".weight", ".bias"))}
+    return sorted(layers)
+
+
+def _head_layers(part: PretrainedModel) -> list[str]:
+    """A classifier's head is trained whole under LoRA, also one that came with the checkpoint."""
+    if not isinstance(part, LabelledModel):
+        return []
+    backbone = set(part.network.base_model.modules())
+    return [
+        name
+        for name, layer in part.network.named_modules()
+        if layer not in backbone and list(layer.parameters(recurse=False))
+    ]
+
+
+def _checkpoint_gradients(part: PretrainedModel) -> None:
+    require(
+        part.network.supports_gradient_checkpointing,
+        f"model.gradient_checkpointing cannot apply: {type(part.network).__name__} does not support it.",
+    )
+    # The other form gives no gradient to a layer whose input has none, as after frozen embeddings.
+    part.network.gradient_checkpointing_enable({"use_reentrant": False})
+
+
+def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], announce: bool) -> None:
+    peft = import_extra("peft", "lora")
+    rank = lora.rank or 0
+    settings = peft.LoraConfig(
+        r=rank,
+        lora_alpha=lora.alpha or 2 * rank,
+        lora_dropout=lora.dropout,
+        target_modules=lora.targets or _linear_layers(part.network, trained_whole),
+        modules_to_save=trained_whole or None,
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it itself for GPT-2's layers, and says so
+            part.network = peft.get_peft_model(part.network, settings)
+    except ValueError as error:
+        known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in _linear_layers(part.network, [])))
+        raise UsageError(
+            f"model.lora.targets={lora.targets}: {error} This model's layers are called {known}."
+        ) from None
+    if announce:
+        trained, total = part.network.get_nb_trainable_parameters()
+        notice(f"LoRA of rank {rank} trains {trained:,} of {total:,} parameters.")
+
+
+def _linear_layers(network: Any, trained_whole: list[str]) -> list[str]:
+    """Name every linear layer in a stack of blocks, which leaves out embeddings, poolers and output layers."""
+    return [
+        name
+        for name, layer in network.named_modules()
+        if (isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D")
+        and any(step.isdigit() for step in name.split("."))
+        and name not in trained_whole
+    ]
