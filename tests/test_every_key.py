@@ -65,6 +65,9 @@ CHANGES = {
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
         loss.label_smoothing=0.3 loss.focal_gamma=2
         trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
+    f"{TABLE} trainer.max_epochs=auto data.epoch_rows=1000 trainer.max_steps=2": "trainer.auto_steps=9999",
+    f"{TABLE} data.path=../accents.csv": "tokenizer.compose_accents=false",
+    f"{TABLE} data.path=../accents.csv tokenizer=bpe tokenizer.compose_accents=false": "tokenizer.split=gpt2",
     f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
     f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",
     f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
@@ -123,6 +126,8 @@ def write_bert(folder, hidden, lowercase):
 def home(reviews, tmp_path_factory):
     home = tmp_path_factory.mktemp("keys")
     (home / "reviews.csv").write_text(reviews.read_text().replace("w1 ", "W1 "))
+    accents = reviews.read_text().replace("w1 ", "\u00e9 ").replace("w2 ", "e\u0301 ")
+    (home / "accents.csv").write_text(accents, encoding="utf-8")
     rows, book = read_csv(reviews), openpyxl.Workbook()
     for row in [list(rows[0]), *(list(row.values()) for row in rows[:100])]:
         book.active.append(row)

@@ -14,6 +14,7 @@ from runner.data.padding import Bucketed, Fixed, Longest
 from runner.models.ngrams import NgramEmbedding
 from runner.models.recurrent import Recurrent
 from runner.tasks.predictor import Predictor
+from runner.training.settings import TrainerSettings
 
 MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]
 MODELS += [["tokenizer=backoff"]]
@@ -155,3 +156,22 @@ def test_the_defaults_find_a_motif_in_text_without_spaces(script, tmp_path):
     data = ["data=table", f"data.path={tmp_path / 'rows.csv'}", "data.text=text", "data.target=label"]
     folder = train(tmp_path / "run", *data, "logger=none", "trainer=cpu", "trainer.max_epochs=3")
     assert folder.results()["test/auc"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "batch_size", "epochs", "without_steps"),
+    [(9000, 2, 32, 2, 2), (9000, 77, 32, 9, 2), (9000, 77, 64, 18, 2), (700, 77, 32, 20, 8), (50, 77, 32, 32, 32)],
+)
+def test_automatic_length_follows_steps_and_classes(rows, classes, batch_size, epochs, without_steps):
+    assert TrainerSettings(auto_steps=400).epochs(rows, classes, batch_size) == epochs
+    assert TrainerSettings().epochs(rows, classes, batch_size) == without_steps  # as in format 1, which lacks the key
+
+
+def test_a_table_trains_longer_on_more_classes_and_smooths_only_those(reviews):
+    def chosen(target):
+        with prepare(*table(reviews, target), *TINY, "data.epoch_rows=3200") as prepared:
+            return prepared.epochs, prepared.experiment.make_task(prepared.encoding).class_loss.label_smoothing
+
+    assert chosen("mood") == chosen("[liked,long]") == (4, 0)
+    assert chosen("stars") == (8, 0.1)
+    assert "max_epochs=auto" in refuse(*table(reviews), "trainer.auto_steps=5", "trainer.max_epochs=1")

@@ -11,3 +11,5 @@ data:
     lr: 5e-3
     batch_size: 32
     dropout: 0.5
+    auto_steps: 400
+    label_smoothing: auto

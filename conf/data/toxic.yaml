@@ -21,4 +21,5 @@ data:
     lr: 5e-3
     embedding: 64
     dropout: 0.5
+    auto_steps: 400
     monitor: val/loss  # the mean AUC hangs on a dozen threats among the validation rows

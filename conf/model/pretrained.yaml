@@ -15,5 +15,6 @@ requires:
 suggested:
   lr: ${suggested:pretrained_lr,5e-5}
   max_epochs: ${suggested:pretrained_epochs,${oc.select:data.suggested.max_epochs,auto}}
+  auto_steps: 70
   sample_rate: null
   mel_bins: null

@@ -1,4 +1,5 @@
-max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows; 0: only evaluate
+max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows and more classes; 0: only evaluate
+auto_steps: ${suggested:auto_steps,null}  # auto also lasts this many steps x log2(classes), up to 20 epochs
 max_steps: null
 max_tokens: null  # real tokens, over all ranks
 max_time: null  # DD:HH:MM:SS

@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
     composed = compose(quote_overrides(flags.overrides, sweep=False), root=root)
     refuse_secrets(composed.config)
     spec, corpus = OpenData().open(RunSpec.build(composed))
-    if epochs := spec.experiment.trainer.epochs(corpus.epoch_rows):
+    if epochs := spec.experiment.epochs(corpus):
         spec.experiment.refresh.within(max(epochs, flags.epoch + 1))
     with Prepared(spec.experiment, corpus) as prepared:
         facts, survey = preview(prepared, flags.epoch, flags.rows)

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -58,6 +59,7 @@ _MODEL_OF_TEXT = [
         "name",
     ]
 ]
+_AUTO_SMOOTHING = 0.1
 _BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
 _INSTEAD_OF_TRAINER_KEY = {
     **dict.fromkeys(("limit_train_batches", "limit_val_batches", "limit_test_batches"), _BATCH_LIMITS),
@@ -81,6 +83,10 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
     for name, instead in _INSTEAD_OF_TRAINER_KEY.items():
         require(name not in sections["trainer"], f"trainer.{name} {instead}")
+    require(
+        "trainer.auto_steps" not in given or sections["trainer"].get("max_epochs") == "auto",
+        "trainer.auto_steps cannot apply without trainer.max_epochs=auto.",
+    )
     fit_fraction = convert(sections["tokenizer"].get("fit_fraction", 1.0), float, "tokenizer.fit_fraction")
     require(0 < fit_fraction <= 1, "tokenizer.fit_fraction is a share of the training rows: above 0, and 1 at most.")
     tokenizer = build_tokenizer(config)
@@ -178,11 +184,16 @@ def build_source(config: dict[str, Any], rows: Any = None) -> Source:
 
 def task_maker(config: dict[str, Any], given: Collection[str] = ()) -> Callable[[Encoding], Any]:
     own = _own_task(config)
-    class_loss = build(ClassLoss, section(config.get("loss") or {}, "loss"), "loss")
+    values = section(config.get("loss") or {}, "loss")
+    is_auto = values.get("label_smoothing") == "auto"
+    settings = build(ClassLoss, values | ({"label_smoothing": 0.0} if is_auto else {}), "loss")
 
     def make(encoding: Encoding) -> Any:
         kind, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
         task = kind(encoding, **instantiate(arguments))
+        # Smoothing would put a floor under a rare flag's probability, and a user's task has the loss that they wrote.
+        smooths = is_auto and not own and encoding.task == "multiclass"
+        class_loss = replace(settings, label_smoothing=_AUTO_SMOOTHING) if smooths else settings
         for key, value in vars(class_loss).items():  # a default is meant for the tasks that take it
             require(
                 task.takes_class_loss or not value or f"loss.{key}" not in given,

@@ -50,7 +50,7 @@ def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
         _refuse_keys_of_training(overrides, spec.config, model_shapes_data)
         counts_from_end = any(stage.epoch < 0 for stage in spec.experiment.refresh.stages)
         is_fixed = counts_from_end or "trainer.max_epochs" in composed.given
-        max_epochs = spec.experiment.trainer.epochs(corpus.epoch_rows) if is_fixed else None
+        max_epochs = spec.experiment.epochs(corpus) if is_fixed else None
 
         from runner.training.plain_data import PlainDataModule
 

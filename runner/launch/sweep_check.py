@@ -43,7 +43,7 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
     for number, spec in reversed(list(enumerate(specs))):
         with _naming_the_job(sweep, number, spec.composed):
             experiment = spec.experiment
-            if epochs := experiment.trainer.epochs(launch.data.open(spec)[1].epoch_rows):
+            if epochs := experiment.epochs(launch.data.open(spec)[1]):
                 experiment.refresh.within(epochs)
             _check_hardware(experiment.trainer, sweep, gpus_a_job)
     if sweep.direction is not None:

@@ -58,6 +58,9 @@ class Experiment:
     samples: Sampling
     logger: Loggers
 
+    def epochs(self, corpus: Corpus) -> int:
+        return self.trainer.epochs(corpus.epoch_rows, len(corpus.labels), self.refresh.stages[0].padding.batch_size)
+
 
 class Prepared:
     """A context manager: leaving it stops the worker processes. `fitted` is a resumed run's saved encoding."""
@@ -68,7 +71,7 @@ class Prepared:
             corpus = copy.copy(corpus)  # a sweep's other jobs may share it
             corpus.val, corpus.test = corpus.val.slice(0, rows), corpus.test.slice(0, rows)
         self.experiment, self.corpus = experiment, corpus
-        self.epochs = settings.epochs(corpus.epoch_rows)
+        self.epochs = experiment.epochs(corpus)
         refresh = experiment.refresh.within(self.epochs) if self.epochs else experiment.refresh
         require(
             len(corpus.val) or "val" not in refresh.splits,

@@ -10,13 +10,16 @@ NotNegative = Annotated[float, Between(0)]
 
 # trainer.max_epochs=auto is the root of this over the rows: 2 epochs for 30,000 rows, 4 for 3,000, 13 for 300.
 _AUTO_ROWS, _AUTO_EPOCHS = 50_000, (2, 40)
+_MOST_EPOCHS_FOR_STEPS = 20  # more passes over a small table only learn it by heart
+_USUAL_BATCH_SIZE = 32  # stands in where padding.batch_tokens sizes the batches
 
 
 @dataclass(kw_only=True)
 class TrainerSettings:
-    """Each name means what it means in Lightning's Trainer, but `max_tokens` and `compile` are ours."""
+    """Each name means what it means in Lightning's Trainer, but `auto_steps`, `max_tokens` and `compile` are ours."""
 
     max_epochs: Annotated[int, Between(0)] | Literal["auto"] = "auto"
+    auto_steps: Count | None = None
     max_steps: Annotated[int, Between(-1)] | None = None
     max_tokens: Count | None = None
     max_time: str | None = None
@@ -82,10 +85,14 @@ class TrainerSettings:
     def batches_a_step(self) -> int:
         return self.ranks_a_node * self.num_nodes * self.accumulate_grad_batches
 
-    def epochs(self, epoch_rows: int) -> int:
+    def epochs(self, epoch_rows: int, classes: int = 2, batch_size: int | None = None) -> int:
+        """Settle `auto`: by the rows, or longer if it takes more to make `auto_steps` steps for each bit of a label."""
         if self.max_epochs != "auto":
             return self.max_epochs
-        return min(max(round(math.sqrt(_AUTO_ROWS / epoch_rows)), _AUTO_EPOCHS[0]), _AUTO_EPOCHS[1])
+        by_rows = min(max(round(math.sqrt(_AUTO_ROWS / epoch_rows)), _AUTO_EPOCHS[0]), _AUTO_EPOCHS[1])
+        steps = (self.auto_steps or 0) * math.log2(max(classes, 2))
+        steps_an_epoch = math.ceil(epoch_rows / ((batch_size or _USUAL_BATCH_SIZE) * self.batches_a_step))
+        return max(by_rows, min(math.ceil(steps / steps_an_epoch), _MOST_EPOCHS_FOR_STEPS))
 
 
 @dataclass(kw_only=True)
