@@ -38,6 +38,12 @@ samples:  # what a language model writes at the end
   max_length: ${suggested:sample_length,64}
   temperature: 1.0
 
+generate:  # how data=seq2seq and data=chat decode the held-out inputs. See docs/generating.md.
+  beams: 1
+  max_length: 256  # new tokens
+  rows: auto  # inputs decoded of each split; 0: none, null: all; auto: 5,000 to test, and fewer to validate
+  metrics: {}  # NAME: my_module.function, which takes the outputs and their lists of references
+
 presets:
   text_augment:
     - {_target_: runner.data.transforms.text.token_dropout, p: 0.1}

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from runner.config.arguments import arguments_for, build, build_target, convert, instantiate, locate, section
+from runner.config.generation import build_generation
 from runner.config.loggers import build_loggers
 from runner.config.optim import build_optim
 from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
@@ -39,7 +40,7 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "loss", "callbacks", "experiment", "choice")
+TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "loss", "generate", "callbacks", "experiment", "choice")
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -60,6 +61,7 @@ _MODEL_OF_TEXT = [
     ]
 ]
 _AUTO_SMOOTHING = 0.1
+_TASKS_THAT_WRITE = ("seq2seq", "chat")
 _BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
 _INSTEAD_OF_TRAINER_KEY = {
     **dict.fromkeys(("limit_train_batches", "limit_val_batches", "limit_test_batches"), _BATCH_LIMITS),
@@ -124,6 +126,10 @@ def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], cor
             group != "samples" or corpus.task == "language_model",
             f"{key} cannot apply: only language models write samples.",
         )
+        require(
+            group != "generate" or corpus.task in _TASKS_THAT_WRITE,
+            f"{key} cannot apply: only data=seq2seq and data=chat decode their held-out rows.",
+        )
         has_tokens = corpus.columns.text or target_field_chooser(config)(corpus.task).uses_tokenizer
         is_for_text = group == "tokenizer" or key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
         require(has_tokens or not is_for_text, f"{key} cannot apply: the data has no text.")
@@ -182,7 +188,10 @@ def build_source(config: dict[str, Any], rows: Any = None) -> Source:
     return source
 
 
-def task_maker(config: dict[str, Any], given: Collection[str] = ()) -> Callable[[Encoding], Any]:
+def task_maker(
+    config: dict[str, Any], given: Collection[str] = (), with_own_metrics: bool = True
+) -> Callable[[Encoding], Any]:
+    generation = build_generation(config, with_own_metrics)
     own = _own_task(config)
     values = section(config.get("loss") or {}, "loss")
     is_auto = values.get("label_smoothing") == "auto"
@@ -201,6 +210,8 @@ def task_maker(config: dict[str, Any], given: Collection[str] = ()) -> Callable[
             )
         if task.takes_class_loss:
             task.class_loss = class_loss
+        if hasattr(task, "use_generation"):
+            task.use_generation(generation)
         return task
 
     return make

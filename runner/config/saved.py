@@ -97,7 +97,7 @@ def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
     from runner.tasks.predictor import Predictor
 
     tokenizer = build_tokenizer(config)
-    make_task = task_maker(config)  # first, since this imports an own task's target field
+    make_task = task_maker(config, with_own_metrics=trust_code)  # first, since this imports an own task's target field
     try:
         encoding, stored = Encoding.load(folder, tokenizer), facts["sizes"]
         weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
