@@ -1,6 +1,10 @@
 # @package _global_
 # Labelled tables, mixed by weight. See docs/streams.md.
 #   data=mix data.text=review data.target=label +data.sources.a.path=a.csv +data.sources.b.path=b.csv
+defaults:
+  - _self_
+  - override /tokenizer: backoff
+
 data:
   _target_: runner.data.streams.tables.TableMix
   name: mix
@@ -30,6 +34,6 @@ data:
     batch_size: 32
     lr: 1e-3
     max_epochs: 5
-    lowercase: true
+    label_smoothing: auto
     dropout: 0.2
     augment: ${presets.text_augment}
