@@ -48,6 +48,9 @@ def examples(reviews, tmp_path_factory):
         tags = ["?" if place == 1 or number % 10 == 0 else tag for place, tag in enumerate(tags_of(words).split())]
         lines.append(f"{words},{' '.join(tags)}")
     (folder / "tags.csv").write_text("\n".join(lines))
+    turns = [{"prompt": row["review"][:20], "completion": row["mood"]} for row in read_csv(reviews)]
+    (folder / "chats.jsonl").write_text("\n".join(map(json.dumps, turns)))
+    pairs = [f"data.path={reviews}", "data.text=[title,id]", "data.target=mood", "generate.max_length=4"]
     own = ["data.text=words", "data.task=own_fields.Tagging", "padding.max_length=4"]
     return {
         "binary": [*table(reviews), *COLUMNS, "data.class_weights=balanced"],
@@ -57,6 +60,8 @@ def examples(reviews, tmp_path_factory):
         "language_model": [*table(reviews, "null"), "data.task=language_model", "padding.max_length=8"],
         "ctc": audio(folder / "clips.tsv"),
         "tagging": ["data=tagging", f"data.path={write_conll(folder / 'trips.conll')}", "padding.max_length=5"],
+        "seq2seq": ["data=seq2seq", *pairs],
+        "chat": ["data=chat", f"data.path={folder / 'chats.jsonl'}", "generate.max_length=4"],
         "word_tags": [*table(folder / "tags.csv", "tags"), *own],
     }
 
@@ -87,7 +92,8 @@ def test_the_examples_cover_every_field(examples):
         with prepare(*overrides, *TINY) as prepared:
             seen |= {type(field).__module__.rpartition(".")[2] for field in prepared.encoding.fields}
     modules = {module.name for module in pkgutil.iter_modules(fields.__path__)}
-    assert modules - seen == {"base", "needs", "stored", "target"}
+    # `seq2seq` only chooses a field, and test_generating.py has Whisper's, which needs a checkpoint.
+    assert modules - seen == {"base", "needs", "stored", "target", "seq2seq", "whisper"}
 
 
 def test_a_saved_encoding_gives_the_same_batches(prepared, tmp_path):
@@ -125,7 +131,8 @@ def test_a_task_scores_each_row_once_whatever_its_batch(prepared):
     assert task.table(unlabelled) == task.table(together)
     metrics = {name.partition("/")[0] for name in task.report(together, rows)}
     assert task.monitor in task.all_directions and set(task.all_directions) <= metrics
-    assert metrics - set(task.all_directions) <= {"tokens", "words", "not_in_loss"}  # counts, which are no scores
+    counts = {"tokens", "words", "not_in_loss", "inputs", "decoded"}
+    assert metrics - set(task.all_directions) <= counts
 
 
 def test_a_loss_prints_nothing_keeps_nothing_and_follows_row_weights(prepared, capsys):
