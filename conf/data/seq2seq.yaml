@@ -19,8 +19,9 @@ data:
     lowercase: false
     max_length: ${when:data.audio,null,512,null}
     batch_size: ${when:model.name,null,32,16}  # the first value is for a model that starts from nothing
-    max_epochs: ${when:model.name,null,12,auto}
+    max_epochs: ${when:model.name,null,10,auto}
     pretrained_lr: auto
     embedding: 64
-    hidden: 128
+    hidden: 64
+    lr: 5e-3
     dropout: 0.1
