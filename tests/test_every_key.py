@@ -1,4 +1,4 @@
-"""docs/config.md against conf/, and each key on it against a run: changing it shows, or is refused by name."""
+"""docs/config.md against conf/, and each key on it against a run: changing it shows. A refusal is no effect."""
 
 import json
 import re
@@ -31,6 +31,7 @@ QUIET = "logger=none trainer=cpu trainer.max_epochs=2 data.limit=60"
 TINY = f"{QUIET} model.hidden=8 model.embedding=8"
 COLUMNS = "data=table data.path=../reviews.csv data.text=review data.target=mood padding.batch_size=16"
 TABLE = f"{TINY} {COLUMNS} tokenizer=word"
+BY_POSITION = f"{TABLE} data.text=1 data.target=3 data.task=multiclass"
 PRICES = f"{TABLE} data.target=price"
 TEXT = f"{TINY} data=text data.path=../reviews.csv data.text=review tokenizer=word model=gru"
 LINES = f"{TEXT} data.path=../lines.txt data.text=null"
@@ -47,9 +48,9 @@ CHANGES = {
     TABLE: """seed=1 name=other cache_dir=elsewhere monitor.metric=val/loss monitor.mode=min checkpoint.every_n_steps=1
         checkpoint.every_n_minutes=0 data.path=../reviews.xlsx data.fallback=sample data.subset=a data.split=a
         data.revision=a data.text=title data.target=shop data.categorical=shop data.numeric=weight data.id=price
-        data.group=stars data.extra=nowhere data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
+        data.group=stars data.extra=title data.positive=happy data.row_weight=price data.label_separator=a data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
-        data.header=false data.skip_lines=3 data.separator=tab data.encoding=utf-16 data.sheet=1
+        data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
         padding.max_length=5 padding.batch_size=8 padding.batch_tokens=200 padding.mask=false padding.min_width=40
         padding.multiple_of=16 padding.buckets=2 padding.pad_to=max_length refresh.transforms=[own_code.shout]
@@ -71,7 +72,11 @@ CHANGES = {
     f"{TABLE} trainer.accelerator=auto": "trainer.devices=0",
     f"{TABLE} optim.lr=0 trainer.max_epochs=3": "monitor.patience=1",
     f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
-    f"{TABLE} data.path=../reviews.xlsx": "data.val_path=../reviews.csv data.test_path=../reviews.csv",
+    f"{TABLE} data.path=../reviews.xlsx": "data.val_path=../reviews.csv data.test_path=../reviews.csv data.sheet=1",
+    BY_POSITION: "data.header=false",
+    f"{BY_POSITION} data.header=false": "data.skip_lines=3",
+    f"{TABLE} data.path=../two_ways.csv data.text=0 data.target=1 data.task=multiclass data.separator=comma": "data.separator=semicolon",
+    f"{PRICES} data.path=../thousands.tsv data.decimal=point": "data.decimal=comma",
     f"{TABLE} data.target=shop": "data.drop_labels=[a]",
     f"{TABLE} data.folds=3 data.fold=0": "data.folds=4 data.fold=1",
     f"{TABLE} data.path=../quoted.tsv": "data.quoting=false",
@@ -79,7 +84,7 @@ CHANGES = {
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
     f"{TABLE} model=transformer": "model.heads=2",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
-    PRICES: "data.target_scale=log data.decimal=comma",
+    PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
     TEXT: "samples.count=2 samples.max_length=2 samples.temperature=0.1 data.eval_rows=2 data.eval_mb=0.0001",
@@ -96,6 +101,20 @@ CHANGES = {
     f"{TABLE} logger=csv": "logger.save_dir=a",
 }
 CASES = {change.partition("=")[0]: (base, change) for base, changes in CHANGES.items() for change in changes.split()}
+# A small run on one CPU, with no hub, can only refuse these keys. Each has the test that shows its effect.
+SHOWN_ELSEWHERE = {
+    "data.fallback": "test_toxic::test_the_hub_then_the_sample_and_a_broken_download_is_an_error",
+    "data.subset": "test_streams_http::test_a_hub_id_is_read_at_its_commit_with_the_token",
+    "data.split": "test_locate::test_all_files_can_be_read_as_one_corpus",
+    "data.max_unusable": "test_speech_data::test_bad_clips_are_counted_and_named_and_too_many_stop_the_run",
+    "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
+    "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
+    "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",
+    "model.adapter": "test_speech_pretrained::test_layerdrop_never_skips_the_adapter",
+    "model.freeze_front": "test_speech_pretrained::test_a_new_vocabulary_gets_a_new_head_and_the_front_can_be_frozen",
+}
+# Of these, only the refusal is tested.
+NO_EFFECT_SHOWN = {"data.revision", "model.revision", "tokenizer.revision", "model.mask_time_prob", "trainer.strategy"}
 
 
 def test_the_reference_lists_every_key_and_option_and_no_other():
@@ -125,12 +144,21 @@ def write_bert(folder, hidden, lowercase):
 @pytest.fixture(scope="module")
 def home(reviews, tmp_path_factory):
     home = tmp_path_factory.mktemp("keys")
-    (home / "reviews.csv").write_text(reviews.read_text().replace("w1 ", "W1 "))
+    (home / "reviews.csv").write_text(reviews.read_text().replace("w1 ", "W1 ").replace("w2 ", "é2 "), "utf-8")
     accents = reviews.read_text().replace("w1 ", "\u00e9 ").replace("w2 ", "e\u0301 ")
     (home / "accents.csv").write_text(accents, encoding="utf-8")
     rows, book = read_csv(reviews), openpyxl.Workbook()
     for row in [list(rows[0]), *(list(row.values()) for row in rows[:100])]:
         book.active.append(row)
+    other_sheet = book.create_sheet()
+    for row in [list(rows[0]), *(list(row.values()) for row in rows[40:])]:
+        other_sheet.append(row)
+    (home / "two_ways.csv").write_text(
+        "a,b;c\n" + "".join(f"{row['review']},{row['mood']};{row['shop']}\n" for row in rows)
+    )
+    (home / "thousands.tsv").write_text(
+        "review\tprice\n" + "".join(f"{row['review']}\t1,{n:03}\n" for n, row in enumerate(rows))
+    )
     book.save(home / "reviews.xlsx")
     (home / "quoted.tsv").write_text("review\tmood\n" + "".join(f'"{row["review"]}"\t{row["mood"]}\n' for row in rows))
     (home / "lines.txt").write_text("".join(f"{row['title']} {n}\n{row['review']}\n\n" for n, row in enumerate(rows)))
@@ -228,11 +256,18 @@ def test_a_run_that_changes_nothing_shows_nothing(observe):
         assert observe(base)[1] == observe(f"{base} seed=0")[1]
 
 
-@pytest.mark.parametrize("key", CASES)
-def test_changing_a_key_shows_or_is_refused_by_name(observe, key):
+@pytest.mark.parametrize("key", [key for key in CASES if key not in {*SHOWN_ELSEWHERE, *NO_EFFECT_SHOWN}])
+def test_changing_a_key_shows_in_a_run_that_is_not_refused(observe, key):
     base, change = CASES[key]
     (before, as_it_was), (after, as_it_is) = observe(base), observe(f"{base} {change}")
-    assert before.code == (1 if base == DOWN else 0), before.err
+    assert before.code == after.code == (1 if base == DOWN else 0), before.err + after.err
     assert as_it_is != as_it_was
-    if after.code != before.code:
-        assert after.code == 2 and key.rpartition(".")[2] in after.err.splitlines()[-1], after.err
+
+
+@pytest.mark.parametrize("key", sorted({*SHOWN_ELSEWHERE, *NO_EFFECT_SHOWN}))
+def test_a_key_that_cannot_apply_here_is_refused_by_name(observe, key):
+    (after, _), name = observe(" ".join(CASES[key])), key.rpartition(".")[2]
+    assert after.code == 2 and name in after.err.splitlines()[-1], after.err
+    if key in SHOWN_ELSEWHERE:
+        module, test = SHOWN_ELSEWHERE[key].split("::")
+        assert name in (TESTS / f"{module}.py").read_text().partition(f"def {test}(")[2].partition("\ndef ")[0]

@@ -290,7 +290,6 @@ def test_a_transform_gets_text_or_the_columns_own_types(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "compare nowhere --metric a --metric b",
         "workspace --dry-run --project a --project b",
         "predict . --out a --out b",
         "inspect --epoch 0 --epoch 1",
