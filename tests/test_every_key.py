@@ -32,6 +32,7 @@ TINY = f"{QUIET} model.hidden=8 model.embedding=8"
 COLUMNS = "data=table data.path=../reviews.csv data.text=review data.target=mood padding.batch_size=16"
 TABLE = f"{TINY} {COLUMNS} tokenizer=word"
 BY_POSITION = f"{TABLE} data.text=1 data.target=3 data.task=multiclass"
+TWO_WAYS = f"{BY_POSITION} data.path=../two_ways.csv data.text=0 data.target=1"
 PRICES = f"{TABLE} data.target=price"
 TEXT = f"{TINY} data=text data.path=../reviews.csv data.text=review tokenizer=word model=gru"
 LINES = f"{TEXT} data.path=../lines.txt data.text=null"
@@ -48,7 +49,8 @@ CHANGES = {
     TABLE: """seed=1 name=other cache_dir=elsewhere monitor.metric=val/loss monitor.mode=min checkpoint.every_n_steps=1
         checkpoint.every_n_minutes=0 data.path=../reviews.xlsx data.fallback=sample data.subset=a data.split=a
         data.revision=a data.text=title data.target=shop data.categorical=shop data.numeric=weight data.id=price
-        data.group=stars data.extra=title data.positive=happy data.row_weight=price data.label_separator=a data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
+        data.group=stars data.extra=title data.positive=happy data.row_weight=price data.label_separator=a
+        data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
@@ -75,7 +77,7 @@ CHANGES = {
     f"{TABLE} data.path=../reviews.xlsx": "data.val_path=../reviews.csv data.test_path=../reviews.csv data.sheet=1",
     BY_POSITION: "data.header=false",
     f"{BY_POSITION} data.header=false": "data.skip_lines=3",
-    f"{TABLE} data.path=../two_ways.csv data.text=0 data.target=1 data.task=multiclass data.separator=comma": "data.separator=semicolon",
+    f"{TWO_WAYS} data.separator=comma": "data.separator=semicolon",
     f"{PRICES} data.path=../thousands.tsv data.decimal=point": "data.decimal=comma",
     f"{TABLE} data.target=shop": "data.drop_labels=[a]",
     f"{TABLE} data.folds=3 data.fold=0": "data.folds=4 data.fold=1",
