@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from runner.data.fields.base import strings_from_python
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.errors import UsageError, nearest, require
@@ -155,8 +154,9 @@ class Predictor:
         readers = {name: field.from_python for field in self.task.encoding.fields for name in field.columns}
         table = {}
         for name in columns.inputs:
+            read = readers.get(name, self.task.target.from_python)  # a target may lay out the input itself
             try:
-                table[name] = readers.get(name, strings_from_python)([row[name] for row in rows])
+                table[name] = read([row[name] for row in rows])
             except (pa.ArrowException, TypeError) as error:
                 raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
         return pa.table(table)
