@@ -40,6 +40,7 @@ MIX = f"{LINES} data.sources.more.path=../reviews.csv data.sources.more.text=rev
 DOWN = f"{LINES} data.path=http://127.0.0.1:PORT/a.txt data.retries=1 data.retry_wait_s=0.01"
 SPEECH = f"{TINY} data=audio data.path=../clips.tsv data.sample_rate=8000 data.mel_bins=8 model.layers=1"
 BERT = f"{QUIET} {COLUMNS} model=pretrained model.name=../bert padding.max_length=16"
+PAIRS = f"{TINY} data=seq2seq data.path=../reviews.csv data.text=title data.target=mood generate.max_length=5"
 WANDB = f"{TABLE} logger=wandb"
 AUGMENT = f"{TABLE} refresh=augment refresh.workers=0"
 VECTORS = f"{TABLE} model.vectors=../vectors.txt"
@@ -90,6 +91,8 @@ CHANGES = {
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
     TEXT: "samples.count=2 samples.max_length=2 samples.temperature=0.1 data.eval_rows=2 data.eval_mb=0.0001",
+    PAIRS: """generate.beams=4 generate.max_length=1 generate.rows=2
+        generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
     MIX: "data.weight=3 data.mix_by=tokens data.on_end=stop",
     DOWN: "data.retries=0 data.retry_wait_s=0.5",
@@ -97,7 +100,8 @@ CHANGES = {
         data.normalize={case:upper} model.subsample=3""",
     f"{SPEECH} data.path=../one_missing.tsv": "data.max_unusable=0",
     BERT: """model.name=../wide_bert model.revision=a tokenizer.name=../cased_bert tokenizer.revision=a
-        model.adapter=true model.freeze_front=true model.mask_time_prob=0.5""",
+        model.adapter=true model.freeze_front=true model.mask_time_prob=0.5
+        model.language=en model.task=translate""",
     WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
         logger.save_model=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
     f"{TABLE} logger=csv": "logger.save_dir=a",
