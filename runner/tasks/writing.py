@@ -14,6 +14,7 @@ from runner.data.padding.collate import collate
 from runner.errors import require
 from runner.models.base import Model
 from runner.models.search import Search
+from runner.models.whole import WholeModel
 
 Share = tuple[int, int]  # this rank, and the number of ranks
 
@@ -66,11 +67,13 @@ def continue_prompts(
     """Return what a causal model writes after this rank's share of the prompts, by their place in `prompts`."""
     lengths = np.array([len(prompt) for prompt in prompts], dtype=np.int64)
     limits = np.full(len(prompts), settings.max_length)
-    if model.positions is not None:
-        limits = np.minimum(limits, model.positions + 1 - lengths)  # the last token is written, and never read
+    # A user's own model was built for padding.max_length, and may have no position beyond it.
+    positions = int(padding.limits[0]) if isinstance(model, WholeModel) else model.positions
+    if positions is not None:
+        limits = np.minimum(limits, positions + 1 - lengths)  # the last token is written, and never read
         require(
             (limits > 0).all(),
-            f"A prompt has {lengths.max(initial=0):,} tokens, and the model takes {model.positions:,}. Shorten it.",
+            f"A prompt has {lengths.max(initial=0):,} tokens, and the model takes {positions:,}. Shorten it.",
         )
     # The prompts of a batch have the same limit, so that no output depends on the others in its batch.
     batches = [

@@ -24,6 +24,12 @@ from runner.data.pretrained import load_pretrained
 from runner.data.targets import SequenceTarget
 from runner.errors import require
 
+_TOO_LONG = (
+    "are longer than padding.max_length or the model allows, and an answer or a clip is never cut. Raise "
+    "padding.max_length if the model has room"
+)
+_WINDOWS_TOLD = 3
+
 
 @dataclass
 class SourceField(TextField):
@@ -57,6 +63,9 @@ class DecoderField(TargetField):
 
     uses_tokenizer: ClassVar[bool] = True
     plans_answer: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._windows_told = 0  # it belongs to the run, and is not saved
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:
@@ -117,7 +126,12 @@ class DecoderField(TargetField):
         """Leave the items that do not fit out of training. A held-out answer beyond the positions leaves the loss."""
         if not held_out:
             unfit = np.any(list(self._unfit(items, padding).values()), axis=0)
-            return items.take(np.flatnonzero(~unfit)) if unfit.any() else items
+            if not unfit.any():
+                return items
+            if self._windows_told < _WINDOWS_TOLD:
+                self._windows_told += 1
+                notice(f"{unfit.sum():,} of {len(items):,} items sit out this epoch, since they {_TOO_LONG}.")
+            return items.take(np.flatnonzero(~unfit))
         assert isinstance(items.target, SequenceTarget)
         tokens = items.target.tokens
         lengths = np.where(tokens.lengths > self.positions, 0, tokens.lengths)
@@ -144,13 +158,9 @@ class DecoderField(TargetField):
             parts.append({reason: np.all([stage[reason] for stage in stages], axis=0) for reason in stages[0]})
         unusable = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
         count = int(np.any(list(unusable.values()), axis=0).sum())
-        why = (
-            "are longer than padding.max_length or the model allows, and an answer or a clip is never cut. Raise "
-            "padding.max_length, or set it to null"
-        )
-        require(count < len(corpus.train), f"No row is left to train on: all {count:,} {why}.")
+        require(count < len(corpus.train), f"No row is left to train on: all {count:,} {_TOO_LONG}.")
         if count:
-            notice(f"Left out of training: {count:,} of {len(corpus.train):,} rows {why}.")
+            notice(f"Left out of training: {count:,} of {len(corpus.train):,} rows {_TOO_LONG}.")
         return unusable
 
     def model_sizes(self) -> dict[str, Any]:

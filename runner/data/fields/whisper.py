@@ -54,6 +54,10 @@ class WhisperField(DecoderField):
         positions = config.max_target_positions - len(start)
         return cls(columns, [], start, positions, [], normalizer_of(fitting.corpus), language, task)
 
+    def check_padding(self, padding: Padding) -> None:
+        super().check_padding(padding)
+        require(padding.mask, "padding.mask=false cannot apply: Whisper fills every clip with silence by itself.")
+
     def _frame(self) -> tuple[list[int], list[int]]:
         """The tokenizer's own frame would repeat the start tokens."""
         return [], [self.tokenizer.end_id]
