@@ -40,6 +40,7 @@ MIX = f"{LINES} data.sources.more.path=../reviews.csv data.sources.more.text=rev
 DOWN = f"{LINES} data.path=http://127.0.0.1:PORT/a.txt data.retries=1 data.retry_wait_s=0.01"
 SPEECH = f"{TINY} data=audio data.path=../clips.tsv data.sample_rate=8000 data.mel_bins=8 model.layers=1"
 BERT = f"{QUIET} {COLUMNS} model=pretrained model.name=../bert padding.max_length=16"
+CHAT = f"{TINY} data=chat data.path=../chats.jsonl tokenizer=char generate.rows=0"
 PAIRS = f"{TINY} data=seq2seq data.path=../reviews.csv data.text=title data.target=mood generate.max_length=5"
 WANDB = f"{TABLE} logger=wandb"
 AUGMENT = f"{TABLE} refresh=augment refresh.workers=0"
@@ -94,6 +95,7 @@ CHANGES = {
     PAIRS: """generate.beams=4 generate.max_length=1 generate.rows=2
         generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
+    CHAT: "data.roles={guest:user} data.stream=true",
     MIX: "data.weight=3 data.mix_by=tokens data.on_end=stop",
     DOWN: "data.retries=0 data.retry_wait_s=0.5",
     SPEECH: """data.audio=other data.clips=../louder data.duration=seconds data.sample_rate=4000 data.mel_bins=4
@@ -168,6 +170,11 @@ def home(reviews, tmp_path_factory):
     book.save(home / "reviews.xlsx")
     (home / "quoted.tsv").write_text("review\tmood\n" + "".join(f'"{row["review"]}"\t{row["mood"]}\n' for row in rows))
     (home / "lines.txt").write_text("".join(f"{row['title']} {n}\n{row['review']}\n\n" for n, row in enumerate(rows)))
+    turns = [
+        [{"role": "user" if n % 4 else "guest", "content": row["id"]}, {"role": "assistant", "content": row["mood"]}]
+        for n, row in enumerate(rows)
+    ]
+    (home / "chats.jsonl").write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in turns))
     (home / "vectors.txt").write_text("good" + " 1" * 8)
     for folder, loudness in (("clips", 0.1), ("louder", 0.5)):
         (home / folder).mkdir()
