@@ -48,7 +48,7 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
         f"---\n{yaml.safe_dump({key: value for key, value in header.items() if value})}---",
         f"# {'An adapter for' if adapter else 'A model from'} {_code(base)}",
         f"Trained with runner {runner.__version__}. The licence of the base model and that of the data apply.",
-        f"## Use\n\n```python\n{_usage(model, base, adapter)}\n```",
+        f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
         f"## Data\n\n{_listed(data)}",
         f"## Settings\n\n{_listed(settings)}",
         f"## Scores\n\n{_listed(scores) or 'They are in the results.json of the run, which was not at hand.'}",
@@ -56,14 +56,16 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
     return redacted("\n\n".join(parts)) + "\n"
 
 
-def _usage(model: Any, base: str, adapter: bool) -> str:
+def _usage(model: Any, adapter: bool) -> str:
     auto, config = model.auto_class, model.network.config
     if adapter:
         return (
-            f"from peft import PeftModel\nfrom transformers import AutoConfig, {auto}, AutoTokenizer\n\n"
-            f'config = AutoConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}")\n'
-            f"base = {auto}.from_pretrained(\n    {json.dumps(base)}, revision={model.checkpoint.revision!r}, "
-            'config=config, dtype="float32", ignore_mismatched_sizes=True\n)\n'
+            f"from peft import PeftConfig, PeftModel\nfrom transformers import AutoConfig, {auto}, AutoTokenizer\n\n"
+            "adapter = PeftConfig.from_pretrained(folder)\n"
+            f"base = {auto}.from_pretrained(\n"
+            "    adapter.base_model_name_or_path,\n    revision=adapter.revision,\n"
+            f'    config=AutoConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}"),\n'
+            '    dtype="float32",\n    ignore_mismatched_sizes=True,\n)\n'
             "model = PeftModel.from_pretrained(base, folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
     if auto not in _PIPELINES:
