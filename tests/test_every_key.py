@@ -88,6 +88,8 @@ CHANGES = {
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
     f"{TABLE} model=transformer": "model.heads=2",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
+    f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",
+    f"{BERT} seed=0": "model.head=null",
     PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
