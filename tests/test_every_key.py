@@ -120,7 +120,7 @@ SHOWN_ELSEWHERE = {
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
     "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
     "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",
-    "model.adapter": "test_speech_pretrained::test_layerdrop_never_skips_the_adapter",
+    "model.adapter": "test_speech_pretrained::test_wav2vec2_berts_features_lengths_and_loss_are_its_own",
     "model.freeze_front": "test_speech_pretrained::test_a_new_vocabulary_gets_a_new_head_and_the_front_can_be_frozen",
 }
 # Of these, only the refusal is tested.
