@@ -48,7 +48,7 @@ class TaggedSentences(Table):
         require(names[0] != names[1], "data.text and data.target name the same column. Give each its own.")
         labels = [str(label) for label in self.labels or ()]
         require(len(set(labels)) == len(labels), "data.labels lists a tag twice. Remove one of them.")
-        survey = _Survey(cells, *names, labels=labels)
+        survey = _Survey(cells, names[0], names[1], labels)
         spelled = pa.concat_tables(cells.scratch.tables(map(survey.read, slices(len(cells.table), _ROWS_AT_ONCE))))
         survey.check()
         for name in names:
