@@ -18,6 +18,7 @@ defaults:
 
 seed: 0
 name: null  # null: after the overrides
+init_from: null  # an earlier run, whose model, weights and vocabulary this one starts from
 cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}
 
 loss:  # for class labels, and in training only: validation and test report the plain loss
@@ -32,6 +33,7 @@ monitor:
 checkpoint:  # beside the one after each validation
   every_n_steps: null
   every_n_minutes: 10
+  keep: 3  # best, last and the one before it. 2: without that one; 1: only the best, once the run has finished
 
 samples:  # what a language model writes at the end
   count: ${suggested:sample_count,4}

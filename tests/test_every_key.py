@@ -14,6 +14,7 @@ import pytorch_lightning
 import soundfile
 import torch
 from support import TESTS, read_csv, repeatable, run
+from torch.utils.checkpoint import checkpoint
 
 from runner.config.compose import compose
 from runner.config.loader import Loader
@@ -68,7 +69,7 @@ CHANGES = {
         trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
-        loss.label_smoothing=0.3 loss.focal_gamma=2
+        checkpoint.keep=2 model.freeze=front loss.label_smoothing=0.3 loss.focal_gamma=2
         trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.max_epochs=auto data.epoch_rows=1000 trainer.max_steps=2": "trainer.auto_steps=9999",
     f"{TABLE} data.path=../accents.csv": "tokenizer.compose_accents=false",
@@ -89,7 +90,8 @@ CHANGES = {
     f"{TABLE} model=transformer": "model.heads=2",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
     f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",
-    f"{BERT} seed=0": "model.head=null",
+    f"{BERT} seed=0": "model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true",
+    TABLE.removesuffix(" tokenizer=word"): f"init_from={TESTS}/format_1/finished",
     PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
@@ -208,6 +210,7 @@ def observe(home):
             mock.patch("wandb.login", return_value=True),
             mock.patch("wandb.setup"),
             mock.patch("torch.save", wraps=torch.save) as save,
+            mock.patch("transformers.modeling_utils.checkpoint", wraps=checkpoint) as recomputed,
             mock.patch("torch.compile", side_effect=lambda function, **options: function) as compiled,
             mock.patch.object(pytorch_lightning, "Trainer", wraps=pytorch_lightning.Trainer) as trainer,
             mock.patch("runner.training.experiment.Workers", wraps=Workers) as workers,
@@ -240,6 +243,7 @@ def observe(home):
                 "files": sorted(
                     str(each.relative_to(place)) for each in place.rglob("*") if len(each.parts) < len(place.parts) + 3
                 ),
+                "checkpoints": [file.exists() for file in folder.checkpoints],
                 "tables": [each.read_text() for each in sorted(folder.path.glob("*.csv"))],
                 "waits": round(sum(call.args[0] for call in clock.sleep.call_args_list), 1),
                 "progress": "Training:" in outcome.err,
@@ -252,6 +256,7 @@ def observe(home):
                         init.return_value.log_artifact.called,
                         save.call_count,
                         compiled.called,
+                        recomputed.called,
                         str(workers.call_args),
                     ],
                     default=str,

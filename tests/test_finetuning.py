@@ -1,15 +1,17 @@
 """Losses, precision, freezing, LoRA and init_from, on tiny models and against plain versions of each."""
 
 import re
+import shutil
 
 import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import TINY, read_csv, refuse, succeed, table, train
+from support import TESTS, TINY, read_csv, refuse, run, succeed, table, train, write_reviews
 from torch.nn import functional
 
 import runner
+from runner.runs.folder import RunFolder
 from runner.tasks.class_loss import ClassLoss
 from runner.tasks.classify import Multiclass
 
@@ -68,7 +70,7 @@ def test_a_default_does_not_replace_the_loss_of_an_own_task():
 
 def test_auto_trains_a_pretrained_model_in_bf16_and_scores_it_in_float32(bert, reviews, tmp_path, monkeypatch):
     monkeypatch.setattr("runner.training.devices._WORTH_BF16_ON_CPU", 0)
-    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
     auto = train(tmp_path / "auto", *bert, "optim.lr=0.01")
     told = train(tmp_path / "told", *bert, "optim.lr=0.01", "trainer.precision=bf16-mixed")
     assert auto.results()["weights/digest"] == told.results()["weights/digest"]
@@ -97,3 +99,78 @@ def test_lora_trains_its_adapters_and_the_head_and_predicts_the_same_again(bert,
     texts, rows = {row["id"]: row["review"] for row in read_csv(reviews)}, read_csv(folder.predictions_file)
     again = runner.load(folder.path).predict([texts[row["id"]] for row in rows])
     assert [float(row["sad"]) for row in rows] == pytest.approx([answer["sad"] for answer in again], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("setting", "frozen"),
+    [
+        ("model.freeze=2", ("embeddings", "layer.0.", "layer.1.")),
+        ("model.freeze=[layer.1,pooler]", ("layer.1.", "pooler")),
+    ],
+)
+def test_frozen_weights_neither_change_nor_stand_in_a_checkpoint(bert, tmp_path, setting, frozen):
+    start = saved_weights(train(tmp_path / "start", *bert, "trainer.max_epochs=0"))
+    folder = train(tmp_path / "end", *bert, setting, "optim.lr=0.01")
+    changed = {name for name, tensor in saved_weights(folder).items() if not torch.equal(tensor, start[name])}
+    assert changed == {name for name in start if not any(part in name for part in frozen)}
+    assert torch.load(folder.last_checkpoint, weights_only=True)["state_dict"].keys() == changed
+
+
+def test_a_lora_run_resumes_exactly_but_not_on_other_frozen_weights(bert, tmp_path):
+    base = write_bert(tmp_path / "base")
+    settings = [*bert, f"model.name={base}", "model.lora.rank=2", "padding.batch_size=16"]
+    whole = train(tmp_path / "whole", *settings, "checkpoint.keep=1")
+    assert [file.name for file in whole.checkpoints if file.exists()] == ["best.ckpt"]
+    stop = f"callbacks.stop={{_target_: own_optim.StopOnce, marker: '{tmp_path}/marker'}}"
+    assert run(*settings, stop, f"hydra.run.dir={tmp_path}/cut").code == 143
+    write_bert(base, seed=1)
+    assert "is no longer what the run began with" in refuse("resume", tmp_path / "cut")
+    write_bert(base)
+    succeed("resume", tmp_path / "cut")
+    assert RunFolder(tmp_path / "cut").results()["weights/digest"] == whole.results()["weights/digest"]
+
+
+def test_gradient_checkpointing_changes_no_weight(bert, tmp_path):
+    plain = train(tmp_path / "plain", *bert, "model.freeze=1")
+    saving = train(tmp_path / "saving", *bert, "model.freeze=1", "model.gradient_checkpointing=true")
+    torch.testing.assert_close(saved_weights(saving), saved_weights(plain))
+
+
+def test_what_cannot_be_frozen_is_refused(reviews):
+    assert "Did you mean 'head'" in refuse(*table(reviews), *TINY, "model.freeze=heads")
+    assert "nothing to train" in refuse(*table(reviews), *TINY, "model.freeze='*'")
+
+
+@pytest.mark.parametrize("kind", ["gru", "bert", "lora", "regression"])
+def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews, tmp_path, kind):
+    target = "price" if kind == "regression" else "shop"
+    settings = [*table(reviews), *TINY, "data.categorical=stars"] if kind in ("gru", "regression") else bert
+    lora = ["model.lora.rank=2"] * (kind == "lora")
+    first = train(
+        tmp_path / "first", *settings, *lora, f"data.target={target}", "optim.lr=0.01", "trainer.max_epochs=2"
+    )
+    other = [
+        *table(write_reviews(tmp_path / "other.csv", 60, seed=1), target)[:-1],
+        "logger=none",
+        "trainer.max_epochs=0",
+    ]
+    other += [line for line in settings if line.startswith("data.categorical")]
+    other += ["data.labels=[c,a,b]"] * (target == "shop")
+    start = f"model.name={first.model_dir}" if kind == "bert" else f"init_from={first.path}"
+    assert "None are new" in succeed(*other, start, f"hydra.run.dir={tmp_path}/second").err
+    rows = read_csv(reviews)[:5]
+    expected = runner.load(first.path).predict(rows)
+    shutil.rmtree(first.path)
+    for found, wanted in zip(runner.load(tmp_path / "second").predict(rows), expected, strict=True):
+        assert found == pytest.approx(wanted, abs=1e-4)
+
+
+def test_init_from_a_language_model_or_a_run_of_format_1_lists_what_is_new(reviews, tmp_path):
+    classifier = [*table(reviews)[:-1], "logger=none", "trainer.max_epochs=1"]
+    source = TESTS / "format_1" / "language_model"
+    told = succeed(*classifier, f"init_from={source}", f"hydra.run.dir={tmp_path}").err
+    assert re.search(r"New, and so untrained: .*head", told)
+    vocabulary = "tokenizer/tokenizer.json"
+    assert (tmp_path / "model" / vocabulary).read_text() == (source / vocabulary).read_text()
+    assert "keeps the earlier run's vocabulary" in refuse(*classifier, f"init_from={source}", "tokenizer=char")
+    assert "not the folder of a finished run" in refuse(*classifier, f"init_from={reviews}")

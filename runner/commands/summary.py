@@ -44,6 +44,11 @@ def show_run(run: Run) -> None:
             f"{results['speed/real_tokens_per_s']:,.0f} real tokens/s; padding share {shown('padding/share')}"
         )
     folder = RunFolder(run.folder)
+    sizes = [file.stat().st_size for file in folder.checkpoints if file.is_file()]
+    if sum(sizes) > 50e6:
+        lines.append(
+            f"  {len(sizes)} checkpoint(s) take {sum(sizes) / 1e6:,.0f} MB. checkpoint.keep sets how many stay."
+        )
     if results["data/origin"] == "sample":
         lines.append(f"  {sample_warning(folder.config())}")
     print(printable("\n".join([*lines, f"  {folder.path}"])))

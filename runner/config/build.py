@@ -40,7 +40,19 @@ _SECTIONS = (
     "samples",
     "logger",
 )
-TOP_LEVEL = ("format", "seed", "name", "cache_dir", *_SECTIONS, "loss", "generate", "callbacks", "experiment", "choice")
+TOP_LEVEL = (
+    "format",
+    "seed",
+    "name",
+    "init_from",
+    "cache_dir",
+    *_SECTIONS,
+    "loss",
+    "generate",
+    "callbacks",
+    "experiment",
+    "choice",
+)
 _PADDING_OF_TEXT = [
     f"padding.{key}"
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
@@ -80,7 +92,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         inner = [key for key in flatten(config) if re.search(rf"^\w+\.(\w+_)?{re.escape(name)}$", key)]
         require(not inner, f"{name} is not a key. Did you mean {' or '.join(map(repr, inner[:4]))}?")
     refuse_unknown(config, TOP_LEVEL, "")
-    for key in ("name", "experiment"):
+    for key in ("name", "experiment", "init_from"):
         convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
     for name, instead in _INSTEAD_OF_TRAINER_KEY.items():
@@ -227,6 +239,7 @@ def target_field_chooser(config: dict[str, Any]) -> Callable[[str], type[TargetF
 def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any], dict[str, str]]:
     """The target, its arguments, and model.inputs."""
     values = section(config.get("model"), "model")
+    values.pop("freeze", None)  # it applies to any model, once that is built
     inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
     target = locate(values.pop("_target_", None), "model._target_")
     return target, arguments_for(target, values, "model", supplied=OFFERED, deferred=True), inputs
@@ -234,11 +247,13 @@ def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str
 
 def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Sizes], Any]:
     target, arguments, inputs = _model_section(config)
+    frozen = convert(config["model"].get("freeze"), Annotated[int, Between(0)] | str | list[str] | None, "model.freeze")
 
     def make(sizes: Sizes) -> Any:
         import torch
 
         from runner.models.base import Model
+        from runner.models.freezing import freeze
         from runner.models.whole import WholeModel, refuse_own_training
 
         wanted = inspect.signature(target).parameters
@@ -251,6 +266,8 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         model = model if isinstance(model, Model) else WholeModel(model, inputs)
         if to_train and config.get("format", 1) > 1:  # a run that release 1 began goes on as it began
             refuse_own_training(model)
+        if to_train and frozen is not None:
+            freeze(model, frozen)
         return model
 
     return make

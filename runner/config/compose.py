@@ -219,7 +219,7 @@ def _make_paths_absolute(config: dict[str, Any]) -> None:
 
     visit(config.get("data"))
     model, tokenizer = _section(config, "model"), _section(config, "tokenizer")
-    for section, key in ((config, "cache_dir"), (model, "vectors")):
+    for section, key in ((config, "cache_dir"), (config, "init_from"), (model, "vectors")):
         if isinstance(section.get(key), str):
             section[key] = _absolute(section[key])
     for section in (model, tokenizer):

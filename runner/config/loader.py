@@ -23,11 +23,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config import init_from
 from runner.config.hydra_keys import refuse_logging_option, refuse_unused
 from runner.config.hydra_private import HookedLoader, SourcesRegistry, create_config_search_path, get_overrides_dirname
+from runner.config.init_from import EarlierRun
 from runner.config.overrides import escaped, parse, value_of
 from runner.config.removal import remove
 from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
+from runner.config.saved import OWN_TARGETS
 from runner.config.snapshot import SnapshotSource
 from runner.errors import UsageError, nearest, require
 from runner.runs.aliases import refuse_alias_nest
@@ -232,6 +235,11 @@ class Loader(HookedLoader):
         try:
             chosen, values = self._split(task, self.search(config_name, of_hydra))
             config = compose(chosen)
+            earlier, values = self._earlier_run(config, values)
+            if earlier:
+                options = {group: earlier.option(group) for group in init_from.SECTIONS if group not in chosen}
+                chosen |= {group: option for group, option in options.items() if option in self.options()[group]}
+                config = compose(chosen)
             removed = [group for group, option in chosen.items() if not option and group in self._groups]
             config = compose(chosen, removed) if removed else config
             for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
@@ -251,6 +259,8 @@ class Loader(HookedLoader):
                         config[group] = {}
                 if self.saved_run and "origin" in config.data and any(_moves_the_data(each) for each in values):
                     config.data.origin = None
+                if earlier:
+                    _inherit(config, earlier, values, self.options())
                 _set_values(config, values)
             for name in ("job_logging", "hydra_logging"):  # where the primary config does not list runner.yaml
                 is_set = any(key.startswith(f"hydra.{name}") for key in [*self.own_values, *of_hydra])
@@ -270,6 +280,21 @@ class Loader(HookedLoader):
             task, naming.exclude_keys, naming.item_sep, naming.kv_sep
         )
         return config
+
+    def _earlier_run(self, config: DictConfig, values: list[Override]) -> tuple[EarlierRun | None, list[Override]]:
+        """Return the run that init_from names, or model.name, and the other overrides."""
+        if self.saved_run or "init_from" not in config:  # a run's config.yaml has inherited already
+            return None, values
+        run, others = config.init_from, []
+        for override in values:
+            key, value = override.key_or_group, None if override.is_delete() else override.value()
+            if key == "init_from" or (key == "model.name" and init_from.is_saved_model(value)):
+                run = value
+            else:
+                others.append(override)
+        if run is None and init_from.is_saved_model(name := OmegaConf.select(config, "model.name")):
+            run = name
+        return (None, values) if run is None else (EarlierRun.read(str(run)), others)
 
     def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:
         """Return the option or options picked for each group, and the overrides that set values."""
@@ -299,6 +324,32 @@ class Loader(HookedLoader):
             key = f"{group}@{override.package}" if override.package else group
             chosen[key] = str(names[0]) if len(names) == 1 else list(map(str, names))
         return chosen, values
+
+
+def _inherit(
+    config: DictConfig, earlier: EarlierRun, values: list[Override], known_options: dict[str, list[str]]
+) -> None:
+    """Take over the earlier run's settings in each section for which the user has picked no other option."""
+    config.init_from = escaped(str(earlier.folder))
+    typed = {override.key_or_group: override for override in values}
+    for section in init_from.SECTIONS:
+        settings = earlier.settings(section)
+        target, picked = settings["_target_"], config.hydra.runtime.choices.get(section)
+        if f"{section}._target_" in typed and typed[f"{section}._target_"].value() != target:
+            continue
+        if picked != earlier.option(section) and earlier.option(section) in known_options.get(section, []):
+            continue
+        # The folder may be a stranger's, so it does not get to name code.
+        require(
+            target in OWN_TARGETS[section]
+            or f"{section}._target_" in typed
+            or config[section].get("_target_") == target,
+            f"init_from: that run's {section} is {target}. If you trust that code, add {section}._target_={target}",
+        )
+        # Nor among its arguments, which then stay as this run's own config has them.
+        settings = {key: value for key, value in settings.items() if "_target_" not in str(value)}
+        same_target = config[section].get("_target_") == target
+        config[section] = OmegaConf.merge(config[section], escaped(settings)) if same_target else escaped(settings)
 
 
 def _as_typed(option: str | list[str]) -> str:

@@ -16,7 +16,7 @@ from runner.runs.own_code import tell_of_edits
 from runner.tasks.kinds import KINDS
 
 # All that a saved config may call, with arguments of its choice, without --trust-code.
-_OWN_TARGETS = {
+OWN_TARGETS = {
     "tokenizer": {
         *(f"runner.data.encoders.vocabulary.{name}" for name in ("Words", "Characters", "Atoms", "Spacy")),
         *(f"runner.data.encoders.subwords.{name}" for name in ("BytePairs", "Pretrained")),
@@ -80,7 +80,7 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
             named += [(each["sample"], "sample")] if isinstance(each, dict) and each.get("sample") else []
     if (task := config["data"].get("task")) is not None:
         named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
-    if foreign := [str(name) for name, kind in named if str(name) not in _OWN_TARGETS[kind]]:
+    if foreign := [str(name) for name, kind in named if str(name) not in OWN_TARGETS[kind]]:
         raise UsageError(
             f"This model needs code from outside runner: {', '.join(foreign)}. If you trust it, run from the folder "
             "that holds it, with --trust-code (in Python: trust_code=True)."

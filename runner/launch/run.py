@@ -192,6 +192,8 @@ def _train_in_folder(
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)
             job.run(folder, composed.config, stop)
+        for surplus in folder.checkpoints[job.experiment.checkpoint.keep :]:  # only now can nothing need them
+            surplus.unlink(missing_ok=True)
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
             console.add(f"Error: {error}")

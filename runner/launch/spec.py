@@ -7,6 +7,7 @@ from typing import Any
 from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_experiment, build_source
 from runner.config.compose import Composed
+from runner.config.earlier_weights import with_earlier_run
 from runner.training.experiment import Experiment
 from runner.training.topology import Topology, settle_ranks
 
@@ -24,7 +25,8 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
-        return cls(composed, build_experiment(with_its_formats_targets(composed.config), composed.given))
+        config = with_its_formats_targets(composed.config)
+        return cls(composed, with_earlier_run(build_experiment(config, composed.given), config))
 
     @property
     def config(self) -> dict[str, Any]:

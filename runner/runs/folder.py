@@ -121,6 +121,7 @@ class RunFolder:
         self.previous_checkpoint = self.path / "checkpoints" / "previous.ckpt"
         self.encoding_dir = self.path / "checkpoints" / "encoding"
         self.best_checkpoint = self.path / "checkpoints" / "best.ckpt"
+        self.checkpoints = [self.best_checkpoint, self.last_checkpoint, self.previous_checkpoint]  # by their worth
         self.model_dir = self.path / "model"
         self.rows_dir = self.path / "rows"
         self.classes_file = self.path / "classes.csv"

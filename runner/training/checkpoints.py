@@ -6,7 +6,7 @@ that know how a file differs from the dictionary that Lightning works with.
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch import nn
 
 from runner.console import notice
 from runner.errors import UsageError, require
+from runner.models.pretrained.base import pretrained_parts
 from runner.runs.atomic import replacing
 from runner.runs.folder import FORMAT, RunFolder
 from runner.training.state import digest_of_weights, tensor_bytes
@@ -37,6 +38,22 @@ class SaveOptions:
     entries: dict[str, Any]
     resumable: bool = True
     previous: Path | None = None  # where the file that is replaced goes
+    frozen: Mapping[str, str] = field(default_factory=dict)  # from `frozen_weights`
+
+
+def frozen_weights(model: nn.Module) -> dict[str, str]:
+    """Return a hash of each frozen weight that came from a pretrained checkpoint, which a resume loads again."""
+    frozen = {
+        parameter
+        for part in pretrained_parts(model)
+        for name, parameter in part.network.named_parameters()
+        if not parameter.requires_grad and not name.replace(".original_module", "").endswith(tuple(part.new_weights))
+    }
+    return {name: _hash(weight) for name, weight in model.named_parameters(remove_duplicate=False) if weight in frozen}
+
+
+def _hash(tensor: torch.Tensor) -> str:
+    return xxhash.xxh3_64_hexdigest(tensor_bytes(tensor))
 
 
 class CheckpointFiles(TorchCheckpointIO):
@@ -74,6 +91,10 @@ def _to_stored(checkpoint: Checkpoint, options: SaveOptions) -> Checkpoint:
     for key in stored.keys() & _WEIGHTS:
         weights = stored[key]
         stored[key] = {name.removeprefix(_MODEL): value for name, value in weights.items() if name.startswith(_MODEL)}
+        # By the hash, since a callback may have unfrozen a weight.
+        if same := {name: digest for name, digest in options.frozen.items() if _hash(stored[key][name]) == digest}:
+            stored[key] = {name: value for name, value in stored[key].items() if name not in same}
+            stored[f"frozen_{key}"] = same
         if attached := {name: value for name, value in weights.items() if not name.startswith(_MODEL)}:
             stored[f"attached_{key}"] = attached  # layers that a callback has put on the LightningModule
     checksums = {"weights_digest": digest_of_weights(stored["state_dict"]), "resume_digest": _resume_digest(stored)}
@@ -128,11 +149,25 @@ def load_checkpoint(path: Path, model: nn.Module) -> Checkpoint | None:
         stored = _from_format_1(stored)
     if (digest_of_weights(weights), _resume_digest(stored)) != (stored["weights_digest"], stored["resume_digest"]):
         return None
+    _add_frozen_weights(stored, model, path)
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict(stored["state_dict"])
     except RuntimeError as error:
         raise UsageError(f"{path} does not fit the model. Has the model's code or config changed?\n{error}") from None
     return stored
+
+
+def _add_frozen_weights(stored: Checkpoint, model: nn.Module, path: Path) -> None:
+    """Fill in the weights that the checkpoint left out, from the model, which has just loaded them."""
+    own = model.state_dict()
+    for key in _WEIGHTS:
+        for name, digest in stored.get(f"frozen_{key}", {}).items():
+            require(
+                name in own and _hash(own[name]) == digest,
+                f"{path} leaves out the frozen weights, and {name} is no longer what the run began with. Put back the "
+                "model that model.name or init_from named, or start again in another hydra.run.dir.",
+            )
+            stored[key][name] = own[name]
 
 
 def load_latest(folder: RunFolder, model: nn.Module) -> Checkpoint | None:

@@ -57,6 +57,7 @@ class Experiment:
     checkpoint: Checkpointing
     samples: Sampling
     logger: Loggers
+    earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names
 
     def epochs(self, corpus: Corpus) -> int:
         return self.trainer.epochs(corpus.epoch_rows, len(corpus.labels), self.refresh.stages[0].padding.batch_size)
@@ -80,7 +81,8 @@ class Prepared:
         self.workers = Workers(refresh.workers)
         try:
             if fitted is None:
-                fitting = Fitting(corpus, experiment.model_needs, experiment.tokenizer, experiment.cache)
+                earlier = experiment.earlier_encoding() if experiment.earlier_encoding else None
+                fitting = Fitting(corpus, experiment.model_needs, experiment.tokenizer, experiment.cache, earlier)
                 target_field = experiment.target_field(corpus.task)
                 self.encoding = fit_encoding(target_field, fitting, refresh, self.workers, experiment.fit_fraction)
             else:

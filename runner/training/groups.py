@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
-from runner.errors import UsageError, nearest, require
+from runner.errors import UsageError, require
+from runner.models.patterns import matches, patterns_like
 from runner.training.settings import NotNegative
 
 DEFAULT_GROUP = "default"
@@ -21,11 +21,6 @@ class Group:
     def settings(self) -> dict[str, float]:
         both = {"lr": self.lr, "weight_decay": self.weight_decay}
         return {key: value for key, value in both.items() if value is not None}
-
-
-def matches(pattern: str, name: str) -> bool:
-    """A pattern is a glob for whole parts of a dotted name: `head` matches `net.head.bias`, and not `heads.bias`."""
-    return fnmatchcase(f".{name}.", f"*.{pattern}.*")
 
 
 def split_parameters(model: Any, groups: Mapping[str, Group], defaults: Mapping[str, Group]) -> list[dict[str, Any]]:
@@ -71,20 +66,12 @@ def _members(name: str, group: Group, named: Mapping[str, Any]) -> set[int]:
         if not found:
             raise UsageError(
                 f"optim.groups.{name}: '{pattern}' matches no parameter. Give a pattern as optim.groups.{name}.match. "
-                + nearest(pattern, _patterns_like(pattern, named))
+                + patterns_like(pattern, named)
             )
         trainable = {id(parameter) for parameter in found if parameter.requires_grad}
         require(trainable, f"optim.groups.{name} cannot apply: every parameter that '{pattern}' matches is frozen.")
         members |= trainable
     return members
-
-
-def _patterns_like(pattern: str, named: Mapping[str, Any]) -> list[str]:
-    """Return the patterns that would match something, and that have as many dotted parts as this one."""
-    names = [name.split(".") for name in named]
-    size = min(pattern.count(".") + 1, max(map(len, names)))
-    runs = (".".join(parts[start : start + size]) for parts in names for start in range(len(parts) - size + 1))
-    return list(dict.fromkeys(runs))
 
 
 def describe_groups(optimizer: Any) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytorch_lightning as lightning
 import torch
+from pytorch_lightning.callbacks import WeightAveraging
 
 from runner.console import notice
 from runner.data.batch import Batch
@@ -20,7 +21,7 @@ from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
 from runner.tasks.base import Scored
 from runner.training.best import improves
-from runner.training.checkpoints import SaveOptions
+from runner.training.checkpoints import SaveOptions, frozen_weights
 from runner.training.datamodule import DataModule
 from runner.training.module import Module
 from runner.training.ranks import SAME_ON_ALL_RANKS
@@ -45,6 +46,8 @@ class RunCallback(lightning.Callback):
         self.module, self.data, self.folder, self.monitor, self.stop = module, data, folder, monitor, stop
         self.state, self.ranks, self.experiment = module.state, module.ranks, module.prepared.experiment
         self.settings, self.user_callbacks = settings, user_callbacks
+        # A run of format 1 has whole checkpoints, and may have outlived the model that it began from.
+        self._frozen = frozen_weights(module.model) if self.experiment.format > 1 else {}
         self.recorder = Recorder(module, folder)
         self.show_progress: Callable[..., None] = lambda done, detail="": None
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began
@@ -185,7 +188,8 @@ class RunCallback(lightning.Callback):
     def save(self) -> None:
         self.recorder.read_losses()
         self._check_weights()
-        self._write(self.folder.last_checkpoint, previous=self.folder.previous_checkpoint)
+        keeps_previous = self.experiment.checkpoint.keep == 3
+        self._write(self.folder.last_checkpoint, previous=self.folder.previous_checkpoint if keeps_previous else None)
         self._lap()
         self._saved_at = time.monotonic()
 
@@ -198,7 +202,9 @@ class RunCallback(lightning.Callback):
             "settings": self.settings,
             "user_callbacks": self.user_callbacks,
         }
-        options = SaveOptions(entries, resumable, previous)
+        # Averaging moves even a frozen weight in its last digits.
+        averages = any(isinstance(callback, WeightAveraging) for callback in self.module.trainer.callbacks)  # type: ignore[attr-defined]
+        options = SaveOptions(entries, resumable, previous, {} if averages else self._frozen)
         self.module.trainer.save_checkpoint(path, weights_only=False, storage_options=options)
 
     def save_last_whole_step(self) -> None:

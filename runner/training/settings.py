@@ -106,6 +106,7 @@ class Monitor:
 class Checkpointing:
     every_n_steps: Count | None = None
     every_n_minutes: NotNegative | None = 10
+    keep: Annotated[int, Between(0, 3)] = 3
 
 
 @dataclass(kw_only=True)

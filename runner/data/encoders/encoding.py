@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,17 @@ class Encoding:
         target = target_field.fit(list(corpus.columns.target), fitting)
         for sample in augmented:
             target.check_transformed(sample)
+        earlier: Encoding | None = fitting.earlier
+        kept = (
+            {(type(field), *field.columns): field for field in earlier.inputs if field.is_vocabulary} if earlier else {}
+        )
+        inputs = [kept.get((type(field), *field.columns), field) for field in inputs]
         encoding = cls(corpus.columns, corpus.task, fitting.tokenizer, inputs, target)
-        if encoding.uses_tokenizer:
+        if encoding.uses_tokenizer and earlier and earlier.uses_tokenizer:
+            with tempfile.TemporaryDirectory() as folder:
+                earlier.tokenizer.save(Path(folder))
+                encoding._load_tokenizer(Path(folder))
+        elif encoding.uses_tokenizer:
             encoding._load_tokenizer(encoding._fit_tokenizer(rows, augmented, fitting.cache))
         return encoding
 

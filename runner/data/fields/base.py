@@ -28,6 +28,7 @@ class Fitting:
     needs: ModelNeeds
     tokenizer: Tokenizer  # not fitted yet, since it learns from the fields' `texts`
     cache: Cache  # its `scratch` holds arrays that may be larger than memory
+    earlier: Any = None  # the Encoding of the run that init_from names, whose vocabularies are kept
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Field(ABC):
     columns: list[str]
 
     uses_tokenizer: ClassVar[bool] = False
+    is_vocabulary: ClassVar[bool] = False  # weights depend on what it has learned, so init_from keeps that
     batches_ahead: ClassVar[int] = 0  # how many batches to pad in the background, for a field that is slow to pad
 
     @classmethod

@@ -20,6 +20,8 @@ class CategoryField(Field):
 
     values: dict[str, list[str]]
 
+    is_vocabulary = True
+
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:
         values = {}

@@ -22,6 +22,8 @@ class NumberField(Field):
 
     knots: dict[str, list[list[float]]]  # for each column: some values, and their ranks from 0 to 1
 
+    is_vocabulary = True
+
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:
         return cls(columns, {name: _knots(fitting, name) for name in columns})

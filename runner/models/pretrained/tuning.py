@@ -54,7 +54,8 @@ def _checkpoint_gradients(part: PretrainedModel) -> None:
         f"model.gradient_checkpointing cannot apply: {type(part.network).__name__} does not support it.",
     )
     # The other form gives no gradient to a layer whose input has none, as after frozen embeddings.
-    part.network.gradient_checkpointing_enable({"use_reentrant": False})
+    enable = getattr(part.network, "activation_checkpointing_enable", part.network.gradient_checkpointing_enable)
+    enable({"use_reentrant": False})
 
 
 def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], announce: bool) -> None:

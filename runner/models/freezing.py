@@ -1,0 +1,43 @@
+"""`model.freeze`: parameters that are not trained, chosen by name or by depth."""
+
+from torch import nn
+
+from runner.errors import UsageError, require
+from runner.models.patterns import matches, patterns_like
+
+
+def freeze(model: nn.Module, what: int | str | list[str]) -> None:
+    named = dict(model.named_parameters(remove_duplicate=False))  # a tied weight answers to each of its names
+    if isinstance(what, int):
+        names = _lowest_layers(model, list(named), what)
+    else:
+        names = []
+        for pattern in [what] if isinstance(what, str) else what:
+            if not (found := [name for name in named if matches(pattern, name)]):
+                raise UsageError(f"model.freeze: '{pattern}' matches no parameter. {patterns_like(pattern, named)}")
+            names += found
+    for name in names:
+        named[name].requires_grad_(False)
+    require(
+        any(parameter.requires_grad for parameter in named.values()),
+        f"model.freeze={what} leaves nothing to train. Freeze less, or set trainer.max_epochs=0 to only evaluate.",
+    )
+
+
+def _lowest_layers(model: nn.Module, names: list[str], depth: int) -> list[str]:
+    """Name the first `depth` layers of the model's stack, and all that comes before it, such as the embeddings."""
+    sizes = {
+        name: sum(parameter.numel() for parameter in layers.parameters())
+        for name, layers in model.named_modules()
+        if isinstance(layers, nn.ModuleList)
+        and len({type(layer) for layer in layers}) == 1
+        and name not in ("backbones", "categories")  # those stand side by side, one for each column
+    }
+    require(sizes, f"model.freeze={depth} counts layers, and this model has no stack of them. Name its parts instead.")
+    # An encoder is smaller than its decoder, and a speech model's convolutions are far smaller than its layers.
+    stack = next(name for name, size in sizes.items() if size >= max(sizes.values()) / 2)
+    layers = len(list(model.get_submodule(stack).children()))
+    require(depth <= layers, f"model.freeze={depth}: the model has {layers} layers.")
+    first = next(place for place, name in enumerate(names) if name.startswith(f"{stack}."))
+    lowest = tuple(f"{stack}.{number}." for number in range(depth))
+    return names[:first] + [name for name in names if name.startswith(lowest)]
