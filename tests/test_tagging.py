@@ -168,14 +168,6 @@ def test_a_bad_line_is_refused_with_its_number(name, text, message, tmp_path):
     assert message in " ".join(refuse("inspect", *tagging(tmp_path / name)).split())
 
 
-def drop_a_word(row, rng):
-    return {"tokens": row["tokens"][1:]}
-
-
-def drop_a_word_and_its_tag(row, rng):
-    return {"tokens": row["tokens"][1:], "tags": row["tags"][1:]}
-
-
 def transformed(name):
     return ["refresh=augment", f"refresh.transforms=[{{_target_:{name}}}]"]
 
@@ -189,14 +181,16 @@ def transformed(name):
         (["data.target=pos"], "Name any other by its position"),
         (["data.labels=[O,B-LOC]"], "is not among data.labels"),
         (transformed("runner.data.transforms.text.token_swap"), "would break up the tags"),
-        (transformed("test_tagging.drop_a_word"), "change 'tokens' and 'tags' together"),
+        (transformed("own_tag_transforms.drop_a_word"), "change 'tokens' and 'tags' together"),
     ],
 )
 def test_what_cannot_apply_is_refused(corpus, overrides, message):
     assert message in " ".join(refuse("inspect", *tagging(corpus, *overrides)).split())
 
 
-@pytest.mark.parametrize("name", ["test_tagging.drop_a_word_and_its_tag", "runner.data.transforms.text.keep_shortest"])
+@pytest.mark.parametrize(
+    "name", ["own_tag_transforms.drop_a_word_and_its_tag", "runner.data.transforms.text.keep_shortest"]
+)
 def test_a_transform_may_change_words_and_tags_together(corpus, name):
     plain, changed = (inspect(*tagging(corpus, *more))["label_counts"] for more in ([], transformed(name)))
     assert 0 < changed["O"] < plain["O"]
