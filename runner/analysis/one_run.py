@@ -1,11 +1,11 @@
 """The tables of a single run: its test scores beside the baselines, its classes, and what it confuses."""
 
-import csv
 from pathlib import Path
 
 from runner.analysis.records import Run
 from runner.analysis.tables import MISSING, Table
 from runner.runs.folder import RunFolder
+from runner.runs.spreadsheet import read_csv
 
 _MOST_CLASSES, _MOST_CONFUSIONS = 100, 20
 
@@ -40,9 +40,10 @@ def _test_scores(run: Run, title: str) -> Table:
 
 
 def _from_file(path: Path, title: str, most: int) -> Table:
-    if not path.is_file():
-        return Table(title, [], [])
-    with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        header, *rows = list(csv.reader(file)) or [[]]
-    first_number = sum(name in ("split", "label", "true", "predicted") for name in header)
-    return Table(title, header, rows[:most], range(first_number, len(header)))
+    header, *rows = read_csv(path) or [[]]
+    first_number = sum(name in ("label", "true", "predicted") for name in header)
+    shown = [
+        row[:first_number] + [f"{float(cell):.3f}" if "." in cell else cell or MISSING for cell in row[first_number:]]
+        for row in rows[:most]
+    ]
+    return Table(title, header, shown, range(first_number, len(header)))

@@ -1,14 +1,17 @@
 """The lines that end a run or a sweep."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
 from runner.launch.results import Run
 from runner.runs.folder import RunFolder
+from runner.runs.spreadsheet import read_csv
 
 if TYPE_CHECKING:
     from runner.launch.sweep import SweepOutcome
+
+_CLASSES_SHOWN, _CONFUSIONS_SHOWN = 6, 3
 
 
 def show_run(run: Run) -> None:
@@ -25,6 +28,7 @@ def show_run(run: Run) -> None:
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
+    lines += _intervals(results) + _classes(RunFolder(run.folder))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
         named = {
             "share": f"source/{source}/share",
@@ -52,6 +56,32 @@ def show_run(run: Run) -> None:
     if results["data/origin"] == "sample":
         lines.append(f"  {sample_warning(folder.config())}")
     print(printable("\n".join([*lines, f"  {folder.path}"])))
+
+
+def _intervals(results: dict[str, Any]) -> list[str]:
+    names = [key.split("/")[2] for key in results if key.startswith("interval/test/") and key.endswith("/low")]
+    shown = [
+        f"{name} {results[f'interval/test/{name}/low']:.4f} to {results[f'interval/test/{name}/high']:.4f}"
+        for name in [name for name in names if name != "loss"] or names
+    ]
+    return [f"  95% intervals over the test rows: {', '.join(shown)}"] if shown else []
+
+
+def _classes(folder: RunFolder) -> list[str]:
+    """Show the weakest classes and the commonest confusions. The files hold them all."""
+
+    def rounded(share: str) -> str:
+        return f"{float(share):.2f}" if share else "undefined"
+
+    lines = []
+    if rows := read_csv(folder.classes_file)[1:]:
+        which = "the lowest F1 of classes.csv" if len(rows) > _CLASSES_SHOWN else "by class"
+        shown = [f"{excerpt(row[0], 30)} {rounded(row[1])}/{rounded(row[2])}" for row in rows[:_CLASSES_SHOWN]]
+        lines.append(f"  precision/recall, {which}: {', '.join(shown)}")
+    if rows := read_csv(folder.confusions_file)[1 : 1 + _CONFUSIONS_SHOWN]:
+        shown = [f"{excerpt(true, 30)} taken for {excerpt(guess, 30)} ({count})" for true, guess, count in rows]
+        lines.append(f"  commonest confusions: {', '.join(shown)}")
+    return lines
 
 
 def show_sweep(outcome: "SweepOutcome") -> None:

@@ -71,7 +71,7 @@ def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths:
     from sacrebleu.metrics import BLEU
 
     sums = zip(*((weights @ counts).astype(int).tolist() for counts in (matches, totals, lengths)), strict=True)
-    return np.array([BLEU.compute_bleu(hit, total, *length, "exp").score for hit, total, length in sums])
+    return np.array([BLEU.compute_bleu(hit, total, ours, theirs, "exp").score for hit, total, (ours, theirs) in sums])
 
 
 _FORMULAS: dict[str, Callable[..., np.ndarray]] = {

@@ -34,3 +34,11 @@ def write_rows(file: TextIO, rows: Iterable[Sequence[object]], raw: bool = False
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> int:
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         return write_rows(file, [header]) + write_rows(file, rows)
+
+
+def read_csv(path: Path) -> list[list[str]]:
+    """Read one of a run's own CSV files, header first. A file that the run did not write has no rows."""
+    if not path.is_file():
+        return []
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        return list(csv.reader(file))

@@ -14,8 +14,11 @@ from runner.data.batch import Batch
 from runner.data.corpus import SOURCE
 from runner.data.encoders.encoding import Encoding
 from runner.data.fields.target import Skipped, TargetField
+from runner.data.split import as_plain_text
 from runner.errors import UsageError
 from runner.runs.directions import Direction
+from runner.runs.row_metrics import RowMetric
+from runner.tasks.class_counts import ClassCounts
 from runner.tasks.class_loss import ClassLoss
 
 Metrics = dict[str, float | None]
@@ -119,6 +122,22 @@ class Task(ABC):
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
         """Return the header and the rows that `predict` gives. They may repeat parts of the input, and hold lists."""
         return self.table(scored)
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Give metrics as functions of their rows. Those get an interval, and work with `compare --rows`."""
+        return {"loss": RowMetric.of("ratio", scored.losses, scored.counts)}
+
+    def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
+        """Return one cell for each row's truth, and one for its prediction. Several values are joined by `|`."""
+        columns = [as_plain_text(rows[name]).to_pylist() for name in self.encoding.columns.target]
+        if not columns:
+            return [""] * len(rows), [""] * len(rows)
+        predicted = ["|".join(map(str, values)) for values in self.table(scored)[1]]
+        return ["|".join(cells) for cells in zip(*columns, strict=True)], predicted
+
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts | None:
+        """Count what classes.csv and confusions.csv show, if the task has classes."""
+        return None
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         """Return a number for each row, by which worst.csv is sorted."""

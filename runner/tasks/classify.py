@@ -1,6 +1,7 @@
 """Binary, multiclass and multilabel classification. Predictions are a probability for each label."""
 
 import inspect
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
+from runner.tasks.class_counts import ClassCounts
+
+_MOST_CELLS_KEPT = 2_000_000  # of probabilities, which resampling an AUC needs
 
 
 def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
@@ -49,6 +54,14 @@ def _over_labels(
     return {"auc": _mean(list(aucs.values())), "f1": _mean(f1s), **aucs}
 
 
+def _auc_by_row(probabilities: np.ndarray, flags: np.ndarray) -> dict[str, RowMetric]:
+    return {"auc": RowMetric.of("auc", probabilities, flags.astype(np.int8))} if flags.size <= _MOST_CELLS_KEPT else {}
+
+
+def _f1_by_row(predicted: np.ndarray, positive: np.ndarray) -> RowMetric:
+    return RowMetric.of("ratio", 2 * (predicted & positive).astype(np.int8), predicted.astype(np.int8) + positive)
+
+
 class Multiclass(Task):
     kind = "multiclass"
     directions = {"accuracy": "max", "auc": "max", "f1": "max"}
@@ -63,10 +76,7 @@ class Multiclass(Task):
         losses, counts = self.losses(logits, batch)
         truth = torch.as_tensor(batch.target)
         soft = truth.is_floating_point()  # then it is [rows, classes], with a probability for each
-        if not self.class_loss.is_plain and soft:
-            classes = torch.arange(truth.shape[1], device=truth.device).expand(truth.shape)
-            losses = (truth * self.class_loss.of_classes(logits[:, None].expand(*truth.shape, -1), classes)).sum(1)
-        elif not self.class_loss.is_plain:
+        if not self.class_loss.is_plain:
             losses = self.class_loss.of_classes(logits, truth)
         if self.target.class_weights:
             weights = logits.new_tensor(self.target.class_weights)
@@ -76,13 +86,33 @@ class Multiclass(Task):
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return logits.cpu().double().softmax(-1).numpy()  # float32 would round confident rows into ties
 
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the number of each row's predicted class."""
+        return probabilities.argmax(axis=1)
+
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        truth, predicted = self.target.truth(rows), scored.predictions.argmax(axis=1)
+        truth, predicted = self.target.truth(rows), self.decide(scored.predictions)
         classes = np.arange(len(self.target.labels))
         averaged = _over_labels(
             self.target.labels, scored.predictions, predicted[:, None] == classes, truth[:, None] == classes
         )
         return {"accuracy": float((predicted == truth).mean()), **averaged}
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        truth, predicted = self.target.truth(rows), self.decide(scored.predictions)
+        return {
+            **super().row_metrics(scored, rows),
+            "accuracy": RowMetric.mean(truth == predicted),
+            "f1": RowMetric.of("macro_f1", truth, predicted),
+            **_auc_by_row(scored.predictions, truth[:, None] == np.arange(len(self.target.labels))),
+        }
+
+    def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
+        labels = np.array(self.target.labels, dtype=object)
+        return labels[self.target.truth(rows)].tolist(), labels[self.decide(scored.predictions)].tolist()
+
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
+        return ClassCounts.of(*self.row_answers(scored, rows))
 
 
 class Binary(Multiclass):
@@ -101,11 +131,23 @@ class Binary(Multiclass):
             return logits.float()
         return functional.pad(super().shaped(logits, batch), (1, 0))
 
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return (probabilities[:, 1] > 0.5).astype(np.int64)
+
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        positive, probabilities = self.target.truth(rows) == 1, scored.predictions[:, 1]
-        accuracy = float(((probabilities > 0.5) == positive).mean())
-        f1, other_f1 = _f1(probabilities > 0.5, positive), _f1(~(probabilities > 0.5), ~positive)
-        return {"auc": _auc(probabilities, positive), "accuracy": accuracy, "f1": f1, "f1_macro": _mean([f1, other_f1])}
+        positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
+        f1, other_f1 = _f1(predicted, positive), _f1(~predicted, ~positive)
+        auc, accuracy = _auc(scored.predictions[:, 1], positive), float((predicted == positive).mean())
+        return {"auc": auc, "accuracy": accuracy, "f1": f1, "f1_macro": _mean([f1, other_f1])}
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
+        metrics = super().row_metrics(scored, rows)
+        of_positive = {
+            "f1": _f1_by_row(predicted, positive),
+            **_auc_by_row(scored.predictions[:, 1:], positive[:, None]),
+        }
+        return metrics | of_positive | {"f1_macro": metrics["f1"]}
 
 
 class Multilabel(Task):
@@ -131,8 +173,39 @@ class Multilabel(Task):
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return logits.cpu().double().sigmoid().numpy()
 
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return whether each row is predicted to have each label."""
+        return probabilities > 0.5
+
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        truth = self.target.truth(rows)
-        positive, predicted, known = truth >= 0.5, scored.predictions > 0.5, ~np.isnan(truth)
+        positive, predicted, known = self._flags(scored, rows)
         averaged = _over_labels(self.target.labels, scored.predictions, predicted, positive, known)
-        return {**averaged, "accuracy": float(((predicted == positive) | ~known).all(axis=1).mean())}
+        return {**averaged, "accuracy": float((predicted == positive).all(axis=1).mean())}
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        positive, predicted, known = self._flags(scored, rows)
+        return {
+            **super().row_metrics(scored, rows),
+            "accuracy": RowMetric.mean((predicted == positive).all(axis=1)),
+            "f1": _f1_by_row(predicted, positive),
+            **_auc_by_row(scored.predictions, np.where(known, positive, -1)),
+        }
+
+    def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
+        labels = np.array(self.target.labels, dtype=object)
+        positive, predicted = self._flags(scored, rows)[0], self.decide(scored.predictions)
+        return ["|".join(labels[flags]) for flags in positive], ["|".join(labels[flags]) for flags in predicted]
+
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
+        positive, predicted, _ = self._flags(scored, rows)
+
+        def count(flags: np.ndarray) -> Counter[str]:
+            return Counter(dict(zip(self.target.labels, flags.sum(axis=0).tolist(), strict=True)))
+
+        return ClassCounts(count(positive), count(predicted), count(positive & predicted))
+
+    def _flags(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return which cells are positive, predicted and known. An empty cell is neither positive nor predicted."""
+        truth = self.target.truth(rows)
+        known = ~np.isnan(truth)
+        return truth >= 0.5, self.decide(scored.predictions) & known, known

@@ -16,6 +16,7 @@ from runner.data.fields.target import Skipped
 from runner.data.fields.transcript import NOT_IN_LOSS, TOO_LONG_REMEDY
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import roll
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task
 
 _UNREADABLE_REMEDY = "Replace the files"
@@ -116,6 +117,11 @@ class Ctc(Task):
             "words": words,
             "not_in_loss": int((scored.counts == 0).sum()),
         }
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        errors = self._errors(*self._texts(scored, rows)).T
+        rates = {"wer": RowMetric.of("ratio", *errors[:2]), "cer": RowMetric.of("ratio", *errors[2:])}
+        return super().row_metrics(scored, rows) | rates
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
         unreadable = self.unanswered(scored, rows)

@@ -14,6 +14,7 @@ from runner.data.fields.text import tokenize
 from runner.data.padding import Padding
 from runner.models.base import Model
 from runner.models.search import Search
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, checked
 from runner.tasks.generation import Generation
 from runner.tasks.writing import Output, continue_prompts
@@ -63,6 +64,10 @@ class LanguageModel(Task):
             "perplexity": math.exp(loss) if loss is not None and loss < 700 else None,
             "tokens": int(scored.counts.sum()),
         }
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        perplexity = RowMetric.of("exp_of_ratio", scored.losses, scored.counts)
+        return super().row_metrics(scored, rows) | {"perplexity": perplexity}
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         means = (scored.losses / scored.counts).tolist()

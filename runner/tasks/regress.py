@@ -12,6 +12,7 @@ from torch.nn import functional
 from runner.data.batch import Batch
 from runner.data.encoders.encoding import Encoding
 from runner.errors import Between
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
 
 
@@ -49,6 +50,19 @@ class Regression(Task):
         if (truth >= 0).all():
             metrics["rmsle"] = _root_mean_square(np.log1p(np.maximum(predicted, 0)) - np.log1p(truth))
         return metrics | _correlations(scored.predictions, columns)
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        truth, predicted = self.target.truth(rows), scored.predictions
+        known = (~np.isnan(truth)).sum(axis=1)
+        log_errors = np.log1p(np.maximum(predicted, 0)) - np.log1p(np.maximum(truth, 0))
+        metrics = {
+            "rmse": RowMetric.of("root_of_ratio", np.nansum((predicted - truth) ** 2, axis=1), known),
+            "mae": RowMetric.of("ratio", np.nansum(np.abs(predicted - truth), axis=1), known),
+            "rmsle": RowMetric.of("root_of_ratio", np.nansum(log_errors**2, axis=1), known),
+        }
+        if self.num_outputs == 1:
+            metrics |= {name: RowMetric.of(name, predicted[:, 0], truth[:, 0]) for name in ("pearson", "spearman")}
+        return super().row_metrics(scored, rows) | metrics
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()

@@ -23,10 +23,11 @@ from runner.data.split import choose_rows, hash_rows
 from runner.errors import UsageError, require
 from runner.models.base import Model
 from runner.models.search import Search
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.answer_loss import answer_losses, checked_output
 from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.generation import Generation
-from runner.tasks.text_metrics import exact_match, sacrebleu_scores, word_error_rate
+from runner.tasks.text_metrics import bleu_by_row, exact_match, sacrebleu_scores, word_error_rate
 from runner.tasks.writing import Output, Share, answer_rows, continue_prompts, group_inputs
 
 _OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
@@ -137,6 +138,14 @@ class Seq2Seq(Task):
             if not hasattr(value, "__float__"):
                 raise UsageError(f"generate.metrics.{name} gave a {type(value).__name__}. It has to return one number.")
             metrics[name] = float(value)
+        return metrics
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        metrics = super().row_metrics(scored, rows)
+        _, outputs, references = self._decoded(scored, rows)
+        if texts := [output.text for output in outputs]:
+            hits = [exact_match([text], [own]) == 1 for text, own in zip(texts, references, strict=True)]
+            metrics |= {"exact": RowMetric.mean(np.array(hits)), "bleu": bleu_by_row(texts, references)}
         return metrics
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,19 +18,27 @@ from runner.data.fields.target import IGNORED
 from runner.data.spans import Decoder, find_entities
 from runner.data.words import words_and_offsets
 from runner.runs.directions import Direction
+from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, checked
+from runner.tasks.class_counts import ClassCounts
 
 Sentences = Sequence[Sequence[str]]  # the tags of each sentence
 
 
-def entity_scores(truth: Sentences, predicted: Sentences) -> Metrics:
-    """Return F1, precision and recall over all entities, and the F1 of each type as `f1/<type>`."""
-    gold, found, right = Counter[str](), Counter[str](), Counter[str]()
+def _count_entities(truth: Sentences, predicted: Sentences) -> ClassCounts:
+    counts = ClassCounts(Counter(), Counter(), Counter())
     for true_tags, tags in zip(truth, predicted, strict=True):
         true_entities, entities = set(find_entities(true_tags)), set(find_entities(tags))
-        gold.update(entity.type for entity in true_entities)
-        found.update(entity.type for entity in entities)
-        right.update(entity.type for entity in true_entities & entities)
+        counts.present.update(entity.type for entity in true_entities)
+        counts.predicted.update(entity.type for entity in entities)
+        counts.right.update(entity.type for entity in true_entities & entities)
+    return counts
+
+
+def entity_scores(truth: Sentences, predicted: Sentences) -> Metrics:
+    """Return F1, precision and recall over all entities, and the F1 of each type as `f1/<type>`."""
+    counts = _count_entities(truth, predicted)
+    gold, found, right = counts.present, counts.predicted, counts.right
     if not gold and not found:
         return dict.fromkeys(("f1", "precision", "recall"))
     return {
@@ -103,6 +113,26 @@ class Tagging(Task):
             return of_words
         scores = entity_scores(truth, predicted) | of_words
         return scores | {key: None for tag in self.target.labels if tag[2:] and (key := f"f1/{tag[2:]}") not in scores}
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        words = np.array([len(tags) for tags in truth])
+        metrics = {"accuracy": RowMetric.of("ratio", words - _mistakes(truth, predicted), words)}
+        if self.spans:
+            counts = (_count_entities([true_tags], [tags]) for true_tags, tags in zip(truth, predicted, strict=True))
+            gold, found, right = np.array([[c.present.total(), c.predicted.total(), c.right.total()] for c in counts]).T
+            metrics["f1"] = RowMetric.of("ratio", 2 * right, gold + found)
+            metrics |= {"precision": RowMetric.of("ratio", right, found), "recall": RowMetric.of("ratio", right, gold)}
+        return super().row_metrics(scored, rows) | metrics
+
+    def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
+        return [" ".join(tags) for tags in self.target.truth(rows)], [" ".join(tags) for tags in self.tags(scored)]
+
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
+        """Entities are counted by type where the tags mark spans. Confusions are always between the tags of words."""
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        of_words = ClassCounts.of(chain.from_iterable(truth), chain.from_iterable(predicted))
+        return replace(_count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         return _mistakes(self.target.truth(rows), self.tags(scored))

@@ -4,10 +4,12 @@ import unicodedata
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from runner.data.audio.normalize import Normalizer
 from runner.errors import import_extra
+from runner.runs.row_metrics import RowMetric
 
 
 def exact_match(outputs: list[str], references: list[list[str]]) -> float:
@@ -30,6 +32,14 @@ def sacrebleu_scores(outputs: list[str], references: list[list[str]]) -> dict[st
         name: (metric.corpus_score(outputs, streams).score, str(metric.get_signature()))
         for name, metric in metrics.items()
     }
+
+
+def bleu_by_row(outputs: list[str], references: list[list[str]]) -> RowMetric:
+    """Return the counts of n-grams that corpus BLEU adds up."""
+    bleu = BLEU(force=True, effective_order=True)  # which only quiets a warning: the counts do not depend on it
+    scores = [bleu.sentence_score(output, own) for output, own in zip(outputs, references, strict=True)]
+    parts = [(score.counts, score.totals, (score.sys_len, score.ref_len)) for score in scores]
+    return RowMetric.of("bleu", *map(np.array, zip(*parts, strict=True)))
 
 
 def word_error_rate(outputs: list[str], references: list[list[str]], normalizer: Normalizer) -> float | None:

@@ -20,7 +20,7 @@ from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
 from runner.tasks.checks import check_class_weights, check_model
-from runner.training import outputs
+from runner.training import outputs, row_outputs
 from runner.training.best import settle_monitor
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
 from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_latest
@@ -153,6 +153,7 @@ class Job:
         peaks = self.ranks.gather(self.peaks())
         self.results |= {key: max(each[key] for each in peaks) for key in peaks[0]}
         if self.ranks.first:
+            row_outputs.write_split(self.prepared.corpus, folder)
             outputs.write_model(module, config, folder)
             self.model.to(trainer.strategy.root_device)
             self.results |= outputs.write_samples(module, folder)
@@ -230,6 +231,10 @@ class Job:
             scored, scores = callback.tested
             self.results |= scores
             outputs.write_predictions(module, scored, rows, folder)
+            by_row = row_outputs.write_rows(self.task, scored, rows, scores, "test", folder)
+            monitors = {self.task.monitor, str(self.monitor.metric).removeprefix("val/")}
+            self.results |= row_outputs.intervals(by_row, monitors)
+            row_outputs.write_classes(self.task, scored, rows, folder, self.experiment.logger)
             self.results |= outputs.write_generated(module, scored, rows, folder)
 
     def _training_results(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from runner.training.datamodule import DataModule
 from runner.training.module import Module
 from runner.training.ranks import SAME_ON_ALL_RANKS
 from runner.training.recorder import Recorder
+from runner.training.row_outputs import write_rows
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
 
@@ -53,6 +54,7 @@ class RunCallback(lightning.Callback):
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began
         self.tested: tuple[Scored, dict[str, Any]] | None = None  # the test rows' predictions and scores
         self._scores: dict[str, Any] = {}  # of the validation that is ending
+        self._validated: Scored | None = None
         self._restored_metrics: dict[str, torch.Tensor] = {}
         self._saved_at = self._lapped_at = time.monotonic()
 
@@ -126,7 +128,7 @@ class RunCallback(lightning.Callback):
         self._stop_for(self.ranks.greatest(self.stop.number)[0], save=False)  # the finished training is saved already
 
     def on_validation_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
-        _, self._scores = self._score("val", self.module.prepared.val(self.state.epoch).table)
+        self._validated, self._scores = self._score("val", self.module.prepared.val(self.state.epoch).table)
 
     def on_test_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
         self.tested = self._score("test", self.module.prepared.corpus.test)
@@ -172,6 +174,9 @@ class RunCallback(lightning.Callback):
             state.best = {**scores, "best/epoch": state.progress, "best/step": state.step}
             self._check_weights()
             self._write(self.folder.best_checkpoint, resumable=False)
+            if scores and self._validated and self.ranks.first:
+                rows = self.module.prepared.val(state.epoch).table
+                write_rows(self.module.task, self._validated, rows, scores, "val", self.folder)
         if not state.done and monitor.patience and state.checks_without_gain >= monitor.patience:
             notice(f"Stopping early: {monitor.metric} has not improved in {monitor.patience} validations.")
             state.done = self.module.trainer.should_stop = True

@@ -1,0 +1,44 @@
+"""How often each class is there, is predicted, and is predicted rightly, and what it is mistaken for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class ClassCounts:
+    present: Counter[str]
+    predicted: Counter[str]
+    right: Counter[str]
+    confusions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the true and the predicted class
+
+    @classmethod
+    def of(cls, truth: Iterable[str], predicted: Iterable[str]) -> "ClassCounts":
+        """Count rows that have one class each."""
+        counts = cls(Counter(), Counter(), Counter())
+        for (true, guess), rows in Counter(zip(truth, predicted, strict=True)).items():
+            counts.present[true] += rows
+            counts.predicted[guess] += rows
+            if true == guess:
+                counts.right[true] = rows
+            else:
+                counts.confusions[true, guess] = rows
+        return counts
+
+    def by_class(self) -> tuple[list[str], list[list[Any]]]:
+        """Return a header and a row for each class, the lowest F1 first. A share of nothing is an empty cell."""
+
+        def share(part: int, whole: int) -> float | str:
+            return round(part / whole, 6) if whole else ""
+
+        rows = []
+        for label in self.present + self.predicted:
+            right, present, predicted = self.right[label], self.present[label], self.predicted[label]
+            f1 = share(2 * right, present + predicted)
+            rows.append([label, share(right, predicted), share(right, present), f1, present])
+        return ["label", "precision", "recall", "f1", "support"], sorted(rows, key=lambda row: (row[3], row[0]))
+
+    def commonest_confusions(self) -> tuple[list[str], list[list[Any]]]:
+        ordered = sorted(self.confusions.items(), key=lambda item: (-item[1], item[0]))
+        return ["true", "predicted", "count"], [[*pair, count] for pair, count in ordered]
