@@ -42,7 +42,7 @@ DOWN = f"{LINES} data.path=http://127.0.0.1:PORT/a.txt data.retries=1 data.retry
 SPEECH = f"{TINY} data=audio data.path=../clips.tsv data.sample_rate=8000 data.mel_bins=8 model.layers=1"
 BERT = f"{QUIET} {COLUMNS} model=pretrained model.name=../bert padding.max_length=16"
 CHAT = f"{TINY} data=chat data.path=../chats.jsonl tokenizer=char generate.rows=0"
-PAIRS = f"{TINY} data=seq2seq data.path=../reviews.csv data.text=title data.target=mood generate.max_length=5"
+PAIRS = f"{TINY} data=seq2seq data.path=../reviews.csv data.text=title data.target=review generate.max_length=9"
 WANDB = f"{TABLE} logger=wandb"
 AUGMENT = f"{TABLE} refresh=augment refresh.workers=0"
 VECTORS = f"{TABLE} model.vectors=../vectors.txt"
@@ -96,7 +96,7 @@ CHANGES = {
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
     TEXT: "samples.count=2 samples.max_length=2 samples.temperature=0.1 data.eval_rows=2 data.eval_mb=0.0001",
-    PAIRS: """generate.beams=4 generate.max_length=1 generate.rows=2
+    f"{PAIRS} model=transformer trainer.max_epochs=0": """generate.beams=8 generate.max_length=1 generate.rows=2
         generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
     CHAT: "data.roles={guest:user} data.stream=true",
@@ -123,6 +123,8 @@ SHOWN_ELSEWHERE = {
     "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
     "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",
     "model.adapter": "test_speech_pretrained::test_wav2vec2_berts_features_lengths_and_loss_are_its_own",
+    "model.language": "test_generating::test_whisper_is_told_its_language_and_task_once",
+    "model.task": "test_generating::test_whisper_is_told_its_language_and_task_once",
     "model.freeze_front": "test_speech_pretrained::test_a_new_vocabulary_gets_a_new_head_and_the_front_can_be_frozen",
 }
 # Of these, only the refusal is tested.

@@ -277,6 +277,16 @@ def test_a_built_in_model_writes_from_clips(tmp_path):
     ]
 
 
+def test_whisper_is_told_its_language_and_task_once(tmp_path):
+    path, name = write_table(tmp_path / "clips.tsv", write_clips(tmp_path, 10)), hub_model("openai/whisper-tiny")
+    settings = ["data=audio", f"data.path={path}", "data.task=seq2seq", "model=pretrained", f"model.name={name}"]
+    with prepare(*settings, "model.language=tr", "model.task=translate", "logger=none") as prepared:
+        encoding, row = prepared.encoding, prepared.corpus.train.slice(0, 1)
+        ids = [*encoding.target.start_ids, *encoding.encode(row).target.tokens.flat().tolist()]
+        start = "<|startoftranscript|><|tr|><|translate|><|notimestamps|>"
+        assert encoding.tokenizer.decode(ids) == f"{start} {row['sentence'][0].as_py()}<|endoftext|>"
+
+
 def test_whisper_gives_the_transcripts_and_the_loss_of_transformers(real_data, tmp_path):
     name, source = hub_model("openai/whisper-tiny"), real_data / "common_voice" / "en"
     with open(source / "validated.tsv", newline="", encoding="utf-8") as file:

@@ -120,7 +120,8 @@ class Predictor:
         alone = [[place] for place in range(len(rows))]
         groups = alone if search.temperature else group_inputs(rows, self.task.encoding.columns.inputs)
         distinct = rows.take([group[0] for group in groups])
-        with torch.random.fork_rng():
+        device = next(self.model.parameters()).device
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             if self.generator is not None:
                 torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
             written = self.task.write(self.model.eval(), distinct, self.padding, search)
