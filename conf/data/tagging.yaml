@@ -20,6 +20,7 @@ data:
     lr: 7e-3
     max_epochs: 6
     pretrained_epochs: auto
+    pretrained_steps: 50
     pretrained_lr: 1e-4
     augment: []
     batch_augment:

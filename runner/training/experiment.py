@@ -60,7 +60,11 @@ class Experiment:
     earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names
 
     def epochs(self, corpus: Corpus) -> int:
-        return self.trainer.epochs(corpus.epoch_rows, len(corpus.labels), self.refresh.stages[0].padding.batch_size)
+        batch_size, labels_a_row = (
+            self.refresh.stages[0].padding.batch_size,
+            self.target_field(corpus.task).labels_a_row,
+        )
+        return self.trainer.epochs(corpus.epoch_rows, len(corpus.labels), batch_size, labels_a_row)
 
 
 class Prepared:

@@ -85,11 +85,11 @@ class TrainerSettings:
     def batches_a_step(self) -> int:
         return self.ranks_a_node * self.num_nodes * self.accumulate_grad_batches
 
-    def epochs(self, epoch_rows: int, classes: int = 2, batch_size: int | None = None) -> int:
+    def epochs(self, epoch_rows: int, classes: int = 2, batch_size: int | None = None, labels_a_row: int = 1) -> int:
         """Settle `auto`: by the rows, or longer if it takes more to make `auto_steps` steps for each bit of a label."""
         if self.max_epochs != "auto":
             return self.max_epochs
-        by_rows = min(max(round(math.sqrt(_AUTO_ROWS / epoch_rows)), _AUTO_EPOCHS[0]), _AUTO_EPOCHS[1])
+        by_rows = min(max(round(math.sqrt(_AUTO_ROWS / (epoch_rows * labels_a_row))), _AUTO_EPOCHS[0]), _AUTO_EPOCHS[1])
         steps = (self.auto_steps or 0) * math.log2(max(classes, 2))
         steps_an_epoch = math.ceil(epoch_rows / ((batch_size or _USUAL_BATCH_SIZE) * self.batches_a_step))
         return max(by_rows, min(math.ceil(steps / steps_an_epoch), _MOST_EPOCHS_FOR_STEPS))

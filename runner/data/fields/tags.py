@@ -104,6 +104,8 @@ class TagsField(TargetField):
     text: str = ""  # the column of words
     rules: list[str] = field(default_factory=list)  # those of spans.RULES that predictions keep
 
+    labels_a_row = 10
+
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:
         columns, schema = fitting.corpus.columns, fitting.corpus.train.schema

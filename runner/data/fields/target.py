@@ -32,6 +32,7 @@ class TargetField(Field):
     labels: list[str]  # the names of the model's outputs, unless those are tokens
 
     can_pack: ClassVar[bool] = False
+    labels_a_row: ClassVar[int] = 1  # roughly; trainer.max_epochs=auto gives fewer epochs to more labels
     whole_when_held_out: ClassVar[bool] = False  # the padding truncates no held-out item that `apply_limits` gives
     plans_answer: ClassVar[bool] = False  # the last of `sequences` is a decoder's answer, which is never truncated
 
