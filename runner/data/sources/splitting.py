@@ -29,6 +29,8 @@ class Splitting:
     fold: int | None = None
     limit: int | None = None
 
+    only_scored = False  # no config key: `evaluate` sets it, to get every usable row in the split of its file
+
     def check_splitting(self) -> None:
         for key in _SIZE_KEYS.values():
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key} is a share of the rows: from 0 to below 1.")
@@ -43,6 +45,8 @@ class Splitting:
         self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
     ) -> np.ndarray:
         """Return TRAIN, VAL, TEST or LEFT_OUT for each row. A split that the data lacks is cut from TRAIN."""
+        if self.only_scored:
+            return np.where(usable, cells.official_split, LEFT_OUT)
         scratch, groups = cells.scratch, [rows[name] for name in cells.names("data.group")]
         by_content = self._content_hashes(rows, columns, usable, scratch)
         by_group = self._group_hashes(groups, by_content, scratch) if groups else by_content
