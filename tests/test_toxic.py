@@ -81,9 +81,7 @@ def test_kaggles_folder_and_its_zip_of_zips_are_the_same_data(kaggle, tmp_path):
 def test_the_vocabulary_knows_training_rows_only(kaggle):
     with prepare("data=toxic", f"data.path={kaggle}", "tokenizer.min_count=1") as prepared:
         trained_on = {word for text in prepared.corpus.train["comment_text"].to_pylist() for word in text.split()}
-        tokens = set(prepared.encoding.tokenizer.words()[4:])
-        assert trained_on <= tokens and "heldout" not in trained_on
-        assert all(any(token in word for word in trained_on) for token in tokens)  # the rest are parts of those
+        assert set(prepared.encoding.tokenizer.words()[4:]) == trained_on and "heldout" not in trained_on
 
 
 def test_predict_writes_a_submission_with_the_unscored_rows_too(kaggle, tmp_path):

@@ -3,7 +3,6 @@
 defaults:
   - _table
   - _self_
-  - override /tokenizer: backoff
 
 data:
   name: toxic
@@ -18,8 +17,6 @@ data:
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:
-    lr: 5e-3
-    embedding: 64
+    lr: 8e-3
     dropout: 0.5
-    auto_steps: 400
     monitor: val/loss  # the mean AUC hangs on a dozen threats among the validation rows

@@ -13,14 +13,12 @@
 defaults:
   - /arm: sorted
   - override /data: toxic
-  - override /tokenizer: word
 
 data:
   limit: 4000
   val_size: 0.25
   suggested:
     batch_size: 32
-    embedding: 128
     dropout: 0.1
     lr: 5e-3
     max_epochs: 20
