@@ -57,7 +57,7 @@ CHANGES = {
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
-        padding.max_length=5 padding.batch_size=8 padding.batch_tokens=200 padding.mask=false padding.min_width=40
+        padding.max_length=5 padding.batch_size=8 padding.mask=false padding.min_width=40
         padding.multiple_of=16 padding.buckets=2 padding.pad_to=max_length refresh.transforms=[own_code.shout]
         refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]
         refresh.stages=[{epoch:1,padding:fixed}] model.embedding=4 model.hidden=4 model.layers=2 model.cell=lstm
@@ -92,6 +92,7 @@ CHANGES = {
     f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",
     f"{BERT} seed=0": "model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true",
     TABLE.removesuffix(" tokenizer=word"): f"init_from={TESTS}/format_1/finished",
+    TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",
     PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",

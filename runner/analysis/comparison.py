@@ -126,7 +126,7 @@ def compare(
         raise UsageError(
             f"No run has finished, out of {len(left_out)}. Go on with: python -m runner resume DIR{listed}"
         )
-    keys = list(dict.fromkeys([metric] if isinstance(metric, str) else metric or [None]))
+    keys: list[str | None] = [*dict.fromkeys([metric] if isinstance(metric, str) else metric or ())] or [None]
     question = Question(rows, margin, len(keys))
     first, *further = (_by_one_metric(finished, left_out, baseline, key, question) for key in keys)
     notes = list(dict.fromkeys(note for part in (first, *further) for note in part.notes))

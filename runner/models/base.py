@@ -34,7 +34,8 @@ class Model(nn.Module):
 
     def continue_prompts(self, prompts: list[list[int]], settings: Search) -> list[list[int]]:
         """Return the tokens that a causal model writes after each prompt. Prompts of one length go together."""
-        device, written = next(self.parameters()).device, {}
+        device = next(self.parameters()).device
+        written: dict[int, list[int]] = {}
         seen, memory = None, None
 
         def step(newest: Tensor, state: State) -> tuple[Tensor, State]:

@@ -26,7 +26,7 @@ KINDS = {
     "multilabel": Kind("runner.tasks.classify.Multilabel", FlagsField),
     "regression": Kind("runner.tasks.regress.Regression", QuantityField),
     "language_model": Kind("runner.tasks.language_model.LanguageModel", NextTokenField),
-    "seq2seq": Kind("runner.tasks.seq2seq.Seq2Seq", Seq2SeqField),
+    "seq2seq": Kind("runner.tasks.seq2seq.Seq2Seq", Seq2SeqField),  # type: ignore[type-abstract]
     "chat": Kind("runner.tasks.seq2seq.Chat", AnswerField),
     "ctc": Kind("runner.tasks.ctc.Ctc", TranscriptField),
     "tagging": Kind("runner.tasks.tagging.Tagging", TagsField),

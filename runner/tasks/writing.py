@@ -81,7 +81,7 @@ def continue_prompts(
         for limit in np.unique(limits).tolist()
         for places in _batches(np.flatnonzero(limits == limit), lengths, padding, settings)
     ]
-    outputs = {}
+    outputs: dict[int, Output] = {}
     for places, own_settings in batches[share[0] :: share[1]]:
         written = model.continue_prompts([prompts[place] for place in places], own_settings)
         outputs |= {place: _output(ids, settings, decode) for place, ids in zip(places.tolist(), written, strict=True)}

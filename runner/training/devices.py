@@ -53,7 +53,8 @@ def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch
         and experiment.model_needs.pretrained is not None
         and sum(parameter.numel() for parameter in model.parameters()) >= _WORTH_BF16_ON_CPU
         and torch.backends.mkldnn.is_available()
-        and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)  # older torch cannot tell
+        and hasattr(torch.cpu, "get_capabilities")  # older torch cannot tell
+        and torch.cpu.get_capabilities().get("avx512_bf16", False)
     )
 
 

@@ -54,7 +54,7 @@ def _is_close(value: float, reported: Any) -> bool:
 
 def intervals(metrics: Mapping[str, RowMetric], monitors: set[str]) -> dict[str, float]:
     """Return the `interval/test/*` keys of results.json."""
-    keys = {}
+    keys: dict[str, float] = {}
     for name, metric in metrics.items():
         affordable = np.size(metric.arrays[0]) <= (_MOST_CELLS_OF_THE_MONITOR if name in monitors else _MOST_CELLS)
         if (affordable or metric.is_share_of_rows) and (interval := interval_over_rows(metric)):

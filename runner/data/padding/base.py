@@ -84,7 +84,7 @@ class Padding:
             for name in names:
                 require(name in given, f"padding.max_length gives no limit for the field '{name}'. Add one.")
             given = [given[name] for name in names]
-        listed = given if isinstance(given, list) else [given] * len(names)
+        listed: list[Any] = given if isinstance(given, list) else [given] * len(names)
         require(len(listed) == len(names), f"padding.max_length lists {len(listed)} limits for the fields {names}.")
         rates = list(steps_per_second.values())
         if plans_answer and rates[0] is not None and not isinstance(given, list):
