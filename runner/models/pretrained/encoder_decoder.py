@@ -61,4 +61,5 @@ class Whisper(TextToText):
         missing = self.frames - field.mask.shape[1]
         values, real = functional.pad(field.values, (0, 0, 0, missing)), functional.pad(field.mask, (0, missing))
         silence = values.masked_fill(~real[..., None], torch.inf).amin((1, 2), keepdim=True)
-        return {"input_features": torch.where(real[..., None], values, silence).mT.to(self.network.dtype)}
+        features = torch.where(real[..., None], values, silence).mT.to(self.network.dtype)
+        return {"input_features": features, "attention_mask": real.long()}
