@@ -25,6 +25,10 @@ loss:  # for class labels, and in training only: validation and test report the 
   label_smoothing: ${suggested:label_smoothing,0.0}
   focal_gamma: 0.0  # above 0: examples that are already right count for less
 
+calibrate:  # for class labels: fitted on the validation rows, then used for the test and saved. See docs/predicting.md.
+  temperature: false  # divide the logits by the number that gives the lowest loss
+  thresholds: false  # binary and multilabel: for each label, the threshold with the best F1, in place of 0.5
+
 monitor:
   metric: ${suggested:monitor,null}  # picks the best checkpoint; null: the task's own, such as val/auc
   mode: null  # min or max; needed only for a metric of your own

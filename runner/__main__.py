@@ -10,7 +10,7 @@ from typing import Any
 from runner.console import notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, nearest
 
-COMMANDS = ("inspect", "resume", "predict", "export", "compare", "workspace", "cache")
+COMMANDS = ("inspect", "resume", "predict", "evaluate", "export", "compare", "workspace", "cache")
 # The word after one of these flags is its value, even if a command has that name.
 _TAKE_A_NAME = ("--config-name", "-cn", "--config-path", "-cp", "--config-dir", "-cd", "--package", "-p")
 

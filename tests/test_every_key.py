@@ -70,6 +70,7 @@ CHANGES = {
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
         checkpoint.keep=2 model.freeze=front loss.label_smoothing=0.3 loss.focal_gamma=2
+        calibrate.temperature=true calibrate.thresholds=true
         trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.max_epochs=auto data.epoch_rows=1000 trainer.max_steps=2": "trainer.auto_steps=9999",
     f"{TABLE} data.path=../accents.csv": "tokenizer.compose_accents=false",

@@ -42,6 +42,11 @@ def add_config_flags(parser: Flags) -> None:
     parser.add_argument("--config-dir", "-cd", metavar="DIR", action="append", default=[], help="one more such folder")
 
 
+def add_model_flags(parser: Flags) -> None:
+    parser.add_argument("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps (default: cuda if there is one)")
+    parser.add_argument("--trust-code", action="store_true", help="allow a model that needs code from outside runner")
+
+
 def count(text: str) -> int:
     if not text.isdigit():
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")

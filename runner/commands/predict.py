@@ -1,18 +1,23 @@
-"""`python -m runner predict DIR [FILE]`: predictions as CSV, a chunk of rows at a time."""
+"""`python -m runner predict DIR... [FILE]`: predictions as CSV, a chunk of rows at a time."""
 
+import argparse
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from runner.commands import out_file
-from runner.commands.flags import Flags, count
+from runner.commands.flags import Flags, add_model_flags, count
 from runner.config.overrides import quote_overrides
 from runner.config.saved import SavedModel, load_predictor
 from runner.console import notice, printable
 from runner.errors import require
-from runner.launch.predict import PredictionInput
+from runner.launch.averaging import averaged, find_models, holds_models
+from runner.launch.predict import Answers, PredictionInput
+from runner.launch.submission import Submission
 from runner.runs.spreadsheet import write_rows
+from runner.tasks.decisions import checked_decisions
 
 _MOST_SAMPLES = 1_000_000
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
@@ -21,12 +26,17 @@ _DECODING = ("temperature", "top_p", "beams", "max_length", "seed")
 
 def main(arguments: list[str]) -> int:
     parser = Flags("predict", "Predict with a trained model. With no FILE, predict the data set's test file.")
-    parser.add_argument("folder", metavar="DIR", help="a run's folder, or its model/")
+    parser.add_argument("folder", metavar="DIR", help="a run's folder or its model/; several, or a sweep: their mean")
     parser.add_argument(
         "rest", nargs="*", metavar="FILE", help="a table or clips; then how to read it: data.text=NAME ..."
     )
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
     parser.add_argument("--raw", action="store_true", help="put no apostrophe before cells that look like formulas")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--labels", action="store_true", help="give each row's label, and no probabilities")
+    form.add_argument("--top-k", type=count, metavar="K", help="give the K likeliest labels, with their probabilities")
+    form.add_argument("--probabilities", action="store_true", help="give these, whatever --submission shows")
+    parser.add_argument("--submission", metavar="SAMPLE", help="follow the columns and rows of a sample_submission.csv")
     parser.add_argument("--samples", type=count, metavar="N", help="have a language model write N texts")
     parser.add_argument("--prompt", metavar="TEXT", help="print the answer to TEXT, or a language model's next words")
     parser.add_argument("--seed", type=count, help="for sampling (default 0)")
@@ -34,10 +44,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that add up to P")
     parser.add_argument("--beams", type=count, metavar="N", help="in place of the run's generate.beams")
     parser.add_argument("--max-length", type=count, metavar="N", help="in place of the run's generate.max_length")
-    parser.add_argument("--trust-code", action="store_true", help="allow a model that needs code from outside runner")
+    add_model_flags(parser)
     flags = parser.read(arguments)
     overrides = [each for each in flags.rest if each.startswith("data.") and "=" in each]
     paths = [each for each in flags.rest if each not in overrides]
+    more_folders = list(takewhile(holds_models, paths))
+    paths = paths[len(more_folders) :]
     sampling = flags.samples is not None
     require(not sampling or not flags.rest, "--samples writes from nothing, and takes no file.")
     require(flags.prompt is None or not (flags.rest or sampling), "--prompt takes no file and no --samples.")
@@ -47,13 +59,52 @@ def main(arguments: list[str]) -> int:
         "--samples goes with --seed and --temperature only. For the other flags, use --prompt ''.",
     )
     require((flags.samples or 0) <= _MOST_SAMPLES, f"--samples is over the limit of {_MOST_SAMPLES:,}. Lower it.")
-    saved = SavedModel.read(flags.folder)
-    data = PredictionInput(saved, paths, quote_overrides(overrides, sweep=False))
+    form = "labels" if flags.labels else "probabilities" if flags.probabilities else None
+    asked = f"--{form}" if form else "--top-k" if flags.top_k is not None else None
+    submission = Submission(flags.submission, form, flags.top_k) if flags.submission else None
+    models = find_models([flags.folder, *more_folders])
+    overrides, id_name = quote_overrides(overrides, sweep=False), submission.id_name if submission else None
+    inputs = PredictionInput(models[0], paths, overrides).inputs
+    require(
+        inputs or len({saved.facts["data/digest"] for saved in models}) == 1,
+        "These models were trained on different data, so they have no test rows in common. Give a FILE.",
+    )
     out = Path(flags.out).expanduser() if flags.out else None
     if out:
         require(not out.is_dir() and out.suffix.lower() not in _NOT_CSV, f"--out {out}: give the name of a CSV file.")
-        out_file.refuse_to_overwrite(out, [saved.folder], data.inputs)
-    predictor = load_predictor(saved, flags.trust_code)
+        sample = [flags.submission] if submission else []
+        out_file.refuse_to_overwrite(out, [saved.folder for saved in models], inputs + sample)
+    if sampling or flags.prompt is not None:
+        require(len(models) == 1, "--samples and --prompt take one model. Name one run.")
+        require(not asked and not submission, f"{asked or '--submission'} does not go with --samples or --prompt.")
+        _write_texts(models[0], flags, decoding, out)
+        return 0
+
+    @contextlib.contextmanager
+    def answers_of(saved: SavedModel) -> Iterator[Answers]:
+        predictor = load_predictor(saved, flags.trust_code, flags.device)
+        with contextlib.closing(predictor.task.encoding.tokenizer):
+            predictor = predictor.decoding(**decoding) if decoding else predictor
+            answers = PredictionInput(saved, paths, overrides, id_name).answers(predictor, flags.trust_code)
+            if asked:
+                checked_decisions(answers.decisions, asked, flags.top_k)
+            yield answers
+
+    with (
+        out_file.opened(out) as output,
+        averaged(models, answers_of) if models[1:] else answers_of(models[0]) as answers,
+    ):
+        if submission:
+            rows = submission.filled(answers)
+        else:
+            rows = answers.as_labels() if flags.labels else answers.top(flags.top_k) if flags.top_k else answers.rows
+        _write_table(output, rows, raw=flags.raw or submission is not None)
+    return 0
+
+
+def _write_texts(saved: SavedModel, flags: argparse.Namespace, decoding: dict[str, Any], out: Path | None) -> None:
+    """Answer --prompt, or write --samples."""
+    predictor = load_predictor(saved, flags.trust_code, flags.device)
     with contextlib.closing(predictor.task.encoding.tokenizer), out_file.opened(out) as output:
         if flags.prompt is not None:
             inputs = predictor.task.encoding.columns.inputs
@@ -63,11 +114,7 @@ def main(arguments: list[str]) -> int:
                 _write_table(output, [["prediction"], [answer]], flags.raw)
             else:
                 print(printable(answer))
-            return 0
-        if not sampling:
-            predictor = predictor.decoding(**decoding) if decoding else predictor
-            _write_table(output, data.predict(predictor, flags.trust_code), flags.raw)
-            return 0
+            return
         settings = saved.config["samples"]
         temperature = settings["temperature"] if flags.temperature is None else flags.temperature
         samples = predictor.sample(flags.samples, temperature, settings["max_length"], flags.seed or 0)
@@ -75,7 +122,6 @@ def main(arguments: list[str]) -> int:
             _write_table(output, [["sample"], *([sample] for sample in samples)], flags.raw)
         else:
             print(*(printable(sample).replace("\n", "\\n") for sample in samples), sep="\n")
-    return 0
 
 
 def _write_table(output: TextIO, rows: Iterable[Sequence[object]], raw: bool) -> None:

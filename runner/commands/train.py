@@ -29,7 +29,8 @@ Commands (each has its own --help):
   python -m runner -m [OVERRIDES]       sweep over comma-separated values: padding=fixed,bucketed seed=0,1,2
   python -m runner inspect [OVERRIDES]  show what the model would be fed, without training
   python -m runner resume DIR           go on with a run or a sweep where it stopped
-  python -m runner predict DIR [FILE]   use a trained model
+  python -m runner predict DIR [FILE]   use a trained model, or the mean of several
+  python -m runner evaluate DIR FILE    score a trained model on a labelled file
   python -m runner export DIR --out TO  write a fine-tuned model as a folder that transformers loads
   python -m runner compare DIR...       tell whether runs really differ
   python -m runner workspace            build a W&B workspace with the right panels

@@ -22,6 +22,7 @@ from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten
+from runner.tasks.calibration import Calibrate
 from runner.tasks.class_loss import ClassLoss
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
@@ -48,6 +49,7 @@ TOP_LEVEL = (
     "cache_dir",
     *_SECTIONS,
     "loss",
+    "calibrate",
     "generate",
     "callbacks",
     "experiment",
@@ -118,6 +120,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
         samples=build(Sampling, sections["samples"], "samples"),
+        calibrate=build(Calibrate, config.get("calibrate") or {}, "calibrate"),
         logger=build_loggers(sections["logger"]),
         source=build_source(config),
         make_task=task_maker(config, given),

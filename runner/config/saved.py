@@ -8,11 +8,13 @@ from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_tokenizer, model_maker, task_maker
 from runner.config.frozen import freeze
 from runner.config.refresh import build_eval_padding
+from runner.console import notice
 from runner.data.encoders.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.sizes import Sizes
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
 from runner.runs.own_code import tell_of_edits
+from runner.tasks.calibration import Calibration
 from runner.tasks.kinds import KINDS
 
 # All that a saved config may call, with arguments of its choice, without --trust-code.
@@ -69,6 +71,12 @@ class SavedModel:
             require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
         return cls(folder, freeze(config), facts)
 
+    @property
+    def test_precision(self) -> str | None:
+        """A model of format 1 does not say, but its run does, as long as the model lies in it."""
+        in_run = "precision" not in self.facts and self.folder.resolve().name == "model"
+        return (RunFolder(self.folder.resolve().parent).results() if in_run else self.facts).get("precision")
+
 
 def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
     named = [(config[each].get("_target_"), each) for each in sections]
@@ -87,15 +95,20 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
         )
 
 
-def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
+def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = None) -> Any:
     folder, config, facts = saved.folder, with_its_formats_targets(saved.config), saved.facts
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
     import safetensors.torch
     import torch
 
+    from runner.models.precision import FLOAT32, can_run, find_device
     from runner.tasks.predictor import Predictor
 
+    place, precision = find_device(device), saved.test_precision or FLOAT32
+    if not can_run(place, precision):
+        notice(f"The run was tested in {precision}, which {place} cannot do. Float32 gives slightly other numbers.")
+        precision = FLOAT32
     tokenizer = build_tokenizer(config)
     make_task = task_maker(config, with_own_metrics=trust_code)  # first, since this imports an own task's target field
     try:
@@ -106,6 +119,7 @@ def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
     task = make_task(encoding)
+    task.calibration = Calibration(**facts.get("calibration", {}))
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
         model = model_maker(config)(
             Sizes(encoding, task.num_outputs, task.per_step, task.causal, saved=folder, **stored)
@@ -118,5 +132,5 @@ def load_predictor(saved: SavedModel, trust_code: bool) -> Any:
         model.load_state_dict(tied | weights)
     except RuntimeError as error:
         raise UsageError(f"The weights in {folder} do not fit the model. Has its code changed?\n{error}") from None
-    model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-    return Predictor(model, task, encoding.fit_padding(build_eval_padding(config)))
+    model.to(place).eval()
+    return Predictor(model, task, encoding.fit_padding(build_eval_padding(config)), precision=precision)

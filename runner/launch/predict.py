@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,10 @@ from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
 from runner.data.files.strings import as_text
 from runner.data.sources.new_rows import NewRows
-from runner.data.sources.table import Table
+from runner.data.sources.table import Table, listed
 from runner.data.split import TEST
 from runner.errors import UsageError, require
+from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
     from runner.tasks.predictor import Predictor
@@ -28,14 +30,41 @@ if TYPE_CHECKING:
 OutputRows = Iterator[Sequence[Any]]  # the header, and then one row for each row that was read
 
 
+@dataclass
+class Answers:
+    """What one model predicts, or the mean of several."""
+
+    rows: OutputRows
+    kind: str
+    labels: list[str]
+    decisions: Decisions | None  # None unless the rows hold a probability for each label
+
+    def as_labels(self) -> OutputRows:
+        decisions = checked_decisions(self.decisions, "--labels")
+        yield [next(self.rows)[0], "labels" if decisions.several else "label"]
+        for row_id, *probabilities in self.rows:
+            label = decisions.label(probabilities)
+            yield [row_id, as_text(label) if decisions.several else label]
+
+    def top(self, count: int) -> OutputRows:
+        decisions = checked_decisions(self.decisions, "--top-k", count)
+        names = [f"{name}_{rank + 1}" for rank in range(count) for name in ("label", "probability")]
+        yield [next(self.rows)[0], *names]
+        for row_id, *probabilities in self.rows:
+            yield [row_id, *(cell for pair in decisions.top(probabilities, count).items() for cell in pair)]
+
+
 class PredictionInput:
     """The files that the user named, or else the test rows of the model's own data.
 
     `overrides` are `data.*` keys that say how to read them. They are checked here, before torch is imported.
+    `id_name` is the column that a sample submission has its ids in. It is read if the files have it.
     """
 
-    def __init__(self, saved: SavedModel, paths: list[str], overrides: Sequence[str]) -> None:
-        self.saved, self.paths = saved, paths
+    def __init__(
+        self, saved: SavedModel, paths: list[str], overrides: Sequence[str], id_name: str | None = None
+    ) -> None:
+        self.saved, self.paths, self.id_name = saved, paths, id_name
         self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
         self.data: dict[str, Any] = saved.config["data"]
         self.format: int = saved.config.get("format", 1)
@@ -45,13 +74,21 @@ class PredictionInput:
             self.data = self.data | {"path": self.given.pop("path"), "origin": None}
         self.reading = build(NewRows, self.given, "data")
 
+    @property
+    def trained_on(self) -> dict[str, Any]:
+        return self.data | ({"id": [self.id_name, *listed(self.data.get("id"))]} if self.id_name else {})
+
+    def answers(self, predictor: "Predictor", trust_code: bool) -> Answers:
+        task = predictor.task
+        return Answers(self.predict(predictor, trust_code), task.kind, predictor.labels, Decisions.of(task))
+
     def predict(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
         if not self.paths:
             return self._predict_test_rows(predictor, trust_code)
         columns = predictor.task.encoding.columns
         if columns.audio:
-            return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.data))
-        return _predictions(predictor, self.reading.read(self.paths, columns, self.data, self.format))
+            return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.trained_on))
+        return _predictions(predictor, self.reading.read(self.paths, columns, self.trained_on, self.format))
 
     def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
         """The output has the shape of a Kaggle submission: the file's own names for the id and the target."""
@@ -66,7 +103,7 @@ class PredictionInput:
                 reading = build(NewRows, vars(source.read_options()) | self.given, "data")
                 chunks = (
                     source.for_predicting(rows, columns)
-                    for rows in reading.read_files(files, columns, self.data, self.format)
+                    for rows in reading.read_files(files, columns, self.trained_on, self.format)
                 )
                 yield from _predictions(predictor, chunks, reading.id_name(files[0], self.data), named_target=True)
                 return

@@ -18,6 +18,7 @@ from runner.data.split import as_plain_text
 from runner.errors import UsageError
 from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
+from runner.tasks.calibration import Calibration
 from runner.tasks.class_counts import ClassCounts
 from runner.tasks.class_loss import ClassLoss
 
@@ -66,6 +67,7 @@ class Task(ABC):
     skipped_key: str | None = None  # the key of results.json that counts the `skipped_rows`
     takes_class_loss: ClassVar[bool] = False  # whether `training_losses` uses `class_loss`
     class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
+    calibration = Calibration()  # what the `calibrate` section has fitted, once training has ended
 
     def __init_subclass__(cls) -> None:
         """Keep the `loss` section from replacing a subclass's own loss, unless that subclass asks for it."""
@@ -153,6 +155,8 @@ class Task(ABC):
 
     def score(self, logits: Any, batch: Batch) -> Scored:
         logits = self.shaped(logits, batch)
+        if self.calibration.temperature:
+            logits = logits / self.calibration.temperature
         nothing = torch.zeros(len(batch.rows))
         losses, counts = (nothing, nothing) if batch.target is None else self.losses(logits, batch)
         rows = batch.rows.cpu().numpy()

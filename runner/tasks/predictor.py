@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from runner.data.batch import Batch
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.errors import UsageError, nearest, require
 from runner.models.base import Model
+from runner.models.precision import FLOAT32, in_precision
 from runner.models.search import Search
 from runner.tasks.base import Scored, Task
+from runner.tasks.decisions import Decisions, checked_decisions
 from runner.tasks.language_model import LanguageModel
 from runner.tasks.seq2seq import Seq2Seq
 from runner.tasks.writing import group_inputs
@@ -31,18 +34,27 @@ class Predictor:
     padding: Padding
     search: Search | None = None  # set by `decoding`; None is the run's own way
     generator: torch.Generator | None = None  # gives the seed of each part that is sampled
+    precision: str = FLOAT32  # of the model; losses and probabilities are never below float32
 
     @property
     def labels(self) -> list[str]:
         return list(self.task.target.labels)
 
-    def predict(self, inputs: Iterable[Any], **decoding: Any) -> list[Any]:
+    def predict(
+        self, inputs: Iterable[Any], labels: bool = False, top_k: int | None = None, **decoding: Any
+    ) -> list[Any]:
         """Return {label: probability}, or the one prediction, for each input.
 
         `inputs` is a list or Series of texts or paths of clips, a list of dicts, or a table: a DataFrame, an Arrow
         table, a Dataset or a dict of columns. A model that writes takes the keywords of `decoding`, and given any of
-        them a language model continues each text instead of scoring it.
+        them a language model continues each text instead of scoring it. With `labels`, a classifier gives its label,
+        or a list of them if a row may have several. With `top_k`, it gives only so many of the likeliest.
         """
+        if labels or top_k is not None:
+            require(not labels or top_k is None, "Give either labels=True or top_k, and not both.")
+            decisions = checked_decisions(Decisions.of(self.task), "labels=True" if labels else "top_k", top_k)
+            answers = [list(answer.values()) for answer in self.predict(inputs, **decoding)]
+            return [decisions.top(answer, top_k) if top_k else decisions.label(answer) for answer in answers]
         if decoding:
             return self.decoding(**decoding).predict(inputs)
         rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
@@ -113,6 +125,33 @@ class Predictor:
         scored = self._forward(rows) if has_loss else Scored(places, zeros, zeros, zeros, places)
         return replace(scored, predictions=self._write(rows))
 
+    @torch.no_grad()
+    def test(self, rows: pa.Table) -> dict[str, Any]:
+        """Score labelled rows as a run scores its test rows, and return the keys that results.json has for that."""
+        scored, signatures = self._forward(rows), dict[str, str]()
+        if isinstance(self.task, Seq2Seq):
+            with in_precision(self._device, self.precision):
+                outputs = self.task.decode_split(self.model, rows, self.padding, "test", (0, 1))
+            for row, output in outputs.items():
+                scored.predictions[row] = output
+            signatures = self.task.written(scored, rows)[1]
+        scores = {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
+        return {"data/test_rows": len(rows), **scores, **signatures, **self.task.calibration.results()}
+
+    def outputs(self, rows: pa.Table) -> Iterator[tuple[Any, Batch]]:
+        """Yield what the model gives for each batch of these rows, with that batch."""
+        device = self._device
+        self.model.eval()
+        for padded in HeldOut.of(rows, self.task.encoding, self.padding).batches():
+            batch = padded.tensors().map(lambda each: each.to(device))
+            with in_precision(device, self.precision):
+                output = self.model(batch)
+            yield output, batch
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
     def _write(self, rows: pa.Table) -> np.ndarray:
         """Decode each distinct input once, unless it is sampled. The caller's generator is left as it was."""
         assert isinstance(self.task, Seq2Seq | LanguageModel)
@@ -120,8 +159,11 @@ class Predictor:
         alone = [[place] for place in range(len(rows))]
         groups = alone if search.temperature else group_inputs(rows, self.task.encoding.columns.inputs)
         distinct = rows.take([group[0] for group in groups])
-        device = next(self.model.parameters()).device
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        device = self._device
+        with (
+            torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+            in_precision(device, self.precision),
+        ):
             if self.generator is not None:
                 torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
             written = self.task.write(self.model.eval(), distinct, self.padding, search)
@@ -130,12 +172,7 @@ class Predictor:
         return outputs
 
     def _forward(self, rows: pa.Table) -> Scored:
-        device = next(self.model.eval().parameters()).device
-        batches = (
-            batch.tensors().map(lambda each: each.to(device))
-            for batch in HeldOut.of(rows, self.task.encoding, self.padding).batches()
-        )
-        return self.task.join([self.task.score(self.model(batch), batch) for batch in batches])
+        return self.task.join([self.task.score(output, batch) for output, batch in self.outputs(rows)])
 
     def _table(self, inputs: list[Any]) -> pa.Table:
         columns = self.task.encoding.columns

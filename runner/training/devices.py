@@ -1,9 +1,5 @@
 """Which device and precision a run gets."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
 import torch
 
 from runner.errors import require
@@ -56,16 +52,3 @@ def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch
         and hasattr(torch.cpu, "get_capabilities")  # older torch cannot tell
         and torch.cpu.get_capabilities().get("avx512_bf16", False)
     )
-
-
-@contextmanager
-def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
-    """Under autocast an LSTM asks oneDNN for bf16 even on a CPU where it has none, and fails. torch's own works."""
-    onednn: Any = torch.backends.mkldnn
-    before = onednn.enabled
-    if accelerator == "cpu" and precision == "bf16-mixed" and onednn.is_available():
-        onednn.enabled = before and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    try:
-        yield
-    finally:
-        onednn.enabled = before

@@ -24,6 +24,7 @@ from runner.data.refresh import Refresh
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
 from runner.models.sizes import Sizes
+from runner.tasks.calibration import Calibrate
 from runner.training.loggers import Loggers
 from runner.training.optim import Optim
 from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
@@ -56,6 +57,7 @@ class Experiment:
     monitor: Monitor
     checkpoint: Checkpointing
     samples: Sampling
+    calibrate: Calibrate
     logger: Loggers
     earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names
 

@@ -15,17 +15,20 @@ from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
 from runner.errors import UsageError, require
+from runner.models.precision import kernels_for
 from runner.runs import directions
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
 from runner.tasks.checks import check_class_weights, check_model
+from runner.tasks.predictor import Predictor
 from runner.training import outputs, row_outputs
 from runner.training.best import settle_monitor
+from runner.training.calibrating import check_calibrate, fit_calibration
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
 from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_latest
 from runner.training.datamodule import DataModule
-from runner.training.devices import choose_device, kernels_for, trains_in_bf16_on_cpu
+from runner.training.devices import choose_device, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
 from runner.training.lost_tokens import tell_of_lost_tokens
 from runner.training.module import Module, seed_everything
@@ -72,6 +75,7 @@ class Job:
 
     def _check(self) -> Monitor:
         prepared, corpus = self.prepared, self.prepared.corpus
+        check_calibrate(self.experiment.calibrate, self.task, corpus.val)
         rows = corpus.train.slice(0, _ROWS_TO_CHECK)
         batches = HeldOut.of(rows, prepared.encoding, prepared.eval_padding).batches()
         batch = next(batches).tensors()
@@ -223,6 +227,7 @@ class Job:
         if best is None:
             raise UsageError(f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.")
         self.results |= best  # after a resume that was not exact, the file may be from before the kill
+        self._calibrate(module, trainer.strategy.root_device)
         rows = self.prepared.corpus.test
         if not len(rows):
             return
@@ -236,6 +241,15 @@ class Job:
             self.results |= row_outputs.intervals(by_row, monitors)
             row_outputs.write_classes(self.task, scored, rows, folder, self.experiment.logger)
             self.results |= outputs.write_generated(module, scored, rows, folder)
+
+    def _calibrate(self, module: Module, device: torch.device) -> None:
+        """The first rank fits, since it alone has the best weights by now."""
+        settings, prepared = self.experiment.calibrate, self.prepared
+        if not (settings.temperature or settings.thresholds):
+            return
+        predictor = Predictor(self.model.to(device), self.task, prepared.eval_padding, precision=module.test_precision)
+        self.task.calibration = self.ranks.from_first(lambda: fit_calibration(settings, predictor, prepared.corpus.val))
+        self.results |= self.task.calibration.results()
 
     def _training_results(self) -> dict[str, Any]:
         state = self.state

@@ -15,6 +15,7 @@ from runner.data.batch import Batch
 from runner.data.epoch import Slot
 from runner.data.seeds import Purpose, integer_seed
 from runner.models.base import Model
+from runner.models.precision import FLOAT32
 from runner.tasks.base import Scored, Task
 from runner.tasks.seq2seq import Seq2Seq
 from runner.training.experiment import Prepared
@@ -109,6 +110,10 @@ class Module(lightning.LightningModule):
             logits = self.model(batch)
         with self._in_float32():
             return self.task.score(logits, batch)
+
+    @property
+    def test_precision(self) -> str:
+        return FLOAT32 if self.scores_in_float32 else str(self.trainer.precision)
 
     def _in_float32(self) -> AbstractContextManager[Any]:
         kind = self.device.type

@@ -32,6 +32,7 @@ def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) ->
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
         facts = {"format": FORMAT, "data/digest": module.prepared.corpus.digest, **own_code(config)}
+        facts |= {"precision": module.test_precision, "calibration": vars(module.task.calibration)}
         (draft / MODEL_FACTS).write_text(
             to_json(facts | {"sizes": {"max_length": sizes.max_length, "packed": sizes.packed}})
         )

@@ -27,7 +27,7 @@ from runner.data.streams.settings import OnEnd
 from runner.errors import require
 
 _PROBLEM = "_problem"  # why a row is left out, or ""
-_KEYS_OF_STREAMS = ("weight", "mix_by", "on_end", "eval_rows", "eval_mb", "retries", "retry_wait_s")
+KEYS_OF_STREAMS = ("weight", "mix_by", "on_end", "eval_rows", "eval_mb", "retries", "retry_wait_s")
 # An opening that more rows than both of these share is a greeting or a fixed example, and not one question's threads.
 _CROWD_ROWS, _CROWD_SHARE = 50, 0.05
 
@@ -61,7 +61,7 @@ class Chat(Table):
             "data=chat has no built-in sample. Set data.path, and remove data.fallback and data.origin.",
         )
         self._stream = self._as_stream() if self.stream or self.sources else None
-        for key in () if self._stream else _KEYS_OF_STREAMS:
+        for key in () if self._stream else KEYS_OF_STREAMS:
             require(getattr(self, key) is None, f"data.{key} applies to streams. Set data.stream=true, or remove it.")
 
     def _as_stream(self) -> ChatStream:

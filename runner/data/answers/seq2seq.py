@@ -33,22 +33,22 @@ class Seq2Seq(Table):
         require(self.task == "seq2seq", f"data.task={self.task} cannot apply to data=seq2seq. Use data=table.")
         for key in ("pair", "categorical", "numeric"):
             require(not listed(getattr(self, key)), f"data.{key} cannot apply here. List the column under data.text.")
-        self._speech: Audio | None = None
+        self.speech: Audio | None = None
         if self.audio is None:
             for key in _KEYS_OF_CLIPS:
                 require(getattr(self, key) is None, f"data.{key} cannot apply without data.audio. Remove it.")
         else:
             given = {key.name: getattr(self, key.name) for key in fields(self) if getattr(self, key.name) is not None}
-            self._speech = Audio(**given)
+            self.speech = Audio(**given)
 
     def open(self) -> Corpus:
-        return self._speech.open() if self._speech else super().open()
+        return self.speech.open() if self.speech else super().open()
 
     def files(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
-        return self._speech.files(scratch) if self._speech else super().files(scratch)
+        return self.speech.files(scratch) if self.speech else super().files(scratch)
 
     def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
-        return self._speech.for_predicting(rows, columns) if self._speech else rows
+        return self.speech.for_predicting(rows, columns) if self.speech else rows
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
         return rows, {"no_input": is_blank(rows.select(columns.text))}

@@ -15,9 +15,12 @@ from runner.launch.export.card import ADAPTER_CONFIG_FOLDER, model_card
 from runner.launch.export.examples import Examples
 from runner.launch.export.folder import check_free, write_manifest
 from runner.launch.export.preprocessing import write_preprocessing
+from runner.models.precision import FLOAT32
 from runner.models.pretrained.base import PretrainedModel
 from runner.models.sizes import Sizes
 from runner.runs.atomic import replacing
+from runner.runs.folder import MODEL_FACTS
+from runner.tasks.calibration import Calibration
 from runner.tasks.predictor import Predictor
 
 _TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
@@ -29,6 +32,7 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
     task, model = predictor.task, _exportable(predictor, adapter)
     sizes = Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **saved.facts["sizes"])
     model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
+    predictor.precision, fitted, task.calibration = FLOAT32, task.calibration, Calibration()
     examples = Examples(predictor, sizes)
     with contextlib.closing(task.encoding.tokenizer), quiet(), replacing(out) as draft:
         ours = examples.ours()
@@ -52,6 +56,10 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
         check_free(out)
     if predictor.padding.truncate == "both":
         notice("transformers has no padding.truncate=both: it keeps the start of a text that is too long.")
+    if fitted.temperature:
+        notice(f"The export leaves out the fitted temperature. Divide its logits by {fitted.temperature:.6g}.")
+    if fitted.thresholds:
+        notice(f"The export leaves out the fitted thresholds. They are in {saved.folder / MODEL_FACTS}.")
     return difference
 
 

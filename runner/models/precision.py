@@ -1,0 +1,51 @@
+"""Running a model on a device, in the precision that one of Lightning's names stands for."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from runner.errors import require
+
+FLOAT32 = "32-true"
+_MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+@contextmanager
+def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
+    """Under autocast an LSTM asks oneDNN for bf16 even on a CPU where it has none, and fails. torch's own works."""
+    onednn: Any = torch.backends.mkldnn
+    before = onednn.enabled
+    if accelerator == "cpu" and precision == "bf16-mixed" and onednn.is_available():
+        onednn.enabled = before and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    try:
+        yield
+    finally:
+        onednn.enabled = before
+
+
+@contextmanager
+def in_precision(device: torch.device, precision: str) -> Iterator[None]:
+    """Set up a forward pass outside a Trainer as a Trainer would."""
+    mixed = torch.autocast(device.type, _MIXED[precision]) if precision in _MIXED else nullcontext()
+    with kernels_for(device.type, precision), mixed:
+        yield
+
+
+def find_device(name: str | None) -> torch.device:
+    """Return the device that --device names. Without a name, it is a CUDA GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    require(re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name), f"--device {name}: give cpu, cuda, cuda:N or mps.")
+    device = torch.device(name)
+    found = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[device.type]
+    require(found > (device.index or 0), f"--device {name}: torch sees {found} such GPU(s). Try --device cpu.")
+    return device
+
+
+def can_run(device: torch.device, precision: str) -> bool:
+    if device.type == "cuda":
+        return precision != "bf16-mixed" or torch.cuda.is_bf16_supported()
+    return device.type != "cpu" or precision != "16-mixed"
