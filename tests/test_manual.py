@@ -87,8 +87,13 @@ def test_a_transform_of_ones_own(follow):
     assert len(items) == 2 and min(items) > folder.results()["data/train_rows"]
 
 
-def test_a_padding_strategy_and_a_task_of_ones_own(follow):
+def test_training_from_python(follow, capsys):
     follow("docs/python.md")
+    assert "torch.Size" in capsys.readouterr().out
+
+
+def test_a_padding_strategy_and_a_task_of_ones_own(follow):
+    follow("docs/extending.md")
     assert RunFolder("outputs/powers").results()["padding/share"] > 0.2
     folder, prices = RunFolder("outputs/ceiling"), {row["id"]: float(row["price"]) for row in read_csv("reviews.csv")}
     covered = [prices[row["id"]] <= float(row["price"]) for row in read_csv(folder.predictions_file)]
