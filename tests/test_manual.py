@@ -76,7 +76,7 @@ def test_the_commands_run(follow, page):
 
 
 def test_from_a_csv_to_predictions(follow):
-    follow("docs/tables.md")
+    follow("docs/tutorial.md")
     assert [list(row) for row in read_csv("predictions.csv")] == [["id", "1", "2", "4", "5"]] * 2
 
 
