@@ -356,3 +356,18 @@ def test_each_split_finds_the_clips_beside_its_own_table(source, tmp_path):
     corpus = source(Audio, path=".", val_size=0)
     for split in "train", "test":
         assert clips(corpus, split) == {str(tmp_path / f"data/{split}/0.wav"): split}
+
+
+def test_a_copy_of_a_table_under_an_unrelated_name(source, capsys):
+    lines = "".join(json.dumps({"text": f"a {number}", "label": number % 2}) + "\n" for number in range(40))
+    write({"formats/shop.csv": rows("a", 40), "formats/export.jsonl": lines})
+    with pytest.raises(UsageError, match="two copies") as refusal:
+        source(Table, path="formats")
+    key, _, path = shlex.split(str(refusal.value))[-1].partition("=")
+    assert key == "data.path" and len(source(Table, path=path).train) == 32
+    assert len(source(Table, format=1, path="formats").train) == 64
+
+    write({"one/all.csv": rows("a", 40), "one/head.csv": rows("a", 25), "one/more.csv": rows("b", 40)})
+    source(Table, path="one")
+    printed = capsys.readouterr().err
+    assert "head.csv starts with the same 20 rows as all.csv" in printed and "more.csv starts" not in printed

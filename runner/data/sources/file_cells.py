@@ -1,5 +1,7 @@
 """Reads the files of a data set into `Cells`, under the column names of its first training file."""
 
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +15,8 @@ from runner.data.corpus import ID
 from runner.data.files import ReadOptions, TableReader, Wanted
 from runner.data.files.features import Classes
 from runner.data.files.open import DataFile
-from runner.data.files.splits import TEST_LABELS
+from runner.data.files.splits import PATH_KEYS, TEST_LABELS
+from runner.data.files.strings import as_strings
 from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
@@ -21,6 +24,7 @@ from runner.runs.folder import FORMAT
 
 # Kaggle calls the one file's ids train_id, and the other's test_id.
 _MAY_LACK = {TRAIN: (), VAL: ("data.row_weight",), TEST: ("data.row_weight", "data.target", "data.id")}
+_ROWS_COMPARED = 20  # two files that start with this many equal rows are taken for copies
 
 
 def open_reader(
@@ -46,7 +50,9 @@ class _File(Part):
     labels: "_File | None" = None  # has the target columns that this file lacks, matched by id
     flags: tuple[str, Classes] | None = None  # a target of lists of classes, which becomes a column for each class
     blank: Sequence[str] = ()  # columns that this file may lack, and whose cells are then empty
+    may_be_a_copy: bool = False  # never in format 1, which pools whatever it finds
     rows: int = 0
+    _start: int | None = None  # a hash of the first rows
     _told: set[str] = field(default_factory=set)
 
     def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
@@ -54,6 +60,8 @@ class _File(Part):
         rows_before, self.rows = sum(file.rows for file in self.earlier), 0
         for chunk in self._read([*typed, self.flags[0]] if self.flags else typed):
             columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
+            if self.may_be_a_copy and not self.rows:
+                self._look_for_a_copy([cells for name, cells in columns.items() if name != ID])
             columns |= {name: pa.repeat("", len(chunk)) for name in self.blank if name not in columns}
             if ID not in columns:
                 columns[ID] = pa.array(np.arange(len(chunk)) + rows_before + self.rows)
@@ -66,6 +74,20 @@ class _File(Part):
             yield pa.table(dict(sorted(columns.items())))
         self.dropped = dict(self.reader.dropped)
         self._print_notices()
+
+    def _look_for_a_copy(self, columns: Sequence[pa.ChunkedArray]) -> None:
+        """Find the same rows under an unrelated name. Files of one format may be meant as a pool, so they stay."""
+        start = (as_strings(cells[:_ROWS_COMPARED].combine_chunks()).to_pylist() for cells in columns)
+        rows = tuple(zip(*start, strict=True))
+        self._start = hash(rows) if len(rows) == _ROWS_COMPARED and len(set(rows)) > 1 else None
+        twin = next((each.reader.file for each in self.earlier if each._start == self._start), None)
+        if self._start is None or twin is None:
+            return
+        file, pick = self.reader.file, shlex.quote(f"data.{PATH_KEYS[self.split]}={twin}")
+        same = f"{file.name} starts with the same {_ROWS_COMPARED} rows as {twin.name}"
+        if os.path.splitext(file.base_name)[1].lower() != os.path.splitext(twin.base_name)[1].lower():
+            raise UsageError(f"{same}, so they look like two copies of the same data. Pick one, as in {pick}")
+        self.reader.notices.append(f"{same}, and both are read. If one is a copy, pick the other, as in {pick}")
 
     def _as_flags(self, lists: pa.ChunkedArray, column: str, classes: Classes) -> dict[str, pa.Array]:
         """A row whose list is null, or holds a negative number, has no flags."""
@@ -155,7 +177,8 @@ def read_files(
             labels = _label_file(files[TEST_LABELS][0], missing, id_name, options, context.format) if missing else None
             earlier = [part for part in parts if part.split == split]
             found |= {ID: id_name} if id_name else {}
-            parts.append(_File(reader, found, split, earlier, labels, flags, by_key.get("data.row_weight", ())))
+            blank = by_key.get("data.row_weight", ())
+            parts.append(_File(reader, found, split, earlier, labels, flags, blank, context.format > 1))
     classes = {name: own.names for name, own in declared.items() if not own.several}
     if flags:
         by_key["data.target"] = list(flags[1].names)
