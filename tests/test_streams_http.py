@@ -1,12 +1,14 @@
 """Remote sources, against a server on loopback that misbehaves, and that also stands in for the hub."""
 
 import gzip
+import io
 import itertools
 import json
 import os
 import subprocess
 import sys
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -16,6 +18,7 @@ import pytest
 from test_streams_kit import lines, run, streamed, texts, walk  # noqa: F401
 
 from runner.data.files import decoding, transport
+from runner.data.files.locate import find_tables, find_texts
 from runner.data.streams.text import Text
 from runner.errors import RunError, UsageError
 
@@ -169,3 +172,29 @@ def test_a_hub_id_is_read_at_its_commit_with_the_token(server, tmp_path):
     assert done.stdout == "hub 1350 30 150\n", done.stderr
     assert server.logins[f"/datasets/{repo}/resolve/{commit}/a.txt"] == "Bearer hf_made_up"
     assert "hf_made_up" not in done.stderr
+
+
+@pytest.mark.parametrize("find", [find_tables, find_texts])
+def test_a_url_may_go_on_inside_a_zip(server, find):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name in "raw/train.csv", "raw/test.csv", "clean/train.csv":
+            archive.writestr(name, name)
+    server.files |= {"/set.zip": packed.getvalue(), "/set.zip/content": b"served"}
+
+    def contents(rest):
+        found = []
+        for file in find(f"{server.url}/set.zip/{rest}", "data.path").files:
+            with file.open() as stream:
+                found.append(stream.read().decode())
+        return sorted(found)
+
+    assert contents("raw") == ["raw/test.csv", "raw/train.csv"]
+    assert contents("clean/train.csv?download=1") == ["clean/train.csv"]
+    assert contents("content") == ["served"]
+    with pytest.raises(UsageError, match="has no 'rw'"):
+        contents("rw")
+
+
+def test_an_absurd_range_of_urls_is_refused(server):
+    with pytest.raises(UsageError, match="more than 100,000 files"):
+        find_texts(server.url + "/part-{0..999999999999}.gz", "data.path")

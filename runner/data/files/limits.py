@@ -7,6 +7,7 @@ COLUMNS = 20_000
 JSON_DEPTH = 100
 WRAPPERS = 4  # zip or gzip inside one another
 ZIP_MEMBERS = 100_000
+NUMBERED_URLS = 100_000  # that a range such as {00..15} stands for
 WHOLE_BYTES = 1024 * MB  # a workbook or a single JSON value, unpacked: these load whole
 SHEET_CELLS = 100_000_000  # rows x columns up to the last filled cell: 32 bytes each, empty or not
 

@@ -13,11 +13,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from runner.data.files import limits
 from runner.data.files.open import ZIP_MAGIC, DataFile
-from runner.data.files.transport import is_remote
+from runner.data.files.transport import Unreadable, is_remote
 from runner.errors import UsageError, nearest, require
 
 _ESCAPED = re.compile(r"\[([*?[])\]")  # as glob.escape writes them
 _NUMBER_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_INSIDE_ZIP = re.compile(r"(https?://[^/]+/[^?#]*?\.zip)/([^?#]+)(.*)", re.I)
 _SECRET = re.compile(r"token|key|sig|secret|passw|credential|auth", re.I)
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
@@ -75,7 +76,9 @@ def list_files(path: str, key: str, look_deeper: Callable[[list[str], list[str]]
     `look_deeper` gets the names of a folder's own files and subfolders, and can spare the walk through the latter.
     """
     if is_http(path):  # a web server lists nothing
-        urls = _numbered(path)
+        if (inside := _INSIDE_ZIP.fullmatch(path)) and not _is_served(_numbered(path, key)[0]):
+            return _list_inside(DataFile(inside[1] + inside[3]), inside[2].rstrip("/").split("/"), path, key)
+        urls = _numbered(path, key)
         return Listing([DataFile(url) for url in urls], one_file=len(urls) == 1, by_glob=len(urls) > 1)
     import fsspec
 
@@ -93,7 +96,6 @@ def list_files(path: str, key: str, look_deeper: Callable[[list[str], list[str]]
 def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callable[..., bool] | None) -> Listing:
     location = filesystem.unstrip_protocol if is_remote(path) else str
     start, pattern = _existing_start(filesystem, inner)
-    by_glob = any(glob.has_magic(part) for part in pattern)
     loops: list[str] = []
 
     def walk(folder: str, above: list[str], seen: set[str]) -> Iterator[DataFile]:
@@ -123,16 +125,42 @@ def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callabl
         file = DataFile(location(start), size=filesystem.size(start))
         if not pattern:
             return Listing([file], one_file=True)
-        members = zip_members(file)
-        require(members is not None, f"{key}: {file} is a file, so there is no {path}. Name the file itself.")
-        files, depth = [replace(each, name=each.name.partition("/")[2]) for each in members or []], None
+        return _list_inside(file, pattern, path, key)
+    listing = _matching(files, pattern)
+    if pattern and not listing.files:
+        raise _not_found(start, pattern, _entries(filesystem, start), path, key)
+    return replace(listing, depth=depth, loops=tuple(loops))
+
+
+def _list_inside(archive: DataFile, pattern: list[str], path: str, key: str) -> Listing:
+    members = zip_members(archive)
+    require(members is not None, f"{key}: {archive} is a file, so there is no {path}. Name the file itself.")
+    listing = _matching([replace(each, name=each.name.partition("/")[2]) for each in members or []], pattern)
+    if not listing.files:
+        raise _not_found(str(archive), pattern, (file.name for file in listing.passed), path, key)
+    return listing
+
+
+def _matching(files: list[DataFile], pattern: list[str]) -> Listing:
+    by_glob = any(glob.has_magic(part) for part in pattern)
     matches = sorted((file for file in files if _matches(parts(file), pattern)), key=parts)
-    if pattern and not matches:
-        beside = _entries(filesystem, start) if filesystem.isdir(start) else [file.name for file in files]
-        missing, known = "/".join(pattern), sorted(name for name in beside if not name.startswith("."))
-        raise UsageError(f"{key}: {path} was not found: {start} has no '{missing}'. {nearest(pattern[0], known)}")
     one_file = not by_glob and [parts(file) for file in matches] == [pattern]
-    return Listing(matches, one_file, by_glob, depth, tuple(loops), files)
+    return Listing(matches, one_file, by_glob, passed=files)
+
+
+def _not_found(start: str, pattern: list[str], beside: Iterable[str], path: str, key: str) -> UsageError:
+    missing, known = "/".join(pattern), sorted(name for name in beside if not name.startswith("."))
+    return UsageError(f"{key}: {path} was not found: {start} has no '{missing}'. {nearest(pattern[0], known)}")
+
+
+def _is_served(url: str) -> bool:
+    """Some servers have addresses of their own that go on after a zip's name, such as data.zip/content."""
+    try:
+        with DataFile(url).stored() as stream:
+            stream.read(1)
+    except Unreadable:
+        return False
+    return True
 
 
 def _entries(filesystem: Any, folder: str) -> dict[str, dict[str, Any]]:
@@ -166,12 +194,16 @@ def _matches(names: Sequence[str], pattern: Sequence[str], so_far: bool = False)
     return (names[0] == pattern[0] or fnmatchcase(names[0], pattern[0])) and _matches(names[1:], pattern[1:], so_far)
 
 
-def _numbered(url: str) -> list[str]:
+def _numbered(url: str, key: str) -> list[str]:
     """Spell out a range: part-{00..15}.gz stands for 16 files."""
     found = _NUMBER_RANGE.search(url)
     if not found:
         return [url]
     numbers = range(int(found[1]), int(found[2]) + 1)
+    require(
+        numbers.stop - numbers.start <= limits.NUMBERED_URLS,
+        f"{key}: {found[0]} stands for more than {limits.NUMBERED_URLS:,} files, which is the limit. Narrow the range.",
+    )
     return [url.replace(found[0], str(number).zfill(len(found[1]))) for number in numbers] or [url]
 
 
