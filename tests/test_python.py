@@ -268,6 +268,15 @@ def test_a_datamodule_refuses_what_it_would_ignore(reviews, override):
         runner.datamodule([*table(reviews), override])
 
 
+def test_a_datamodule_tells_once_of_what_the_users_loss_has_to_apply(capsys):
+    frame = pd.DataFrame({"text": [f"row {n}" for n in range(60)], "a": [0, 1, None] * 20, "b": [0, 1] * 30, "w": 2})
+    data = runner.datamodule(["data=table", "data.text=text", "data.target=[a,b]", "data.row_weight=w"], data=frame)
+    batches = list(data.train_dataloader())
+    assert len(batches) > 1 and not batches[0]["label_mask"].all() and set(batches[0]["row_weights"].tolist()) == {2}
+    printed = capsys.readouterr().err
+    assert printed.count("the key label_mask") == printed.count("the key row_weights") == 1
+
+
 def test_a_datamodule_and_its_trainer_agree_on_the_epochs(reviews):
     with pytest.raises(runner.UsageError, match="laid out for 3 epochs"):
         lightning.Trainer(max_epochs=2, **QUIET).fit(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.console import notice
 from runner.data.background import Prefetcher, Workers
 from runner.data.batch import Batch
 from runner.data.epoch import Position, Slot, Window, steps_from
@@ -17,6 +18,12 @@ from runner.data.padding.steps import evened, without_fillers
 from runner.training.experiment import Prepared
 
 Tensors = dict[str, Any]
+
+# A `transformers` model takes these keys without complaint, and does nothing with them.
+_FOR_THE_USERS_LOSS = {
+    "label_mask": "it is false where a target cell is empty, and `labels` holds a filler. Leave those cells out",
+    "row_weights": "it holds data.row_weight. Multiply each row's loss by it",
+}
 
 
 class Loader:
@@ -47,6 +54,7 @@ class PlainBatches:
         self.rank, self.ranks = 0, 1
         self.cursors: dict[int, Any] = {}  # where epochs start, so that a stream is not read again from its beginning
         self._windows: dict[tuple[int, int], Future[Window]] = {}  # the one in use and the next, by (epoch, index)
+        self._untold = dict(_FOR_THE_USERS_LOSS)
 
     def share(self, rank: int, ranks: int) -> None:
         if ranks != self.ranks:
@@ -98,7 +106,10 @@ class PlainBatches:
 
     def _named(self, batch: Batch) -> Tensors:
         fields = self.prepared.encoding.fields
-        return {name: tensor for field in fields for name, tensor in field.named_tensors(batch).items()}
+        named = {name: tensor for field in fields for name, tensor in field.named_tensors(batch).items()}
+        for name in sorted(self._untold.keys() & named.keys()):
+            notice(f"Batches have the key {name}, which a model's built-in loss ignores: {self._untold.pop(name)}.")
+        return named
 
     def _ahead(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         if not (depth := self.prepared.encoding.batches_ahead):
