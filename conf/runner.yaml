@@ -39,6 +39,9 @@ checkpoint:  # beside the one after each validation
   every_n_minutes: 10
   keep: 3  # best, last and the one before it. 2: without that one; 1: only the best, once the run has finished
 
+baseline:  # what a run is measured against, beside the constant answer. See docs/results.md.
+  linear: auto  # a TF-IDF linear model; auto: only where that takes a few seconds
+
 samples:  # what a language model writes at the end
   count: ${suggested:sample_count,4}
   max_length: ${suggested:sample_length,64}

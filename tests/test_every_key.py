@@ -55,6 +55,7 @@ CHANGES = {
         data.group=stars data.extra=title data.positive=happy data.row_weight=price data.label_separator=a
         data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
+        data.order_by=price baseline.linear=false
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
         padding.max_length=5 padding.batch_size=8 padding.mask=false padding.min_width=40

@@ -127,3 +127,13 @@ def test_a_newer_format_is_refused(stored, file, command):
     else:
         (stored / file).write_text(json.dumps(json.loads((stored / file).read_text()) | {"format": 1000}))
     assert "Upgrade runner" in refuse(*command.split())
+
+
+def test_seeds_added_to_a_stored_sweep_keep_its_defaults(stored, change_defaults):
+    change_defaults()
+    succeed("resume", "sweep", f"data.path={stored / 'reviews.csv'}", "seed=5")
+    first, added = RunFolder("sweep/0"), RunFolder("sweep/2")
+    assert added.config()["seed"] == 5 and format_of(added.config()) == 1
+    assert all(added.config()[key] == first.config()[key] for key in ("model", "optim", "tokenizer", "trainer"))
+    assert not any(key.startswith("baseline/") for key in added.results())
+    assert_ends_like_the_finished_run("sweep/1")

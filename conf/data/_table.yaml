@@ -32,6 +32,7 @@ target_scale: linear  # or log
 val_size: null  # 0.1 each, where the data has no such split
 test_size: null
 split_seed: 0
+order_by: null  # a column of numbers or ISO dates: the latest rows are held out
 folds: null
 fold: null
 limit: null

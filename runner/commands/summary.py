@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from runner.commands.baseline_summary import baseline_scores, verdicts
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
 from runner.launch.results import Run
@@ -28,7 +29,7 @@ def show_run(run: Run) -> None:
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
-    lines += _intervals(results) + _classes(RunFolder(run.folder))
+    lines += _intervals(results) + baseline_scores(results) + _classes(RunFolder(run.folder))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
         named = {
             "share": f"source/{source}/share",
@@ -55,7 +56,7 @@ def show_run(run: Run) -> None:
         )
     if results["data/origin"] == "sample":
         lines.append(f"  {sample_warning(folder.config())}")
-    print(printable("\n".join([*lines, f"  {folder.path}"])))
+    print(printable("\n".join([*lines, *verdicts(results, folder), f"  {folder.path}"])))
 
 
 def _intervals(results: dict[str, Any]) -> list[str]:
@@ -89,6 +90,10 @@ def show_sweep(outcome: "SweepOutcome") -> None:
         from runner.analysis.terminal import show
 
         show(outcome.comparison)
+    for pooled in outcome.out_of_fold:
+        scores = "  ".join(f"{name} {value:.4f}" for name, value in pooled.scores.items())
+        which = f"{pooled.variant}, seed {pooled.seed}, split seed {pooled.split_seed}"
+        print(printable(f"Out of fold, {which}: {scores}\n  {pooled.rows:,} rows in {pooled.file}"))
     for path, error in outcome.failed.items():
         notice(f"Failed: {path}: {excerpt(error, 200)}")
     if outcome.unstarted:

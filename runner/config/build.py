@@ -26,7 +26,7 @@ from runner.tasks.calibration import Calibrate
 from runner.tasks.class_loss import ClassLoss
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
-from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
+from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
 
 _SECTIONS = (
     "data",
@@ -49,6 +49,7 @@ TOP_LEVEL = (
     "cache_dir",
     *_SECTIONS,
     "loss",
+    "baseline",
     "calibrate",
     "generate",
     "callbacks",
@@ -121,6 +122,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
         samples=build(Sampling, sections["samples"], "samples"),
         calibrate=build(Calibrate, config.get("calibrate") or {}, "calibrate"),
+        baseline=build(Baseline, section(config.get("baseline") or {}, "baseline"), "baseline"),
         logger=build_loggers(sections["logger"]),
         source=build_source(config),
         make_task=task_maker(config, given),

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.compose import Composed, resolve
-from runner.config.hydra_private import BasicSweeper, Hydra
+from runner.config.hydra_private import BasicSweeper, Hydra, multirun_of_jobs
 from runner.config.loader import Loader, short
 from runner.config.overrides import quote_overrides
 from runner.config.root import DEFAULT_ROOT, Root
@@ -39,6 +39,7 @@ class Sweep:
     launcher: dict[str, Any]
     direction: str | None  # of a sweeper that has one
     loader: Loader
+    is_extended: bool = False  # seeds were added, so `jobs` is not the grid that `overrides` spell
 
     @property
     def submits(self) -> bool:
@@ -153,6 +154,10 @@ def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> 
     task, overrides = _HydraTask(job, snapshot, root), [*sweep.overrides, "hydra.mode=MULTIRUN"]
     logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
     try:
-        Hydra("runner", Loader(snapshot, root)).multirun(root.name, task, overrides, with_log_configuration=False)
+        hydra = Hydra("runner", Loader(snapshot, root))
+        if sweep.is_extended:
+            multirun_of_jobs(hydra, root.name, task, overrides, sweep.jobs)
+        else:
+            hydra.multirun(root.name, task, overrides, with_log_configuration=False)
     except HydraException as error:
         raise UsageError(f"The sweep cannot start: {short(error)}") from None

@@ -21,7 +21,7 @@ from runner.data.scratch import Scratch
 from runner.errors import UsageError
 from runner.runs.atomic import WriteError, remove_drafts, replacing
 
-KINDS = ("tables", "tokenizers", "tokens", "streams")
+KINDS = ("tables", "tokenizers", "tokens", "streams", "baselines")
 CLIPS = "unpacked_clips"  # audio that came inside a table: plain files, and not entries
 HUB = "hub"  # notes of where the hub's own cache keeps a data set
 _KEY = "[0-9a-f]{32}"

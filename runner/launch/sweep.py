@@ -1,6 +1,7 @@
 """A sweep: check every job, run them all whatever fails, and end with the comparison."""
 
 import contextlib
+import csv
 import os
 import secrets
 import shlex
@@ -20,6 +21,7 @@ from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.snapshot import write_snapshot
 from runner.console import excerpt, notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, require
+from runner.launch.more_seeds import with_earlier_seeds
 from runner.launch.parallel import ParallelJobs, jobs_at_once
 from runner.launch.provenance import command_line
 from runner.launch.results import Run, record_failed_ranks, record_failed_start
@@ -37,6 +39,7 @@ from runner.training.topology import find_topology
 
 if TYPE_CHECKING:
     from runner.analysis.comparison import Comparison
+    from runner.analysis.folds import Pooled
 
 _WAIT_FOR_REQUEUE_S = 60
 
@@ -49,6 +52,7 @@ class SweepOutcome:
     planned: int  # 0 where a sweeper plugin chooses the jobs as it goes
     unstarted: int
     broke_off: bool
+    out_of_fold: "list[Pooled]"
 
     @property
     def complete(self) -> bool:
@@ -132,7 +136,7 @@ def run_sweep(
 
     `on_finished` is called in the process that ran the job, so it must be something that can be pickled.
     """
-    sweep = plan_sweep(overrides, root)
+    sweep = with_earlier_seeds(plan_sweep(overrides, root))
     require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
     in_this_process = sweep.launcher["_target_"].endswith(".BasicLauncher")
@@ -163,6 +167,7 @@ def run_sweep(
                 write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
             launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal))
             comparison = _compare(sweep, experiment, sweep_id)
+            pooled = _pool_folds(sweep)
     folders = [RunFolder(file.parent) for file in sorted(sweep.folder.glob("*/results.json"))]
     started = {folder.path: folder.results() for folder in folders if folder.exists() or folder.failed_to_start()}
     failed = {
@@ -171,7 +176,7 @@ def run_sweep(
         if results["status"] != "finished"
     }
     unstarted = max(0, len(sweep.jobs) - len(started))
-    return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, broke_off=not launched)
+    return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, not launched, pooled)
 
 
 def _launch(sweep: Sweep, job: SweepJob) -> bool:
@@ -193,6 +198,16 @@ def _launch(sweep: Sweep, job: SweepJob) -> bool:
         notice(f"The sweep is stopped. To go on: {resume}")
         raise Interrupted(stop.number or signal.SIGTERM)
     return launched
+
+
+def _pool_folds(sweep: Sweep) -> "list[Pooled]":
+    from runner.analysis.folds import pool_folds
+
+    try:
+        return pool_folds(sweep.folder) if "data.fold" in sweep.swept else []
+    except (UsageError, ValueError, csv.Error) as error:  # a job's files were removed or changed
+        notice(f"No out-of-fold predictions: {error}")
+        return []
 
 
 def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str) -> "Comparison | None":

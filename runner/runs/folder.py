@@ -17,6 +17,7 @@ from runner.runs.atomic import remove_drafts, write_text
 FORMAT = 2
 SWEEP_FILE = "sweep.json"
 SNAPSHOT_FILE = "conf_snapshot.json"
+OUT_OF_FOLD = "out_of_fold"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_FACTS = "model.json"
 ENCODING_FILE = "encoding.json"
@@ -37,7 +38,7 @@ _WRITTEN_IN_TRAINING = (
     ),
     *("csv/metrics.csv", "csv/hparams.yaml", "tensorboard/hparams.yaml"),
 )
-WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml")
+WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml", OUT_OF_FOLD)
 
 
 def format_of(config: Mapping[str, Any]) -> int:

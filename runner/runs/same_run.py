@@ -9,7 +9,7 @@ from runner.runs.folder import RunFolder, flatten
 # Data is told by its digest, so it may move.
 _NO_EFFECT_ON_RESULTS = (
     "format", "name", "cache_dir", "checkpoint", "logger", "choice.logger", "choice.cluster", "refresh.workers",
-    "data.origin", "data.fallback", "data.how_to_get", "data.sample_name",
+    "baseline", "data.origin", "data.fallback", "data.how_to_get", "data.sample_name",
     "trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler",
 )  # fmt: skip
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")

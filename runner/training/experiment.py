@@ -27,7 +27,7 @@ from runner.models.sizes import Sizes
 from runner.tasks.calibration import Calibrate
 from runner.training.loggers import Loggers
 from runner.training.optim import Optim
-from runner.training.settings import Checkpointing, Monitor, Sampling, TrainerSettings
+from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
 
 _DEV_RUN_ROWS = 32  # of each held-out split, for each step of trainer.fast_dev_run
 
@@ -57,6 +57,7 @@ class Experiment:
     monitor: Monitor
     checkpoint: Checkpointing
     samples: Sampling
+    baseline: Baseline
     calibrate: Calibrate
     logger: Loggers
     earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names

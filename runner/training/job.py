@@ -23,6 +23,7 @@ from runner.tasks.base import Task
 from runner.tasks.checks import check_class_weights, check_model
 from runner.tasks.predictor import Predictor
 from runner.training import outputs, row_outputs
+from runner.training.baselines import check_baseline, score_baselines
 from runner.training.best import settle_monitor
 from runner.training.calibrating import check_calibrate, fit_calibration
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
@@ -85,6 +86,7 @@ class Job:
         scored = check_model(self.model, self.task, batch, prepared.sizes(self.task).packed)
         if corpus.class_weights is not None:
             check_class_weights(self.model, self.experiment.make_task, prepared.encoding, batch)
+        check_baseline(prepared, self.task)
         trainable = [each for each in self.model.parameters() if each.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
         self.experiment.optim.build(self.model)
@@ -161,6 +163,7 @@ class Job:
             outputs.write_model(module, config, folder)
             self.model.to(trainer.strategy.root_device)
             self.results |= outputs.write_samples(module, folder)
+            self.results |= score_baselines(self.prepared, str(self.monitor.metric))
 
     def peaks(self) -> dict[str, float]:
         """This rank's so far, or those of the fullest rank if they are known and higher."""

@@ -110,6 +110,11 @@ class Checkpointing:
 
 
 @dataclass(kw_only=True)
+class Baseline:
+    linear: Literal["auto"] | bool = "auto"
+
+
+@dataclass(kw_only=True)
 class Sampling:
     count: Annotated[int, Between(0, 1_000_000)] = 4
     max_length: Annotated[int, Between(1, 1_000_000)] = 64

@@ -11,6 +11,7 @@ from runner.console import notice
 from runner.data.corpus import Columns
 from runner.data.scratch import Scratch, slices
 from runner.data.sources.cells import Cells, is_blank
+from runner.data.sources.ordering import hold_out_latest, read_times
 from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, hash_rows, lowest_rows
 from runner.errors import UsageError, require
 
@@ -28,6 +29,7 @@ class Splitting:
     folds: int | None = None
     fold: int | None = None
     limit: int | None = None
+    order_by: str | int | None = None
 
     only_scored = False  # no config key: `evaluate` sets it, to get every usable row in the split of its file
 
@@ -40,6 +42,12 @@ class Splitting:
         if self.folds is not None and self.fold is not None:
             require(self.folds >= 2 and 0 <= self.fold < self.folds, "data.fold counts from 0 to below data.folds.")
             require(self.test_size is None, "data.test_size cannot apply: with data.folds, the fold is the test split.")
+        if self.order_by is not None:
+            require(self.folds is None, "data.folds cannot apply with data.order_by: folds train on later rows.")
+            require(
+                self.split_seed == 0 or self.limit is not None,
+                "data.split_seed cannot apply with data.order_by: the latest rows are always the same. Remove it.",
+            )
 
     def split_rows(
         self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
@@ -64,6 +72,11 @@ class Splitting:
         pooled = scratch.select(by_group, pool)
         # A group's rows may be of several classes, and cutting within classes would then skew the shares.
         classes = None if classes is None or groups else scratch.select(classes, pool)
+        if self.order_by is not None:
+            splits[pool] = self._cut_by_time(cells, pool, pooled if groups else None, sizes)
+            if repeats := _count_shared(scratch.select(by_content, pool), splits[pool], scratch):
+                notice(f"{repeats:,} of the latest rows, which are held out, repeat the input of a training row.")
+            return splits
         splits[pool] = cut = assign_splits(pooled, classes, sizes[VAL], sizes[TEST], fold)
         for split, key in _SIZE_KEYS.items():
             wanted, got = sizes[split] * len(cut), int((cut == split).sum())
@@ -77,6 +90,21 @@ class Splitting:
                     f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal texts and groups stay together."
                 )
         return splits
+
+    def _cut_by_time(
+        self, cells: Cells, pool: np.ndarray, groups: np.ndarray | None, sizes: dict[int, float]
+    ) -> np.ndarray:
+        require(cells.names("data.order_by"), "data.order_by cannot apply: this kind of data has no such column.")
+        require(any(sizes.values()), "data.order_by cannot apply: no rows are cut from the training data. Remove it.")
+        times = read_times(cells, cells.names("data.order_by")[0], pool)
+        cut = hold_out_latest(times, groups, sizes[VAL], sizes[TEST])
+        for split, key in _SIZE_KEYS.items():
+            wanted, got = sizes[split] * len(cut), int((cut == split).sum())
+            outcome = f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal times and groups stay together."
+            require(got or not wanted, f"{outcome} Raise data.{key}, or give data.order_by a finer column.")
+            if abs(got - wanted) > max(10, wanted / 3):
+                notice(outcome)
+        return cut
 
     def _content_hashes(self, rows: pa.Table, columns: Columns, usable: np.ndarray, scratch: Scratch) -> np.ndarray:
         content = rows.select([GROUP] if GROUP in rows.column_names else columns.inputs)

@@ -77,7 +77,8 @@ class Table(ReadOptions, Splitting, TableLocation):
 
     def wanted(self) -> list[Wanted]:
         keys = ("pair", "text", "categorical", "numeric", "target", "extra", "group", "row_weight", "id")
-        return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
+        for_split = () if self.only_scored else ("order_by",)
+        return [Wanted(f"data.{key}", column) for key in (*keys, *for_split) for column in listed(getattr(self, key))]
 
     def read_options(self) -> ReadOptions:
         return ReadOptions.of(self)
@@ -116,7 +117,7 @@ class Table(ReadOptions, Splitting, TableLocation):
 
     def check_columns(self) -> None:
         keys = {each.key for each in self.wanted()}
-        no_inputs = {"data.target", "data.extra", "data.group", "data.row_weight", "data.id"}
+        no_inputs = {"data.target", "data.extra", "data.group", "data.row_weight", "data.id", "data.order_by"}
         require(keys - no_inputs, "Name the column to learn from with data.text=NAME.")
         has_target = self.task == "language_model" or "data.target" in keys
         require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
@@ -162,7 +163,7 @@ class Table(ReadOptions, Splitting, TableLocation):
         columns = self.columns(cells)
         for name in columns.used:
             require(columns.used.count(name) == 1, f"The column '{name}' is named twice under data. Give it one role.")
-        read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"))
+        read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"), *cells.names("data.order_by"))
         if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP, WEIGHT}):
             raise UsageError(f"The column '{reserved[0]}' has a name that runner uses itself. Rename it in the file.")
         labels = [_label(label, cells) for label in self.labels] if self.labels else None
