@@ -33,6 +33,7 @@ data:
     layers: 2
     dropout: 0.1
     lr: 3e-3
+    pretrained_lr: ${when:data.task,seq2seq,auto,5e-5}
     augment:
       - {_target_: runner.data.transforms.audio.change_speed, low: 0.9, high: 1.1}
       - {_target_: runner.data.transforms.audio.add_noise, p: 0.5, low_db: 15, high_db: 40}

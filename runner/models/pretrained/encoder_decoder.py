@@ -46,6 +46,7 @@ class TextToText(PretrainedModel):
 class Whisper(TextToText):
     auto_class = "AutoModelForSpeechSeq2Seq"
     reads_text = False
+    default_lr = 1e-5
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint) -> None:
         super().__init__(sizes, checkpoint)
