@@ -1,17 +1,27 @@
 """What the GPU path rests on, checked without a GPU."""
 
+import copy
+import gc
+
 import pytest
 import torch
-from device_support import SEEN
+from device_support import SEEN, AfterFit, Packing
 from support import TINY, prepare, refuse, table, train
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import runner
+from runner.errors import UsageError
+from runner.models.base import unpadded
+from runner.models.cudnn import keep_rnns_out_of_float16
+from runner.models.whole import WholeModel
 from runner.runs.folder import RunFolder
 from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device
 from runner.training.job import Job
 from runner.training.module import Module
+from runner.training.peaks import reset_peaks
 from runner.training.ranks import Ranks
 from runner.training.settings import TrainerSettings
 
@@ -45,6 +55,7 @@ def test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast(monkeypatch, fast
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: fast_bf16)
+    monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
     assert choose_device(TrainerSettings()) == ("cuda", precision)
     assert choose_device(TrainerSettings(accelerator="cpu")) == ("cpu", "32-true")
     assert TrainerSettings(devices="auto", accumulate_grad_batches=2).batches_a_step == 8
@@ -76,6 +87,12 @@ def test_bf16_trains_nearly_like_float32(reviews, tmp_path, model):
         train(tmp_path / each, *settings, f"trainer.precision={each}").results() for each in ("32-true", "bf16-mixed")
     )
     assert mixed["test/loss"] != full["test/loss"] == pytest.approx(mixed["test/loss"], abs=0.02)
+
+
+class NoBlockingCopies(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function is not torch.Tensor.new_tensor or args[0].is_cpu, "new_tensor waits for a GPU"
+        return function(*args, **(kwargs or {}))
 
 
 class OnOneDevice(TorchDispatchMode):
@@ -114,7 +131,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value_back(reviews, more):
         data.start()
         batch = data.transfer_batch_to_device(next(iter(data.train_dataloader())), module.device, 0)
         data.close()
-        with OnOneDevice():
+        with OnOneDevice(), NoBlockingCopies():
             module.training_step(data.on_after_batch_transfer(batch, 0), 0).backward()
             module.on_before_optimizer_step(None)
     assert {each.grad.device.type for each in job.model.parameters()} == {"meta"}
@@ -166,3 +183,94 @@ def test_compiling_makes_few_graphs_for_many_widths_and_the_same_model(reviews, 
     )
     assert 1 <= len(graphs) <= 2 and compiled["progress/steps"] == 16
     assert compiled["test/loss"] == pytest.approx(eager["test/loss"], abs=1e-5)
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_refused(monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nFor debugging, ...")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.raises(UsageError, match="on the device. Install a build of torch for this card, or set trainer=cpu"):
+        choose_device(TrainerSettings())
+
+
+@pytest.mark.parametrize("model", ["model=lstm", "model._target_=device_support.Packing"])
+def test_rnns_leave_autocast_under_bf16_on_a_gpu(reviews, model):
+    """The CPU's autocast stands in for the GPU's. The model is a deep copy, as callbacks that average weights make."""
+    with prepare(*table(reviews), model) as prepared:
+        original, batch = Job(prepared, Ranks()).model, next(prepared.test.batches()).tensors()
+    keep_rnns_out_of_float16(original, "cuda", "bf16-mixed")
+    copied, types = copy.deepcopy(original), set()
+    layers = [layer for layer in copied.modules() if isinstance(layer, torch.nn.LSTM)]
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, inputs, outputs: types.add(outputs[1][0].dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = copied(batch)
+    logits.sum().backward()
+    assert (types, logits.dtype) == ({torch.float32}, torch.bfloat16)
+    assert all(layer.weight_ih_l0.grad is not None for layer in layers)
+
+
+@pytest.mark.parametrize("setting", [("cpu", "bf16-mixed"), ("cuda", "16-mixed")], ids=str)
+def test_rnns_are_left_alone_on_a_cpu_and_under_a_loss_scaler(setting):
+    model = Packing(5, 1)
+    keep_rnns_out_of_float16(model, *setting)
+    assert model.lstm.forward.__func__ is torch.nn.LSTM.forward
+
+
+@pytest.mark.parametrize(("layer", "device"), [(torch.nn.GRU, "cpu"), (torch.nn.Linear, "meta")])
+def test_a_model_with_an_rnn_gets_its_lengths_on_the_cpu(monkeypatch, layer, device):
+    class Own(torch.nn.Sequential):
+        def forward(self, input_ids, sizes):
+            return input_ids.device.type, sizes.device.type
+
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.empty_like(tensor, device="cpu"))
+    batch = unpadded("text", torch.ones(2, 3, dtype=torch.long, device="meta"))
+    assert WholeModel(Own(layer(2, 2)), {"sizes": "lengths"})(batch) == ("meta", device)
+
+
+def test_sgd_keeps_a_sound_momentum_when_the_scaler_skips_the_first_step(reviews, monkeypatch):
+    monkeypatch.setattr("runner.training.job.choose_device", lambda settings: ("cuda", "16-mixed"))
+    sgd = ["optim.optimizer=torch.optim.SGD", "optim.arguments={momentum:0.9}", "optim.weight_decay=0"]
+    with prepare(*table(reviews), *TINY, *sgd, "trainer.precision=16-mixed") as prepared:
+        job = Job(prepared, Ranks())
+        optimizer = Module(job.model, job.task, prepared, job.state, job.ranks).configure_optimizers()
+    weight, scaler = next(job.model.parameters()), torch.amp.GradScaler("cpu")
+    for slope in (torch.inf, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(weight.sum() * slope).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert bool(optimizer.state) == (slope == 1)
+    assert (optimizer.state[weight]["momentum_buffer"] == 1).all()
+
+
+def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_copies_nothing_back(reviews, tmp_path, monkeypatch):
+    moved, asked = [], []
+    monkeypatch.setattr("runner.training.trainer.keep_rnns_out_of_float16", lambda model, *where: asked.append(where))
+    monkeypatch.setattr(Module, "cpu", lambda module: moved.append("weights"))
+    monkeypatch.setattr(
+        "pytorch_lightning.strategies.strategy._optimizers_to_device",
+        lambda optimizers, device: moved.extend("optimizer" for each in optimizers if each.state),
+    )
+    runner.train([*watched(reviews), f"hydra.run.dir={tmp_path}"], callbacks=[AfterFit()])
+    steps = [each for each in SEEN if each.get("training")]
+    assert steps[0]["has_gradients"] and steps[2]["has_gradients"]  # the probe, and the second step
+    assert not any(each["cudnn_attention"] for each in steps) and torch.backends.cuda.cudnn_sdp_enabled()
+    assert asked == [("cpu", "32-true")]
+    assert not moved and {"after_fit": [{"cpu"}, {"cpu"}]} in SEEN
+
+
+def test_a_finished_model_is_freed_before_the_next_job_on_a_gpu(reviews, tmp_path, monkeypatch):
+    gc.disable()
+    try:
+        train(tmp_path, *watched(reviews), "trainer.max_epochs=1")
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+        monkeypatch.setattr(torch.cuda, "empty_cache", lambda: None)
+        monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
+        reset_peaks()
+        assert SEEN[-1]["model"]() is None
+    finally:
+        gc.enable()

@@ -5,10 +5,14 @@ import signal
 import numpy as np
 import pytest
 import torch
+from device_support import SEEN, AfterFit
 from rank_support import assert_same_run
 from support import launch, read_csv, succeed, table, train
 
+import runner
 from runner.runs.folder import RunFolder
+from runner.training.devices import choose_device
+from runner.training.settings import TrainerSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
 MODELS = pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
@@ -72,10 +76,10 @@ def test_gpu_memory_is_flat_over_50_refreshes(reviews, tmp_path):
 
 
 def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path):
+    masks = "runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span"
+    transforms = f"refresh.batch_transforms=[own_batch_code.forbid_waiting,{masks}]"
     try:
-        train(
-            tmp_path, *brief(reviews, "model=transformer", "refresh.batch_transforms=[own_batch_code.forbid_waiting]")
-        )
+        train(tmp_path, *brief(reviews, "model=transformer", "data.class_weights=balanced", transforms))
     finally:
         torch.cuda.set_sync_debug_mode("default")
 
@@ -86,3 +90,39 @@ def test_two_gpus_train_like_one_that_accumulates(reviews, tmp_path):
     two = train(tmp_path / "two", *settings, "trainer.devices=2")
     one = train(tmp_path / "one", *settings, "trainer.accumulate_grad_batches=2")
     np.testing.assert_allclose(probabilities(two), probabilities(one), atol=1e-3)
+
+
+def own(reviews, model, *more):
+    SEEN.clear()
+    return [*table(reviews), f"model._target_=device_support.{model}", "logger=none", "padding.batch_size=8", *more]
+
+
+def test_the_installed_torch_has_kernels_for_this_card():
+    assert choose_device(TrainerSettings())[0] == "cuda"
+
+
+def test_an_own_rnn_can_pack_its_rows_and_runs_in_float32_under_bf16(reviews, tmp_path):
+    train(tmp_path, *own(reviews, "Packing", "trainer.precision=bf16-mixed", "trainer.max_epochs=1"))
+    assert {each["rnn_dtype"] for each in SEEN} == {torch.float32}
+
+
+def test_sgd_with_momentum_in_float16_ends_like_float32(reviews, tmp_path):
+    settings = brief(reviews, "optim.optimizer=torch.optim.SGD", "optim.arguments={momentum:0.9}")
+    full = train(tmp_path / "full", *settings, "trainer.precision=32")
+    half = train(tmp_path / "half", *settings, "trainer.precision=16-mixed")
+    np.testing.assert_allclose(probabilities(half), probabilities(full), atol=0.05)
+
+
+def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_stays_on_the_gpu(reviews, tmp_path):
+    runner.train(own(reviews, "Watched", "trainer.max_epochs=1", f"hydra.run.dir={tmp_path}"), callbacks=[AfterFit()])
+    steps = [each for each in SEEN if each.get("training")]
+    assert steps[0]["has_gradients"]
+    assert not any(each["cudnn_attention"] for each in steps) and torch.backends.cuda.cudnn_sdp_enabled()
+    assert {"after_fit": [{"cuda"}, {"cuda"}]} in SEEN
+    assert steps[0]["model"]() is None
+
+
+def test_a_job_does_not_share_the_gpu_with_the_one_before(reviews, tmp_path):
+    settings = brief(reviews, "model.hidden=1024")
+    first, second = (train(tmp_path / name, *settings).results()["memory/gpu_peak_mb"] for name in ("a", "b"))
+    assert second < first + 5  # the weights alone take over 20 MB

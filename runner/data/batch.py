@@ -73,5 +73,15 @@ class Batch:
         return self.map(torch.as_tensor)
 
 
+def tensor_like(like: Array, values: Any) -> Array:
+    """Do as `like.new_tensor(values)`, which on a GPU would make the host wait for all the work that is queued."""
+    import torch
+
+    if like.is_cpu or torch.compiler.is_compiling():
+        return like.new_tensor(values)
+    on_host = torch.tensor(values, dtype=like.dtype)
+    return (on_host.pin_memory() if like.is_cuda else on_host).to(like.device, non_blocking=like.is_cuda)
+
+
 _ARRAYS_OF_PADDED = ("values", "mask", "positions", "segments", "intact", "extras")
 _ARRAYS_OF_BATCH = ("fields", "dense", "target", "rows", "weights", "items", "known_cells", "row_weights")

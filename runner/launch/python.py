@@ -18,6 +18,7 @@ from runner.launch.run import run
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch
 from runner.training.experiment import Prepared
+from runner.training.peaks import free_gpu_memory
 from runner.training.process import left_as_found
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ def train(overrides: Sequence[str], data: Any, callbacks: Sequence[Any] | None) 
         # The run has saved. The signal goes on to the caller's handler, which for Ctrl-C raises KeyboardInterrupt.
         signal.raise_signal(interruption.signal_number)
         raise
+    finally:
+        free_gpu_memory()
 
 
 def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner.data.batch import Batch, Padded
+from runner.data.batch import Batch, Padded, tensor_like
 from runner.models.base import Model, as_told, on_the_right
 from runner.models.search import Search, State, search
 from runner.models.sizes import Sizes
@@ -14,7 +14,7 @@ from runner.models.sizes import Sizes
 
 def decoder_inputs(start_ids: list[int], target: Any) -> Tensor:
     """Return what the decoder reads in training: the start tokens, and then the answer without its last step."""
-    start = target.values.new_tensor(start_ids).expand(len(target.values), -1)
+    start = tensor_like(target.values, start_ids).expand(len(target.values), -1)
     return torch.cat([start, target.values[:, :-1]], dim=1)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from runner.errors import require
+from runner.models.cudnn import keep_rnns_out_of_float16, without_cudnn_attention
 
 FLOAT32 = "32-true"
 _MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -21,14 +22,16 @@ def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
     if accelerator == "cpu" and precision == "bf16-mixed" and onednn.is_available():
         onednn.enabled = before and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     try:
-        yield
+        with without_cudnn_attention():
+            yield
     finally:
         onednn.enabled = before
 
 
 @contextmanager
-def in_precision(device: torch.device, precision: str) -> Iterator[None]:
+def in_precision(model: torch.nn.Module, device: torch.device, precision: str) -> Iterator[None]:
     """Set up a forward pass outside a Trainer as a Trainer would."""
+    keep_rnns_out_of_float16(model, device.type, precision)
     mixed = torch.autocast(device.type, _MIXED[precision]) if precision in _MIXED else nullcontext()
     with kernels_for(device.type, precision), mixed:
         yield

@@ -55,7 +55,8 @@ class WholeModel(Model):
     def __init__(self, network: nn.Module, inputs: Mapping[str, str]) -> None:
         super().__init__()
         self.network, self.inputs = network, inputs
-        self.parameters_wanted = inspect.signature(network.forward).parameters
+        self.parameters_wanted = dict(inspect.signature(network.forward).parameters)  # a dict can be deep-copied
+        self.has_rnn = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
         self.may_return_loss = True  # a saved model's is ignored
         self._extra_loss: Tensor | None = None
 
@@ -73,7 +74,11 @@ class WholeModel(Model):
 
     def _call(self, batch: Batch) -> Any:
         tensors = _flat(named_tensors(batch))
-        output = self.network(**{parameter: tensors[name] for parameter, name in self._supplied(tensors).items()})
+        supplied = self._supplied(tensors)
+        if self.has_rnn:  # pack_padded_sequence takes lengths only on the CPU
+            for name in {batch.key_prefix(column) + "lengths" for column in batch.fields} & set(supplied.values()):
+                tensors[name] = tensors[name].cpu()
+        output = self.network(**{parameter: tensors[name] for parameter, name in supplied.items()})
         name, extra_loss = type(self.network).__name__, _part(output, "extra_loss")
         if not self.may_return_loss and _part(output, "loss") is not None:
             raise UsageError(f"{name}.forward returns a `loss`, which this run would not use. {_OWN_TRAINING}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runner.data.batch import Batch
+from runner.data.batch import Batch, tensor_like
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
 from runner.tasks.class_counts import ClassCounts
@@ -79,7 +79,7 @@ class Multiclass(Task):
         if not self.class_loss.is_plain:
             losses = self.class_loss.of_classes(logits, truth)
         if self.target.class_weights:
-            weights = logits.new_tensor(self.target.class_weights)
+            weights = tensor_like(logits, self.target.class_weights)
             losses = losses * (truth @ weights if soft else weights[truth])
         return losses, counts
 
@@ -162,7 +162,7 @@ class Multilabel(Task):
         return mean_over_cells(losses, batch)
 
     def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        weights = logits.new_tensor(self.target.class_weights) if self.target.class_weights else None
+        weights = tensor_like(logits, self.target.class_weights) if self.target.class_weights else None
         if not self.class_loss.is_plain:
             return mean_over_cells(self.class_loss.of_flags(logits, torch.as_tensor(batch.target), weights), batch)
         # A subclass's `losses` may take no weights. data.class_weights is then refused before training.

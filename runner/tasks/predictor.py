@@ -130,7 +130,7 @@ class Predictor:
         """Score labelled rows as a run scores its test rows, and return the keys that results.json has for that."""
         scored, signatures = self._forward(rows), dict[str, str]()
         if isinstance(self.task, Seq2Seq):
-            with in_precision(self._device, self.precision):
+            with in_precision(self.model, self._device, self.precision):
                 outputs = self.task.decode_split(self.model, rows, self.padding, "test", (0, 1))
             for row, output in outputs.items():
                 scored.predictions[row] = output
@@ -144,7 +144,7 @@ class Predictor:
         self.model.eval()
         for padded in HeldOut.of(rows, self.task.encoding, self.padding).batches():
             batch = padded.tensors().map(lambda each: each.to(device))
-            with in_precision(device, self.precision):
+            with in_precision(self.model, device, self.precision):
                 output = self.model(batch)
             yield output, batch
 
@@ -162,7 +162,7 @@ class Predictor:
         device = self._device
         with (
             torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
-            in_precision(device, self.precision),
+            in_precision(self.model, device, self.precision),
         ):
             if self.generator is not None:
                 torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))

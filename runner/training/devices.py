@@ -2,7 +2,7 @@
 
 import torch
 
-from runner.errors import require
+from runner.errors import UsageError, require
 from runner.training.experiment import Experiment
 from runner.training.settings import TrainerSettings
 
@@ -34,10 +34,24 @@ def choose_device(settings: TrainerSettings) -> tuple[str, str]:
         accelerator != "cuda" or torch.cuda.is_available(),
         f"There is a GPU, but torch {torch.__version__} cannot use it. Check the driver, or set trainer=cpu.",
     )
+    if accelerator == "cuda":
+        _try_a_kernel()
     if settings.precision == "auto":
         fast_bf16 = accelerator == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return accelerator, "bf16-mixed" if fast_bf16 else "32-true"
     return accelerator, "32-true" if str(settings.precision) == "32" else str(settings.precision)
+
+
+def _try_a_kernel() -> None:
+    """torch calls a GPU available even if its build has no kernels for that card."""
+    try:
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        fix = "Install a build of torch for this card" if "kernel image" in cause else "Check it with nvidia-smi"
+        raise UsageError(
+            f"torch {torch.__version__} cannot run on the GPU: {cause}. {fix}, or set trainer=cpu."
+        ) from None
 
 
 def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch.nn.Module) -> bool:

@@ -92,6 +92,25 @@ def _set_counts(counts: Any, number: int) -> None:
     counts.increment_by(number)
 
 
+def tear_down_in_place(trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+    """Leave the weights and the optimizer's state on their device after `fit`, `validate` and `test`.
+
+    Lightning has no switch for copying them to the host, which would need room for the copies of all its ranks at once.
+    """
+    strategy, tear_down = trainer.strategy, trainer.strategy.teardown
+
+    def without_copies() -> None:
+        optimizers, strategy.optimizers = strategy.optimizers, []
+        vars(module)["cpu"] = lambda: module
+        try:
+            tear_down()
+        finally:
+            strategy.optimizers = optimizers
+            del vars(module)["cpu"]
+
+    strategy.teardown = without_copies  # type: ignore[method-assign]
+
+
 def take_over_loops(trainer: lightning.Trainer, run: RunCallback) -> None:
     trainer.fit_loop = FitLoop(trainer, run)
     # Lightning has no switch for its SIGTERM handler, which starts a broadcast that the other ranks do not expect.

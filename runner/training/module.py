@@ -82,7 +82,7 @@ class Module(lightning.LightningModule):
         super().log(*arguments, **options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.schedule.make_optimizer(self.model)
+        return self.schedule.make_optimizer(self.model, self.prepared.experiment.trainer.precision == "16-mixed")
 
     def seed_for(self, batch: Batch) -> None:
         seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)

@@ -45,8 +45,8 @@ class Optim:
         for name, group in self.groups.items():
             require(group.settings, f"optim.groups.{name} changes nothing. Give it an lr or a weight_decay.")
 
-    def build(self, model: Any) -> Any:
-        """Return a new optimizer for the model's trainable parameters."""
+    def build(self, model: Any, scales_loss: bool = False) -> Any:
+        """Return a new optimizer for the model's trainable parameters. `scales_loss` is true under 16-mixed."""
         scales = {} if self.format_1 else getattr(model, "lr_scales", {})
         rates = {pattern: min(self.lr * scale, _HIGHEST_SCALED_RATE) for pattern, scale in scales.items()}
         defaults = {pattern: Group(lr=rate) for pattern, rate in rates.items() if rate > self.lr}
@@ -60,8 +60,9 @@ class Optim:
             accepted = inspect.signature(kind).parameters
             if "weight_decay" in accepted:  # or AdamW would fall back on its own default
                 arguments["weight_decay"] = self.weight_decay
-            if "fused" in accepted:  # 4 ms a step on a 30,000 x 128 embedding, against 30 ms
-                arguments["fused"] = True
+            # Fused SGD is left with uninitialised momentum when the loss scaler skips the first step, as it often does.
+            if "fused" in accepted and not (scales_loss and "momentum" in accepted):
+                arguments["fused"] = True  # 4 ms a step on a 30,000 x 128 embedding, against 30 ms
             optimizer = kind(parameters, **(arguments | self.arguments))
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             also = " and optim.groups" if self.groups else ""

@@ -1,16 +1,24 @@
 """A job's peak memory, apart from that of the jobs before it in the same process."""
 
 import contextlib
+import gc
 import re
 import sys
 from pathlib import Path
+
+
+def free_gpu_memory() -> None:
+    """Free what finished jobs hold. A model and its Trainer refer to each other, so only a collection frees them."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def reset_peaks() -> None:
     with contextlib.suppress(OSError):  # Linux only
         Path("/proc/self/clear_refs").write_text("5")
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
+        free_gpu_memory()
         torch.cuda.reset_peak_memory_stats()
 
 

@@ -34,6 +34,9 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
     # Room for the optimizer's state, which the first step makes, and for DDP's copy of the gradients.
     copies = 1 + ("betas" in module.prepared.experiment.optim.build(model).defaults) + (module.ranks.count > 1)
     reserved = [torch.empty_like(each) for each in trainable for _ in range(copies)]
+    # Lightning clears a step's gradients only after the next forward pass, and keeps them while it accumulates.
+    for parameter in trainable:
+        parameter.grad = torch.zeros_like(parameter)
     for trial in _trials(module.prepared, window):
         batch = data.to_device(trial.batch.tensors(), device, trial.stage)
         if trial.stage is None:
@@ -44,6 +47,8 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
         with trainer.precision_plugin.forward_context():
             total, _ = module.summed_loss(batch)
         extra_loss = model.take_extra_loss()
+        if trainer.accumulate_grad_batches == 1:
+            model.zero_grad()
         (total if extra_loss is None else total + extra_loss).backward()
     del reserved
     model.zero_grad()

@@ -39,8 +39,8 @@ class Schedule(lightning.Callback):
         self._rates_after_step: list[float] = []
         self._told: set[str] = set()
 
-    def make_optimizer(self, model: nn.Module) -> Optimizer:
-        optimizer: Optimizer = self.optim.build(model)
+    def make_optimizer(self, model: nn.Module, scales_loss: bool = False) -> Optimizer:
+        optimizer: Optimizer = self.optim.build(model, scales_loss)
         if self.optim.format_1:
             for group in optimizer.param_groups:
                 group["lr"] = self.optim.lr

@@ -13,9 +13,10 @@ from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from runner.errors import require
+from runner.models.cudnn import keep_rnns_out_of_float16
 from runner.training.callbacks import require_lightning_object
 from runner.training.checkpoints import CheckpointFiles
-from runner.training.internals import take_over_loops
+from runner.training.internals import take_over_loops, tear_down_in_place
 from runner.training.ranks import Ranks
 from runner.training.run_callback import RunCallback
 
@@ -147,5 +148,7 @@ def make_trainer(
     )
     # For callbacks to read. As an argument it would cut the evaluation short in the middle of the planned rows.
     trainer.fast_dev_run = settings.fast_dev_run  # type: ignore[attr-defined]
+    keep_rnns_out_of_float16(run.module.model, accelerator, precision)
     take_over_loops(trainer, run)
+    tear_down_in_place(trainer, run.module)
     return trainer

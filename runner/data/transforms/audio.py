@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.data.audio.effects import with_noise, with_speed
-from runner.data.batch import Batch
+from runner.data.batch import Batch, tensor_like
 from runner.data.corpus import Columns
 from runner.errors import Between, Share, require
 
@@ -66,7 +66,7 @@ def spec_augment(
     def stretches(real: Any, count: int, share: float) -> Any:
         """bool, like `real` [B, N]: `count` runs within each row's real places."""
         places, lengths = (real.cumsum(1) - 1)[:, None], real.sum(1)[:, None, None]
-        size, start = lengths.float().new_tensor(rng.random((2, len(real), count, 1)))
+        size, start = tensor_like(lengths.float(), rng.random((2, len(real), count, 1)))
         size = (size * ((lengths * share).floor() + 1)).long()
         start = (start * (lengths - size + 1)).long()
         return ((places >= start) & (places < start + size)).any(1) & real

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from runner.data.batch import Batch
+from runner.data.batch import Batch, tensor_like
 from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.transforms.apply import Transform
 from runner.errors import Between, require
@@ -44,7 +44,7 @@ def mask_tokens(
     batch: Batch, rng: np.random.Generator, tokenizer: Tokenizer, p: Annotated[float, Between(0, 1)] = 0.1
 ) -> Batch:
     """Replace each real input token by the unknown token with probability `p`."""
-    return _hide(batch, tokenizer, lambda mask: mask.new_tensor(rng.random(mask.shape) < p))
+    return _hide(batch, tokenizer, lambda mask: tensor_like(mask, rng.random(mask.shape) < p))
 
 
 def mask_span(
@@ -55,7 +55,7 @@ def mask_span(
     def choose(mask: Any) -> Any:
         steps, lengths = mask.cumsum(1) - 1, mask.sum(1, keepdim=True)
         span = (lengths * share).long()
-        start = ((lengths - span + 1) * span.float().new_tensor(rng.random((len(mask), 1)))).long()
+        start = ((lengths - span + 1) * tensor_like(span.float(), rng.random((len(mask), 1)))).long()
         return (steps >= start) & (steps < start + span)
 
     return _hide(batch, tokenizer, choose)
