@@ -145,7 +145,7 @@ def test_what_cannot_be_frozen_is_refused(reviews):
 def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews, tmp_path, kind):
     target = "price" if kind == "regression" else "shop"
     settings = [*table(reviews), *TINY, "data.categorical=stars"] if kind in ("gru", "regression") else bert
-    lora = ["model.lora.rank=2"] * (kind == "lora")
+    lora = ["model.lora.rank=2", "model.head=new"] * (kind == "lora")
     first = train(
         tmp_path / "first", *settings, *lora, f"data.target={target}", "optim.lr=0.01", "trainer.max_epochs=2"
     )

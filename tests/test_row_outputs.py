@@ -4,12 +4,14 @@ import json
 
 import numpy as np
 import pytest
+import sacrebleu
 from scipy import stats
 from sklearn import metrics
 from support import TINY, read_csv, succeed, table, train, write_reviews
 
 from runner.runs.folder import RunFolder
-from runner.runs.row_metrics import read_row_metric
+from runner.runs.row_metrics import RowMetric, read_row_metric
+from runner.tasks.text_metrics import chrf_by_row
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,7 @@ def test_two_single_runs_get_a_verdict_on_their_test_rows(shops):
         (["data.target=[liked,long]"], "auc f1 accuracy"),
         (["data.target=price"], "rmse mae rmsle pearson spearman"),
         (["data.target=null", "data.task=language_model", "samples.count=0"], "perplexity"),
-        (["data=seq2seq", "data.target=mood", "generate.max_length=3"], "exact bleu"),
+        (["data=seq2seq", "data.target=mood", "generate.max_length=3"], "exact bleu bleu_lowercase chrf"),
         (["data.target=price", "data.task=own_models.MeanError"], ""),
     ],
 )
@@ -86,3 +88,12 @@ def test_each_tasks_metrics_can_be_resampled(reviews, tmp_path, settings, names)
     kept = [key[5:] for key in results if key.startswith("test/") and read_row_metric(file, key[5:])]
     assert set(kept) == {"loss", *names.split()}
     assert results["interval/test/loss/low"] < results["test/loss"] < results["interval/test/loss/high"]
+
+
+@pytest.mark.parametrize("outputs", [["the cat sat", "", "ab", "Dogs bark  loudly"], ["a", "b", "xy", "q"], [""] * 4])
+def test_chrf_of_drawn_rows_is_sacrebleus(outputs):
+    references = [["a cat", "the cat sits"], ["rain", "r"], ["abc", "b"], ["dogs", "Dogs bark"]]
+    drawn = [0, 0, 2, 3, 1, 3]
+    expected = sacrebleu.corpus_chrf([outputs[n] for n in drawn], [[references[n][k] for n in drawn] for k in (0, 1)])
+    metric = chrf_by_row(outputs, references)
+    assert RowMetric.of("chrf", *(counts[drawn] for counts in metric.arrays)).value() == pytest.approx(expected.score)

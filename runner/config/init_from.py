@@ -46,6 +46,8 @@ class EarlierRun:
 
     def settings(self, section: str) -> dict[str, Any]:
         settings = {key: value for key, value in self.config[section].items() if key not in _OF_THAT_TRAINING}
+        if section == "model" and settings.get("head") == "new":  # that head has been trained since
+            settings["head"] = "auto"
         if section == "tokenizer" and settings["_target_"].endswith(".Pretrained"):
             settings |= {"name": str(self.folder / "tokenizer"), "revision": None}
         return settings

@@ -74,6 +74,14 @@ def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths:
     return np.array([BLEU.compute_bleu(hit, total, ours, theirs, "exp").score for hit, total, (ours, theirs) in sums])
 
 
+def _chrf(weights: np.ndarray, matches: np.ndarray, written: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Each array counts character n-grams, as [rows, orders]. An order counts only if both sides have some."""
+    matches, written, wanted = (weights @ counts for counts in (matches, written, wanted))
+    both = (written > 0) & (wanted > 0)
+    precision, recall = (_mean_of_defined(_divide(matches, total * both)) for total in (written, wanted))
+    return 100 * np.nan_to_num(_divide(5 * precision * recall, 4 * precision + recall))  # F with a beta of 2
+
+
 _FORMULAS: dict[str, Callable[..., np.ndarray]] = {
     "ratio": _ratio,
     "root_of_ratio": lambda *arguments: np.sqrt(_ratio(*arguments)),
@@ -83,6 +91,7 @@ _FORMULAS: dict[str, Callable[..., np.ndarray]] = {
     "pearson": _pearson,
     "spearman": lambda weights, *sides: _pearson(weights, *(_mid_ranks(weights, side) for side in sides)),
     "bleu": _bleu,
+    "chrf": _chrf,
 }
 
 

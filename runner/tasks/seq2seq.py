@@ -27,7 +27,14 @@ from runner.runs.row_metrics import RowMetric
 from runner.tasks.answer_loss import answer_losses, checked_output
 from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.generation import Generation
-from runner.tasks.text_metrics import bleu_by_row, exact_match, sacrebleu_scores, word_error_rate
+from runner.tasks.text_metrics import (
+    bleu_by_row,
+    chrf_by_row,
+    exact_match,
+    sacrebleu_scores,
+    wer_by_row,
+    word_error_rate,
+)
 from runner.tasks.writing import Output, Share, answer_rows, continue_prompts, group_inputs
 
 _OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
@@ -145,7 +152,14 @@ class Seq2Seq(Task):
         _, outputs, references = self._decoded(scored, rows)
         if texts := [output.text for output in outputs]:
             hits = [exact_match([text], [own]) == 1 for text, own in zip(texts, references, strict=True)]
-            metrics |= {"exact": RowMetric.mean(np.array(hits)), "bleu": bleu_by_row(texts, references)}
+            metrics |= {
+                "exact": RowMetric.mean(np.array(hits)),
+                "bleu": bleu_by_row(texts, references),
+                "bleu_lowercase": bleu_by_row(texts, references, lowercase=True),
+                "chrf": chrf_by_row(texts, references),
+            }
+            if self.encoding.columns.audio:
+                metrics["wer"] = wer_by_row(texts, references, Normalizer(**self.target.normalizer))
         return metrics
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:

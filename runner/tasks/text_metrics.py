@@ -1,6 +1,7 @@
 """Scores of written texts. Each output has a list of references, and is scored against all of them."""
 
 import unicodedata
+from collections import Counter
 from itertools import zip_longest
 from typing import Any
 
@@ -34,20 +35,42 @@ def sacrebleu_scores(outputs: list[str], references: list[list[str]]) -> dict[st
     }
 
 
-def bleu_by_row(outputs: list[str], references: list[list[str]]) -> RowMetric:
+def bleu_by_row(outputs: list[str], references: list[list[str]], lowercase: bool = False) -> RowMetric:
     """Return the counts of n-grams that corpus BLEU adds up."""
-    bleu = BLEU(force=True, effective_order=True)  # which only quiets a warning: the counts do not depend on it
+    # effective_order only quiets a warning: the counts do not depend on it.
+    bleu = BLEU(force=True, effective_order=True, lowercase=lowercase)
     scores = [bleu.sentence_score(output, own) for output, own in zip(outputs, references, strict=True)]
     parts = [(score.counts, score.totals, (score.sys_len, score.ref_len)) for score in scores]
     return RowMetric.of("bleu", *map(np.array, zip(*parts, strict=True)))
 
 
+def chrf_by_row(outputs: list[str], references: list[list[str]]) -> RowMetric:
+    """Return the counts of character n-grams that corpus chrF adds up, against each output's best reference."""
+    chrf, rows = CHRF(), []
+    for output, own in zip(outputs, references, strict=True):
+        best = max(own, key=lambda text: chrf.sentence_score(output, [text]).score) if len(own) > 1 else own[0]
+        orders = zip(_character_ngrams(output), _character_ngrams(best), strict=True)
+        rows.append([((ours & true).total(), ours.total() if true else 0, true.total()) for ours, true in orders])
+    return RowMetric.of("chrf", *np.moveaxis(np.array(rows), -1, 0))
+
+
+def _character_ngrams(text: str) -> list[Counter[str]]:
+    letters = "".join(text.split())
+    sizes = range(1, CHRF.CHAR_ORDER + 1)
+    return [Counter(letters[start : start + size] for start in range(len(letters) - size + 1)) for size in sizes]
+
+
 def word_error_rate(outputs: list[str], references: list[list[str]], normalizer: Normalizer) -> float | None:
-    """Divide all word errors by all words, after normalising both sides. Each output takes its nearest reference."""
+    """Divide all word errors by all words."""
+    errors, words = (int(counts.sum()) for counts in wer_by_row(outputs, references, normalizer).arrays)
+    return errors / words if words else None
+
+
+def wer_by_row(outputs: list[str], references: list[list[str]], normalizer: Normalizer) -> RowMetric:
+    """Count word errors and words, after normalising both sides. Each output takes its nearest reference."""
     distance = import_extra("rapidfuzz.distance", "audio").Levenshtein.distance
-    errors = words = 0
+    rows = []
     for output, own in zip(outputs, references, strict=True):
         heard, said = normalizer(output).split(), [normalizer(reference).split() for reference in own]
-        own_errors, own_words = min((distance(truth, heard), len(truth)) for truth in said)
-        errors, words = errors + own_errors, words + own_words
-    return errors / words if words else None
+        rows.append(min((distance(truth, heard), len(truth)) for truth in said))
+    return RowMetric.of("ratio", *np.array(rows).reshape(-1, 2).T)
