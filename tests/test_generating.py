@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -233,6 +234,15 @@ def test_batched_outputs_equal_those_of_transformers_one_row_at_a_time(pairs, ch
             total, count = total + network(ids, labels=labels).loss.item() * labels.numel(), count + labels.numel()
         assert folder.results()["test/tokens"] == count
         assert folder.results()["test/loss"] == pytest.approx(total / count, rel=1e-4)
+
+
+def test_a_runs_model_is_trained_on_without_the_checkpoint_that_it_began_with(pairs, checkpoint, tmp_path):
+    base = shutil.copytree(checkpoint, tmp_path / "base")
+    common = seq2seq(pairs, "model=pretrained", "trainer.max_epochs=0", "generate.rows=2")
+    first = train(tmp_path / "first", *common, f"model.name={base}")
+    shutil.rmtree(base)
+    second = train(tmp_path / "second", *common, f"model.name={first.model_dir}")
+    assert second.results()["test/loss"] == first.results()["test/loss"] and outputs_of(second) == outputs_of(first)
 
 
 def test_a_language_model_continues_a_prompt(tmp_path):

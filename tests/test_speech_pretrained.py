@@ -195,3 +195,9 @@ def test_what_a_pretrained_speech_model_cannot_take_is_refused(bert, clips, tmp_
     assert "name a Wav2Vec2 or Wav2Vec2-BERT" in refuse("inspect", *audio(clips), *pretrained(tmp_path))
     assert "brings its own" in refuse("inspect", *audio(clips), *pretrained(bert), "data.sample_rate=8000")
     assert "needs tokenizer=pretrained" in refuse("inspect", *audio(clips), *pretrained(bert), "tokenizer=word")
+
+
+def test_init_from_keeps_the_head_that_was_taught_to_write(bert, clips, tmp_path):
+    first = train(tmp_path / "first", *audio(clips), *pretrained(bert), "trainer.max_epochs=1", "optim.lr=0.01")
+    second = train(tmp_path / "second", *audio(clips), *pretrained(first.model_dir), "trainer.max_epochs=0")
+    assert second.results()["test/loss"] == pytest.approx(first.results()["test/loss"], rel=1e-5)

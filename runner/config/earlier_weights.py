@@ -7,10 +7,10 @@ from typing import Any
 from runner.config.build import build_tokenizer, model_maker
 from runner.config.init_from import EarlierRun
 from runner.config.saved import SavedModel, load_predictor
-from runner.console import notice
 from runner.data.encoders.encoding import Encoding
 from runner.errors import require
 from runner.models.options import pretrained
+from runner.models.pretrained.checkpoint import CONFIG_FOLDER
 from runner.models.sizes import Sizes
 from runner.runs.folder import MODEL_WEIGHTS
 from runner.training.experiment import Experiment
@@ -44,7 +44,10 @@ def with_earlier_run(experiment: Experiment, config: dict[str, Any]) -> Experime
         copy_weights(model, weights, _encoding(earlier), sizes.encoding, str(earlier.folder))
         return model
 
-    return replace(experiment, make_model=make_model, earlier_encoding=lambda: _encoding(earlier))
+    needs = experiment.model_needs
+    if both_pretrained:  # the checkpoint that the earlier run began with may be gone
+        needs = replace(needs, saved_config=str(earlier.folder / CONFIG_FOLDER))
+    return replace(experiment, make_model=make_model, model_needs=needs, earlier_encoding=lambda: _encoding(earlier))
 
 
 def _encoding(earlier: EarlierRun) -> Encoding:
@@ -68,8 +71,7 @@ def _from_network(earlier: EarlierRun, config: dict[str, Any], sizes: Sizes) -> 
     with tempfile.TemporaryDirectory(prefix="runner-") as folder:
         parts[0].network.save_pretrained(folder)
         settings = config["model"] | {"name": folder, "revision": None}
-        notice(f"Starting from the run in {earlier.folder}.")
-        model = model_maker(config | {"model": settings}, to_train=True)(sizes)
+        model = model_maker(config | {"model": settings}, to_train=True)(replace(sizes, earlier_run=earlier.folder))
     for part in pretrained_parts(model):
         part.checkpoint = replace(part.checkpoint, name=config["model"]["name"], revision=config["model"]["revision"])
     if parts != [then] and pretrained_parts(model) != [model]:  # both have our head, and a network for each column

@@ -17,6 +17,7 @@ class Sizes:
     max_length: int | None  # the widest that any batch can be
     packed: bool
     saved: Path | None = None  # the model/ folder, when weights are about to be loaded from it
+    earlier_run: Path | None = None  # the model/ that init_from names, when the checkpoint was made from it
 
     @cached_property
     def of_fields(self) -> dict[str, Any]:

@@ -57,6 +57,7 @@ class Wav2Vec(SpeechModel, PretrainedModel):
             nn.init.uniform_(self.network.base_model.masked_spec_embed)
         tokenizer = sizes.encoding.tokenizer
         own_vocabulary = isinstance(tokenizer, Alphabet) and tokenizer.is_own and tokenizer.name == self.checkpoint.name
+        own_vocabulary |= sizes.earlier_run is not None  # init_from keeps the vocabulary that the head was taught
         parts = ["an adapter"] * any(".adapter." in key for key in self.new_weights)
         # A head for another vocabulary is replaced also where it happens to be of the same size.
         if not own_vocabulary or "lm_head.weight" in self.new_weights:

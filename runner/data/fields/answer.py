@@ -26,7 +26,6 @@ from runner.data.files.strings import as_text
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
-from runner.data.pretrained import load_pretrained
 from runner.data.scratch import slices
 from runner.data.sources.conversations import Message, Unusable, as_messages, message
 from runner.data.targets import StepTarget
@@ -88,7 +87,7 @@ class AnswerField(TargetField):
             "openai/whisper-tiny, or use data=audio.",
         )
         if needs.pretrained:
-            config = load_pretrained("AutoConfig", needs.pretrained, revision=needs.revision)
+            config = needs.config()
             require(
                 not config.is_encoder_decoder,
                 f"model.name: {needs.pretrained} is an encoder-decoder, which cannot hold a conversation. Name a "

@@ -13,6 +13,7 @@ from runner.data.audio.corpus import SpeechCorpus
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
+from runner.data.encoders.subwords import Pretrained
 from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting, chunks
 from runner.data.fields.target import TargetField
@@ -22,7 +23,7 @@ from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
 from runner.data.pretrained import load_pretrained
 from runner.data.targets import SequenceTarget
-from runner.errors import require
+from runner.errors import UsageError, require
 
 _TOO_LONG = (
     "are longer than padding.max_length or the model allows, and an answer or a clip is never cut. Raise "
@@ -74,12 +75,15 @@ class DecoderField(TargetField):
 
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:
-        name, revision = fitting.needs.pretrained, fitting.needs.revision
+        name = fitting.needs.pretrained
         if name is None:
             return cls(columns, [], normalizer=normalizer_of(fitting.corpus))
-        config = load_pretrained("AutoConfig", name, revision=revision)
+        config = fitting.needs.config()
         require(config.model_type != "whisper", f"model.name: {name} hears speech. Name the clips with data.audio.")
-        tokenizer = load_pretrained("AutoTokenizer", name, revision=revision)
+        ours = fitting.tokenizer
+        if not isinstance(ours, Pretrained):
+            raise UsageError(f"model.name: {name} writes with its own vocabulary. Set tokenizer=pretrained.")
+        tokenizer = load_pretrained("AutoTokenizer", str(ours.name), revision=ours.revision)
         require(
             not hasattr(tokenizer, "src_lang"),
             f"model.name: {name} has to be told its languages by special tokens, which is not supported. Name a model "

@@ -1,6 +1,7 @@
 """What a model asks of the data. It is stated before any row is encoded, so the data never looks at a model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from runner.data.pretrained import load_pretrained
 
@@ -14,9 +15,16 @@ class ModelNeeds:
     decoder: bool = False  # the model writes an answer with a decoder of its own, and not as the rest of the prompt
     language: str | None = None  # what Whisper is told that it hears
     speech_task: str | None = None  # whether Whisper transcribes, or translates into English
+    saved_config: str | None = None  # under init_from, the folder of the earlier run's copy of the checkpoint's config
+
+    def config(self) -> Any:
+        """Load the config of the pretrained model."""
+        if self.saved_config is not None:
+            return load_pretrained("AutoConfig", self.saved_config)
+        return load_pretrained("AutoConfig", str(self.pretrained), revision=self.revision)
 
     def has_decoder(self) -> bool:
         """Tell whether an answer is a sequence of its own. A pretrained model's config decides that for it."""
         if self.pretrained is None:
             return self.decoder
-        return bool(load_pretrained("AutoConfig", self.pretrained, revision=self.revision).is_encoder_decoder)
+        return bool(self.config().is_encoder_decoder)

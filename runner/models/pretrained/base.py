@@ -95,7 +95,7 @@ class PretrainedModel(Model):
         weights = dict(self.network.named_parameters())
         new = sum(weights[key].numel() for key in self.new_weights & weights.keys())
         loaded = sum(weight.numel() for weight in weights.values()) - new
-        report = [f"Loaded {loaded:,} parameters of {type(self.network).__name__} from {name}."]
+        report = [f"Loaded {loaded:,} parameters of {type(self.network).__name__} from {sizes.earlier_run or name}."]
         report.append(f"New, and so untrained: {_layers(self.new_weights)} ({new:,})." if new else "None are new.")
         if found["unexpected_keys"]:
             report.append(f"Not used: {_layers(found['unexpected_keys'])}.")
