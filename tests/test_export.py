@@ -169,3 +169,15 @@ def test_a_built_in_model_and_a_missing_adapter_are_refused(reviews, classifier,
     folder = train(tmp_path / "run", *table(reviews), *TINY, "trainer.max_epochs=0")
     assert "built-in model" in refuse("export", folder.path, "--out", tmp_path / "out")
     assert "has no adapter" in refuse("export", classifier.path, "--out", tmp_path / "out", "--adapter")
+
+
+def test_an_adapter_fits_its_base_in_bf16_but_not_after_init_from(reviews, tmp_path):
+    t5 = write_checkpoint(tmp_path / "t5", "t5", "AutoModelForSeq2SeqLM")
+    settings = [*fine_tuning(reviews, t5), "data=seq2seq", "data.text=[review,title]", "generate.rows=0"]
+    settings += ["model.lora.rank=2", "model.dtype=bfloat16"]
+    first = train(tmp_path / "first", *settings)
+    succeed("export", first.path, "--out", tmp_path / "adapter", "--adapter")
+    card = (tmp_path / "adapter" / "README.md").read_text()
+    assert 'dtype="bfloat16"' in card and "`review: ...`, `title: ...`" in card
+    second = train(tmp_path / "second", *settings, f"init_from={first.path}", "trainer.max_epochs=0")
+    assert "earlier run's weights" in refuse("export", second.path, "--out", tmp_path / "other", "--adapter")

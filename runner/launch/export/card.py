@@ -49,11 +49,20 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
         f"# {'An adapter for' if adapter else 'A model from'} {_code(base)}",
         f"Trained with runner {runner.__version__}. The licence of the base model and that of the data apply.",
         f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
+        *_input_format(config["data"]),
         f"## Data\n\n{_listed(data)}",
         f"## Settings\n\n{_listed(settings)}",
         f"## Scores\n\n{_listed(scores) or 'They are in the results.json of the run, which was not at hand.'}",
     ]
     return redacted("\n\n".join(parts)) + "\n"
+
+
+def _input_format(data: dict[str, Any]) -> list[str]:
+    columns = data.get("text")
+    if data.get("task") != "seq2seq" or not isinstance(columns, list) or len(columns) < 2:
+        return []
+    lines = ", ".join(_code(f"{name}: ...") for name in columns)
+    return [f"Give it one text with a line for each column, as in training: {lines}."]
 
 
 def _usage(model: Any, adapter: bool) -> str:
@@ -65,7 +74,7 @@ def _usage(model: Any, adapter: bool) -> str:
             f"base = {auto}.from_pretrained(\n"
             "    adapter.base_model_name_or_path,\n    revision=adapter.revision,\n"
             f'    config=AutoConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}"),\n'
-            '    dtype="float32",\n    ignore_mismatched_sizes=True,\n)\n'
+            f'    dtype="{model.checkpoint.dtype}",\n    ignore_mismatched_sizes=True,\n).float()\n'
             "model = PeftModel.from_pretrained(base, folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
     if auto not in _PIPELINES:

@@ -30,6 +30,11 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
     """Return the largest difference between the outputs of the export and of the trained model."""
     predictor = load_predictor(saved, trust_code)
     task, model = predictor.task, _exportable(predictor, adapter)
+    require(
+        not adapter or not saved.config.get("init_from"),
+        "--adapter cannot apply: this adapter was trained on an earlier run's weights (init_from), and does not fit "
+        f"{model.checkpoint.name}. Leave the flag out, or train on an export of that run as model.name.",
+    )
     sizes = Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **saved.facts["sizes"])
     model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
     predictor.precision, fitted, task.calibration = FLOAT32, task.calibration, Calibration()
@@ -111,7 +116,7 @@ def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
         model.checkpoint.name,
         revision=model.checkpoint.revision,
         config=load_pretrained("AutoConfig", str(folder), subfolder=ADAPTER_CONFIG_FOLDER),
-        dtype=torch.float32,
+        dtype=model.checkpoint.dtype,  # the adapter was trained on weights that were rounded to it
         ignore_mismatched_sizes=True,
-    )
+    ).float()
     return import_extra("peft", "lora").PeftModel.from_pretrained(base, folder, torch_device="cpu").eval()
