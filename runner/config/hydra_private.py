@@ -34,6 +34,10 @@ def multirun_of_jobs(
     """Do what `Hydra.multirun` does with the basic sweeper, for a list of jobs in place of a grid."""
 
     class ListSweeper(BasicSweeper):
+        def __init__(self, max_batch_size: int | None) -> None:
+            # Hydra's scan for plugins runs the module of BasicSweeper again, after which its own __init__ fails.
+            self.max_batch_size, self.params, self.batch_index = max_batch_size, {}, 0
+
         @staticmethod
         def split_arguments(overrides: Any, max_batch_size: int | None) -> list[list[list[str]]]:
             return list(BasicSweeper.split_overrides_to_chunks(jobs, max_batch_size))
