@@ -76,6 +76,7 @@ def test_an_own_variable_is_interpolated_and_shown_resolved_on_request():
         ("--cfg +widht=3", "widht is not a key"),
         ("--cfg +a.b=3 +a.c=3 seed=${a.b}", "Nothing reads a.c"),
         ("--cfg jbo", "invalid choice"),
+        ("--cfg -m seed=0,1", "Give one value for seed"),
         ("--resolve", "only with --cfg"),
         ("--cfg -cn a -cn b", "given twice"),
         ("--cfg -cd nowhere", "no such folder"),

@@ -11,7 +11,7 @@ from runner.config.compose import Composed, compose
 from runner.config.hydra_callbacks import with_callbacks
 from runner.config.hydra_keys import refuse_keys_of_the_other_mode
 from runner.config.loader import Loader
-from runner.config.overrides import from_agent, quote_overrides, refuse_lost_repeats
+from runner.config.overrides import from_agent, parse, quote_overrides, refuse_lost_repeats
 from runner.config.root import Root
 from runner.config.secrets import refuse_secret_arguments, refuse_secrets
 from runner.config.show import config_text, print_info
@@ -70,6 +70,8 @@ def main(arguments: list[str]) -> int:
     refuse_secret_arguments(flags.overrides)
     refuse_lost_repeats(flags.overrides)
     root = Root.of(flags.config_name, flags.config_path, flags.config_dir)
+    if flags.multirun and (flags.cfg or flags.info):
+        _require_single_values(flags.overrides)
     if flags.info:
         print_info(flags.info, quote_overrides(flags.overrides, sweep=False), root)
         return 0
@@ -113,6 +115,12 @@ def _read_flags(arguments: list[str]) -> argparse.Namespace:
     require(flags.cfg or not (flags.resolve or flags.package), "--resolve and --package apply only with --cfg.")
     require(not (flags.cfg and flags.info), "Give either --cfg or --info.")
     return flags
+
+
+def _require_single_values(overrides: list[str]) -> None:
+    parsed = map(parse, quote_overrides(overrides, sweep=True))
+    swept = ", ".join(each.key_or_group for each in parsed if each.is_sweep_override())
+    require(not swept, f"--cfg and --info show one run, and not a sweep. Give one value for {swept}.")
 
 
 def _single_run(overrides: list[str], root: Root) -> Composed | None:
