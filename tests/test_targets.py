@@ -114,7 +114,8 @@ def test_a_class_may_have_a_comma_a_space_or_brackets(names):
 
 
 @pytest.mark.parametrize(
-    "cells", [["0,5", "1", "2", "4,6", "0", "3,7"], ["0", "1", "2", "4", "1,2,4", ""], ["a|b", "", "b"]]
+    "cells",
+    [["0,5", "1", "2", "4,6", "0", "3,7"], ["0", "1", "2", "4", "1,2,4", ""], ["a|b", "", "b"], ["a b", "a", "b"]],
 )
 def test_the_advice_on_joined_labels_works_when_pasted(tmp_path, cells):
     given = written(tmp_path / "a.csv", tags=cells * 8)

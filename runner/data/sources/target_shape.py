@@ -138,7 +138,9 @@ def _joined_by(counts: Counter[str], separator: str, is_prose: bool) -> str | No
     leading = {own[0] for own in parts.values() if own}
     if separator == " ":
         no_repeats = all(len(set(own)) == len(own) for own in joined.values())
-        combined = len(parts) > 1.5 * len(cells_with) or all(map(str.isdigit, cells_with))
+        # With few labels there are few combinations, but each label also occurs alone.
+        of_whole_cells = all(part in counts for part in cells_with)
+        combined = len(parts) > 1.5 * len(cells_with) or of_whole_cells or all(map(str.isdigit, cells_with))
         return example if no_repeats and combined and later & leading else None
     of_joined = {part for own in joined.values() for part in own}
     reused = sum(cells_with[part] > 1 for part in of_joined) >= len(of_joined) / 2
