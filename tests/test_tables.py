@@ -250,3 +250,11 @@ def test_transforms_that_make_no_new_word_leave_the_vocabulary_alone(reviews, re
         ) as prepared:
             vocabularies.append(prepared.encoding.tokenizer.words())
     assert vocabularies[0] == vocabularies[1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [("data.folds=5000 data.fold=0", "data.folds=5000 leaves fold 0"), (f"data.split_seed={2**64}", "below 2**64")],
+)
+def test_a_split_that_cannot_be_made_names_its_own_key(reviews, keys, message):
+    assert message in refuse("inspect", *table(reviews), *keys.split())

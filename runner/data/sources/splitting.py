@@ -37,7 +37,7 @@ class Splitting:
         for key in _SIZE_KEYS.values():
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key} is a share of the rows: from 0 to below 1.")
         require(self.limit is None or self.limit >= 1, "data.limit must be 1 or more.")
-        require(self.split_seed >= 0, "data.split_seed must be 0 or more.")
+        require(0 <= self.split_seed < 2**64, "data.split_seed must be 0 or more, and below 2**64.")
         require((self.folds is None) == (self.fold is None), "Give data.folds and data.fold together, as 5 and 0.")
         if self.folds is not None and self.fold is not None:
             require(self.folds >= 2 and 0 <= self.fold < self.folds, "data.fold counts from 0 to below data.folds.")
@@ -80,6 +80,8 @@ class Splitting:
         splits[pool] = cut = assign_splits(pooled, classes, sizes[VAL], sizes[TEST], fold)
         for split, key in _SIZE_KEYS.items():
             wanted, got = sizes[split] * len(cut), int((cut == split).sum())
+            if split == TEST and self.folds is not None:
+                require(got, f"data.folds={self.folds} leaves fold {self.fold} of {len(cut)} rows empty. Lower it.")
             if sizes[split] and not got:
                 raise UsageError(
                     f"data.{key}={sizes[split]:g} of {len(cut)} rows in {len(np.unique(pooled))} distinct "
