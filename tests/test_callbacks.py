@@ -286,3 +286,8 @@ def test_the_private_names_of_lightning_are_where_we_expect_them():
     for use in ("_restarting", "skip", "done", "setup_data(", "on_advance_end(", "restarted_mid_epoch"):
         assert f"self.{use}" in fit_loop
     assert "self._signal_connector.register_signal_handlers()" in inspect.getsource(lightning.Trainer)
+
+
+def test_a_setting_of_a_callback_that_was_not_picked_gets_advice_that_works():
+    advice = refuse("--cfg", "callbacks.ema.decay=0.5").split()[-1]
+    assert "decay: 0.5" in succeed("--cfg", "callbacks.ema.decay=0.5", advice).out

@@ -168,6 +168,12 @@ def _deferred(values: Any, key: str) -> Callable[[], Any]:
 def callbacks_maker(config: dict[str, Any]) -> Callable[[], list[Any]]:
     named = section(config.get("callbacks") or {}, "callbacks")
     require("_target_" not in named, "callbacks._target_: each callback has a name, as in callbacks.mine._target_.")
+    for name, values in named.items():
+        pick = "callbacks=ema" if name == "ema" else f"callbacks.{name}._target_=my_module.Mine"
+        require(
+            not isinstance(values, dict) or "_target_" in values,
+            f"callbacks.{name} has settings, but the run has no such callback. Add {pick}",
+        )
     makers = [_deferred(values, f"callbacks.{name}") for name, values in named.items() if values is not None]
     return lambda: [make() for make in makers]
 
