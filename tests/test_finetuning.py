@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import TESTS, TINY, read_csv, refuse, run, succeed, table, train, write_reviews
+from support import TESTS, TINY, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
 from torch.nn import functional
 
 import runner
@@ -114,6 +114,15 @@ def test_frozen_weights_neither_change_nor_stand_in_a_checkpoint(bert, tmp_path,
     changed = {name for name, tensor in saved_weights(folder).items() if not torch.equal(tensor, start[name])}
     assert changed == {name for name in start if not any(part in name for part in frozen)}
     assert torch.load(folder.last_checkpoint, weights_only=True)["state_dict"].keys() == changed
+
+
+@pytest.mark.parametrize("more", [["data.text=[review,title]"], ["data=seq2seq", "generate.rows=0"]])
+def test_a_frozen_layer_of_a_gru_is_frozen_in_both_directions_and_every_column(reviews, more):
+    with prepare(*table(reviews), *TINY, *more, "model.layers=2", "model.freeze=1") as prepared:
+        model = prepared.experiment.make_model(prepared.sizes(prepared.experiment.make_task(prepared.encoding)))
+    for name, parameter in model.named_parameters():
+        is_lowest = re.match(r"front|embedding|(backbones\.\d|encoder)\.(forwards|backwards)\.0\.", name)
+        assert parameter.requires_grad == (not is_lowest), name
 
 
 def test_a_lora_run_resumes_exactly_but_not_on_other_frozen_weights(bert, tmp_path):

@@ -1,9 +1,15 @@
 """`model.freeze`: parameters that are not trained, chosen by name or by depth."""
 
+import re
+from collections import Counter
+
 from torch import nn
 
 from runner.errors import UsageError, require
 from runner.models.patterns import matches, patterns_like
+
+# A built-in model has a stack for each text column and each direction. They stand side by side, and count as one.
+_SIDE_BY_SIDE = re.compile(r"^backbones\.\d+|(forwards|backwards)$")
 
 
 def freeze(model: nn.Module, what: int | str | list[str]) -> None:
@@ -35,9 +41,13 @@ def _lowest_layers(model: nn.Module, names: list[str], depth: int) -> list[str]:
     }
     require(sizes, f"model.freeze={depth} counts layers, and this model has no stack of them. Name its parts instead.")
     # An encoder is smaller than its decoder, and a speech model's convolutions are far smaller than its layers.
-    stack = next(name for name, size in sizes.items() if size >= max(sizes.values()) / 2)
-    layers = len(list(model.get_submodule(stack).children()))
+    joined: Counter[str] = Counter()
+    for name, size in sizes.items():
+        joined[_SIDE_BY_SIDE.sub("", name)] += size
+    chosen = next(name for name, size in joined.items() if size >= max(joined.values()) / 2)
+    stacks = [name for name in sizes if _SIDE_BY_SIDE.sub("", name) == chosen]
+    layers = len(list(model.get_submodule(stacks[0]).children()))
     require(depth <= layers, f"model.freeze={depth}: the model has {layers} layers.")
-    first = next(place for place, name in enumerate(names) if name.startswith(f"{stack}."))
-    lowest = tuple(f"{stack}.{number}." for number in range(depth))
+    first = next(place for place, name in enumerate(names) if name.startswith(f"{stacks[0]}."))
+    lowest = tuple(f"{stack}.{number}." for stack in stacks for number in range(depth))
     return names[:first] + [name for name in names if name.startswith(lowest)]
