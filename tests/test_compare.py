@@ -393,6 +393,18 @@ def test_rows_judge_two_single_runs(tmp_path):
     assert contrast.verdict == "better"
 
 
+@pytest.mark.parametrize(("rows", "verdict"), [(20, "cannot tell"), (1000, "the same within 0.01")])
+def test_agreeing_on_a_few_rows_does_not_make_two_models_the_same(tmp_path, rows, verdict):
+    for padding in PADDING:
+        write_run(tmp_path / padding, padding=padding, results={"test/accuracy": 1.0})
+        hits = RowMetric.mean(np.ones(rows, dtype=bool))
+        write_row_metrics(RunFolder(tmp_path / padding).row_metrics_file("test"), {"accuracy": hits})
+    (contrast,) = compare([tmp_path], metric="test/accuracy", rows=True, margin=0.01).contrasts
+    assert contrast.verdict == verdict
+    exact = stats.binomtest(0, rows).proportion_ci(0.9).high  # the most rows that may differ, at 95% on one side
+    assert contrast.difference.high == pytest.approx(exact, rel=0.1)
+
+
 def test_imports_nothing_slow(sweep):
     slow = "{'torch', 'matplotlib', 'scipy.stats', 'wandb', 'pandas'}"
     code = f"import sys, runner.commands.compare as c; c.main(sys.argv[1:]); sys.exit({slow} & set(sys.modules) or 0)"

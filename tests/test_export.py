@@ -181,3 +181,10 @@ def test_an_adapter_fits_its_base_in_bf16_but_not_after_init_from(reviews, tmp_p
     assert 'dtype="bfloat16"' in card and "`review: ...`, `title: ...`" in card
     second = train(tmp_path / "second", *settings, f"init_from={first.path}", "trainer.max_epochs=0")
     assert "earlier run's weights" in refuse("export", second.path, "--out", tmp_path / "other", "--adapter")
+
+
+def test_a_tagger_that_was_given_our_head_is_refused(reviews, bert, tmp_path):
+    (tmp_path / "words.conll").write_text("".join(f"w{n} O\ngood B-X\n\n" for n in range(30)))
+    data = ["data=tagging", f"data.path={tmp_path / 'words.conll'}"]
+    folder = train(tmp_path / "run", *data, *fine_tuning(reviews, bert)[5:], "model.head=null")
+    assert "runner's own pooling and head" in refuse("export", folder.path, "--out", tmp_path / "out")

@@ -36,11 +36,15 @@ class RowBootstrap:
         self._split, _, self._name = key.partition("/")
         self._resampled: dict[Run, np.ndarray] = {}
         self._seeds: dict[tuple, int] = {}
+        self._counted_rows: dict[Run, int] = {}  # where the score is a share of the rows
 
     def variance(self, pairs: Sequence[tuple[Run, Run]]) -> float:
         """Return the variance over the rows of the mean difference between the pairs' scores."""
         differences = np.mean([self._of(one) - self._of(other) for one, other in pairs], axis=0)
-        return float(np.nanvar(differences, ddof=1))
+        # Models that agree on every row would seem certainly equal, however few the rows. As in Bonett and Price's
+        # interval, a share is given two more rows, on which they differ in opposite ways.
+        rows = sum({one.repeat[1:]: self._counted_rows.get(one, 0) for one, _ in pairs}.values())
+        return float(np.nanvar(differences, ddof=1)) + (2 / rows**2 if rows else 0.0)
 
     def _of(self, run: Run) -> np.ndarray:
         if run not in self._resampled:
@@ -48,5 +52,6 @@ class RowBootstrap:
             if metric is None:
                 reason = "Release 1 stored none" if run.results.get("format") == 1 else "Try --metric test/loss"
                 raise UsageError(f"--rows: {run.path} holds no rows for {self.key}. {reason}, or leave out --rows.")
+            self._counted_rows[run] = metric.rows if metric.is_share_of_rows else 0
             self._resampled[run] = metric.resampled(self._seeds.setdefault(run.repeat[1:], len(self._seeds)))
         return self._resampled[run]

@@ -239,7 +239,7 @@ def _pretrained_for_task(
             "model.pooling and model.head_hidden cannot apply to a language model.",
         )
         return CausalModel(sizes, checkpoint)
-    if sizes.per_step and pooling is None and head_hidden is None:
+    if head and sizes.per_step and pooling is None and head_hidden is None:
         return Tagger(sizes, checkpoint, keep_head=head != "new")
     if head and pooling is None and head_hidden is None and has_own_head(sizes, checkpoint):
         return Classifier(sizes, checkpoint, keep_head=head != "new")
