@@ -52,7 +52,7 @@ CHANGES = {
     TABLE: """seed=1 name=other cache_dir=elsewhere monitor.metric=val/loss monitor.mode=min checkpoint.every_n_steps=1
         checkpoint.every_n_minutes=0 data.path=../reviews.xlsx data.fallback=sample data.subset=a data.split=a
         data.revision=a data.text=title data.target=shop data.categorical=shop data.numeric=weight data.id=price
-        data.group=stars data.extra=title data.positive=happy data.row_weight=price data.label_separator=a
+        data.group=price data.extra=title data.positive=happy data.row_weight=price data.label_separator=a
         data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
         data.order_by=price baseline.linear=false

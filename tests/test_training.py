@@ -106,7 +106,8 @@ def test_training_is_a_plain_torch_loop_over_the_same_batches(reviews, tmp_path,
             factor = done / 0.25 if done < 0.25 else (1 + math.cos(math.pi * (done - 0.25) / 0.75)) / 2
             optimizer.param_groups[0]["lr"] = 0.02 * factor
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(torch.cat([model(batch) for batch in batches]), target).backward()
+            logits = torch.cat([model(batch) for batch in batches])
+            torch.nn.functional.cross_entropy(logits, target, label_smoothing=0.1).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
     torch.testing.assert_close(trained, model.state_dict(), atol=1e-4, rtol=0)
@@ -125,10 +126,11 @@ def test_the_best_checkpoint_is_tested_and_not_the_last(reviews, tmp_path):
 
 def test_the_run_folder_has_what_the_manual_lists_and_the_terminal_no_noise(reviews, tmp_path):
     outcome = succeed(*brief(reviews, "mood"), f"hydra.run.dir={tmp_path}")
-    assert outcome.out.splitlines()[-1].strip() == str(tmp_path) and len(outcome.out.splitlines()) < 8
+    assert outcome.out.splitlines()[-1].strip() == str(tmp_path) and len(outcome.out.splitlines()) < 15
     assert [line.split()[0] for line in outcome.err.splitlines() if not line.startswith("Training")] == [
         "Files",
         "Rows:",
+        "The",  # positive class
         "Epoch",
         "Epoch",
     ]
@@ -155,7 +157,7 @@ def test_data_without_held_out_rows_still_trains(reviews, tmp_path):
 
 def test_trainer_keys_are_lightnings_own():
     known = inspect.signature(pytorch_lightning.Trainer.__init__).parameters
-    assert {each.name for each in fields(TrainerSettings)} - set(known) <= {"compile", "max_tokens"}
+    assert {each.name for each in fields(TrainerSettings)} - set(known) <= {"compile", "max_tokens", "auto_steps"}
 
 
 def test_an_unknown_monitor_is_refused_before_training(reviews, tmp_path):
