@@ -371,3 +371,12 @@ def test_a_copy_of_a_table_under_an_unrelated_name(source, capsys):
     source(Table, path="one")
     printed = capsys.readouterr().err
     assert "head.csv starts with the same 20 rows as all.csv" in printed and "more.csv starts" not in printed
+
+
+@pytest.mark.parametrize(("train", "test"), [("trn.csv", "tst.csv"), ("mytraindata.csv", "mytestdata.csv")])
+def test_a_test_file_whose_word_is_glued_on_or_shortened_is_not_trained_on(source, train, test):
+    write({train: rows("seen"), test: rows("unseen")})
+    with pytest.raises(UsageError, match="two splits") as refusal:
+        source(Table, path=".")
+    advice = dict(word.removeprefix("data.").split("=") for word in shlex.split(str(refusal.value))[-2:])
+    assert source(Table, **advice).test["text"].to_pylist() == [f"unseen {number}" for number in range(20)]

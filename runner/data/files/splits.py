@@ -126,6 +126,12 @@ def sort_into_splits(
                 f"data. Pick one, as in {shlex.quote(f'{key}.path={twins[0]}')}, or a glob of its files, and name any "
                 f"held-out files with {key}.val_path and {key}.test_path." + _how_to_pool(key, texts)
             )
+    if TRAIN in splits and (pair := _train_and_held_out(splits[TRAIN])):
+        example = " ".join(shlex.quote(f"{key}.{PATH_KEYS[split]}={file}") for split, file in pair.items())
+        raise UnclearSplits(
+            f"{key}.path holds {' and '.join(file.name for file in pair.values())}, which look like two splits. "
+            f"Name each, as in: {example}" + _how_to_pool(key, texts)
+        )
     if TEST in splits and not texts and (labels := [file for file in files if is_test_labels(file)]):
         splits[TEST_LABELS] = labels
     return splits
@@ -187,6 +193,17 @@ def _two_versions(files: list[DataFile], by_format: bool, by_folder: bool) -> tu
             twin, its_version = first.setdefault(same, (file, version))
             if its_version != version:
                 return twin, file
+    return None
+
+
+def _train_and_held_out(files: list[DataFile]) -> dict[int, DataFile] | None:
+    """Find two names that line up by a split's word which is glued on or shortened, as in mytrain.csv or trn.csv."""
+    by_name = {file.name.lower(): file for file in files}
+    for name, file in by_name.items():
+        if training := re.search("training|train|trn", name):
+            for word, split in {**SPLIT_WORDS, "tst": TEST}.items():
+                if split != TRAIN and (other := by_name.get(name.replace(training[0], word))):
+                    return {TRAIN: file, split: other}
     return None
 
 
