@@ -291,3 +291,8 @@ def test_the_private_names_of_lightning_are_where_we_expect_them():
 def test_a_setting_of_a_callback_that_was_not_picked_gets_advice_that_works():
     advice = refuse("--cfg", "callbacks.ema.decay=0.5").split()[-1]
     assert "decay: 0.5" in succeed("--cfg", "callbacks.ema.decay=0.5", advice).out
+
+
+def test_a_value_that_a_stock_callback_rejects_is_a_usage_error(reviews, tmp_path):
+    given = [*table(reviews), *TINY, f"hydra.run.dir={tmp_path / 'run'}", "callbacks=ema", "callbacks.ema.decay=2"]
+    assert "callbacks.ema: " in refuse(*given)

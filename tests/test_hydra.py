@@ -330,3 +330,8 @@ def test_hydras_private_names_are_where_we_expect_them_and_in_one_file():
 def test_composing_is_the_first_thing_that_a_process_may_do():
     script = "from runner.config.compose import compose; print(compose(['seed=4']).config['seed'])"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=TESTS.parent, text=True) == "4\n"
+
+
+def test_an_experiment_without_its_package_line_is_told_so():
+    write("conf/experiment/mine.yaml", "optim: {lr: 0.5}\n")
+    assert GLOBAL.strip() in refuse("--cfg", "experiment=mine")

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
@@ -95,6 +95,10 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         inner = [key for key in flatten(config) if re.search(rf"^\w+\.(\w+_)?{re.escape(name)}$", key)]
         require(not inner, f"{name} is not a key. Did you mean {' or '.join(map(repr, inner[:4]))}?")
     refuse_unknown(config, TOP_LEVEL, "")
+    require(
+        not isinstance(config.get("experiment"), Mapping),
+        "The experiment's keys ended up under `experiment`. Begin its file with the line: # @package _global_",
+    )
     for key in ("name", "experiment", "init_from"):
         convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
@@ -162,7 +166,17 @@ def _deferred(values: Any, key: str) -> Callable[[], Any]:
     """Check a section's keys against its `_target_`, and return a function that builds it."""
     arguments = section(values, key)
     target = locate(arguments.pop("_target_", None), f"{key}._target_")
-    return partial(target, **arguments_for(target, arguments, key))
+    return partial(_construct, key, target, arguments_for(target, arguments, key))
+
+
+def _construct(key: str, target: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Lightning's own classes check their values as they are built. An error in a user's class keeps its traceback."""
+    try:
+        return target(**arguments)
+    except Exception as error:
+        if not target.__module__.startswith("pytorch_lightning."):
+            raise
+        raise UsageError(f"{key}: {error}") from None
 
 
 def callbacks_maker(config: dict[str, Any]) -> Callable[[], list[Any]]:
@@ -171,7 +185,7 @@ def callbacks_maker(config: dict[str, Any]) -> Callable[[], list[Any]]:
     for name, values in named.items():
         pick = "callbacks=ema" if name == "ema" else f"callbacks.{name}._target_=my_module.Mine"
         require(
-            not isinstance(values, dict) or "_target_" in values,
+            not isinstance(values, Mapping) or "_target_" in values,
             f"callbacks.{name} has settings, but the run has no such callback. Add {pick}",
         )
     makers = [_deferred(values, f"callbacks.{name}") for name, values in named.items() if values is not None]
