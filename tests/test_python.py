@@ -268,6 +268,11 @@ def test_a_datamodule_refuses_what_it_would_ignore(reviews, override):
         runner.datamodule([*table(reviews), override])
 
 
+def test_a_datamodule_refuses_the_settings_of_a_tasks_loss(reviews):
+    with pytest.raises(runner.UsageError, match="data.task.huber cannot apply"):
+        runner.datamodule([*table(reviews, "price"), "data.task={_target_: runner.tasks.regress.Regression, huber: 1}"])
+
+
 def test_a_datamodule_tells_once_of_what_the_users_loss_has_to_apply(capsys):
     frame = pd.DataFrame({"text": [f"row {n}" for n in range(60)], "a": [0, 1, None] * 20, "b": [0, 1] * 30, "w": 2})
     data = runner.datamodule(["data=table", "data.text=text", "data.target=[a,b]", "data.row_weight=w"], data=frame)

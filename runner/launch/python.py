@@ -1,7 +1,7 @@
 """`runner.train` and `runner.datamodule`: the command line's work, inside a process that belongs to the user."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from runner.config.hydra_keys import refuse_keys_of_the_other_mode
 from runner.config.hydra_state import hydra_left_as_found
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments
-from runner.errors import Interrupted, require
+from runner.errors import Interrupted, UsageError, require
 from runner.launch.open_data import OpenData
 from runner.launch.results import Run
 from runner.launch.run import run
@@ -93,3 +93,7 @@ def _refuse_keys_of_training(overrides: Sequence[str], config: dict[str, Any], m
         config["data"].get("class_weights") is None,
         "data.class_weights cannot apply: with runner.datamodule the loss is your own. Weight the classes there.",
     )
+    task = config["data"].get("task")
+    settings = [name for name in task if name != "_target_"] if isinstance(task, Mapping) else []
+    if settings:
+        raise UsageError(f"data.task.{settings[0]} cannot apply: with runner.datamodule the loss is your own.")
