@@ -1,5 +1,6 @@
 """Sentences with a tag for each word. They are a table whose text and target columns hold lists of equal length."""
 
+import copy
 import json
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -60,7 +61,9 @@ class TaggedSentences(Table):
                 rows = rows.set_column(rows.column_names.index(name), name, lists)
             return rows
 
-        summary, chunks = Table.parse(replace(self, labels=None), cells)
+        unlisted = copy.copy(self)
+        unlisted.labels = None
+        summary, chunks = Table.parse(unlisted, cells)
         return replace(summary, labels=tuple(labels)), {split: map(with_lists, own) for split, own in chunks.items()}
 
 
