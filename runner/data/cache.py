@@ -68,6 +68,7 @@ class Cache:
                     draft.mkdir()
                     build(draft)
                     (draft / _CHECKSUMS).write_text(json.dumps(checksums(draft)))
+                os.utime(folder / _CHECKSUMS)  # setting the files' permissions made them look touched since
         except OSError as error:
             problem = error if isinstance(error, WriteError) else f"Cannot write {self.root}: {error.strerror}."
             raise UsageError(f"{problem} Or put the cache elsewhere, with cache_dir.") from None
