@@ -7,6 +7,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 import yaml
+from server_support import server, waits  # noqa: F401
+from stream_support import streamed  # noqa: F401
 from support import write_reviews
 
 from runner.config import loader

@@ -1,4 +1,4 @@
-"""Every private name of Hydra that runner uses. tests/test_hydra.py fails when one of them moves."""
+"""Every private name of Hydra that runner uses. tests/config/test_hydra.py fails when one of them moves."""
 
 from collections.abc import Callable
 from pathlib import Path

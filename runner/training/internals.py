@@ -1,4 +1,4 @@
-"""Every private name of Lightning that we rely on. tests/test_callbacks.py fails when one of them moves.
+"""Every private name of Lightning that we rely on. tests/training/test_callbacks.py fails when one of them moves.
 
 Lightning decides from its counters when to validate and when to stop, which needs an epoch's length in advance, and
 a resume can lose or repeat a validation. It also has no hook that runs after all callbacks, which is the only moment

@@ -13,8 +13,8 @@ import tokenizers
 import torch
 import transformers
 from rank_support import as_ranks, assert_same_run
+from speech_support import write_clips, write_table
 from support import TINY, hub_model, prepare, read_csv, refuse, run, succeed, table, train
-from test_speech_kit import write_clips, write_table
 
 import runner
 from runner.data.audio.effects import Clip

@@ -20,7 +20,8 @@ from runner.config.overrides import quote_overrides
 from runner.runs.folder import RunFolder
 from runner.training.experiment import Prepared
 
-TESTS = Path(__file__).parent
+HELPERS = Path(__file__).parent
+TESTS = HELPERS.parent
 TINY = ["model.embedding=8", "model.hidden=8", "logger=none", "trainer.accelerator=cpu"]
 _FILLER = [f"w{number}" for number in range(40)]
 
@@ -109,7 +110,7 @@ def prepare(*overrides):
 
 def start(*arguments, env=None, **options):
     """`python -m runner` as a process group of its own, with the tests' modules importable."""
-    paths = os.pathsep.join([str(TESTS.parent), str(TESTS)])
+    paths = os.pathsep.join([str(TESTS.parent), str(HELPERS)])
     return subprocess.Popen(
         [sys.executable, "-m", "runner", *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": paths, **(env or {})},

@@ -14,6 +14,7 @@ import pytest
 import torch
 import transformers
 from support import TINY, inspect, prepare, read_csv, refuse, succeed, train
+from tagging_support import FILLER, conll, sentences, write_conll
 
 import runner
 from runner.data.files import DataFile, TableReader, Wanted
@@ -22,24 +23,7 @@ from runner.data.spans import RULES, Decoder
 from runner.tasks.predictor import Predictor
 from runner.tasks.tagging import entity_scores
 
-FILLER = ["to", "from", "go", "we", "the", "#", "and", "!"]
-NAMES = {"PER": [["Ann"], ["Bob", "Lee"]], "LOC": [["Oslo"], ["New", "York", "City"]]}
 TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
-
-
-def sentences(count=80):
-    rng, made = random.Random(0), []
-    for _ in range(count):
-        pairs = [(rng.choice(FILLER), "O") for _ in range(rng.randint(1, 3))]
-        for kind in rng.choices(list(NAMES), k=2):
-            pairs += [(word, f"{'I' if place else 'B'}-{kind}") for place, word in enumerate(rng.choice(NAMES[kind]))]
-            pairs.append((rng.choice(FILLER), "O"))
-        made.append([list(column) for column in zip(*pairs, strict=True)])
-    return made
-
-
-def conll(rows, line="{}\t{}\n", end="\n"):
-    return "".join("".join(map(line.format, words, tags)) + end for words, tags in rows)
 
 
 def conllu(rows):
@@ -50,11 +34,6 @@ def conllu(rows):
         ]
         blocks.append("\n".join(["#text = x", "1-2\tboth" + "\t_" * 8, *lines, "2.1\tnode" + "\t_" * 8, "", ""]))
     return "".join(blocks)
-
-
-def write_conll(path, rows=None):
-    path.write_text(conll(rows or sentences()))
-    return path
 
 
 def tagging(path, *more):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from test_streams_kit import lines, request, run, streamed, texts, walk, write  # noqa: F401
+from stream_support import lines, request, run, texts, walk, write
 
 from runner.data.corpus import ID, SOURCE
 from runner.data.streams import mixture, passes, text_corpus

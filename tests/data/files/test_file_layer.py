@@ -9,10 +9,10 @@ import lzma
 import fsspec
 import pyarrow as pa
 import pytest
+from file_support import delimited, json_lines, parquet, workbook, zipped
 from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_files import delimited, json_lines, parquet, workbook, zipped
 
 from runner.data.files import DataFile, TableReader, Wanted, limits
 from runner.data.files.transport import RetryPolicy

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 import torch
 import transformers
+from speech_support import write_clips, write_table
 from support import TINY, refuse, run, succeed, table, train
-from test_speech_kit import write_clips, write_table
-from test_speech_pretrained import write_wav2vec2
 from tiny_checkpoints import fine_tuning, write_checkpoint
+from wav2vec_support import write_wav2vec2
 
 import runner
 from runner.data.held_out import HeldOut

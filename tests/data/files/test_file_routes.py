@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import soundfile
-from test_files import delimited, json_lines, parquet, workbook, zipped
+from file_support import delimited, json_lines, parquet, workbook, zipped
 
 from runner.data.audio.source import Audio
 from runner.data.cache import Cache

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from test_streams_kit import run, write
+from stream_support import run, write
 
 from runner.data.corpus import ID, SOURCE
 from runner.data.streams.tables import TableMix, TableSource

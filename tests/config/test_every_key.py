@@ -295,4 +295,4 @@ def test_a_key_that_cannot_apply_here_is_refused_by_name(observe, key):
     assert after.code == 2 and name in after.err.splitlines()[-1], after.err
     if key in SHOWN_ELSEWHERE:
         module, test = SHOWN_ELSEWHERE[key].split("::")
-        assert name in (TESTS / f"{module}.py").read_text().partition(f"def {test}(")[2].partition("\ndef ")[0]
+        assert name in next(TESTS.rglob(f"{module}.py")).read_text().partition(f"def {test}(")[2].partition("\ndef ")[0]

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 from sklearn import metrics
+from speech_support import audio, write_clips, write_table
 from support import TESTS, TINY, read_csv, refuse, succeed, table, train, write_reviews
-from test_speech_kit import audio, write_clips, write_table
-from test_tagging import sentences, write_conll
+from tagging_support import sentences, write_conll
 
 import runner
 from runner.tasks.calibration import best_threshold

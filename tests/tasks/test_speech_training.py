@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from speech_support import SMALL, audio, built, first_batch, tones, write_clips, write_table
 from support import launch, prepare, read_csv, refuse, repeatable, succeed, train
-from test_speech_kit import SMALL, audio, built, first_batch, tones, write_clips, write_table
 
 import runner
 from runner.data.batch import Batch, Padded
@@ -85,7 +85,7 @@ def test_the_loss_is_the_sum_over_all_alignments_and_never_infinite(data):
     [
         ["model=gru", *SMALL],
         ["model=transformer", *SMALL, "model.subsample=3"],
-        ["model._target_=test_speech_kit.Strided"],
+        ["model._target_=speech_support.Strided"],
     ],
     ids=lambda each: each[0],
 )
@@ -107,7 +107,7 @@ def test_a_clips_loss_and_transcript_ignore_padding_side_and_batch_mates(data, m
 
 
 def test_a_model_of_ones_own_is_told_the_name_of_the_frames(data, tmp_path):
-    settings = [*audio(data), "model._target_=test_speech_kit.Misnamed", "trainer.max_epochs=1"]
+    settings = [*audio(data), "model._target_=speech_support.Misnamed", "trainer.max_epochs=1"]
     told = refuse(*settings, f"hydra.run.dir={tmp_path}")
     assert (
         "forward(t) wants t" in told
@@ -118,9 +118,7 @@ def test_a_model_of_ones_own_is_told_the_name_of_the_frames(data, tmp_path):
 
 
 def test_a_model_of_ones_own_that_gives_too_few_steps_stops_the_run(data, tmp_path):
-    told = refuse(
-        *audio(data), "model._target_=test_speech_kit.Strided", "model.stride=25", f"hydra.run.dir={tmp_path}"
-    )
+    told = refuse(*audio(data), "model._target_=speech_support.Strided", "model.stride=25", f"hydra.run.dir={tmp_path}")
     assert "transcript too long" in told and "data.max_unusable=0.1" in told
 
 

@@ -1,7 +1,6 @@
 """Wav2Vec2 and Wav2Vec2-BERT, against what transformers itself makes of them."""
 
 import csv
-import json
 import re
 import shutil
 
@@ -12,15 +11,13 @@ import soundfile
 import soxr
 import torch
 import transformers
+from speech_support import QUIET, audio, built, first_batch, tones, write_clips, write_table
 from support import hub_model, prepare, read_csv, refuse, succeed, train
-from test_speech_kit import QUIET, audio, built, first_batch, tones, write_clips, write_table
+from wav2vec_support import TINY, write_wav2vec2
 
 import runner
 from runner.data.padding import Longest
 from runner.tasks.predictor import Predictor
-
-TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-LETTERS = ["|", "A", "B", "C", "[UNK]", "[PAD]"]  # the blank comes last, as in many fine-tuned models
 
 
 @pytest.fixture(scope="module")
@@ -31,21 +28,6 @@ def bert(tmp_path_factory):
     config = transformers.Wav2Vec2BertConfig(**TINY, apply_spec_augment=False, conv_depthwise_kernel_size=7)
     transformers.Wav2Vec2BertModel(config).save_pretrained(folder)
     transformers.SeamlessM4TFeatureExtractor(padding_value=1).save_pretrained(folder)
-    return folder
-
-
-def write_wav2vec2(folder, norm):
-    torch.manual_seed(0)
-    config = transformers.Wav2Vec2Config(
-        **TINY, conv_dim=[8] * 7, num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2, vocab_size=len(LETTERS),
-        pad_token_id=5, feat_extract_norm=norm, do_stable_layer_norm=norm == "layer", initializer_range=0.3,
-    )  # fmt: skip
-    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor(return_attention_mask=norm == "layer").save_pretrained(folder)
-    (folder / "vocab.json").write_text(json.dumps({each: n for n, each in enumerate(LETTERS)}))
-    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json", unk_token="[UNK]", pad_token="[PAD]").save_pretrained(
-        folder
-    )
     return folder
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 from failing_disk import failing_at
-from support import TESTS, TINY, inspect, read_csv, refuse, repeatable, run, start, succeed, table, train
+from support import HELPERS, TINY, inspect, read_csv, refuse, repeatable, run, start, succeed, table, train
 
 from runner.runs.folder import RunFolder
 
@@ -74,7 +74,7 @@ def test_a_failed_write_is_explained_and_the_run_goes_on_later(reviews, undistur
 
 @pytest.mark.parametrize("what", ["cache", "checkpoint", "results"])
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(reviews, undisturbed, tmp_path, what):
-    command = [sys.executable, "-B", TESTS / "failing_disk.py", *map(str, WRITES[what]), *settings(reviews, tmp_path)]
+    command = [sys.executable, "-B", HELPERS / "failing_disk.py", *map(str, WRITES[what]), *settings(reviews, tmp_path)]
     assert subprocess.run(command, capture_output=True, timeout=240).returncode == -signal.SIGXFSZ
     assert list(tmp_path.rglob("*.draft"))
     assert_whole_and_goes_on(reviews, tmp_path, undisturbed)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from speech_support import audio, write_clips, write_table
 from support import TESTS, TINY, inspect, prepare, read_csv, refuse, table, train
-from test_speech_kit import audio, write_clips, write_table
-from test_tagging import write_conll
+from tagging_support import write_conll
 
 import runner
 from runner.analysis.metric import choose_metric

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 import soundfile
+from server_support import remote
+from stream_support import lines
 from support import TINY, read_csv, succeed, train
-from test_streams_http import remote, server, waits  # noqa: F401
-from test_streams_kit import lines
 
 from runner.data.audio.source import Audio
 from runner.data.cache import Cache
@@ -251,7 +251,7 @@ def test_speech_comes_from_a_dataset_its_saved_folder_and_an_audio_folder(contex
         assert found == [("a" * (n + 1), pytest.approx(0.5 + n / 100)) for n in range(15)]
 
 
-def test_the_wait_after_a_429_is_the_one_in_the_rate_limit_header(server, waits, monkeypatch):  # noqa: F811
+def test_the_wait_after_a_429_is_the_one_in_the_rate_limit_header(server, waits, monkeypatch):
     handler, limit = server.RequestHandlerClass, {"RateLimit": '"resolvers";r=0;t=250'}
     answer = handler.answer
     monkeypatch.setattr(
@@ -287,7 +287,7 @@ for line in sys.stdin:
 """
 
 
-def publish(server, repo, files):  # noqa: F811
+def publish(server, repo, files):
     commit = "c" * 40
     tree = [{"type": "file", "path": name, "size": len(body), "oid": commit} for name, body in files.items()]
     folders = {name.rpartition("/")[0] for name in files} - {""}
@@ -300,7 +300,7 @@ def publish(server, repo, files):  # noqa: F811
         server.files |= {f"/datasets/{repo}/resolve/{revision}/{name}": body for name, body in files.items()}
 
 
-def test_the_hub_serves_the_splits_in_use_and_its_cache_serves_when_it_does_not(server, tmp_path):  # noqa: F811
+def test_the_hub_serves_the_splits_in_use_and_its_cache_serves_when_it_does_not(server, tmp_path):
     def parquet(rows):
         rows.to_parquet(file := io.BytesIO())
         return file.getvalue()

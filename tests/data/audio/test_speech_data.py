@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
+from speech_support import QUIET, SMALL, audio, first_batch, tones, write_clips, write_table
 from support import inspect, prepare, refuse, succeed, table
-from test_speech_kit import QUIET, SMALL, audio, first_batch, tones, write_clips, write_table
 
 from runner.data.audio import effects, sound
 from runner.data.audio.effects import Clip, with_noise, with_speed

@@ -17,7 +17,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
-from support import TESTS, TINY, read_csv, refuse, run, start, succeed, table, train, write_reviews
+from support import HELPERS, TESTS, TINY, read_csv, refuse, run, start, succeed, table, train, write_reviews
 
 from runner.__main__ import main
 from runner.data.streams import text_corpus
@@ -262,7 +262,7 @@ def test_absurd_sizes_are_refused_under_a_cap_on_memory_and_time(reviews, tmp_pa
     )
     done = subprocess.run(
         [sys.executable, "-c", code, json.dumps(commands)],
-        env=os.environ | {"PYTHONPATH": f"{TESTS.parent}{os.pathsep}{TESTS}"},
+        env=os.environ | {"PYTHONPATH": f"{TESTS.parent}{os.pathsep}{HELPERS}"},
         cwd=tmp_path, capture_output=True, text=True, timeout=240,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr

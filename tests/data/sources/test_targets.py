@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -25,7 +24,6 @@ from runner.data.sources.labels import read_targets
 from runner.data.sources.table import Table
 from runner.data.split import TRAIN
 from runner.errors import UsageError
-from runner.tasks.classify import Multiclass
 
 BRIEF = [*TINY, "trainer.max_epochs=1"]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -236,39 +234,12 @@ def test_a_mixture_has_the_labels_of_all_its_lists(tmp_path):
     assert found == {("a", 1, 1, 0, 2), ("a", 1, 0, 0, 2), ("b", 0, 1, 1, 1), ("b", 0, 0, 1, 1)}
 
 
-class Focal(Multiclass):
-    def losses(self, logits, batch):
-        losses, counts = super().losses(logits, batch)
-        return (1 - torch.exp(-losses)) * losses, counts
-
-
-class Unweighted(Multiclass):
-    def training_losses(self, logits, batch):
-        return self.losses(logits, batch)
-
-
 def test_class_weights_reach_an_own_task_or_are_refused(reviews, tmp_path):
     given = [*table(reviews, "stars"), *BRIEF, "data.class_weights={1:5}"]
     assert "data.class_weights" in refuse(
-        *given, "data.task=test_targets.Unweighted", f"hydra.run.dir={tmp_path / 'a'}"
+        *given, "data.task=own_target_code.Unweighted", f"hydra.run.dir={tmp_path / 'a'}"
     )
-    train(tmp_path / "b", *given, "data.task=test_targets.Focal", "trainer.max_epochs=0")
-
-
-def twice_if_one(df, rng):
-    return pd.concat([df, df[df.toxic == 1]])
-
-
-def twice_if_text(row, rng):
-    return [row] * (2 if row["toxic"] == "1" else 1)
-
-
-def tag_from_json(row, rng):
-    return {"review": json.loads(row["tags"])[0], "tags": json.dumps(["seen"])}
-
-
-def tag_from_list(row, rng):
-    return {"review": row["review"] + row["tags"][0], "toxic": 1}
+    train(tmp_path / "b", *given, "data.task=own_target_code.Focal", "trainer.max_epochs=0")
 
 
 def test_a_transform_gets_text_or_the_columns_own_types(tmp_path):
@@ -279,12 +250,12 @@ def test_a_transform_gets_text_or_the_columns_own_types(tmp_path):
         result = succeed("inspect", *given, f"refresh.transforms=[{','.join(transforms)}]")
         return json.loads(result.out), result.err
 
-    facts, told = outcome("test_targets.twice_if_one")
+    facts, told = outcome("own_target_code.twice_if_one")
     assert facts["epoch/items"] == 40 and "twice_if_one changed nothing" in told and "typed: true" in told
-    for transform in ("{_target_:test_targets.twice_if_one,typed:true}", "test_targets.twice_if_text"):
+    for transform in ("{_target_:own_target_code.twice_if_one,typed:true}", "own_target_code.twice_if_text"):
         facts, told = outcome(transform)
         assert facts["label_counts"] == {"0": 20, "1": 40} and "changed nothing" not in told
-    facts, _ = outcome("test_targets.tag_from_json", "{_target_:test_targets.tag_from_list,typed:true}")
+    facts, _ = outcome("own_target_code.tag_from_json", "{_target_:own_target_code.tag_from_list,typed:true}")
     assert set(facts["items"]) == {"xseen"} and facts["label_counts"] == {"0": 0, "1": 40}
 
 
