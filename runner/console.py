@@ -21,7 +21,7 @@ _record: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 @contextmanager
 def muted(silent: bool = True) -> Iterator[None]:
-    """Of several ranks, only the first speaks."""
+    """Silence notices in the block, as on all ranks but the first."""
     global _muted
     before, _muted = _muted, _muted or silent
     try:
@@ -31,7 +31,7 @@ def muted(silent: bool = True) -> Iterator[None]:
 
 
 def redacted(text: str) -> str:
-    """Without the environment's secrets, the hub's and W&B's keys, and a URL's password."""
+    """Return the text without the environment's secrets, the hub's and W&B's keys, and a URL's password."""
     for name in os.environ:
         if _SECRET_VARIABLE.search(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
             text = text.replace(value, "***")
@@ -39,12 +39,12 @@ def redacted(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from data with its control characters spelled out, so that it cannot drive the terminal."""
+    """Spell out the control characters of a text from the data, so that it cannot drive the terminal."""
     return _CONTROL.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
 
 
 def excerpt(text: object, width: int = 80) -> str:
-    """The start of a cell, on one line."""
+    """Return the start of a cell, on one line."""
     line = " ".join(str(text)[: width * 4].split())
     return printable(line if len(line) <= width else line[: width - 3] + "...")
 
@@ -86,7 +86,7 @@ def unless_closed(stream: TextIO) -> Iterator[None]:
 
 @contextmanager
 def progress(title: str, total: float, visible: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields update(done, detail=""). A bar in a terminal; elsewhere a plain line now and then."""
+    """Yield `update(done, detail="")`, which moves a bar in a terminal, and elsewhere prints a line now and then."""
     if _muted or not visible:
         yield lambda done, detail="": None
     elif sys.stderr.isatty():

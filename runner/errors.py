@@ -46,7 +46,7 @@ def require(condition: object, message: str) -> None:
 
 def closest(name: object, known: Iterable[object]) -> str | None:
     """Return the known name that `name` is a misspelling or a part of, or None if none is near."""
-    by_lower_case = {str(each).lower(): str(each) for each in known}
+    by_lower_case = {str(name).lower(): str(name) for name in known}
     typed = str(name).lower()
     for close in difflib.get_close_matches(typed, by_lower_case, n=5, cutoff=0.5):
         # A shared section, as in trainer.strategy and trainer.max_time, makes no two names alike.
@@ -59,8 +59,8 @@ def closest(name: object, known: Iterable[object]) -> str | None:
 
 
 def nearest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the closest of the known names, and lists them."""
-    names = [str(each) for each in known]
+    """Return a sentence that offers the closest of the known names, and lists them."""
+    names = [str(name) for name in known]
     listed = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
     offer = f"Did you mean '{close}'? " if (close := closest(name, names)) else ""
     return f"{offer}Known: {listed or 'none'}."

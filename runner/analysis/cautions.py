@@ -16,8 +16,8 @@ def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[st
     repeated = {
         key
         for index, key in enumerate(REPEAT_KEYS)
-        for each in variants
-        if len({r.repeat[index] for r in each.runs}) > 1
+        for variant in variants
+        if len({r.repeat[index] for r in variant.runs}) > 1
     }
     if question.rows and not repeated:
         yield (
@@ -48,7 +48,7 @@ def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[st
 
 
 def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
-    runs = [run for each in variants for run in each.runs]
+    runs = [run for variant in variants for run in variant.runs]
     keys = varying(runs)
     if any(run.on_sample for run in runs):
         which = "These" if all(run.on_sample for run in runs) else "Some"
@@ -82,20 +82,23 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
 
 def _held_out_differences(variants: Sequence[Variant], keys: Sequence[str]) -> list[str]:
     causes = [key for key in _HELD_OUT if key in keys]
-    if len({frozenset(run.repeat[1:] for run in each.runs) for each in variants}) > 1:
+    if len({frozenset(run.repeat[1:] for run in variant.runs) for variant in variants}) > 1:
         causes.append("other folds or split seeds")
-    refreshed = (each.settings.get("refresh.splits", "") for each in variants)
-    if any("val" in each or "test" in each for each in refreshed) and any(key.startswith("refresh") for key in keys):
+    refreshed = " ".join(variant.settings.get("refresh.splits", "") for variant in variants)
+    if ("val" in refreshed or "test" in refreshed) and any(key.startswith("refresh") for key in keys):
         causes.append("refresh.splits")
     # A user's own source may choose its rows by keys that are not known here.
     sizes: dict[tuple, set] = {}
-    for run in (run for each in variants for run in each.runs):
+    for run in (run for variant in variants for run in variant.runs):
         sizes.setdefault(run.repeat[1:], set()).add((run.number("data/val_rows"), run.number("data/test_rows")))
-    return causes or (["their counts differ"] if any(len(each) > 1 for each in sizes.values()) else [])
+    return causes or (["their counts differ"] if any(len(counts) > 1 for counts in sizes.values()) else [])
 
 
 def about_names(runs: Sequence[Run], axes: Sequence[str]) -> Iterator[str]:
-    """A key outside the named groups may follow from an option, or from a file edited between two launches."""
+    """Name the settings that differ beside the axes.
+
+    They may follow from an option, or from a file that was edited between two launches.
+    """
     named = {axis.partition(".")[0] for axis in axes}
     keys = varying(runs)
     changed_options = {key for key in keys if "." not in key}
@@ -109,32 +112,36 @@ def about_names(runs: Sequence[Run], axes: Sequence[str]) -> Iterator[str]:
 def about_contrasts(
     others: Sequence[Variant], contrasts: Sequence[Contrast], free: Sequence[str], question: Question
 ) -> Iterator[str]:
-    """`others` are the variants that are not a baseline, and `free` the varying keys that --baseline does not name."""
-    if mixed := [key for key in free if any(_differ(each, key) for each in contrasts)]:
+    """Explain the verdicts.
+
+    `others` are the variants that are not a baseline, and `free` the varying keys that --baseline does not name.
+    """
+    if mixed := [key for key in free if any(_differ(contrast, key) for contrast in contrasts)]:
         yield f"Some variants differ from their baseline in {', '.join(mixed)} too, which may be the cause."
-    if alone := [each.label for each in others if all(contrast.variant is not each for contrast in contrasts)]:
+    if alone := [variant.label for variant in others if all(contrast.variant is not variant for contrast in contrasts)]:
         yield (
             f"No finished baseline has the other settings of: {'; '.join(alone)}. "
             "To compare everything with one variant, repeat --baseline for each of its keys."
         )
-    if any(each.difference.n < max(len(each.variant.runs), len(each.baseline.runs)) for each in contrasts):
+    if any(contrast.difference.n < len(side.runs) for contrast in contrasts for side in contrast.sides):
         yield "A difference uses only the seeds and folds that both sides have, so it may not equal the gap in means."
-    if (tests := sum(each.p is not None for each in contrasts) * question.metrics) > 1:
+    if (tests := sum(contrast.p is not None for contrast in contrasts) * question.metrics) > 1:
         yield (
             f"Verdicts follow p, which is Holm-corrected for {tests} comparisons. The intervals are not corrected: "
             "one can miss zero and still get no 'better' or 'worse'."
         )
-    if any(each.other_rows for each in contrasts):
+    if any(contrast.other_rows for contrast in contrasts):
         yield (
             "Runs that were scored on different rows or texts get no verdict. If transforms changed the validation "
             "texts, compare a test score with --metric. A table's split follows its input columns: to hold it while "
             "they change, give every run the same data.group, such as the id or the text column."
         )
-    if question.margin is None and any(each.verdict == "cannot tell" for each in contrasts):
+    if question.margin is None and any(contrast.verdict == "cannot tell" for contrast in contrasts):
         yield "'Cannot tell' does not mean equal. --margin X tests whether two variants are the same within X."
 
 
 def _differ(contrast: Contrast, key: str) -> bool:
-    """Not where the key is part of an option that differs anyway."""
-    one, other, group = contrast.variant.settings, contrast.baseline.settings, key.partition(".")[0]
+    """Tell whether the two sides differ in this key, unless it is part of an option that differs anyway."""
+    one, other = (side.settings for side in contrast.sides)
+    group = key.partition(".")[0]
     return one.get(key) != other.get(key) and (group == key or one.get(group) == other.get(group))

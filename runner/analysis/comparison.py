@@ -46,17 +46,17 @@ class Comparison:
         return [run for variant in self.variants for run in variant.runs]
 
     def ranks(self) -> list[int]:
-        """Of each variant. Equal means share one."""
-        means = [each.estimate(self.metric.key).mean for each in self.variants]
+        """Return the rank of each variant. Equal means share one."""
+        means = [variant.estimate(self.metric.key).mean for variant in self.variants]
         return [means.index(mean) + 1 for mean in means]
 
     def table(self) -> tuple[list[str], list[list]]:
-        """Columns and unrounded rows: one for each metric, variant and baseline that the variant meets."""
+        """Return a header and unrounded rows: one for each metric, variant and baseline that the variant meets."""
         header = ["rank", "variant", "metric", *_ESTIMATE, *self._beside(), *(_CONTRAST if self.baseline else ())]
         rows = []
         for part in self.by_metric:
             for summary, variant in zip(part._summaries(), part.variants, strict=True):
-                for contrast in [_flat(each) for each in part.contrasts if each.variant is variant] or [{}]:
+                for contrast in [_flat(contrast) for contrast in part.contrasts if contrast.variant is variant] or [{}]:
                     row = summary | contrast | {"metric": part.metric.key}
                     rows.append([row.get(column) for column in header])
         return header, rows
@@ -64,10 +64,10 @@ class Comparison:
     def as_dict(self) -> dict[str, Any]:
         details = [
             {
-                "settings": {key: each.settings.get(key) for key in self.axes},
-                "runs": [{"path": str(run.path), "value": run.number(self.metric.key)} for run in each.runs],
+                "settings": {key: variant.settings.get(key) for key in self.axes},
+                "runs": [{"path": str(run.path), "value": run.number(self.metric.key)} for run in variant.runs],
             }
-            for each in self.variants
+            for variant in self.variants
         ]
         return {
             "format": FORMAT,
@@ -77,12 +77,12 @@ class Comparison:
             "varying": self.axes,
             "baseline": self.baseline,
             "variants": [summary | more for summary, more in zip(self._summaries(), details, strict=True)],
-            "differences": [{"variant": each.variant.label} | _flat(each) for each in self.contrasts],
+            "differences": [{"variant": contrast.variant.label} | _flat(contrast) for contrast in self.contrasts],
             "rows": self.question.rows,
             "margin": self.question.margin,
             "effects": [_flat_effect(effect) for effect in self.effects],
             "further_metrics": [part.as_dict() for part in self.further],
-            "left_out": [asdict(each) for each in self.left_out],
+            "left_out": [asdict(run) for run in self.left_out],
             "notes": self.notes,
         }
 
@@ -91,10 +91,10 @@ class Comparison:
 
     def _summaries(self) -> list[dict[str, Any]]:
         return [
-            {"rank": rank, "variant": each.label}
-            | dict(zip(_ESTIMATE, astuple(each.estimate(self.metric.key)), strict=False))
-            | {key: each.estimate(key).mean for key in self._beside()}
-            for rank, each in zip(self.ranks(), self.variants, strict=True)
+            {"rank": rank, "variant": variant.label}
+            | dict(zip(_ESTIMATE, astuple(variant.estimate(self.metric.key)), strict=False))
+            | {key: variant.estimate(key).mean for key in self._beside()}
+            for rank, variant in zip(self.ranks(), self.variants, strict=True)
         ]
 
 
@@ -122,7 +122,7 @@ def compare(
     """
     finished, left_out = read_runs(folders)
     if not finished:
-        listed = "".join(f"\n  {each.path}: {each.status} {each.detail}".rstrip() for each in left_out[:10])
+        listed = "".join(f"\n  {run.path}: {run.status} {run.detail}".rstrip() for run in left_out[:10])
         raise UsageError(
             f"No run has finished, out of {len(left_out)}. Go on with: python -m runner resume DIR{listed}"
         )
@@ -142,7 +142,8 @@ def _by_one_metric(
     runs = [run for run in finished if run.number(metric.key) is not None]
     left_out = left_out + [run.left_out("no score", f"has no {metric.key}") for run in finished if run not in runs]
     as_found, axes, duplicates = group(runs, metric.key)
-    variants = sorted(as_found, key=lambda each: each.estimate(metric.key).mean or 0.0, reverse=metric.mode != "min")
+    means = {variant: variant.estimate(metric.key).mean or 0.0 for variant in as_found}
+    variants = sorted(means, key=means.__getitem__, reverse=metric.mode != "min")
 
     notes = [*cautions.about_scores(variants, metric), *cautions.about_names(runs, axes)]
     notes += cautions.about_spread(variants, question)
@@ -157,7 +158,7 @@ def _by_one_metric(
         contrasts = judge(match(variants, baselines, baseline, axes), metric, question)
         free = [axis for axis in axes if axis not in map(key_of, baseline)]
         notes += cautions.about_contrasts(
-            [each for each in variants if each not in baselines], contrasts, free, question
+            [variant for variant in variants if variant not in baselines], contrasts, free, question
         )
     elif axes:
         first = next(run.settings[axes[0]] for run in runs if axes[0] in run.settings)

@@ -43,10 +43,14 @@ class Contrast:
     repeats_needed: int | None
     other_rows: bool  # The two were scored on different rows, whose luck the seeds cannot show.
 
+    @property
+    def sides(self) -> tuple[Variant, Variant]:
+        return self.variant, self.baseline
+
 
 def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> list[Variant]:
-    """The variants that meet every KEY=VALUE."""
-    keys = varying([each.runs[0] for each in variants])
+    """Return the variants that meet every KEY=VALUE."""
+    keys = varying([variant.runs[0] for variant in variants])
     chosen = list(variants)
     for condition in conditions:
         key, mistake = key_of(condition), f"--baseline {condition}:"
@@ -54,13 +58,13 @@ def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> li
             raise UsageError(f"{mistake} write it as KEY=VALUE, such as padding=fixed.")
         if key in REPEAT_KEYS or is_inert(key):
             raise UsageError(f"{mistake} {key} never makes a variant. These vary: {', '.join(keys) or 'none'}.")
-        values = list(dict.fromkeys(each.settings[key] for each in variants if key in each.settings))
+        values = list(dict.fromkeys(variant.settings[key] for variant in variants if key in variant.settings))
         if not values:
             raise UsageError(f"{mistake} these runs have no setting '{key}'. {nearest(key, keys)}")
         typed = condition.partition("=")[2]
         if not (accepted := spellings(typed).intersection(values)):
             raise UsageError(f"{mistake} no finished run has that value. {nearest(typed, values)}")
-        chosen = [each for each in chosen if each.settings.get(key) in accepted]
+        chosen = [variant for variant in chosen if variant.settings.get(key) in accepted]
     asked = f"--baseline {' '.join(conditions)}"
     if not chosen:
         raise UsageError(f"{asked}: no finished run meets all of these. Give each key once.")
@@ -72,28 +76,32 @@ def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> li
 def match(
     variants: Sequence[Variant], baselines: Sequence[Variant], conditions: Sequence[str], axes: Sequence[str]
 ) -> list[tuple[Variant, Variant]]:
-    """Each other variant with the baseline that has its setting of the other swept keys, if there is one."""
-    runs = [each.runs[0] for each in variants]
+    """Pair each other variant with the baseline that has its setting of the other swept keys, if there is one."""
+    runs = [variant.runs[0] for variant in variants]
     keys = [key for key in map(key_of, conditions) if not determines(runs, [], [key])]
     # A key cannot be held while the baseline's changes if it decides the baseline's, as a study's arm does.
     held = [axis for axis in axes if not any(determines(runs, [axis], [key]) for key in keys)]
     pairs = []
-    for variant in (each for each in variants if each not in baselines):
+    for variant in (variant for variant in variants if variant not in baselines):
         distances = {
-            each: len(variant.settings.items() ^ each.settings.items())
-            for each in baselines
-            if all(_agree(variant, each, key) for key in held)
+            baseline: len(variant.settings.items() ^ baseline.settings.items())
+            for baseline in baselines
+            if all(_agree(variant, baseline, key) for key in held)
         }
-        pairs += [(variant, each) for each, distance in distances.items() if distance == min(distances.values())]
+        nearest_distance = min(distances.values(), default=0)
+        pairs += [(variant, baseline) for baseline, distance in distances.items() if distance == nearest_distance]
     return pairs
 
 
 def _agree(variant: Variant, baseline: Variant, key: str) -> bool:
-    """Also true where the key belongs to one of two options, as padding.buckets does to padding=bucketed."""
+    """Tell whether both have the same value, or the key is part of an option that differs.
+
+    For example, padding.buckets is part of padding=bucketed.
+    """
     if variant.settings.get(key) == baseline.settings.get(key):
         return True
     group = key.partition(".")[0]
-    set_in_both = all(any(key in run.overridden for run in each.runs) for each in (variant, baseline))
+    set_in_both = all(any(key in run.overridden for run in side.runs) for side in (variant, baseline))
     return group != key and variant.settings.get(group) != baseline.settings.get(group) and not set_in_both
 
 

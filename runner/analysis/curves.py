@@ -12,7 +12,7 @@ _MOST_POINTS = 100
 
 
 def read_curves(run: Run, keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """A [2, points] array of epochs and values for each key that the run logged."""
+    """Return a [2, points] array of epochs and values for each key that the run logged."""
     folder = RunFolder(run.path)
     try:
         points = [point for point in folder.metrics() if as_number(point.get(AXIS)) is not None]
@@ -30,9 +30,13 @@ def read_curves(run: Run, keys: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Epochs, mean and standard deviation, only where every run has points: a mean of the survivors would jump."""
+    """Return epochs, mean and standard deviation where every run has points.
+
+    A mean of the runs that went on for longer would jump.
+    """
     epochs = np.unique(np.concatenate([curve[0] for curve in curves]))
-    epochs = epochs[(epochs >= max(curve[0, 0] for curve in curves)) & (epochs <= min(each[0, -1] for each in curves))]
+    first, last = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)
+    epochs = epochs[(epochs >= first) & (epochs <= last)]
     if len(epochs) > _MOST_POINTS:
         epochs = np.linspace(epochs[0], epochs[-1], _MOST_POINTS)
     values = np.stack([np.interp(epochs, *curve) for curve in curves])

@@ -48,7 +48,7 @@ def differences(comparison: Comparison) -> Figure | None:
         return None
     table = differences_table(comparison)
     labels = [_wrapped(row[0]) for row in table.rows]
-    row_height = 0.14 + 0.18 * max(each.count("\n") + 1 for each in labels)
+    row_height = 0.14 + 0.18 * max(label.count("\n") + 1 for label in labels)
     figure = Figure((_WIDTH, 0.9 + row_height * len(labels)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
@@ -69,7 +69,7 @@ def learning_curves(comparison: Comparison) -> Figure | None:
     scores = comparison.metric.key.replace("test/", "val/", 1), str(comparison.runs[0].results.get("monitor"))
     wanted = list(dict.fromkeys([*(key for key in scores if key.startswith("val/")), "val/loss", "train/loss"]))
     logged = {run: read_curves(run, wanted) for variant in variants for run in variant.runs}
-    if not (keys := [key for key in wanted if any(key in each for each in logged.values())]):
+    if not (keys := [key for key in wanted if any(key in curves for curves in logged.values())]):
         return None
     figure = _with_legend(variants)
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
@@ -91,8 +91,8 @@ def quality_against_time(comparison: Comparison) -> Figure | None:
     variants, keys = comparison.variants[:MOST_VARIANTS], ("time/train_s", comparison.metric.key)
     if keys[0] == keys[1]:
         keys = keys[0], str(comparison.runs[0].results.get("monitor"))
-    points = [[[run.number(key) for key in keys] for run in each.runs] for each in variants]
-    points = [[point for point in each if None not in point] for each in points]
+    points = [[[run.number(key) for key in keys] for run in variant.runs] for variant in variants]
+    points = [[point for point in own if None not in point] for own in points]
     if not any(points):
         return None
     figure = _with_legend(variants)
@@ -112,9 +112,9 @@ def _look(index: int) -> dict:
 
 
 def _with_legend(variants: Sequence[Variant]) -> Figure:
-    labels = [_wrapped(each.label) for each in variants]
-    columns = max(1, min(4, 110 // (6 + max(len(line) for each in labels for line in each.split("\n")))))
-    lines = -(-len(labels) // columns) * max(each.count("\n") + 1 for each in labels)
+    labels = [_wrapped(variant.label) for variant in variants]
+    columns = max(1, min(4, 110 // (6 + max(len(line) for label in labels for line in label.split("\n")))))
+    lines = -(-len(labels) // columns) * max(label.count("\n") + 1 for label in labels)
     figure = Figure((_WIDTH, 3.8 + 0.22 * lines), layout="constrained")
     handles = [Line2D([], [], **_look(index)) for index in range(len(labels))]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)

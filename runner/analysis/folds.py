@@ -45,10 +45,10 @@ def pool_folds(sweep: Path) -> list[Pooled]:
             file = sweep / OUT_OF_FOLD / f"{folds[0].path.name}.csv"
             pooled.append(Pooled(variant, seed, split_seed, file, _write_predictions(folds, file), _scores(folds)))
     if pooled:
-        names = list(dict.fromkeys(name for each in pooled for name in each.scores))
+        names = list(dict.fromkeys(name for result in pooled for name in result.scores))
         lines = (
-            [each.variant, each.seed, each.split_seed, each.file.name, each.rows, *map(each.scores.get, names)]
-            for each in pooled
+            [one.variant, one.seed, one.split_seed, one.file.name, one.rows, *map(one.scores.get, names)]
+            for one in pooled
         )
         write_csv(sweep / OUT_OF_FOLD / "scores.csv", ["variant", "seed", "split_seed", "file", "rows", *names], lines)
     return pooled

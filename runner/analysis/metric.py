@@ -24,9 +24,9 @@ class Metric:
 def choose_metric(runs: Sequence[Run], key: str | None, prefer_test: bool = False) -> Metric:
     monitors = {str(run.results.get("monitor") or "val/loss") for run in runs}
     monitor = monitors.pop() if len(monitors) == 1 else "val/loss"  # Every task has a loss.
-    known = sorted({each for run in runs for each in run.results if run.number(each) is not None} - {"format", "seed"})
+    known = sorted({name for run in runs for name in run.results if run.number(name) is not None} - {"format", "seed"})
     if key is None and (prefer_test or monitor not in known):
-        key = next((each for each in (_on_test(monitor), "val/loss") if each in known), None)
+        key = next((name for name in (_on_test(monitor), "val/loss") if name in known), None)
     key = key or monitor
     if key not in known:
         raise UsageError(f"No finished run has a number for '{key}'. Choose another --metric. {nearest(key, known)}")
@@ -51,6 +51,6 @@ def _mode(key: str, runs: Sequence[Run]) -> str | None:
 
 
 def _name(key: str) -> str:
-    """A score goes by its middle name, as auc in test/auc/threat, and any other key by its section."""
+    """Return the middle name of a score, such as auc in test/auc/threat, and the section of any other key."""
     section, _, rest = key.partition("/")
     return rest.partition("/")[0] if section in ("train", "val", "test") else section

@@ -11,7 +11,7 @@ _MOST_CLASSES, _MOST_CONFUSIONS = 100, 20
 
 
 def run_tables(run: Run, named: bool) -> list[Table]:
-    """`named` says whose tables these are, for a report on several runs."""
+    """Return the tables of one run. With `named`, they say which run, for a report on several."""
     folder = RunFolder(run.path)
     whose = f" of {run.results.get('name')}, a run of the first variant" if named else ""
     return [

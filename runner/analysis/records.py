@@ -69,9 +69,9 @@ def as_number(value: Any) -> float | None:
 
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
-    """The finished runs, and the others. A folder that is reached twice is read once."""
+    """Return the finished runs, and the others. A folder that is reached twice is read once."""
     found: dict[Path, Run | LeftOut] = {}
-    for folder in (Path(each).expanduser() for each in folders):
+    for folder in (Path(path).expanduser() for path in folders):
         try:
             if not folder.is_dir():
                 raise UsageError(f"{folder} is not a folder. Give a run, a sweep, or a folder that holds them.")
@@ -80,10 +80,10 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
             raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
         if not inside:
             raise UsageError(f"{folder} holds no run. A run's folder has config.yaml and results.json.")
-        for each in inside:
-            found.setdefault(Path(each.path).resolve(), each)
-    finished = [each for each in found.values() if isinstance(each, Run)]
-    return finished, [each for each in found.values() if isinstance(each, LeftOut)]
+        for run in inside:
+            found.setdefault(Path(run.path).resolve(), run)
+    finished = [run for run in found.values() if isinstance(run, Run)]
+    return finished, [run for run in found.values() if isinstance(run, LeftOut)]
 
 
 def _search(path: Path, depth: int) -> Iterator[Run | LeftOut]:
@@ -107,7 +107,7 @@ def _search(path: Path, depth: int) -> Iterator[Run | LeftOut]:
 def _read(path: Path, config: dict[str, Any], results: dict[str, Any]) -> Run | LeftOut:
     settings = settings_of(config)
     repeat = tuple(settings.pop(key, None) for key in REPEAT_KEYS)
-    overridden = frozenset(key_of(str(each)) for each in results.get("overrides") or [])
+    overridden = frozenset(key_of(str(line)) for line in results.get("overrides") or [])
     run = Run(path, settings, repeat, frozenset(config.get("choice") or ()), overridden, results)
     status = results.get("status", "running")
     if status == "finished":

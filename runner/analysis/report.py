@@ -79,7 +79,9 @@ def _table(table: tables.Table) -> str:
 
     if not table.rows:
         return ""
-    inside = f"<thead>{row(table.header, 'th')}</thead><tbody>{''.join(row(each, 'td') for each in table.rows)}</tbody>"
+    inside = (
+        f"<thead>{row(table.header, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in table.rows)}</tbody>"
+    )
     return f'<h2>{_text(table.title)}</h2>\n<div class="wide"><table>{inside}</table></div>'
 
 

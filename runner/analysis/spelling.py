@@ -13,7 +13,7 @@ from runner.runs.spreadsheet import NUMBER
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
-    """{"padding": "fixed", "padding.mask": "true", ...}: an option goes by its group's name. Repeats are included."""
+    """Flatten a config to {"padding": "fixed", "padding.mask": "true", ...}, with the keys of repeats included."""
     flat = {key: value for key, value in flatten(config).items() if value != {}}
     options = {key.removeprefix("choice."): flat.pop(key) for key in list(flat) if key.startswith("choice.")}
     # A study's own group may also be a plain top-level key; then both must survive.
@@ -22,16 +22,16 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def is_inert(key: str) -> bool:
-    """A mixture's sources count by their paths, so that a sweep can swap one."""
+    """Tell whether a key makes no variant. A mixture's sources count by their paths, so a sweep can swap one."""
     return not affects_results(key) and not key.startswith("data.sources.")
 
 
 def spell(value: Any) -> str:
-    """Equal values get equal text, and others do not: 0 and 0.0 agree, 1, true and "1" differ."""
+    """Write a value so that only equal values get equal text: 0 and 0.0 agree, but 1, true and "1" differ."""
     if isinstance(value, list):
         return f"[{','.join(map(spell, value))}]"
     if isinstance(value, Mapping):
-        return f"{{{','.join(sorted(f'{key}:{spell(each)}' for key, each in value.items()))}}}"
+        return f"{{{','.join(sorted(f'{key}:{spell(inner)}' for key, inner in value.items()))}}}"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, str):
@@ -42,7 +42,7 @@ def spell(value: Any) -> str:
 
 
 def spellings(typed: str) -> set[str]:
-    """What a value typed on the command line may stand for."""
+    """Return what a value typed on the command line may stand for."""
     try:
         return {typed, spell(typed), spell(_with_numbers(yaml.safe_load(typed)))}
     except (yaml.YAMLError, ValueError):
@@ -50,12 +50,12 @@ def spellings(typed: str) -> set[str]:
 
 
 def _with_numbers(value: Any) -> Any:
-    """Hydra reads 1e-3 as a number, and PyYAML as a string."""
+    """Turn texts such as 1e-3 into numbers, as Hydra does and PyYAML does not."""
     if isinstance(value, list):
-        return [_with_numbers(each) for each in value]
+        return [_with_numbers(inner) for inner in value]
     return float(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
 
 
 def key_of(override: str) -> str:
-    """`+model.dropout=0.1` sets `model.dropout`."""
+    """Return the setting that an override names: `model.dropout` for `+model.dropout=0.1`."""
     return override.partition("=")[0].partition("@")[0].strip().lstrip("+~").removeprefix("choice.")

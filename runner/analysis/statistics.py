@@ -88,7 +88,7 @@ def holm(p_values: Sequence[float | None], families: int = 1) -> list[float | No
 
 
 def repeats_needed(difference: Estimate, tests: int) -> int | None:
-    """How many pairs in all would find a true difference of the size seen. None if more than MOST_REPEATS."""
+    """Return how many pairs in all would find a true difference of the size seen, or None if over MOST_REPEATS."""
     if not difference.mean or difference.sd is None:
         return None
     n = np.arange(difference.n + 1, MOST_REPEATS + 1)

@@ -22,7 +22,7 @@ class Table:
 
 
 def plain(text: str) -> str:
-    """On one line, with no control character, and none that UTF-8 cannot hold."""
+    """Return the text on one line, with no control character, and none that UTF-8 cannot hold."""
     spelled = printable(text).replace("\n", "\\n").replace("\t", "\\t")
     return spelled.encode(errors="backslashreplace").decode()
 
@@ -85,13 +85,13 @@ def differences(comparison: Comparison) -> Table:
     metric, digits = comparison.metric, _decimals(comparison, comparison.metric.key)
     test = [metric.test_key] if metric.test_key else []
     shared = shared_baseline(comparison)
-    rows = [
-        [each.variant.label if shared else f"{each.variant.label} vs {each.baseline.label}"]
-        + [str(each.difference.n), _number(each.difference.mean, digits, "+"), _interval(each.difference, digits, "+")]
-        + [_number(each.test_difference, _decimals(comparison, key), "+") for key in test]
-        + [_p(each.p_holm), _verdict(each, digits)]
-        for each in comparison.contrasts
-    ]
+    rows = []
+    for contrast in comparison.contrasts:
+        name = contrast.variant.label if shared else f"{contrast.variant.label} vs {contrast.baseline.label}"
+        gap = contrast.difference
+        sizes = [_number(gap.mean, digits, "+"), _interval(gap, digits, "+")]
+        sizes += [_number(contrast.test_difference, _decimals(comparison, key), "+") for key in test]
+        rows.append([name, str(gap.n), *sizes, _p(contrast.p_holm), _verdict(contrast, digits)])
     header = ["variant", "pairs", "difference", "95% interval", *test, "p (Holm)", "verdict"]
     return Table(f"{metric.key}: variant minus {shared or 'baseline'}", header, rows, range(1, len(header) - 1))
 
@@ -108,25 +108,25 @@ def effects(comparison: Comparison) -> Table:
 
 
 def shared_baseline(comparison: Comparison) -> str | None:
-    """One name for the baselines of all contrasts, where one will do."""
-    baselines = {each.baseline for each in comparison.contrasts}
+    """Return one name for the baselines of all contrasts, where one will do."""
+    baselines = {contrast.baseline for contrast in comparison.contrasts}
     if len(baselines) == 1:
         return baselines.pop().label
     names = set()
-    for each in comparison.contrasts:
-        changed = [key for key in comparison.axes if each.baseline.settings.get(key) != each.variant.settings.get(key)]
-        names.add(label(each.baseline.settings, changed))
+    for contrast in comparison.contrasts:
+        own, baseline = (side.settings for side in contrast.sides)
+        names.add(label(baseline, [key for key in comparison.axes if baseline.get(key) != own.get(key)]))
     return f"{names.pop()}, other settings alike" if len(names) == 1 else None
 
 
 def left_out(comparison: Comparison) -> Table:
-    rows = [[each.path, each.name, each.status, each.detail] for each in comparison.left_out]
+    rows = [[run.path, run.name, run.status, run.detail] for run in comparison.left_out]
     return Table("Left out", ["folder", "run", "status", "detail"], rows)
 
 
 def config_differences(comparison: Comparison) -> Table:
     keys = varying(comparison.runs)
-    rows = [[each.label, *(each.settings.get(key, MISSING) for key in keys)] for each in comparison.variants]
+    rows = [[variant.label, *(variant.settings.get(key, MISSING) for key in keys)] for variant in comparison.variants]
     return Table("Config differences", ["variant", *keys], rows if keys else [])
 
 
@@ -144,7 +144,7 @@ def _verdict(contrast: Contrast, decimals: int) -> str:
 
 
 def _decimals(comparison: Comparison, key: str) -> int:
-    """Four significant digits of the largest value, so that a column lines up."""
+    """Return the decimals that show four digits of the largest value, so that a column lines up."""
     largest = max(abs(run.number(key) or 0.0) for run in comparison.runs)
     return max(0, 3 - math.floor(math.log10(largest or 1.0)))
 

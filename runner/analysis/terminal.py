@@ -36,17 +36,17 @@ def show(comparison: Comparison) -> None:
 
 
 def _text(text: str, console: Console, style: str = "") -> Text:
-    """A Text, because rich reads a str as markup."""
+    """Wrap a text for rich, which would read a str as markup."""
     return Text(plain(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)
 
 
 def _fitting(table: Table, room: int) -> Iterator[list[int]]:
-    """The columns in as many parts as the terminal's width needs, each led by the first."""
+    """Yield the columns in as many parts as the terminal's width needs, each led by the first."""
     widths = [max(map(cell_len, column)) for column in zip(table.header, *table.rows, strict=True)]
-    widths = [each if index in table.numeric else min(each, _WRAPPED_WIDTH) for index, each in enumerate(widths)]
+    widths = [width if index in table.numeric else min(width, _WRAPPED_WIDTH) for index, width in enumerate(widths)]
     part = [0]
     for index in range(1, len(widths)):
-        if len(part) > 1 and sum(widths[each] + _GAP for each in part) + widths[index] > room:
+        if len(part) > 1 and sum(widths[column] + _GAP for column in part) + widths[index] > room:
             yield part
             part = [0]
         part.append(index)

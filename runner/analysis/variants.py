@@ -22,7 +22,7 @@ class Variant:
 
 
 def group(runs: Sequence[Run], metric: str) -> tuple[list[Variant], list[str], list[LeftOut]]:
-    """The variants, the keys that name them, and the runs that would have counted twice."""
+    """Return the variants, the keys that name them, and the runs that would have counted twice."""
     _check_data(runs)
     groups: dict[frozenset, dict[tuple, Run]] = {}
     duplicates = []
@@ -37,8 +37,8 @@ def group(runs: Sequence[Run], metric: str) -> tuple[list[Variant], list[str], l
             copied = first.results.get("run_id") == run.results.get("run_id")
             duplicates.append(run.left_out("duplicate", f"{'a copy' if copied else 'a rerun'} of {first.path}"))
     axes = _axes(runs)
-    members = [list(each.values()) for each in groups.values()]
-    return [Variant(label(each[0].settings, axes), each) for each in members], axes, duplicates
+    members = [list(by_repeat.values()) for by_repeat in groups.values()]
+    return [Variant(label(repeats[0].settings, axes), repeats) for repeats in members], axes, duplicates
 
 
 def label(settings: dict[str, str], keys: Sequence[str]) -> str:
@@ -52,7 +52,7 @@ def varying(runs: Sequence[Run]) -> list[str]:
 
 
 def determines(runs: Sequence[Run], keys: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether runs that agree on `keys` always agree on `others`."""
+    """Tell whether runs that agree on `keys` always agree on `others`."""
     return _combinations(runs, [*keys, *others]) == _combinations(runs, keys)
 
 
@@ -61,7 +61,7 @@ def _combinations(runs: Sequence[Run], keys: Iterable[str]) -> int:
 
 
 def _axes(runs: Sequence[Run]) -> list[str]:
-    """The varying keys that the user set, and as few others as it takes to tell the variants apart."""
+    """Return the varying keys that the user set, and as few others as it takes to tell the variants apart."""
     options = {key for run in runs for key in run.options}
     overridden = {key for run in runs for key in run.overridden}
 
@@ -78,14 +78,17 @@ def _axes(runs: Sequence[Run]) -> list[str]:
 
 
 def _check_data(runs: Sequence[Run]) -> None:
-    """Where no setting asks for other data, other data would pass for noise, or for a setting's effect."""
+    """Refuse runs whose data differs although no setting asks for that.
+
+    It would pass for noise, or for a setting's effect.
+    """
     firsts: dict[frozenset, Run] = {}
     for run in runs:
         asked_for = frozenset(item for item in run.settings.items() if item[0].partition(".")[0] == "data")
         first = firsts.setdefault(asked_for, run)
         if first.data != run.data:
             one, other = (
-                f"{each.path} (data/origin {each.results.get('data/origin')}, data/digest {each.data[0]})"
-                for each in (first, run)
+                f"{side.path} (data/origin {side.results.get('data/origin')}, data/digest {side.data[0]})"
+                for side in (first, run)
             )
             raise UsageError(f"{one} and {other} ran on different data. Compare each data set's runs on their own.")

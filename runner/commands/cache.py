@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--clear", action="store_true", help="remove it")
     flags = parser.read(arguments)
     require(
-        all(each.startswith("cache_dir=") for each in flags.overrides), "cache takes no override but cache_dir=DIR."
+        all(word.startswith("cache_dir=") for word in flags.overrides), "cache takes no override but cache_dir=DIR."
     )
     cache = Cache(compose(quote_overrides(flags.overrides, sweep=False)).config["cache_dir"])
     print(printable(str(cache.root)))

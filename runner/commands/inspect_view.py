@@ -59,7 +59,7 @@ def _share(share: float | None) -> str:
 
 
 def _histogram(counts: Counter[int]) -> list[str]:
-    """Bins that double, since lengths have a long tail."""
+    """Draw bins that double in width, since lengths have a long tail."""
     bins: Counter[int] = Counter()
     for length, count in counts.items():
         bins[length.bit_length()] += count

@@ -41,7 +41,10 @@ def _data_paths(run: Path) -> Iterator[tuple[str, bool]]:
 
 
 def _training_files(path: str, texts: bool) -> set[Path]:
-    """Beside a train.csv, only the files that are named after a split are data, so submission.csv may be replaced."""
+    """List the files of the data.
+
+    Beside a train.csv, only the files that are named after a split are data, so submission.csv may be replaced.
+    """
     from runner.data.files.splits import TRAIN, split_named_by
 
     files = _files_at(path, texts)

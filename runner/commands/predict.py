@@ -32,10 +32,10 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
     parser.add_argument("--raw", action="store_true", help="put no apostrophe before cells that look like formulas")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--labels", action="store_true", help="give each row's label, and no probabilities")
-    form.add_argument("--top-k", type=count, metavar="K", help="give the K likeliest labels, with their probabilities")
-    form.add_argument("--probabilities", action="store_true", help="give these, whatever --submission shows")
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--labels", action="store_true", help="give each row's label, and no probabilities")
+    forms.add_argument("--top-k", type=count, metavar="K", help="give the K likeliest labels, with their probabilities")
+    forms.add_argument("--probabilities", action="store_true", help="give these, whatever --submission shows")
     parser.add_argument("--submission", metavar="SAMPLE", help="follow the columns and rows of a sample_submission.csv")
     parser.add_argument("--samples", type=count, metavar="N", help="have a language model write N texts")
     parser.add_argument("--prompt", metavar="TEXT", help="print the answer to TEXT, or a language model's next words")
@@ -46,8 +46,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--max-length", type=count, metavar="N", help="in place of the run's generate.max_length")
     add_model_flags(parser)
     flags = parser.read(arguments)
-    overrides = [each for each in flags.rest if each.startswith("data.") and "=" in each]
-    paths = [each for each in flags.rest if each not in overrides]
+    overrides = [word for word in flags.rest if word.startswith("data.") and "=" in word]
+    paths = [word for word in flags.rest if word not in overrides]
     more_folders = list(takewhile(holds_models, paths))
     paths = paths[len(more_folders) :]
     sampling = flags.samples is not None

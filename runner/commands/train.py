@@ -119,7 +119,7 @@ def _read_flags(arguments: list[str]) -> argparse.Namespace:
 
 def _require_single_values(overrides: list[str]) -> None:
     parsed = map(parse, quote_overrides(overrides, sweep=True))
-    swept = ", ".join(each.key_or_group for each in parsed if each.is_sweep_override())
+    swept = ", ".join(override.key_or_group for override in parsed if override.is_sweep_override())
     require(not swept, f"--cfg and --info show one run, and not a sweep. Give one value for {swept}.")
 
 

@@ -16,7 +16,7 @@ _CURVES = {
 
 
 def build(entity: str, project: str, name: str, metric: str) -> Any:
-    """The workspace, unsaved. `metric` is a score without its split, such as auc."""
+    """Build the workspace without saving it. `metric` is a score without its split, such as auc."""
     spaces = import_extra("wandb_workspaces.workspaces", "workspace")
     panels = import_extra("wandb_workspaces.reports.v2", "workspace")
     averaged = {"groupby": panels.Config(GROUP), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
@@ -38,7 +38,7 @@ def build(entity: str, project: str, name: str, metric: str) -> Any:
         entity=entity,
         project=project,
         name=name,
-        sections=[spaces.Section(name=title, panels=each, is_open=True) for title, each in sections.items()],
+        sections=[spaces.Section(name=title, panels=own, is_open=True) for title, own in sections.items()],
         settings=spaces.WorkspaceSettings(x_axis=AXIS, max_runs=50),
         runset_settings=spaces.RunsetSettings(groupby=[spaces.Config(GROUP)]),
     )

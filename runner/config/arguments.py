@@ -6,6 +6,7 @@ import pkgutil
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, is_dataclass
+from inspect import Parameter
 from typing import Any
 
 from runner.config.frozen import thaw
@@ -65,14 +66,14 @@ def locate(name: Any, key: str) -> Callable[..., Any]:
             raise
         raise UsageError(f"{key}={name}: there is no module '{missing}'. Run from the folder that holds it.") from None
     if not callable(getattr(module, attribute, None)):
-        known = [each for each, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        known = [member for member, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
         raise UsageError(f"{key}={name}: {module_name} has no '{attribute}'. {nearest(attribute, known)}")
     target: Callable[..., Any] = getattr(module, attribute)
     return target
 
 
 def _module_or_class(name: str) -> Any:
-    """A target may be a method, as in transformers.AutoModel.from_pretrained."""
+    """Import a module, or the class whose method is the target, as in transformers.AutoModel.from_pretrained."""
     try:
         return pkgutil.resolve_name(f"{name}:")
     except ModuleNotFoundError as error:
@@ -103,10 +104,8 @@ def arguments_for(
     """
     require(not values.get("_partial_"), f"{key}._partial_ cannot apply: the run calls {key}._target_ itself.")
     positional = convert(values.get("_args_", []), list, f"{key}._args_")
-    parameters = inspect.signature(target).parameters
-    free = [
-        name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD and name not in supplied
-    ]
+    kinds = {name: parameter.kind for name, parameter in inspect.signature(target).parameters.items()}
+    free = [name for name, kind in kinds.items() if kind is Parameter.POSITIONAL_OR_KEYWORD and name not in supplied]
     by_position = dict(zip(free, positional, strict=False))
     require(
         len(by_position) == len(positional) and not by_position.keys() & values.keys(),
@@ -149,18 +148,19 @@ def _checked(
         parameters = inspect.signature(target).parameters
     except ValueError:  # some built-in functions do not tell theirs
         return {name: _nested(value, f"{key}.{name}") if recursive else value for name, value in values.items()}
-    named = {
-        name: each for name, each in parameters.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-    }
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    starred = (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
+    named = {name: parameter for name, parameter in parameters.items() if parameter.kind not in starred}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     settable = [name for name in named if name not in supplied]
     for name in values:
         if name not in named and not takes_any:
-            offer = nearest(f"{key}.{name}", [f"{key}.{each}" for each in (*settable, *also)]).replace(f" {key}.", " ")
+            known = [f"{key}.{other}" for other in (*settable, *also)]
+            offer = nearest(f"{key}.{name}", known).replace(f" {key}.", " ")
             owner = "" if is_ours else f" of {getattr(target, '__name__', target)}"  # a name that the user wrote
             raise UsageError(f"{key}.{name} is not a key{owner}. {offer}")
-    for name in settable if complete else []:
-        require(name in values or named[name].default is not named[name].empty, f"{key}.{name} needs a value.")
+    missing = [name for name in settable if name not in values and named[name].default is Parameter.empty]
+    if complete and missing:
+        raise UsageError(f"{key}.{missing[0]} needs a value.")
     hints, arguments = _hints(target), {}
     for name, value in values.items():
         wants_mapping = any(option in (dict, dict[str, Any]) for option in alternatives(hints.get(name)))

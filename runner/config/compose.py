@@ -178,7 +178,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     _make_paths_absolute(config)
     stages = _section(config, "refresh").get("stages") or []
     convert(stages, list, "refresh.stages")  # only checked: the stages are changed in place below, and it gives a copy
-    for holder, key in [(_section(config, "padding"), "eval"), *((each, "padding") for each in stages)]:
+    for holder, key in [(_section(config, "padding"), "eval"), *((stage, "padding") for stage in stages)]:
         if isinstance(holder, dict) and holder.get(key) is not None:
             holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
     choices: Any = OmegaConf.to_container(hydra.runtime.choices)
@@ -193,7 +193,7 @@ def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _spell_out_option(patch: Any, base: dict[str, Any], loader: Loader) -> Any:
-    """`fixed` or `{option: fixed, ...}` as that option's `_target_` and own keys, so a saved config needs no conf/."""
+    """Replace `fixed` or `{option: fixed, ...}` by that option's own keys, so that a saved config needs no conf/."""
     patch = {"option": patch} if isinstance(patch, str) else patch
     if not isinstance(patch, dict) or "option" not in patch:
         return patch
@@ -207,7 +207,7 @@ def _spell_out_option(patch: Any, base: dict[str, Any], loader: Loader) -> Any:
 
 
 def _make_paths_absolute(config: dict[str, Any]) -> None:
-    """So that a run can be resumed from any folder. Hub ids and URLs stay."""
+    """Make paths absolute, so that a run can be resumed from any folder. Hub ids and URLs stay."""
 
     def visit(node: Any) -> None:
         if isinstance(node, dict):

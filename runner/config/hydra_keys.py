@@ -11,7 +11,7 @@ _WHY = "cannot apply: a run keeps its working folder and environment, and writes
 
 
 def refuse_unused(hydra: DictConfig, given: Collection[str]) -> None:
-    """`given` are the keys and groups that the command line or the user's own files set."""
+    """Refuse Hydra's settings that a run ignores. `given` are the keys and groups that the user set."""
     in_effect = {
         "hydra.job.chdir": hydra.job.chdir,
         "hydra.job.env_copy": hydra.job.env_copy,
@@ -34,7 +34,10 @@ def refuse_logging_option(text: str) -> None:
 
 
 def refuse_keys_of_the_other_mode(overrides: Sequence[str], sweep: bool) -> None:
-    """Only the command line is held to this, since one file may serve both single runs and sweeps."""
+    """Refuse a sweep's keys in a single run, and the reverse.
+
+    Only the command line is checked, since one file may serve both.
+    """
     keys = [line.partition("=")[0].lstrip("+") for line in overrides]
     if not {"hydra.run.dir", "hydra.sweep.dir"} <= set(keys):  # a script may give both, to serve either mode
         require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")

@@ -49,7 +49,7 @@ _PLUGINS = {
 
 
 def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
-    """${suggested:lr,0.001}: what the model, else the data, publishes for the other groups."""
+    """Resolve ${suggested:lr,0.001} to what the model, or else the data, suggests for the other groups."""
     for group in ("model", "data"):
         published = OmegaConf.select(_root_, f"{group}.suggested")
         if published is not None and key in published:
@@ -58,7 +58,7 @@ def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
 
 
 def _when(key: str, value: Any, then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
-    """${when:data.audio,null,512,null}: a default that depends on another key. A missing key counts as null."""
+    """Resolve ${when:data.audio,null,512,null}, a default that depends on another key. A missing key is null."""
     return then if OmegaConf.select(_root_, key) == value else otherwise
 
 
@@ -105,19 +105,18 @@ class Loader(HookedLoader):
     def files_to_merge(self, defaults: list[ResultDefault]) -> list[ResultDefault]:
         """Put runner.yaml's own keys under a primary config that does not list it."""
         self.own_values = {}
-        self._groups = {str(each.override_key) for each in defaults}
-        self._groups |= {str(each.config_path).rpartition("/")[0] for each in defaults}
-        loggers = [each.config_path for each in defaults if each.package == "logger"]
-        inherited = [
-            each.config_path for each in defaults if each.parent in loggers and each.parent != each.config_path
-        ]
+        self._groups = {str(default.override_key) for default in defaults}
+        self._groups |= {str(default.config_path).rpartition("/")[0] for default in defaults}
+        loggers = [default.config_path for default in defaults if default.package == "logger"]
+        children = [default for default in defaults if default.parent in loggers]
+        inherited = [child.config_path for child in children if child.parent != child.config_path]
         picked = [path for path in loggers if path not in inherited]
         self._several_loggers = picked if len(picked) > 1 else []
-        if any(each.config_path == ROOT_CONFIG for each in defaults):
+        if any(default.config_path == ROOT_CONFIG for default in defaults):
             return defaults
-        hydras = [each for each in defaults if str(each.config_path).startswith("hydra/")]
+        hydras = [default for default in defaults if str(default.config_path).startswith("hydra/")]
         base = ResultDefault(config_path=ROOT_CONFIG, package="", is_self=True)
-        return [*hydras, base, *(each for each in defaults if each not in hydras)]
+        return [*hydras, base, *(default for default in defaults if default not in hydras)]
 
     def check_file(self, file: Path) -> None:
         refuse_alias_nest(file.read_text(encoding="utf-8", errors="replace"), file)
@@ -211,8 +210,8 @@ class Loader(HookedLoader):
     ) -> DictConfig:
         register_resolvers()  # a launcher's process has none yet
         parsed = [parse(line) for line in overrides]
-        task = [each for each in parsed if not each.is_hydra_override()]
-        of_hydra = [str(each.input_line) for each in parsed if each.is_hydra_override()]
+        task = [override for override in parsed if not override.is_hydra_override()]
+        of_hydra = [str(override.input_line) for override in parsed if override.is_hydra_override()]
         appended: set[str] = set()
 
         def compose(choices: dict[str, Any], removed: Collection[str] = ()) -> DictConfig:
@@ -257,7 +256,7 @@ class Loader(HookedLoader):
                     config.hydra.runtime.choices[group] = option or None
                     if self.saved_run and not option and group in config:
                         config[group] = {}
-                if self.saved_run and "origin" in config.data and any(_moves_the_data(each) for each in values):
+                if self.saved_run and "origin" in config.data and any(_moves_the_data(override) for override in values):
                     config.data.origin = None
                 if earlier:
                     _inherit(config, earlier, values, self.options())
@@ -274,7 +273,7 @@ class Loader(HookedLoader):
                 f" If it is not installed: pip install {name}" for place, name in _PLUGINS.items() if place in said
             ]
             raise UsageError(f"The config cannot be composed: {said}{''.join(hints)}") from None
-        config.hydra.overrides.task = [each.input_line for each in task]
+        config.hydra.overrides.task = [override.input_line for override in task]
         naming = config.hydra.job.config.override_dirname
         config.hydra.job.override_dirname = get_overrides_dirname(
             task, naming.exclude_keys, naming.item_sep, naming.kv_sep
@@ -299,7 +298,7 @@ class Loader(HookedLoader):
     def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:
         """Return the option or options picked for each group, and the overrides that set values."""
         chosen, values = {}, []
-        for override in (each for each in overrides if not each.is_sweep_override()):
+        for override in (override for override in overrides if not override.is_sweep_override()):
             group = override.key_or_group
             known = [name for name in files.get_group_options(group) if not name.startswith("_")]
             option = None if override.is_delete() else override.value()
@@ -361,28 +360,28 @@ def _moves_the_data(override: Override) -> bool:
 
 
 def short(error: BaseException) -> str:
-    """A library's message without its search paths and object types."""
+    """Return a library's message without its search paths and object types."""
     lines = str(error).partition("Config search path")[0].strip().splitlines()
     return " ".join(line.strip() for line in lines if line.strip() and "object_type=" not in line)
 
 
 def _set_values(config: DictConfig, overrides: list[Override]) -> None:
-    for each in overrides:
-        group, _, key = each.key_or_group.rpartition(".")
-        if key == "_target_" and group in config and config[group].get(key) != each.value():
+    for override in overrides:
+        group, _, key = override.key_or_group.rpartition(".")
+        if key == "_target_" and group in config and config[group].get(key) != override.value():
             config[group] = {}  # the option's other keys were for another target
-    given = {each.key_or_group for each in overrides if each.value() is not None}
+    given = {override.key_or_group for override in overrides if override.value() is not None}
     # A whole list before a key inside it, in whatever order they come: Optuna puts the searched keys first.
-    for each in sorted(overrides, key=lambda each: each.key_or_group.count(".")):
-        key = each.key_or_group
+    for override in sorted(overrides, key=lambda override: override.key_or_group.count(".")):
+        key = override.key_or_group
         require(not {"suggested", "requires", "presets", "choice"} & set(key.split(".")), f"{key} is not a setting.")
         require(key != "format", "format is not a setting.")
         *path, last = key.split(".")
         parent = _container_at(config, path, key)
         place = _place_in(parent, last, key)
-        if each.is_delete():
-            remove(parent, place, each)
-        elif isinstance(value := value_of(each), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
+        if override.is_delete():
+            remove(parent, place, override)
+        elif isinstance(value := value_of(override), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
             parent[place] = OmegaConf.merge(OmegaConf.to_container(parent[place]), value)
         else:
             parent[place] = value
@@ -413,7 +412,10 @@ def _place_in(container: Any, name: str, key: str) -> Any:
 
 
 def _clear_the_other_batch_limit(padding: Any, given: set[str]) -> None:
-    """The command line beats a file, and a file beats what the data suggests."""
+    """Keep the stronger of batch_size and batch_tokens.
+
+    The command line beats a file, and a file beats what the data suggests.
+    """
 
     def strength(key: str) -> int:
         return 2 if f"padding.{key}" in given else 0 if OmegaConf.is_interpolation(padding, key) else 1

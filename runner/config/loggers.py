@@ -10,7 +10,7 @@ from runner.training.other_lightning import refuse_other_lightning
 
 
 def build_loggers(values: Any) -> Loggers:
-    """The section is one logger, or names several, as logger=[wandb,csv] does."""
+    """Build the section's one logger, or the several that it names, as logger=[wandb,csv] does."""
     values = section(values, "logger")
     if "_target_" in values:
         return Loggers([_build_logger(values, "logger")])

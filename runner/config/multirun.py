@@ -74,9 +74,10 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
     typed: Any = OmegaConf.to_container(hydra.overrides.task)  # each job resolves their interpolations for itself
     try:
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *typed])
-        final = {each.key_or_group: each for each in parsed}
+        final = {override.key_or_group: override for override in parsed}
         is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
-        counts = {str(each.input_line): _count_values(each) for each in final.values() if each.is_discrete_sweep()}
+        discrete = filter(Override.is_discrete_sweep, final.values())
+        counts = {str(override.input_line): _count_values(override) for override in discrete}
         require(
             not is_grid or (math.prod(counts.values()) <= MOST_JOBS and math.inf not in counts.values()),
             f"{' '.join(counts)} gives more jobs than the limit of {MOST_JOBS:,}. Sweep over fewer values, or search "
@@ -99,7 +100,7 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
         folder=folder,
         jobs=jobs,
         examples=examples,
-        swept=[key for key, each in final.items() if each.is_sweep_override()],
+        swept=[key for key, override in final.items() if override.is_sweep_override()],
         launcher=launcher,
         direction=None if direction is None else str(getattr(direction, "name", direction)),
         loader=loader,
@@ -128,8 +129,9 @@ def _examples(overrides: list[Override]) -> list[list[str]]:
         values = [values[0], values[-1]] if override.is_range_sweep() else values
         return [f"{override.get_key_element()}={value}" for value in values]
 
-    choices = [lines(each) for each in overrides]
-    return [[each[number % len(each)] for each in choices] for number in range(max(map(len, choices), default=1))]
+    choices = [lines(override) for override in overrides]
+    most = max(map(len, choices), default=1)
+    return [[options[number % len(options)] for options in choices] for number in range(most)]
 
 
 @dataclass

@@ -106,7 +106,7 @@ def _with_quoted_parts(value: str) -> str:
 
 
 def refuse_lost_repeats(arguments: Sequence[str]) -> None:
-    """The last value of a key wins, as in Hydra. Refuse or tell where the user more likely meant both."""
+    """Refuse or point out a repeated key where the user likely meant both values, since only the last counts."""
     earlier: dict[str, str] = {}
     for argument in arguments:
         typed, equals, value = argument.partition("=")

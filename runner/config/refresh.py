@@ -70,7 +70,7 @@ def _batch_transform(values: Any, key: str) -> BatchTransform:
     specs = {key: values}
     if "rotate" in values:
         refuse_unknown(values, ("rotate", "probability"), f"{key}.")
-        specs = {f"{key}.rotate.{n}": each for n, each in enumerate(convert(values["rotate"], list, f"{key}.rotate"))}
+        specs = {f"{key}.rotate.{n}": entry for n, entry in enumerate(convert(values["rotate"], list, f"{key}.rotate"))}
         require(specs, f"{key}.rotate lists no transforms.")
     return BatchTransform(
         [_transform(spec, name, ("columns", "task", "tokenizer")) for name, spec in specs.items()], probability
@@ -80,8 +80,8 @@ def _batch_transform(values: Any, key: str) -> BatchTransform:
 def _stage(settings: dict[str, Any], key: str) -> Stage:
     def entries(name: str) -> list[tuple[Any, str]]:
         return [
-            (each, f"{key}.{name}.{n}")
-            for n, each in enumerate(convert(settings.get(name) or [], list, f"{key}.{name}"))
+            (entry, f"{key}.{name}.{n}")
+            for n, entry in enumerate(convert(settings.get(name) or [], list, f"{key}.{name}"))
         ]
 
     return Stage(
@@ -90,8 +90,8 @@ def _stage(settings: dict[str, Any], key: str) -> Stage:
         every_n_epochs=convert(
             settings.get("every_n_epochs") or 0, Annotated[int, Between(0)], f"{key}.every_n_epochs"
         ),
-        transforms=[_transform(each, name, ("columns", "task")) for each, name in entries("transforms")],
-        batch_transforms=[_batch_transform(each, name) for each, name in entries("batch_transforms")],
+        transforms=[_transform(entry, name, ("columns", "task")) for entry, name in entries("transforms")],
+        batch_transforms=[_batch_transform(entry, name) for entry, name in entries("batch_transforms")],
         data=settings["data"],
     )
 

@@ -62,7 +62,7 @@ class SavedModel:
 
     @classmethod
     def read(cls, path: Path | str) -> "SavedModel":
-        """`path` is a run's folder or its model/."""
+        """Read a model, given its model/ or its run's folder."""
         folder = _find_model(path)
         facts = read_versioned(folder / MODEL_FACTS)  # first, since a newer format may have keys that we lack
         file = folder / "config.yaml"
@@ -79,13 +79,13 @@ class SavedModel:
 
 
 def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
-    named = [(config[each].get("_target_"), each) for each in sections]
+    named = [(config[section].get("_target_"), section) for section in sections]
     if isinstance(evaluation := config["padding"].get("eval"), dict) and "_target_" in evaluation:
         named.append((evaluation["_target_"], "padding"))
     if "data" in sections:
         sources = config["data"].get("sources")
-        for each in [config["data"], *(sources.values() if isinstance(sources, dict) else [])]:
-            named += [(each["sample"], "sample")] if isinstance(each, dict) and each.get("sample") else []
+        for source in [config["data"], *(sources.values() if isinstance(sources, dict) else [])]:
+            named += [(source["sample"], "sample")] if isinstance(source, dict) and source.get("sample") else []
     if (task := config["data"].get("task")) is not None:
         named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
     if foreign := [str(name) for name, kind in named if str(name) not in OWN_TARGETS[kind]]:

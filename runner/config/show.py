@@ -82,7 +82,7 @@ def completions(overrides: Sequence[str], root: Root) -> list[str]:
     *finished, last = overrides
     try:
         found = Loader(root=root).completions(
-            root.name, " ".join([*(each for each in finished if "," not in each), last])
+            root.name, " ".join([*(word for word in finished if "," not in word), last])
         )
     except (UsageError, HydraException, OmegaConfBaseException):  # a message would garble the line being typed
         return []

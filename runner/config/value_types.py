@@ -42,7 +42,10 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 
 def _schema(hint: Any, bounds: Between | None = None) -> CoreSchema:
-    """Only what YAML can hold is checked. Another type, such as `tuple` or `Path`, takes any value."""
+    """Return pydantic's schema for a type.
+
+    Only what YAML can hold is checked. Another type, such as `tuple` or `Path`, takes any value.
+    """
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin is Annotated:
         return _schema(parts[0], _bounds(hint))

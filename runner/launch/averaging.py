@@ -29,7 +29,7 @@ def holds_models(path: str) -> bool:
 
 
 def find_models(paths: Sequence[str]) -> list[SavedModel]:
-    """A sweep stands for its finished runs. A model that is named twice counts once."""
+    """Read the models at these paths. A sweep stands for its finished runs. A model that is named twice counts once."""
     folders: list[Path | str] = []
     for path in paths:
         if not (Path(path).expanduser() / SWEEP_FILE).is_file():
@@ -73,7 +73,7 @@ class _Sums:
 def averaged(
     models: Sequence[SavedModel], answers_of: Callable[[SavedModel], contextlib.AbstractContextManager[Answers]]
 ) -> Iterator[Answers]:
-    """The columns are the first model's. Those of the others are matched to them by label."""
+    """Yield the mean of the models' answers, in the first model's columns. The others are matched by label."""
     sums, thresholds = None, []
     with tempfile.TemporaryDirectory(prefix="runner-") as scratch:
         for saved in models:

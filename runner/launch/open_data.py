@@ -24,7 +24,7 @@ class OpenData:
         self._origins: dict[str, str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A launcher's processes open the data for themselves."""
+        """Leave out the corpus, since a launcher's processes open the data for themselves."""
         return vars(self) | {"_latest": None}
 
     def known_origin(self, config: dict[str, Any]) -> str | None:

@@ -28,7 +28,7 @@ def visible_gpus() -> list[str]:
     import torch
 
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(each) for each in range(count)]
+    return named.split(",")[:count] if named else [str(number) for number in range(count)]
 
 
 def deal_gpus(gpus: list[str], workers: int) -> list[list[str]]:

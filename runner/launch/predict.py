@@ -91,7 +91,7 @@ class PredictionInput:
         return _predictions(predictor, self.reading.read(self.paths, columns, self.trained_on, self.format))
 
     def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
-        """The output has the shape of a Kaggle submission: the file's own names for the id and the target."""
+        """Predict the data's own test rows, under its own names for the id and the target, as Kaggle wants them."""
         cache_dir = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
         config = self.saved.config | {"data": self.data, "cache_dir": cache_dir}
         if not trust_code:

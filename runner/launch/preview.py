@@ -90,7 +90,10 @@ def _add_window(survey: Survey, prepared: Prepared, window: Window) -> None:
 
 
 def _tokenizer_facts(prepared: Prepared) -> dict[str, Any]:
-    """The unknown share is of held-out rows: on training rows, the vocabulary would flatter itself."""
+    """Describe the vocabulary.
+
+    The unknown share is of held-out rows: on training rows, the vocabulary would flatter itself.
+    """
     tokenizer = prepared.encoding.tokenizer
     items = (prepared.plain_val if len(prepared.corpus.val) else prepared.test).items
     columns = [column for column in items.sequences.values() if isinstance(column, Tokens)]

@@ -19,7 +19,7 @@ from runner.runs.folder import SWEEP_FILE, RunFolder, flatten, read_versioned
 
 
 def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run:
-    """`overrides` may change only what cannot change the result, such as data.path."""
+    """Go on with a run. `overrides` may change only what cannot change the result, such as data.path."""
     require(folder.exists(), f"{folder.path} holds no run or sweep to resume. Give the folder that the run printed.")
     results = folder.results()
     if results.get("status") == "finished" and not overrides:

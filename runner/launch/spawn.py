@@ -36,7 +36,7 @@ class Report:
 
 
 def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
-    """`job` is pickled for runner.launch.rank_main. Return the report of this node's first rank."""
+    """Start the ranks, and return the report of this node's first. `job` is pickled for runner.launch.rank_main."""
     processes: list[subprocess.Popen[bytes]] = []
 
     def ask_to_stop() -> None:
@@ -54,11 +54,11 @@ def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
                 processes.append(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
             if stop.number:
                 ask_to_stop()
-            while None in (codes := [each.poll() for each in processes]) and not any(codes):
+            while None in (codes := [process.poll() for process in processes]) and not any(codes):
                 time.sleep(0.05)
             ask_to_stop()
             deadline = time.monotonic() + _GRACE_S
-            while any(each.poll() is None for each in processes) and time.monotonic() < deadline:
+            while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
                 time.sleep(0.05)
         finally:
             for process in processes:
@@ -80,13 +80,16 @@ def _environment(topology: Topology) -> dict[str, str]:
         "LOCAL_WORLD_SIZE": devices,
         "OMP_NUM_THREADS": max(1, cores() // devices),
     }
-    paths = os.pathsep.join(os.path.abspath(each) for each in sys.path)  # the user's modules are found as they are here
+    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)  # the user's modules are found as they are here
     fixed = {key: str(value) for key, value in numbers.items()} | {"PYTHONPATH": paths}
     return {**loopback, **QUIET_TORCH, **os.environ, **fixed}
 
 
 def _raise_the_cause(reports: list[Report | None], codes: list[int | None], asked: int, first_rank: int) -> None:
-    """`codes` are from the moment when the first rank failed: later deaths only follow from it."""
+    """Raise the first cause, if a rank failed.
+
+    `codes` are from the moment when the first rank failed: later deaths only follow from it.
+    """
     if not any(codes) and not asked:
         return
     failures = [report for report in reports if report and report.error]

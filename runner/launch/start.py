@@ -85,7 +85,7 @@ def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any
 
 
 def refuse_other_run(saved: dict[str, Any], config: dict[str, Any], folder: RunFolder) -> None:
-    then, now = ([each["trainer"].get(key, 1) for key in ("devices", "num_nodes")] for each in (saved, config))
+    then, now = ([side["trainer"].get(key, 1) for key in ("devices", "num_nodes")] for side in (saved, config))
     require(
         math.prod(then) == math.prod(now),
         f"The run in {folder.path} began with {math.prod(then)} rank(s), and cannot go on with {math.prod(now)}: the "

@@ -35,7 +35,10 @@ class Submission:
         self.shown = {cell.strip() for name in self.columns for cell in as_strings(start[name]).to_pylist()} - {""}
 
     def filled(self, answers: Answers) -> OutputRows:
-        """The predictions wait in a database on disk until their ids come up, so that memory stays flat."""
+        """Yield the sample's rows, filled in.
+
+        The predictions wait in a database on disk until their ids come up, so that memory stays flat.
+        """
         header = list(next(answers.rows))[1:]
         cells = self._of_labels(answers.decisions) if answers.decisions else self._as_they_are(header)
         with contextlib.closing(sqlite3.connect("")) as store:

@@ -20,7 +20,7 @@ class WriteError(RunError, OSError):
 
 @contextmanager
 def writing(target: Path) -> Iterator[None]:
-    """Turns what a full or read-only disk raises into a message."""
+    """Turn what a full or read-only disk raises into a message."""
     try:
         yield
     except Exception as error:
@@ -36,7 +36,7 @@ def writing(target: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yields a path for a file or a folder, which becomes `target` only if the block succeeds."""
+    """Yield a path for a file or a folder, which becomes `target` only if the block succeeds."""
     # Beside the target, because a rename is atomic only within one file system.
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.draft")
     with writing(target):

@@ -47,20 +47,20 @@ def format_of(config: Mapping[str, Any]) -> int:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Valid JSON: NaN and infinities become null."""
+    """Return valid JSON, in which NaN and infinities become null."""
     return json.dumps(_finite(value), indent=indent, allow_nan=False)
 
 
 def _finite(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _finite(each) for key, each in value.items()}
+        return {key: _finite(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(each) for each in value]
+        return [_finite(inner) for inner in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON object of ours that carries a `format` number."""
+    """Read a JSON object of ours that carries a `format` number."""
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
         newer = stored["format"] > FORMAT
@@ -84,7 +84,7 @@ def write_yaml(path: Path, config: Mapping[str, Any]) -> None:
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"padding": {"side": "left"}} as {"padding.side": "left"}. Lists stay whole."""
+    """Turn {"padding": {"side": "left"}} into {"padding.side": "left"}. Lists stay whole."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
@@ -156,11 +156,11 @@ class RunFolder:
         return read_versioned(self.results_file) if self.results_file.is_file() else {}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
-        """runner.launch.results is the only caller, and decides what is written."""
+        """Write results.json. Only runner.launch.results calls this, and decides what is in it."""
         write_text(self.results_file, to_json({"format": FORMAT, **results}, indent=2) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged points. A last line that a kill cut short is left out."""
+        """Return the logged points. A last line that a kill cut short is left out."""
         lines = self.metrics_file.read_bytes().split(b"\n")[:-1] if self.metrics_file.is_file() else []
         return [json.loads(line) for line in lines]
 

@@ -67,7 +67,10 @@ def _pearson(weights: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndar
 
 
 def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`matches` and `totals` count each row's n-grams, and `lengths` has its output's and its reference's."""
+    """Compute BLEU.
+
+    `matches` and `totals` count each row's n-grams, and `lengths` has its output's and its reference's.
+    """
     from sacrebleu.metrics import BLEU
 
     sums = zip(*((weights @ counts).astype(int).tolist() for counts in (matches, totals, lengths)), strict=True)
@@ -75,7 +78,10 @@ def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths:
 
 
 def _chrf(weights: np.ndarray, matches: np.ndarray, written: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Each array counts character n-grams, as [rows, orders]. An order counts only if both sides have some."""
+    """Compute chrF.
+
+    Each array counts character n-grams, as [rows, orders]. An order counts only if both sides have some.
+    """
     matches, written, wanted = (weights @ counts for counts in (matches, written, wanted))
     both = (written > 0) & (wanted > 0)
     precision, recall = (_mean_of_defined(_divide(matches, total * both)) for total in (written, wanted))

@@ -17,7 +17,7 @@ REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
 
 def affects_results(key: str) -> bool:
     is_path = key.startswith("data.") and key.endswith((".path", ".val_path", ".test_path"))
-    return not is_path and not any(key == each or key.startswith(f"{each}.") for each in _NO_EFFECT_ON_RESULTS)
+    return not is_path and not any(key == name or key.startswith(f"{name}.") for name in _NO_EFFECT_ON_RESULTS)
 
 
 def refuse_changes(saved: Mapping[str, Any], now: Mapping[str, Any], folder: RunFolder) -> None:

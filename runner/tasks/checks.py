@@ -19,13 +19,14 @@ _TOLERANCE = 1e-3
 
 @torch.no_grad()
 def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
-    """Gives the untrained model's scores for the batch."""
+    """Check the model against the batch, and return its untrained scores for it."""
     if isinstance(model, WholeModel):
         model.check_inputs(batch)
     with _evaluating(model):
         scored = task.score(model(batch), batch)
         if task.causal:
-            _check_what_steps_see(model, task, packed, any(each.segments is not None for each in batch.fields.values()))
+            with_segments = any(field.segments is not None for field in batch.fields.values())
+            _check_what_steps_see(model, task, packed, with_segments)
     return scored
 
 

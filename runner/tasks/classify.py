@@ -19,7 +19,7 @@ _MOST_CELLS_KEPT = 2_000_000  # of probabilities, which resampling an AUC needs
 
 
 def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
-    """None where the rows are of one class: torchmetrics would say 0."""
+    """Return the ROC AUC, or None for rows of one class, where torchmetrics would say 0."""
     from torchmetrics.functional.classification import binary_auroc  # takes seconds, and `predict` does without
 
     if positive.all() or not positive.any() or np.isnan(probabilities).any():
@@ -28,7 +28,7 @@ def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
 
 
 def _f1(predicted: np.ndarray, positive: np.ndarray) -> float | None:
-    """None for a label that is neither present nor predicted."""
+    """Return the F1, or None for a label that is neither present nor predicted."""
     either = predicted.sum() + positive.sum()
     return float(2 * (predicted & positive).sum() / either) if either else None
 

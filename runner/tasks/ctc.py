@@ -46,7 +46,7 @@ class Ctc(Task):
         return self.tokenizer.size
 
     def shaped(self, logits: Any, batch: Batch) -> Steps:
-        """A model gives (logits, lengths), or logits alone, whose real steps are then in proportion to the input's."""
+        """Accept (logits, lengths), or logits alone, whose real steps are then in proportion to the input's."""
         (field,) = batch.fields.values()
         logits, lengths = logits if isinstance(logits, tuple) and len(logits) == 2 else (logits, None)
         height, width = field.mask.shape
@@ -68,14 +68,17 @@ class Ctc(Task):
         return Steps(logits.float().log_softmax(-1), lengths)
 
     def losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Summed over each transcript, and its tokens. Both are 0 for a clip that is unreadable or too short for it."""
+        """Return each transcript's summed loss and its tokens.
+
+        Both are 0 for a clip that is unreadable or too short.
+        """
         target, (scores, lengths) = batch.target, logits
         assert isinstance(target, Padded)
         usable = _alignable(target, lengths) & _intact(batch)
         counts = target.mask.sum(1) * usable
         # Only the CPU has a repeatable backward pass for it, and Apple's GPUs have none.
         on_host = torch.are_deterministic_algorithms_enabled() or scores.device.type == "mps"
-        scores, wanted = (each.cpu() if on_host else each for each in (scores, target.values))
+        scores, wanted = (tensor.cpu() if on_host else tensor for tensor in (scores, target.values))
         losses = functional.ctc_loss(
             scores.transpose(0, 1), wanted, lengths.clamp(min=1).cpu(), counts.cpu(), self.tokenizer.pad_id, "none"
         )
@@ -106,10 +109,10 @@ class Ctc(Task):
         return transcripts
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
-        return self._paths(rows, [row for row, each in enumerate(scored.predictions) if each is None])
+        return self._paths(rows, [row for row, text in enumerate(scored.predictions) if text is None])
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        """Errors over the whole split, divided by all its words or characters: not a mean of each clip's rate."""
+        """Divide the whole split's errors by all its words or characters. This is not a mean of each clip's rate."""
         word_errors, words, character_errors, characters = self._errors(*self._texts(scored, rows)).sum(axis=0).tolist()
         return {
             "wer": word_errors / words if words else None,
@@ -131,10 +134,10 @@ class Ctc(Task):
         return super().report(scored, rows)
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
-        return ["prediction"], [[each or ""] for each in scored.predictions]
+        return ["prediction"], [[text or ""] for text in scored.predictions]
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
-        """The clip's WER, and among equals its CER."""
+        """Rank the clips by their WER, and those with an equal one by their CER."""
         errors = self._errors(*self._texts(scored, rows))
         return errors[:, 0] / np.maximum(errors[:, 1], 1) + 1e-6 * errors[:, 2] / np.maximum(errors[:, 3], 1)
 
@@ -144,16 +147,19 @@ class Ctc(Task):
         return header, [[*pair, *errors] for *pair, errors in zip(*texts, self._errors(*texts).tolist(), strict=True)]
 
     def _texts(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[str]]:
-        """References come from the table and not from their tokens, so a character outside the vocabulary counts."""
+        """Return the references and the outputs.
+
+        References come from the table and not from their tokens, so a character outside the vocabulary counts.
+        """
         references = self.target.truth(rows)
         unknown = "" if self.tokenizer.unknown_id is None else self.tokenizer.decode([self.tokenizer.unknown_id])
-        written = [each or "" for each in scored.predictions]
+        written = [text or "" for text in scored.predictions]
         # One wrong character, where [UNK] would be five, or a word of its own once its brackets are removed.
-        written = [each.replace(unknown, "\ufffd") for each in written] if unknown else written
-        return references, [self.target.normalizer.folded(each) for each in written]
+        written = [text.replace(unknown, "\ufffd") for text in written] if unknown else written
+        return references, [self.target.normalizer.folded(text) for text in written]
 
     def _errors(self, references: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
-        """int [rows, 4]: word errors, words, character errors, characters."""
+        """Count the word errors, words, character errors and characters of each row, as int [rows, 4]."""
         errors = [
             (self._distance(true.split(), heard.split()), len(true.split()), self._distance(true, heard), len(true))
             for true, heard in zip(references, hypotheses, strict=True)

@@ -53,8 +53,8 @@ class Predictor:
         if labels or top_k is not None:
             require(not labels or top_k is None, "Give either labels=True or top_k, and not both.")
             decisions = checked_decisions(Decisions.of(self.task), "labels=True" if labels else "top_k", top_k)
-            answers = [list(answer.values()) for answer in self.predict(inputs, **decoding)]
-            return [decisions.top(answer, top_k) if top_k else decisions.label(answer) for answer in answers]
+            by_row = [list(answer.values()) for answer in self.predict(inputs, **decoding)]
+            return [decisions.top(row, top_k) if top_k else decisions.label(row) for row in by_row]
         if decoding:
             return self.decoding(**decoding).predict(inputs)
         rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
@@ -66,9 +66,7 @@ class Predictor:
                     f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
                 )
             header, values = self.answer_table(scored, part)
-            answers += [
-                each[0] if header == ["prediction"] else dict(zip(header, each, strict=True)) for each in values
-            ]
+            answers += [row[0] if header == ["prediction"] else dict(zip(header, row, strict=True)) for row in values]
         return answers
 
     def decoding(
@@ -103,7 +101,7 @@ class Predictor:
         return self.task.answer_table(scored, rows)
 
     def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
-        """Texts that a language model writes from nothing, of at most padding.max_length tokens."""
+        """Return texts that a language model writes from nothing, of at most padding.max_length tokens."""
         if not isinstance(self.task, LanguageModel):
             raise UsageError(f"Only a language model can write samples, and this is a {self.task.kind} model.")
         require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
@@ -143,7 +141,7 @@ class Predictor:
         device = self._device
         self.model.eval()
         for padded in HeldOut.of(rows, self.task.encoding, self.padding).batches():
-            batch = padded.tensors().map(lambda each: each.to(device))
+            batch = padded.tensors().map(lambda tensor: tensor.to(device))
             with in_precision(self.model, device, self.precision):
                 output = self.model(batch)
             yield output, batch
@@ -177,18 +175,16 @@ class Predictor:
     def _table(self, inputs: list[Any]) -> pa.Table:
         columns = self.task.encoding.columns
         rows = []
-        for number, each in enumerate(inputs):
-            if not isinstance(each, Mapping):
+        for number, row in enumerate(inputs):
+            if not isinstance(row, Mapping):
                 require(
                     len(columns.inputs) == 1, f"This model reads {', '.join(columns.inputs)}. Give a dict for each row."
                 )
-                each = {columns.inputs[0]: each}
-            for name in columns.inputs:
-                if name not in each:
-                    raise UsageError(
-                        f"Input {number} has no '{name}'; give None where it is missing. {nearest(name, each)}"
-                    )
-            rows.append(each)
+                row = {columns.inputs[0]: row}
+            if missing := [name for name in columns.inputs if name not in row]:
+                offer = nearest(missing[0], row)
+                raise UsageError(f"Input {number} has no '{missing[0]}'; give None where it is missing. {offer}")
+            rows.append(row)
         readers = {name: field.from_python for field in self.task.encoding.fields for name in field.columns}
         table = {}
         for name in columns.inputs:
@@ -222,7 +218,7 @@ def _listed(inputs: Any, wanted: Sequence[str]) -> list[Any]:
 
 
 def _rows_of_dataset(dataset: Any, wanted: Sequence[str]) -> list[Any]:
-    """Training reads a ClassLabel column by its names, so the numbers in it are turned into those."""
+    """Return the rows, with the numbers of a ClassLabel column turned into its names, as training reads them."""
     features = dataset.features or {}  # those of a stream may be unknown
     if features:
         _require_columns(wanted, features)

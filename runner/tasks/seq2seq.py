@@ -170,7 +170,7 @@ class Seq2Seq(Task):
         return ["prediction"], [[output.text if output else ""] for output in scored.predictions]
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
-        """Rows go by their loss, and those that were not decoded come last."""
+        """Rank the rows by their loss, with those that were not decoded last."""
         losses = super().badness(scored, rows)
         return np.where(scored.predictions.astype(bool), losses, -1 / (1 + losses))
 

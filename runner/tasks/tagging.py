@@ -129,7 +129,7 @@ class Tagging(Task):
         return [" ".join(tags) for tags in self.target.truth(rows)], [" ".join(tags) for tags in self.tags(scored)]
 
     def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
-        """Entities are counted by type where the tags mark spans. Confusions are always between the tags of words."""
+        """Count entities by type where the tags mark spans. Confusions are always between the tags of words."""
         truth, predicted = self.target.truth(rows), self.tags(scored)
         of_words = ClassCounts.of(chain.from_iterable(truth), chain.from_iterable(predicted))
         return replace(_count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words

@@ -20,7 +20,7 @@ def exact_match(outputs: list[str], references: list[list[str]]) -> float:
 
 
 def _composed(text: str) -> str:
-    """An accent is the same whether it is stored with its letter or after it."""
+    """Normalise a text, so that an accent is the same whether it is stored with its letter or after it."""
     return unicodedata.normalize("NFC", text).strip()
 
 

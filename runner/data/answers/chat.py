@@ -82,11 +82,11 @@ class Chat(Table):
         return self._stream.open() if self._stream else super().open()
 
     def files(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
-        """A stream offers no files to be read whole."""
+        """Give the files of each split. A stream offers none to be read whole."""
         return ("path", {}) if self._stream else super().files(scratch)
 
     def check_columns(self) -> None:
-        """No column has to be named, since each file's form is told from its header."""
+        """Require no column, since each file's form is told from its header."""
 
     def read_cells(self, files: FilesBySplit) -> Cells:
         of_form = Form.wanted(listed(self.text), listed(self.target))
@@ -107,8 +107,8 @@ class Chat(Table):
                 if not parts:
                     # A column that is also read as the prompt or the answer keeps its cells under another name.
                     ours = [f"{name} as written" if name in (PROMPT, ANSWER) else name for name in theirs]
-                    for each, name in zip(others, ours, strict=True):
-                        names.setdefault(each.key, []).append(name)
+                    for asked, name in zip(others, ours, strict=True):
+                        names.setdefault(asked.key, []).append(name)
                 form = Form.of(reader, of_form, needs_answers=split != TEST)
                 if not (form.is_whole or form.answer or listed(self.text)):
                     notice(f"{file} has no answers, so it serves `predict` only; test rows are held out instead.")

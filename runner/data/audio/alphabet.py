@@ -48,12 +48,12 @@ class Alphabet(Tokenizer):
             f"{name} does not write characters: it has a {type(loaded).__name__}. Use tokenizer=char for a new head.",
         )
         tokens = loaded.convert_ids_to_tokens(list(range(config.vocab_size)))  # the head's, without those added later
-        tokens = [" " if each == loaded.word_delimiter_token else each for each in tokens]
+        tokens = [" " if token == loaded.word_delimiter_token else token for token in tokens]
         require(
             all(n is not None and n < len(tokens) for n in (loaded.pad_token_id, loaded.unk_token_id)),
             f"The head of {name} lacks its tokenizer's pad or unknown token. Use tokenizer=char for a new head.",
         )
-        tokens = [each.lower() for each in tokens] if loaded.do_lower_case else tokens
+        tokens = [token.lower() for token in tokens] if loaded.do_lower_case else tokens
         return {"tokens": tokens, "blank": loaded.pad_token_id, "unknown": loaded.unk_token_id, "is_own": True}
 
     def writes_capitals(self) -> bool:
@@ -70,12 +70,12 @@ class Alphabet(Tokenizer):
         if self._published is not None:
             self._use(**self._published)
         else:
-            characters = {each for text in (*texts.to_pylist(), *augmented.to_pylist()) for each in text}
+            characters = {char for text in (*texts.to_pylist(), *augmented.to_pylist()) for char in text}
             self._use(["<pad>", "<unk>", *sorted(characters)], blank=0, unknown=1, is_own=False)
 
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         strings = texts.to_pylist()
-        ids = [self._ids.get(each, self.unknown_id) for text in strings for each in text]
+        ids = [self._ids.get(char, self.unknown_id) for text in strings for char in text]
         return np.array(ids, dtype=np.int32), np.array([len(text) for text in strings], dtype=np.int64)
 
     def decode(self, ids: Sequence[int]) -> str:

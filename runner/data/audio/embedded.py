@@ -20,7 +20,8 @@ ROWS_AT_ONCE = 64
 
 
 def audio_columns(schema: pa.Schema) -> list[str]:
-    return [each.name for each in schema if pa.types.is_struct(each.type) and each.type.get_field_index("bytes") >= 0]
+    structs = [column for column in schema if pa.types.is_struct(column.type)]
+    return [column.name for column in structs if column.type.get_field_index("bytes") >= 0]
 
 
 def unpack_file(file: DataFile, clips: Path, scratch: Path) -> DataFile:
@@ -62,7 +63,7 @@ def _unpack_arrow(file: DataFile, clips: Path) -> DataFile:
 
 def _with_paths(batch: pa.RecordBatch | pa.Table, schema: pa.Schema, clips: Path) -> pa.Table:
     audio = audio_columns(schema)
-    plain = pa.schema([(each.name, pa.string() if each.name in audio else each.type) for each in schema])
+    plain = pa.schema([(column.name, pa.string() if column.name in audio else column.type) for column in schema])
     paths = {name: [_store(cell or {}, clips) for cell in batch[name].to_pylist()] for name in audio}
     return pa.table({name: paths.get(name, batch[name]) for name in plain.names}, plain)
 

@@ -42,13 +42,13 @@ class Features(ABC):
         return self._steps(np.floor(np.maximum(seconds, _SHORTEST_S) * self.sample_rate + 0.5).astype(np.int64))
 
     def output_lengths(self, lengths: Any) -> Any:
-        """For an array or a tensor of input steps."""
+        """Return the model's output steps for an array or a tensor of input steps."""
         for kernel, stride, padding in self.convolutions:
             lengths = (lengths + 2 * padding - kernel) // stride + 1
         return lengths
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """float32 [steps, width], or [steps] for a waveform."""
+        """Return float32 [steps, width], or [steps] for a waveform."""
         missing = int(_SHORTEST_S * self.sample_rate + 0.5) - len(samples)
         return self._extract(np.pad(samples, (0, missing)) if missing > 0 else samples).astype(np.float32, copy=False)
 
@@ -119,9 +119,12 @@ class Extracted(Features):
         on_frames = config.model_type == "wav2vec2-bert"
         if adapter is None:
             adapter = config.add_adapter or (on_frames and not has_ctc_head(config))
-        layers = [] if on_frames else [[*each, 0] for each in zip(config.conv_kernel, config.conv_stride, strict=True)]
+        layers = (
+            [] if on_frames else [[*layer, 0] for layer in zip(config.conv_kernel, config.conv_stride, strict=True)]
+        )
         padding = config.adapter_stride // 2 if on_frames else 1
-        layers += [[config.adapter_kernel_size, config.adapter_stride, padding]] * config.num_adapter_layers * adapter
+        if adapter:
+            layers += [[config.adapter_kernel_size, config.adapter_stride, padding]] * config.num_adapter_layers
         return cls(
             sample_rate=extractor.sampling_rate,
             convolutions=layers,
@@ -183,4 +186,4 @@ def speech_config(name: str, revision: str | None) -> Any:
 
 
 def has_ctc_head(config: Any) -> bool:
-    return any(each.endswith("ForCTC") for each in config.architectures or ())
+    return any(name.endswith("ForCTC") for name in config.architectures or ())

@@ -24,7 +24,10 @@ _CLIPS_AT_ONCE = 1000
 def read_clips(
     paths: Sequence[str], reading: NewRows, columns: Columns, trained_on: Mapping[str, Any]
 ) -> Iterator[pa.Table]:
-    """A folder stands for the clips in and under it, or, if it has none, for its tables."""
+    """Yield tables of the clips' paths.
+
+    A folder stands for the clips in and under it, or, if it has none, for its tables.
+    """
     found = [(path, _clips_at(path)) for path in paths]
     require(
         reading == NewRows() or not all(clips for _, clips in found),

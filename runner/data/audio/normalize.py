@@ -47,7 +47,7 @@ class Normalizer:
         return self.folded(text)
 
     def folded(self, text: str) -> str:
-        """Without the replacements, which a model's output has had already."""
+        """Normalise a text without the replacements, which a model's output has had already."""
         text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
         two_kinds = re.split("[-_]", self.language or "")[0] in _TWO_KINDS_OF_I
         if self.case == "upper":
@@ -62,13 +62,13 @@ class Normalizer:
 
 
 def looks_turkish(transcripts: Sequence[str]) -> bool:
-    """Most Turkish sentences have a dotless ı or a dotted İ; elsewhere only a name now and then does."""
-    return sum("ı" in each or "İ" in each for each in transcripts) > len(transcripts) / 5
+    """Tell whether many sentences have a dotless ı or a dotted İ. Outside Turkish, only a rare name does."""
+    return sum("ı" in text or "İ" in text for text in transcripts) > len(transcripts) / 5
 
 
 @cache
 def _punctuation(keep: str) -> dict[int, str]:
-    """Marks become spaces, so that "well-known" is two words. Apostrophes become one kind."""
+    """Return a table for `str.translate` that turns marks into spaces, and all apostrophes into one kind."""
     marks = {code: " " for code in range(sys.maxunicode + 1) if unicodedata.category(chr(code))[0] == "P"}
     marks |= dict.fromkeys(map(ord, "'’‘`´"), "'")
     return {code: new for code, new in marks.items() if chr(code) not in keep}

@@ -27,7 +27,10 @@ class BadClip(Exception):
 
 
 def survey(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Each clip's seconds and what is wrong with it, or "". A file is opened only where `stated` has no duration."""
+    """Return each clip's seconds and what is wrong with it, or "".
+
+    A file is opened only where `stated` has no duration.
+    """
     seconds = np.full(len(paths), np.nan) if stated is None else stated.astype(np.float64)
     faults = np.full(len(paths), "", dtype=object)
 
@@ -49,7 +52,7 @@ def survey(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.n
 
 
 def decode(path: str) -> tuple[np.ndarray, int]:
-    """float32 samples, with the channels averaged, and their rate."""
+    """Return float32 samples, with the channels averaged, and their rate."""
     _check_size(path)
     with _opened(path) as file:
         blocks = [file.read(min(file.frames, _BLOCK), "float32", always_2d=True)]
@@ -100,7 +103,10 @@ def _duration(path: str) -> float:
 
 
 def _states_its_length(file: Any, path: str) -> bool:
-    """Without a Xing or Info frame, the length of an MP3 file is an estimate from its size."""
+    """Tell whether the header gives the exact length.
+
+    Without a Xing or Info frame, the length of an MP3 file is an estimate from its size.
+    """
     if file.format != "MP3":
         return bool(file.format == "FLAC")
     with open(path, "rb") as raw:

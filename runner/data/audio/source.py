@@ -63,7 +63,7 @@ class Audio(Table):
         self._scattered: set[int] = set()  # the splits whose tables lie in several folders
 
     def wanted(self) -> list[Wanted]:
-        own = [Wanted(f"data.{key}", each) for key in ("audio", "duration") for each in listed(getattr(self, key))]
+        own = [Wanted(f"data.{key}", column) for key in ("audio", "duration") for column in listed(getattr(self, key))]
         return own + super().wanted()
 
     def download(self, hub_id: str, scratch: Path) -> Found:
@@ -102,7 +102,7 @@ class Audio(Table):
         header = TableReader(file, None, self.read_options()).header
         for key, usual in _USUAL_NAMES.items():
             if getattr(self, key) is None:
-                found = [name for each in usual for name in header if fold(name) == fold(each)]
+                found = [name for known in usual for name in header if fold(name) == fold(known)]
                 what = "clips" if key == "audio" else "transcripts"
                 require(found, f"Name the column of {what} with data.{key}=NAME. {file} has: {', '.join(header[:30])}.")
                 if len(found) > 1:
@@ -116,12 +116,15 @@ class Audio(Table):
         return columns
 
     def stated_seconds(self, cells: Cells, columns: Columns) -> np.ndarray | None:
-        """Each row's duration, where a table gives it, and else NaN."""
+        """Return each row's duration, where a table gives it, and else NaN."""
         names = cells.names("data.duration")
         return cells.numbers(names[0]) if names else None
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
-        """The paths stay as written until the rows are split, so that moving the data moves no row."""
+        """Find and check the clips.
+
+        The paths stay as written until the rows are split, so that moving the data moves no row.
+        """
         cells = rows[columns.audio[0]]
         paths = np.empty(len(cells), dtype=object)
         for split, folders in self.folders.items():
@@ -152,7 +155,7 @@ class Audio(Table):
         remedies = {MISSING: "Check data.clips", EMPTY: "Replace them", CORRUPT: "Save them as WAV, FLAC, MP3 or Ogg"}
         for reason, remedy in remedies.items():
             self._faults.add(paths[faults == reason].tolist(), reason.removesuffix("_clip"), remedy)
-        wordless = np.array([not self.normalize(each) for each in rows[columns.target[0]].to_pylist()])
+        wordless = np.array([not self.normalize(text) for text in rows[columns.target[0]].to_pylist()])
         return rows, {**{reason: faults == reason for reason in remedies}, "no_words": wordless}
 
     def language(self, corpus: Corpus) -> str | None:
@@ -164,7 +167,7 @@ class Audio(Table):
     def open(self) -> Corpus:
         corpus = super().open()
         (audio,), (cells, paths, seconds) = corpus.columns.audio, self._found
-        parts = {each.name: getattr(corpus, each.name) for each in fields(corpus)}
+        parts = {key.name: getattr(corpus, key.name) for key in fields(corpus)}
         # With the durations, so that other audio under the same names shows.
         parts["digest"] = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
         for official, split in ((TRAIN, "train"), (VAL, "val"), (TEST, "test")):
@@ -186,7 +189,7 @@ class Audio(Table):
 
 
 def _check_stated(paths: np.ndarray, stated: np.ndarray) -> None:
-    """A few headers tell a column of milliseconds, or of something else, from one of seconds."""
+    """Refuse durations that are not seconds, such as milliseconds. A few clips' headers are enough to tell."""
     every = max(1, len(paths) // 20)
     paths, stated = paths[::every], stated[::every]
     seconds, faults = survey(paths.tolist())

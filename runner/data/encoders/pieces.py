@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 # U+180E was white space until Unicode 6.3, and still is to some regex engines.
-_WHITE_SPACE = [each.encode() for each in map(chr, range(0x3001)) if each.isspace() or each == "\u180e"]
+_WHITE_SPACE = [char.encode() for char in map(chr, range(0x3001)) if char.isspace() or char == "\u180e"]
 _MOST_REMEMBERED = 1_000_000  # about 170 MB; common pieces come early, so those left out are rare
 _LONGEST_REMEMBERED = 64
 
@@ -22,13 +22,13 @@ def every_space() -> np.ndarray:
 
 def spaces_after_words() -> np.ndarray:
     cuts = every_space()
-    cuts[[each[-1] for each in _WHITE_SPACE], :] = False
+    cuts[[space[-1] for space in _WHITE_SPACE], :] = False
     return cuts
 
 
 def spaces_between_words() -> np.ndarray:
     cuts = spaces_after_words()
-    cuts[:, [each[0] for each in _WHITE_SPACE]] = False
+    cuts[:, [space[0] for space in _WHITE_SPACE]] = False
     return cuts
 
 
@@ -40,7 +40,7 @@ class Pieces:
 
     @classmethod
     def of(cls, texts: pa.Array, safe_cuts: np.ndarray | None) -> "Pieces":
-        """With no safe cuts, each text is one piece."""
+        """Cut the texts into pieces. With no safe cuts, each text is one piece."""
         if safe_cuts is None or not len(texts):
             return cls(texts, np.arange(len(texts)), np.arange(len(texts) + 1))
         texts = texts.cast(pa.large_string())
@@ -64,7 +64,7 @@ class Pieces:
         return np.bincount(self.places, minlength=len(self.distinct))
 
     def joined(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From the ids and lengths of the distinct pieces, those of the texts."""
+        """Return the ids and lengths of the texts, given those of the distinct pieces."""
         lists = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), ids).take(self.places)
         return lists.flatten().to_numpy(), np.diff(lists.offsets.to_numpy()[self.bounds])
 

@@ -25,7 +25,7 @@ def _rules(language: str) -> Any:
 
 
 def cut(language: str, texts: list[str]) -> list[bytes]:
-    """For each text its tokens, each followed by TOKEN_END."""
+    """Return the tokens of each text, each followed by TOKEN_END."""
     return [
         b"".join([word.encode() + TOKEN_END for token in document if not (word := token.text).isspace()])
         for document in map(_rules(language), texts)
@@ -33,8 +33,10 @@ def cut(language: str, texts: list[str]) -> list[bytes]:
 
 
 def safe_cuts(language: str) -> np.ndarray | None:
-    """spaCy cuts between spaces, and then matches its special cases over the whole text. In "so:) )" the match for
-    ":))" spans the space and hides the one for ":)". So no cut is made where two tokens of a special case could meet.
+    """Return the spaces that spaCy's rules never look across.
+
+    spaCy cuts between spaces, and then matches its special cases over the whole text. In "so:) )" the match for ":))"
+    spans the space and hides the one for ":)". So no cut is made where two tokens of a special case could meet.
     """
     rules, plain_class = _rules(language), import_extra("spacy.tokenizer", "spacy").Tokenizer
     if type(rules) is not plain_class:  # Chinese, Japanese, Thai and others have segmenters that look at the context

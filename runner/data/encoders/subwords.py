@@ -29,13 +29,15 @@ _UNICODE_RULE = (
 
 
 def _safe_cuts(backend: Any) -> np.ndarray | None:
-    """GPT-2's and BERT's rules start anew at a space that follows a word. Others are not known to."""
+    """Return the safe cuts of GPT-2's and BERT's rules, which start anew at a space after a word.
+
+    Other rules are not known to, and get None.
+    """
     rule, normalizer = backend.pre_tokenizer, type(backend.normalizer).__name__
     like_gpt2 = type(rule).__name__ == "ByteLevel" and rule.use_regex and normalizer in ("NoneType", "Lowercase")
     like_bert = type(rule).__name__ == "BertPreTokenizer" and normalizer in ("NoneType", "BertNormalizer")
-    added_tokens_stay_within_words = all(
-        re.fullmatch("[!-~]+", each.content) and not each.rstrip for each in backend.get_added_tokens_decoder().values()
-    )
+    added = backend.get_added_tokens_decoder().values()
+    added_tokens_stay_within_words = all(re.fullmatch("[!-~]+", token.content) and not token.rstrip for token in added)
     repeatable = not getattr(backend.model, "dropout", None)
     return spaces_after_words() if (like_gpt2 or like_bert) and added_tokens_stay_within_words and repeatable else None
 
@@ -53,7 +55,7 @@ class _Encoder:
 
     def _packed_ids(self, texts: list[str]) -> list[bytes]:
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
-        return [array("i", each.ids).tobytes() for each in encodings]
+        return [array("i", encoding.ids).tobytes() for encoding in encodings]
 
 
 @dataclass(kw_only=True)
@@ -86,7 +88,7 @@ class BytePairs(Tokenizer):
         return [super().identity(), tokenizers.__version__]
 
     def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
-        """Augmented texts are not needed: their bytes are all in the vocabulary."""
+        """Learn the merges. Augmented texts are not needed: their bytes are all in the vocabulary."""
         normalizers, rules = tokenizers.normalizers, tokenizers.pre_tokenizers
         steps = [normalizers.Lowercase()] if settle_lowercase(self.lowercase, texts) else []
         if self.compose_accents:

@@ -51,7 +51,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode_chunk(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """All token ids end to end, and how many each text has. Called from several threads."""
+        """Return all token ids end to end, and how many each text has. Several threads call this at once."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -68,7 +68,7 @@ class Tokenizer(ABC):
         self.checksums = checksums(folder)
 
     def words(self) -> list[str] | None:
-        """The token of each id, where tokens are plain words that a file of word vectors could hold."""
+        """Return the token of each id, where tokens are plain words that a file of word vectors could hold."""
         return None
 
     def spellings(self) -> list[str] | None:
@@ -76,15 +76,15 @@ class Tokenizer(ABC):
         return None
 
     def frame(self) -> tuple[list[int], list[int]]:
-        """The special tokens that go before and after a text which is classified."""
+        """Return the special tokens that go before and after a text which is classified."""
         return [], []
 
     def close(self) -> None:  # noqa: B027
         """Stop what was started for encoding."""
 
     def identity(self) -> Any:
-        """For cache keys: the settings, and the code of the class and its bases, so that an edit is a new key."""
-        modules = [sys.modules[each.__module__] for each in type(self).__mro__ if issubclass(each, Tokenizer)]
+        """Return a cache key of the settings and the code of the class and its bases, so that an edit is a new key."""
+        modules = [sys.modules[base.__module__] for base in type(self).__mro__ if issubclass(base, Tokenizer)]
         return [
             type(self).__qualname__,
             source_digest([*modules, pieces, case]),
@@ -95,7 +95,7 @@ class Tokenizer(ABC):
     def encode(
         self, texts: pa.ChunkedArray, frame: tuple[list[int], list[int]], title: str | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """int32 ids and int64 lengths, chunk by chunk, with `frame` around each text."""
+        """Yield int32 ids and int64 lengths, chunk by chunk, with `frame` around each text."""
         before, after = frame
         for ids, lengths in map_chunks(self.encode_chunk, texts, title):
             if before or after:
@@ -121,7 +121,10 @@ def source_digest(modules: Sequence[ModuleType]) -> str:
 
 
 def map_chunks(function: Callable[[pa.Array], T], texts: pa.ChunkedArray, title: str | None = None) -> Iterator[T]:
-    """`function` over about a megabyte of texts at a time, on every core: Arrow and `tokenizers` release the GIL."""
+    """Apply `function` to about a megabyte of texts at a time, on every core.
+
+    Threads will do, since Arrow and `tokenizers` release the GIL.
+    """
     if not len(texts):
         return
     ends, bytes_before = [], 0

@@ -43,10 +43,10 @@ class Vocabulary(Tokenizer):
 
     @abstractmethod
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        """All tokens end to end, and how many each text has."""
+        """Return all tokens end to end, and how many each text has."""
 
     def safe_cuts(self) -> np.ndarray | None:
-        """The spaces that `cut` never looks across, so that each distinct piece is cut once. See pieces.py."""
+        """Return the spaces that `cut` never looks across, so that each distinct piece is cut once. See pieces.py."""
         return None
 
     @property

@@ -104,7 +104,7 @@ class AnswerField(TargetField):
         self.template, self.stop_ids = self._chat.source, self._chat.stop_ids
 
     def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
-        """The plain template's headings are among them, since a fitted tokenizer always comes with that."""
+        """Return the turns under the plain template's headings, since a fitted tokenizer always comes with that."""
         turns = (turn for messages in self._conversations(rows) for turn in messages)
         texts = [f"### {turn['role'].capitalize()}:\n{turn['content']}\n\n" for turn in turns]
         return [pa.chunked_array([texts], pa.large_string())]
@@ -124,7 +124,7 @@ class AnswerField(TargetField):
                         file.write(values.tobytes())
 
         texts = digest_texts(rows.select([*self.inputs, *self.columns]).columns)
-        code = source_digest([sys.modules[each.__module__] for each in (ChatTemplate, as_messages, AnswerField)])
+        code = source_digest([sys.modules[used.__module__] for used in (ChatTemplate, as_messages, AnswerField)])
         ingredients = [self.tokenizer.identity(), self.tokenizer.checksums, self.state(), texts, code]
         folder = cache.entry("tokens", ingredients, build)
         ids, trained, lengths = (np.memmap(folder / name, kind, "r").view(np.ndarray) for name, kind in _FILES.items())
@@ -287,7 +287,7 @@ class AnswerField(TargetField):
 
     def _end_to_end(self, encoded: Sequence[Encoded | None]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         unusable = Encoded(np.full(2, self.tokenizer.pad_id, np.int32), np.zeros(2, bool))
-        ids, trained = ([(each or unusable)[part] for each in encoded] for part in range(2))
+        ids, trained = ([(one or unusable)[part] for one in encoded] for part in range(2))
         lengths = np.array([len(own) for own in ids], dtype=np.int64)
         return np.concatenate([unusable.ids[:0], *ids]), np.concatenate([unusable.trained[:0], *trained]), lengths
 
@@ -303,7 +303,10 @@ class AnswerField(TargetField):
         return tokens if self._last_is_input else replace(tokens, lengths=tokens.lengths + 1)
 
     def _held_out_limit(self, padding: Padding) -> int:
-        """A model that is not pretrained was built for padding.max_length, and may have no position beyond it."""
+        """Return the most tokens of a held-out row.
+
+        A model that is not pretrained was built for padding.max_length, and may have no position beyond it.
+        """
         return self.positions or int(padding.limits[0])
 
     def _within(self, whole: Conversations, rows: np.ndarray, limit: int, padding: Padding) -> Conversations:

@@ -42,7 +42,7 @@ class NextTokenField(TargetField):
         return tokenize(self.tokenizer, rows[self.text], ([self.tokenizer.start_id], [self.tokenizer.end_id]), cache)
 
     def encode(self, rows: pa.Table, precomputed: Tokens, items: Items) -> None:
-        """The end token is never an input, and the start token is never a target."""
+        """Shift the tokens by one. The end token is never an input, and the start token is never a target."""
         items.sequences[self.text] = replace(precomputed, lengths=precomputed.lengths - 1, frame=(0, 0))
         items.target = StepTarget(self.text, precomputed.values[1:])
 

@@ -15,7 +15,10 @@ def store_field(field: Field) -> dict[str, Any]:
 
 
 def restore_field(stored: dict[str, Any]) -> Field:
-    """A model may be a stranger's, so only our own fields are imported. Any other came in with its task."""
+    """Build a field from its state.
+
+    A model may be a stranger's, so only our own fields are imported. Any other came in with its task.
+    """
     module_name, _, name = stored["class"].rpartition(".")
     module = importlib.import_module(module_name) if module_name.startswith(_PACKAGE) else sys.modules.get(module_name)
     kind = getattr(module, name, None)

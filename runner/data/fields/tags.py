@@ -40,7 +40,7 @@ class WordsField(TextField):
         ]
 
     def precompute(self, rows: pa.Table, cache: Cache | None) -> Any:
-        """Nothing is worth keeping, since a window's distinct words are few."""
+        """Keep nothing, since a window's distinct words are few."""
         return None
 
     def encode(self, rows: pa.Table, precomputed: Any, items: Items) -> None:
@@ -93,7 +93,7 @@ class WordsField(TextField):
         return {f"Empty '{self.name}'": int((counts == 0).sum())}
 
     def from_python(self, cells: list[Any]) -> pa.Array:
-        """Each input is raw text, or a sequence of words."""
+        """Convert inputs, each of which is raw text or a sequence of words."""
         is_sequence = list | tuple | np.ndarray
         texts = [as_text([as_text(word) for word in cell] if isinstance(cell, is_sequence) else cell) for cell in cells]
         return pa.array(texts, pa.large_string())
@@ -195,7 +195,7 @@ class TagsField(TargetField):
 
     def count_labels(self, rows: pa.Table) -> dict[str, int]:
         counted = pc.value_counts(pc.list_flatten(rows[self.columns[0]])).to_pylist()
-        counts = Counter({str(each["values"]): each["counts"] for each in counted})
+        counts = Counter({str(entry["values"]): entry["counts"] for entry in counted})
         return dict.fromkeys(self.labels, 0) | counts
 
     def describe(self, rows: pa.Table) -> dict[str, list[Any]]:

@@ -50,7 +50,7 @@ class TargetField(Field):
         return [kind.fit(list(names), fitting) for kind, names in groups if names]
 
     def is_labelled(self, rows: pa.Table) -> bool:
-        """Rows that are only to be predicted lack the target columns."""
+        """Tell whether the rows have the target columns, which rows that are only to be predicted lack."""
         return set(self.columns) <= set(rows.column_names)
 
     def check_transformed(self, rows: pa.Table) -> None:

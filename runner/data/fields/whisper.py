@@ -59,15 +59,15 @@ class WhisperField(DecoderField):
         require(padding.mask, "padding.mask=false cannot apply: Whisper fills every clip with silence by itself.")
 
     def _frame(self) -> tuple[list[int], list[int]]:
-        """The tokenizer's own frame would repeat the start tokens."""
+        """Return only the end token, since the tokenizer's own frame would repeat the start tokens."""
         return [], [self.tokenizer.end_id]
 
     def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
-        """Whisper was trained to write a space before the first word too."""
+        """Return the transcripts with a space before the first word, as Whisper was trained to write them."""
         return [pc.utf8_replace_slice(pc.utf8_ltrim_whitespace(rows[self.columns[0]]), 0, 0, " ")]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """All tokens after the end token are special, the timestamps among them."""
+        """Decode the text alone. All ids from the end token up are special, the timestamps among them."""
         return self.tokenizer.decode([token for token in ids if token < self.tokenizer.end_id]).strip()
 
     def _longest_clip(self, padding: Padding) -> int:

@@ -70,7 +70,7 @@ class Arrow(Columnar):
             for table in tables:
                 offset = 0
                 for batch in self._batches(table, names, CHUNK_ROWS):
-                    arrays = [self.column(batch, *each) for each in zip(names, as_text, strict=True)]
+                    arrays = [self.column(batch, *pair) for pair in zip(names, as_text, strict=True)]
                     blank = self.blank(batch, names, arrays)
                     if blank.any():
                         beside = table.slice(offset, len(batch)).to_batches()

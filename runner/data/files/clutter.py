@@ -95,7 +95,7 @@ def without_dataset_extras(files: Sequence[DataFile]) -> list[DataFile]:
         if file.base_name == "state.json" and (folder := tuple(parts(file)[:-1])) in with_shards:
             with file.open() as stream, suppress(KeyError, TypeError, ValueError):  # another program's state.json
                 listed[folder] = {shard["filename"] for shard in json.load(stream)["_data_files"]}
-            present = {each.base_name for each in files if tuple(parts(each)[:-1]) == folder}
+            present = {other.base_name for other in files if tuple(parts(other)[:-1]) == folder}
             if missing := listed.get(folder, set()) - present:
                 raise UsageError(f"{file} lists {min(missing)}, which is missing. Copy or save the data set again.")
     return [file for file in files if file.base_name in listed.get(tuple(parts(file)[:-1]), {file.base_name})]

@@ -33,7 +33,7 @@ class Columnar(Format):
         column = batch[name]
         if as_text and name in self.classes and not self.classes[name].several:
             column = self.classes[name].named(column, f"{self.request.file}: column '{name}'")
-        elif as_text and name in self.classes and any(each.per_word for each in self.request.wanted or ()):
+        elif as_text and name in self.classes and any(asked.per_word for asked in self.request.wanted or ()):
             column = self.classes[name].named_lists(column, f"{self.request.file}: column '{name}'")
         try:
             if pa.types.is_dictionary(column.type) and column.type.value_type in BYTE_TYPES:

@@ -9,7 +9,7 @@ from runner.errors import UsageError, nearest
 
 
 def fold(name: str) -> str:
-    """A name without its case, spaces, underscores and invisible characters."""
+    """Return a name without its case, spaces, underscores and invisible characters."""
     letters = unicodedata.normalize("NFKC", name[:1000]).casefold()
     return "".join(letters.split()).replace("_", "").replace("\ufeff", "").replace("\u200b", "")
 
@@ -20,7 +20,7 @@ def count_found(names: Sequence[str], cells: Sequence[str]) -> int:
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
-    """A column with no name is called by its position; a repeated name gets it as a suffix."""
+    """Return a name for each column. An unnamed one is called by its position, and a repeat gets that as a suffix."""
     names: dict[str, None] = {}
     taken = set(header)
     for position, given in enumerate(header):

@@ -81,13 +81,13 @@ class Conll(RowFormat):
                 self.header[tags] = name
 
     def _fields(self, line: str) -> list[str]:
-        """Only ASCII separates, since a no-break space can be a word or a part of one."""
+        """Split a line at ASCII white space only, since a no-break space can be a word or a part of one."""
         if self.tabs:
             return [field.strip(" ") for field in line.split("\t")]
         return re.split(r"[ \t]+", line.lstrip(" \t"))
 
     def _is_comment(self, line: str) -> bool:
-        """A word may start with #, so such a line is a comment only if it does not fit the columns."""
+        """Tell whether a line is a comment. A word may start with # too, but its line fits the columns."""
         return line.startswith("# ") and (len(self._fields(line)) != self.width or bool(_SETTING.match(line)))
 
     def _sentences(self) -> Iterator[list[Line]]:
@@ -217,11 +217,11 @@ def _head(request: Request) -> list[str]:
 
 def _names_columns(request: Request) -> bool:
     """Tell whether the first line is a header, which holds every name that was asked for."""
-    names = [each.column for each in request.wanted or () if each.per_word and isinstance(each.column, str)]
+    names = [asked.column for asked in request.wanted or () if asked.per_word and isinstance(asked.column, str)]
     first = next(filter(None, _head(request)), "")
     return bool(names) and count_found(names, re.split(r"[\t,;|]", first.replace('"', ""))) == len(names)
 
 
 def _is_one_sentence(lines: list[str]) -> bool:
-    """Without a blank line to go by, every line has to be single words with tabs between, or end in a span's tag."""
+    """Tell whether each line is single words with tabs between them, or ends in the tag of an entity."""
     return bool(lines) and all(re.fullmatch(r"[^ \t]+(\t[^ \t]+)+|.* (O|[BIES]-\S+)", line) for line in lines)

@@ -57,7 +57,7 @@ class Delimited(GridFormat):
         return Dialect(self.separator, quoting, self._spaced)
 
     def _is_quoted(self) -> bool:
-        """A TSV may quote its cells or hold stray quotes, and the line that tells can be its last: one more pass."""
+        """Tell whether a TSV quotes its cells or holds stray quotes. That can take a pass over the whole file."""
         skip, tidy, spans_lines, escapes = self._start - 1, True, False, False
         try:
             for line, block in record_blocks(self.request, skip, self.separator):
@@ -83,7 +83,7 @@ class Delimited(GridFormat):
         return not all(line.count(b"\t") in tabs or not line.strip() for line in lines)
 
     def _blocks(self) -> Iterator[tuple[int, bytes, bool]]:
-        """(number of the first line, whole records, whether they are the last)."""
+        """Yield blocks of whole records, each with the number of its first line and whether it is the last."""
         blocks = line_blocks(self.request, self._start - 1)
         if self._dialect.quoting:
             blocks = record_blocks(self.request, self._start - 1, self.separator, self._spaced)
@@ -133,7 +133,7 @@ class Delimited(GridFormat):
         )
 
     def _parse_quickly(self, line: int, block: bytes, places: list[int]) -> list[pa.Array] | None:
-        """None for a block that needs a closer look."""
+        """Parse a block with Arrow. Return None if it has a blank, repeated or broken row, which `_parse` handles."""
         # Arrow takes a byte-order mark off the start of any buffer.
         if self.separator == NO_SEPARATOR or self._spaced or block.startswith(b"\xef\xbb\xbf"):
             return None

@@ -52,7 +52,7 @@ class Reading:
 
 
 def read_head(request: Request) -> tuple[int, str, bool]:
-    """(number of its first line, the start of the text, whether that is all of it)."""
+    """Return the number of the first line, the start of the text, and whether that is all of it."""
     first, head = 0, b""
     for line, block in line_blocks(request, request.options.skip_lines or 0):
         if len(head) >= _HEAD_BYTES and re.search(rb"[^\s,;|]", head):
@@ -64,7 +64,7 @@ def read_head(request: Request) -> tuple[int, str, bool]:
 
 
 def sniff(request: Request) -> Reading | None:
-    """The best reading of the file's start; None if it is empty."""
+    """Return the best reading of the file's start, or None if the file is empty."""
     options = request.options
     line, text, whole = read_head(request)
     separator = options.separator
@@ -80,7 +80,7 @@ def sniff(request: Request) -> Reading | None:
     best = max(readings, key=lambda reading: _rank(request, reading, readings))
     if best.width == 1 and not separator:
         best = readings[-1]
-    rivals = {each.dialect.separator for each in readings if each.width > 1 and each.fit == 1}
+    rivals = {reading.dialect.separator for reading in readings if reading.width > 1 and reading.fit == 1}
     if not separator and not best.names_found and (len(rivals) > 1 or (best.width == 1 and len(candidates) > 1)):
         chosen = f"{SEPARATOR_NAMES[best.dialect.separator]}-separated" if best.width > 1 else "one column"
         request.note(f"read as {chosen}. If that is wrong, set data.separator.")
@@ -104,9 +104,9 @@ def _read(request: Request, dialect: Dialect, text: str, line: int, whole: bool)
 
 
 def _rank(request: Request, reading: Reading, readings: list[Reading]) -> tuple[float, ...]:
-    """The wanted names count most; then a table whose rows fit; then one column."""
+    """Return a sort key: the wanted names count most, then a table whose rows fit, and then one column."""
     layout, mark = reading.layout, reading.dialect.separator
-    positions = {each.column for each in request.wanted or () if not each.optional}
+    positions = {asked.column for asked in request.wanted or () if not asked.optional}
     several = bool(positions - {0, "0"}) and (len(positions) > 1 or not request.names(required=True))
     sentences = mark in ",;" and layout.header is None and not several and _is_spaced(reading)
     # A table with a few broken rows must stay a table, and be refused.
@@ -114,13 +114,13 @@ def _rank(request: Request, reading: Reading, readings: list[Reading]) -> tuple[
     if reading.width == 1 or reading.fit < enough or sentences:
         return reading.names_found, False, several and reading.width > 1, reading.fit * several, mark == NO_SEPARATOR
     # A wrong separator can look right by passing the real header off as a title.
-    late = any(each.width > 1 and each.fit == 1 and each.layout.first[0] < layout.first[0] for each in readings)
+    late = any(other.width > 1 and other.fit == 1 and other.layout.first[0] < layout.first[0] for other in readings)
     has_numbers = bool(layout.body) and any(map(is_number, layout.body[0][1]))
     return reading.names_found, True, not late, reading.fit, has_numbers, not _is_spaced(reading)
 
 
 def _is_spaced(reading: Reading) -> bool:
-    """Whether the first row has a space after every separator, and the others after their first."""
+    """Tell whether the first row has a space after every separator, and the others after their first."""
     first = reading.layout.first[1][1:]
     seconds = [cells[1] for _, cells in reading.layout.body[:100] if len(cells) > 1]
     return not is_blank(first) and all(cell[:1] in ("", " ") for cell in first + seconds)

@@ -45,7 +45,10 @@ class Excel(GridFormat):
         self._start = layout.first[0] + (layout.header is not None)
 
     def _check_size(self, stream: IO[bytes]) -> None:
-        """Calamine allocates the whole rectangle around a sheet's cells, and aborts the process if it cannot."""
+        """Refuse a workbook that is too large.
+
+        Calamine allocates the whole rectangle around a sheet's cells, and aborts the process if it cannot.
+        """
         file = self.request.file
         if not zipfile.is_zipfile(stream):
             return
@@ -65,9 +68,9 @@ class Excel(GridFormat):
                         )
 
     def _choose_sheet(self, book: CalamineWorkbook) -> Layout:
-        """The first visible sheet with the most of the wanted columns."""
+        """Pick the first visible sheet with the most of the wanted columns."""
         names, sheets = self.request.names(required=True), self._candidates(book)
-        columns = [each.column for each in self.request.wanted or () if not each.optional]
+        columns = [asked.column for asked in self.request.wanted or () if not asked.optional]
         best: tuple[int, str, list[list[Any]], Layout] | None = None
         for sheet in sheets:
             self._values: list[list[Any]] = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
@@ -75,7 +78,7 @@ class Excel(GridFormat):
             if head := list(islice(rows, HEAD_ROWS)):
                 layout = find_layout(self.request, head)
                 width = len(layout.columns())
-                found = count_found(names, layout.first[1]) + sum(each in range(width) for each in columns)
+                found = count_found(names, layout.first[1]) + sum(column in range(width) for column in columns)
                 score = 2 * found + (len(head) > 1)
                 if best is None or score > best[0]:
                     best = score, sheet, self._values, layout
@@ -91,8 +94,8 @@ class Excel(GridFormat):
     def _candidates(self, book: CalamineWorkbook) -> list[str]:
         given, names = self.request.options.sheet, book.sheet_names
         if given is None:
-            sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-            return [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+            sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
         if isinstance(given, int) and 0 <= given < len(names):
             return [names[given]]
         found = [name for name in names if name == given] or [name for name in names if fold(name) == fold(str(given))]
@@ -118,7 +121,10 @@ class Excel(GridFormat):
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:
-    """(rows, columns) up to the last filled cell. The stated extent counts formatted cells, so it is only a bound."""
+    """Count the rows and columns up to the last filled cell.
+
+    The extent that a sheet states is only a bound, since it counts formatted cells too.
+    """
     block = sheet.read(limits.MB)
     stated = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"', block[:4096])
     if stated and int(stated[2]) * _column_number(stated[1]) <= limits.SHEET_CELLS:

@@ -40,7 +40,7 @@ def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
         features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
-    numeric = {each.column for each in request.wanted or () if each.key == "data.numeric"}
+    numeric = {asked.column for asked in request.wanted or () if asked.key == "data.numeric"}
     found = {}
     for position, column in enumerate(schema if request.format > 1 else []):
         feature, kind = features.get(column.name), column.type
@@ -55,7 +55,7 @@ def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
 
 
 def _item_of(feature: Any) -> Any:
-    """`datasets` has written the feature of a list as [item], and as {"feature": item}."""
+    """Return the feature of a list's items. `datasets` has written it as [item], and as {"feature": item}."""
     if isinstance(feature, list):
         return next(iter(feature), None)
     return feature.get("feature") if isinstance(feature, dict) else None

@@ -20,7 +20,7 @@ _WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST} | dict.fromkeys(("val
 
 
 def find_tables(path: str, key: str) -> list[DataFile]:
-    """No subfolder is looked into, except in a zip."""
+    """List the tables at a path. No subfolder is looked into, except in a zip."""
     listing = list_files(path, key, lambda names, subfolders: False)
     direct = [file for file in listing.direct() if listing.one_file or may_be_data(file.name)]
     files = opened(direct[0]) if listing.one_file else with_zips_opened(direct)
@@ -31,7 +31,10 @@ def find_tables(path: str, key: str) -> list[DataFile]:
 
 
 def table_splits(files: Sequence[DataFile], key: str) -> FilesBySplit:
-    """A split's word counts anywhere in a file's own name, and a name that is that word alone wins."""
+    """Sort tables into splits.
+
+    A split's word counts anywhere in a file's own name, and a name that is that word alone wins.
+    """
     named: FilesBySplit = defaultdict(list)
     exactly: FilesBySplit = defaultdict(list)
     for file in files:
@@ -49,7 +52,7 @@ def table_splits(files: Sequence[DataFile], key: str) -> FilesBySplit:
 
 
 def text_splits(path: str, key: str) -> FilesBySplit:
-    """Every file is data, and the last split's word in its path counts."""
+    """Sort a corpus's files into splits. Every file is data, and the last split's word in its path counts."""
     place = Path(path).expanduser()
     matches = [place] if place.exists() else [Path(match) for match in glob.glob(str(place), recursive=True)]
     files = [place] if place.is_file() else sorted({file for match in matches for file in _files_under(match)})

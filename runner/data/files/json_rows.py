@@ -101,7 +101,7 @@ class Json(RowFormat):
         return values[0]
 
     def _decode(self, text: str, line: int) -> list[Any]:
-        """Every value in the text: pretty-printed objects can follow one another too."""
+        """Parse every value in the text, since pretty-printed objects can follow one another too."""
         values, end = [], 0
         try:
             while (gap := _SPACE.match(text, end)) and gap.end() < len(text):
@@ -122,7 +122,7 @@ class Json(RowFormat):
         return UsageError(f"{place}: JSON is nested over {limits.JSON_DEPTH} levels deep, which is the limit.")
 
     def _unwrap(self, top: dict[str, Any]) -> list[Any]:
-        """The rows of a file that is one object."""
+        """Return the rows of a file that is one object."""
         names, values = self.request.names(required=not self.request.documents), list(top.values())
         if isinstance(top.get("columns"), list) and isinstance(top.get("data"), list):  # orient="split"
             self._keys = [as_text(name) for name in top["columns"]]
@@ -171,10 +171,10 @@ class Json(RowFormat):
         raise UsageError(f"{self.request.file}, {self.unit} {number}: expected {expected}, found '{excerpt(value)}'.")
 
     def _find_keys(self, values: Iterator[tuple[int, Any]]) -> list[str]:
-        """A key can first appear late, so the search goes on while a wanted one is missing."""
+        """List the keys of the rows. One can first appear late, so the search goes on while a wanted one is missing."""
         keys: dict[str, None] = {}
         wanted, names = self.request.wanted, self.request.names()
-        positions = [each.column for each in wanted or () if isinstance(each.column, int)]
+        positions = [asked.column for asked in wanted or () if isinstance(asked.column, int)]
         complete = False
         for count, (number, value) in enumerate(values):
             record = self._record(number, value)
@@ -250,7 +250,7 @@ def _is_empty(cell: Any) -> bool:
 
 
 def _respelled(record: dict[str, Any], key: str, folded: dict[str, str]) -> Any:
-    """The value under the same key in another case, if this row has one. `folded` saves folding a key twice."""
+    """Return the value under the same key in another case, if this row has one. `folded` saves folding a key twice."""
     if len(folded) > limits.COLUMNS:
         folded.clear()
     for name in (key, *record):
@@ -261,7 +261,7 @@ def _respelled(record: dict[str, Any], key: str, folded: dict[str, str]) -> Any:
 
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, list | dict)]:
+    while level := [node for node in level if isinstance(node, list | dict)]:
         depth += 1
-        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+        level = [inner for node in level for inner in (node.values() if isinstance(node, dict) else node)]
     return depth

@@ -32,7 +32,7 @@ class Layout:
         return self.header or self.body[0]
 
     def columns(self) -> dict[int, str]:
-        """Names by place in the row. A column with neither a name nor values is no column."""
+        """Return the names by their place in the row. A column with neither a name nor values is left out."""
         if self.header is None:
             return {place: str(place) for place in range(len(self.first[1]))}
         return {
@@ -42,14 +42,14 @@ class Layout:
         }
 
     def is_totals(self, last: Row) -> bool:
-        """Whether a table's last row is "Total" and numbers, one of which no row above could have had."""
+        """Tell whether a table's last row is "Total" and numbers, one of which no row above could have had."""
         line, cells = last
         filled = [(place, cell) for place, cell in enumerate(cells) if cell.strip()]
         if not is_labelled_total(cells) or not all(is_number(cell) for _, cell in filled[1:]):
             return False
         for place, cell in filled[1:]:
             above = [row[place] for number, row in self.body if number < line and place < len(row)]
-            values = [value for each in above for value in readings(each)]
+            values = [value for earlier in above for value in readings(earlier)]
             if any(values) and all(not min(values) <= value <= max(values) for value in readings(cell)):
                 return True
         return False
@@ -66,7 +66,7 @@ class Layout:
                 f"{unit} {line} ({excerpt(', '.join(cells), 60)}) is read as {role}. If not, set data.header={other}."
             )
         places = list(self.columns())
-        if places != list(range(len(places))) and any(isinstance(each.column, int) for each in request.wanted or ()):
+        if places != list(range(len(places))) and any(isinstance(asked.column, int) for asked in request.wanted or ()):
             request.note("columns with no name and no values are not counted in positions.")
 
 
@@ -79,7 +79,7 @@ def is_labelled_total(cells: Sequence[str]) -> bool:
 
 
 def find_layout(request: Request, rows: list[Row]) -> Layout:
-    """`rows` holds at least one row, and no blank one."""
+    """Find the titles, the header and the body. `rows` holds at least one row, and no blank one."""
     options, names = request.options, request.names(required=True)
     last = 0 if options.skip_lines is not None else min(len(rows) - 1, _TITLE_ROWS)
     # "0" and "1" are what the columns of a file with no header are called, and its cells can be 0 and 1 too.
@@ -121,7 +121,7 @@ def _is_comment(row: Row) -> bool:
 
 
 def _may_be_below_titles(rows: list[Row], start: int, names: int) -> bool:
-    """Keeps a data row that happens to hold a wanted name from being taken for the header."""
+    """Tell whether the rows before `start` can be titles. If not, this is a data row that holds a wanted name."""
     width = _filled(rows[start])
     narrow = all(_filled(row) < width or _is_comment(row) for row in rows[:start])
     return narrow or names > 1 or (start <= 5 and _after_gap(rows, start))
@@ -141,7 +141,10 @@ def _count_titles(rows: list[Row]) -> int:
 
 
 def _is_clearly_header(rows: list[Row], strict: bool) -> bool:
-    """Whether the first of these rows is a header. `strict` asks for more, as the rows above it would be skipped."""
+    """Tell whether the first of these rows is a header.
+
+    `strict` asks for more, as the rows above it would be skipped.
+    """
     first, *body = (cells for _, cells in rows[:200])
     names = [cell.strip() for cell in first if cell.strip()]
     columns = [

@@ -135,7 +135,7 @@ def _list(filesystem: Any, inner: str, path: str, key: str, look_deeper: Callabl
 def _list_inside(archive: DataFile, pattern: list[str], path: str, key: str) -> Listing:
     members = zip_members(archive)
     require(members is not None, f"{key}: {archive} is a file, so there is no {path}. Name the file itself.")
-    listing = _matching([replace(each, name=each.name.partition("/")[2]) for each in members or []], pattern)
+    listing = _matching([replace(member, name=member.name.partition("/")[2]) for member in members or []], pattern)
     if not listing.files:
         raise _not_found(str(archive), pattern, (file.name for file in listing.passed), path, key)
     return listing
@@ -154,7 +154,7 @@ def _not_found(start: str, pattern: list[str], beside: Iterable[str], path: str,
 
 
 def _is_served(url: str) -> bool:
-    """Some servers have addresses of their own that go on after a zip's name, such as data.zip/content."""
+    """Tell whether the server has this address. Some have ones that go on after a zip, such as data.zip/content."""
     try:
         with DataFile(url).stored() as stream:
             stream.read(1)

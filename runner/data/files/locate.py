@@ -74,7 +74,7 @@ def find_tables(path: str, key: str) -> Found:
         direct = [file for file in files if file.location in given]
     files = without_dataset_extras(files)
     direct = list(set(direct).intersection(files))
-    files, direct = (sorted(each, key=lambda file: (file.path, file.members)) for each in (files, direct))
+    files, direct = (sorted(group, key=lambda file: (file.path, file.members)) for group in (files, direct))
 
     if not any(_TABLE.search(file.base_name) for file in direct):
         if transcripts := [file for file in files if layouts.is_transcript_list(file)]:
@@ -193,6 +193,6 @@ def _names_training(file: DataFile) -> bool:
 
 
 def _has_tables_deeper(names: list[str], subfolders: list[str]) -> bool:
-    """Spare the walk through a million clips or pictures where the tables lie at the top."""
+    """Tell whether to look into subfolders. Where the tables lie at the top, a million clips need not be listed."""
     has_table = any(_TABLE.search(DataFile(name).base_name) for name in names if may_be_data(name))
     return not has_table or any(split_named_by(name) == TRAIN for name in subfolders)

@@ -76,7 +76,7 @@ def is_missing(cell: str) -> bool:
 
 
 def readings(cell: str) -> list[float]:
-    """What the cell would be with a decimal point, and with a decimal comma."""
+    """Return what the cell would be with a decimal point, and with a decimal comma."""
     return list(_spelling(cell).values.values())
 
 
@@ -85,7 +85,10 @@ def is_number(cell: str) -> bool:
 
 
 def looks_numeric(cells: pa.Array | pa.ChunkedArray) -> bool:
-    """Codes are not numbers: 007, 12e345. Infinity is, so that it is refused as a number and not made a class."""
+    """Tell whether all cells are numbers or missing.
+
+    Codes such as 007 and 12e345 are not numbers. Infinity is, so that it is refused as a number and not made a class.
+    """
     cells = cells.drop_null()
     if pc.any(pc.match_substring_regex(cells, r"^\s*0\d+\s*$")).as_py():
         return False
@@ -143,7 +146,7 @@ class Numbers:
     def _settle(
         self, column: str, spellings: dict[str, Spelling], refuse: Callable[[str, str], NoReturn], mixed: bool
     ) -> str:
-        """The column's decimal mark. `mixed`: it also has whole numbers with no mark."""
+        """Decide the column's decimal mark. `mixed` says that it also has whole numbers with no mark."""
         given = self._request.options.decimal
         mark = given or self._marks.get(column)
         for cell, spelling in spellings.items():

@@ -40,7 +40,7 @@ class LoadedRows(DataFile):
         yield io.BytesIO()
 
     def check_unpacked(self, size: int, stored: ResumingFile | None = None) -> None:
-        """The limit is for packed files."""
+        """Refuse nothing, since the limit is for packed files."""
 
     def tables(self, skip: int = 0) -> Iterator[pa.Table]:
         """Yield the rows after the first `skip`, in order. Only a stream has to read those that it skips."""
@@ -100,12 +100,12 @@ def as_file(rows: Any, name: str, shown_as: str | None = None) -> LoadedRows:
 
 
 def _is_a(value: Any, library: str, kind: str) -> bool:
-    """A library that was never imported has made no object, so it need not be imported to tell."""
+    """Tell whether the value is of this class without importing its library, which it would have needed."""
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
 
 
 def _frame_as_table(frame: Any) -> pa.Table:
-    """An index that has a name is a column too, as it is in the frame's CSV file."""
+    """Convert a DataFrame. An index that has a name is a column too, as it is in the frame's CSV file."""
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     return pa.table([_series_as_array(cells) for _, cells in frame.items()], list(map(str, frame.columns)))

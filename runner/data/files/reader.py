@@ -62,7 +62,7 @@ class TableReader:
         self.header = distinct_names(self._format.header)
         found: Sequence[int | None] = range(len(self.header))
         if wanted is not None:
-            found = [find_column(self._request, each, self._format.header, self._format.hint) for each in wanted]
+            found = [find_column(self._request, asked, self._format.header, self._format.hint) for asked in wanted]
         self.names = [None if column is None else self.header[column] for column in found]
         self._columns = {self.header[column]: column for column in found if column is not None}
         self.raw_records = self._format.raw_records
@@ -97,7 +97,7 @@ class TableReader:
         return self._format.bytes_read()
 
     def locate(self, row: int) -> str:
-        """For messages: "reviews.csv, line 17". It reads the file again up to that row."""
+        """Name a row in a message, as in "reviews.csv, line 17". This reads the file again up to that row."""
         return f"{self.file}, {self._format.locate(int(row))}"
 
     @property
@@ -106,13 +106,16 @@ class TableReader:
         return self._numbers.decimal
 
     def numbers(self, cells: pa.Array | pa.ChunkedArray, column: str, first_row: int = 0) -> np.ndarray:
-        """float64, NaN where missing. `cells` are consecutive rows from `first_row`, so that errors name the line."""
+        """Parse cells as float64, with NaN where one is missing.
+
+        They are consecutive rows from `first_row`, so that an error can name the line.
+        """
         typed = self._columns.get(column) in self._format.typed
         cells = as_strings(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells)
         return self._numbers.parse(cells, column, first_row, typed)
 
     def looks_numeric(self, cells: pa.Array | pa.ChunkedArray) -> bool:
-        """Whether every cell that is not missing is some spelling of a number."""
+        """Tell whether every cell that is not missing is some spelling of a number."""
         return looks_numeric(as_strings(cells))
 
 

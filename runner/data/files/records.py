@@ -15,7 +15,7 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)")
 
 
 def line_blocks(request: Request, skip: int = 0) -> Iterator[tuple[int, bytes]]:
-    """(number of the first line, whole lines), after `skip` lines."""
+    """Yield blocks of whole lines after `skip` lines, each with the number of its first line."""
     line, pending, size = 1, [], 0
     for block in _terminated(request):
         end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
@@ -81,7 +81,10 @@ def _terminated(request: Request) -> Iterator[bytes]:
 
 
 def record_blocks(request: Request, skip: int, separator: str, spaced: bool = False) -> Iterator[tuple[int, bytes]]:
-    """Like line_blocks, but a quoted cell may span lines. Broken quoting is refused, since it would merge rows."""
+    """Yield blocks of whole records, in which a quoted cell may span lines.
+
+    Broken quoting is refused, since it would merge rows.
+    """
     records, open_cell = _patterns(separator, spaced)
     pending: list[bytes] = []
     line, size, retry_at = 0, 0, 0
@@ -116,7 +119,7 @@ class BrokenQuotes(Exception):
 
 
 def has_stray_quotes(block: bytes, separator: str) -> bool:
-    """Whether whole records hold a quote in an unquoted cell, which a program that quotes would not write."""
+    """Tell whether whole records hold a quote in an unquoted cell, which a program that quotes would not write."""
     return b'"' in block and _end(_patterns(separator, False, strays=False)[0], block) < len(block)
 
 
@@ -127,7 +130,7 @@ def _end(pattern: re.Pattern[bytes], text: bytes) -> int:
 
 @cache
 def _patterns(separator: str, spaced: bool, strays: bool = True) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """(as many whole records as there are, a record that stops inside a quoted cell)."""
+    """Return a pattern for any number of whole records, and one for a record that stops inside a quoted cell."""
     mark = re.escape(separator)
     at_start = rf"(?:(?<![^{mark}\r\n])|(?<={mark} ))" if spaced else rf"(?<![^{mark}\r\n])"
     opened = rf'{at_start}"[^"]*+(?:""[^"]*+)*'

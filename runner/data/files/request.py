@@ -108,9 +108,9 @@ class Request:
         return self.file.open(seekable, self.stored)
 
     def names(self, required: bool = False) -> list[str]:
-        """The columns that are asked for by name."""
-        wanted = [each for each in self.wanted or () if not (required and each.optional)]
-        return [each.column for each in wanted if isinstance(each.column, str)]
+        """Return the columns that are asked for by name."""
+        wanted = [asked for asked in self.wanted or () if not (required and asked.optional)]
+        return [asked.column for asked in wanted if isinstance(asked.column, str)]
 
     def note(self, message: str) -> None:
         if (notice := f"{self.file}: {message}") not in self.notices:

@@ -16,7 +16,7 @@ _MOLECULE = re.compile(r"(?=[A-Za-z\[*])(?:\[[^\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*\d
 class Smiles(RowFormat):
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        """A table that is only called .smi is not a SMILES file, and bare molecules are one under any name."""
+        """Accept bare molecules under any file name, and leave a table that is only called .smi to another format."""
         named = request.file.base_name.lower().endswith((".smi", ".smiles"))
         if request.options.separator or not (named or "smiles" in map(fold, request.names())):
             return False

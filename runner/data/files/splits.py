@@ -167,7 +167,7 @@ def _lines_up_within(own: list[_Mark], marks: list[_Mark]) -> bool:
 
 
 def _are_titles(marks: list[_Mark], files: list[DataFile]) -> bool:
-    """Among titles few hold a split's word, and none is another file's name with such a word added."""
+    """Tell whether the names are titles: few hold a split's word, and none is another's with such a word added."""
     held_out = [mark for mark in marks if mark.split != TRAIN]
     if not held_out:
         return len({mark.file for mark in marks}) < len(files)

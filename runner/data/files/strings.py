@@ -27,7 +27,7 @@ def as_text(value: Any) -> str:
 
 
 def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """A large_string column without nulls: 3.0 is "3", True is "true", null and NaN are ""."""
+    """Return a large_string column without nulls: 3.0 is "3", True is "true", null and NaN are ""."""
     text, kind = pa.large_string(), column.type
     if isinstance(column, pa.ChunkedArray):
         return pa.chunked_array([as_strings(chunk) for chunk in column.chunks], text)

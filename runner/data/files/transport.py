@@ -203,7 +203,10 @@ class ResumingFile(io.RawIOBase):
 
 
 def _asked_wait_s(status: int, headers: Mapping[str, str]) -> float:
-    """The hub sends `RateLimit` with every answer. It says when the limit is lifted, which matters only after a 429."""
+    """Return how long the server asks us to wait.
+
+    The hub sends `RateLimit` with every answer, but it matters only after a 429.
+    """
     from huggingface_hub.utils import parse_ratelimit_headers
 
     if status == 429 and (limit := parse_ratelimit_headers(headers)):
@@ -213,7 +216,7 @@ def _asked_wait_s(status: int, headers: Mapping[str, str]) -> float:
 
 
 def _in_hub_cache(location: str) -> str | None:
-    """A file at a commit never changes, so a copy that was downloaded earlier serves in its place."""
+    """Return the path of an earlier download of a hub file, if there is one. A file at a commit never changes."""
     if not (found := PINNED_HUB_FILE.fullmatch(location)):
         return None
     from huggingface_hub import try_to_load_from_cache

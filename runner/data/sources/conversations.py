@@ -70,10 +70,10 @@ class Form:
     @classmethod
     def of(cls, reader: TableReader, wanted: Sequence[Wanted], needs_answers: bool = True) -> "Form":
         """Tell the form from the columns that the reader found for `wanted`, which may be followed by others."""
-        found = {each.column: name for each, name in zip(wanted, reader.names, strict=False) if name is not None}
+        found = {asked.column: name for asked, name in zip(wanted, reader.names, strict=False) if name is not None}
         if not wanted[0].optional:
-            text = tuple(found[each.column] for each in wanted if each.key.endswith(".text"))
-            answer = next((found[each.column] for each in wanted if each.key.endswith(".target")), None)
+            text = tuple(found[asked.column] for asked in wanted if asked.key.endswith(".text"))
+            answer = next((found[asked.column] for asked in wanted if asked.key.endswith(".target")), None)
             return cls(text, answer, is_whole=answer is None and needs_answers)
         system = next((found[name] for name in _SYSTEM if name in found), None)
         if whole := next((found[name] for name in _WHOLE if name in found), None):

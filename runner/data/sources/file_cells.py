@@ -32,8 +32,8 @@ def open_reader(
 ) -> tuple[TableReader, str | None]:
     """Return a reader, and the file's name for its id column: the one under data.id, else one that is called `id`."""
     reader = TableReader(file, wanted, options, format)
-    for each, name in zip(wanted, reader.names, strict=True):
-        if each.key == "data.id" and name is not None:
+    for asked, name in zip(wanted, reader.names, strict=True):
+        if asked.key == "data.id" and name is not None:
             return reader, name
     for name in reader.header:
         if name.strip().lower() == "id":
@@ -80,7 +80,7 @@ class _File(Part):
         start = (as_strings(cells[:_ROWS_COMPARED].combine_chunks()).to_pylist() for cells in columns)
         rows = tuple(zip(*start, strict=True))
         self._start = hash(rows) if len(rows) == _ROWS_COMPARED and len(set(rows)) > 1 else None
-        twin = next((each.reader.file for each in self.earlier if each._start == self._start), None)
+        twin = next((part.reader.file for part in self.earlier if part._start == self._start), None)
         if self._start is None or twin is None:
             return
         file, pick = self.reader.file, shlex.quote(f"data.{PATH_KEYS[self.split]}={twin}")
@@ -90,7 +90,10 @@ class _File(Part):
         self.reader.notices.append(f"{same}, and both are read. If one is a copy, pick the other, as in {pick}")
 
     def _as_flags(self, lists: pa.ChunkedArray, column: str, classes: Classes) -> dict[str, pa.Array]:
-        """A row whose list is null, or holds a negative number, has no flags."""
+        """Make a column of 0 and 1 for each class.
+
+        A row whose list is null, or holds a negative number, has no flags.
+        """
         flags, missing = np.zeros((len(classes.names), len(lists)), np.int8), lists.is_null().to_numpy()
         if not missing.all():
             where = f"{self.reader.file}: column '{column}'"
@@ -142,25 +145,28 @@ def read_files(
     context: Context,
     lists_as_flags: bool = False,
 ) -> Cells:
-    """With `lists_as_flags`, one target column of lists of classes becomes a column of 0 and 1 for each class."""
+    """Read the files of every split.
+
+    With `lists_as_flags`, one target column of lists of classes becomes a column of 0 and 1 for each class.
+    """
     first, first_id = open_reader(files[TRAIN][0], wanted, options, context.format)
     names = [str(name) for name in first.names[: len(wanted)]]
     by_key: dict[str, list[str]] = {}
-    for each, name in zip(wanted, names, strict=True):
-        by_key.setdefault(each.key, []).append(name)
+    for column, name in zip(wanted, names, strict=True):
+        by_key.setdefault(column.key, []).append(name)
     # A position means the first file's column: a Kaggle test file, without targets, has others in its place.
     if first.header[:1] != ["0"]:
-        wanted = [replace(each, column=name) for each, name in zip(wanted, names, strict=True)]
+        wanted = [replace(asked, column=name) for asked, name in zip(wanted, names, strict=True)]
 
     targets = by_key.get("data.target", [])
     declared = {name: first.classes[name] for name in targets if name in first.classes}
-    flags = next((each for each in declared.items() if each[1].several and lists_as_flags and len(targets) == 1), None)
+    flags = next((item for item in declared.items() if item[1].several and lists_as_flags and len(targets) == 1), None)
     if flags and (taken := sorted(set(flags[1].names) & {*names, ID} - {flags[0]})):
         raise UsageError(f"data.target: the class '{taken[0]}' has the name of a column in use. Rename the column.")
 
     parts: list[_File] = []
     for split in (TRAIN, VAL, TEST):
-        asked = [replace(each, optional=each.key in _MAY_LACK[split]) for each in wanted]
+        asked = [replace(column, optional=column.key in _MAY_LACK[split]) for column in wanted]
         for file in files.get(split, []):
             reader, id_name = open_reader(file, asked, options, context.format) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}

@@ -88,7 +88,7 @@ class HubData:
                     # The card lists the sizes of all splits, so they cannot be checked against a part.
                     only = {"data_files": {name: list(files[name]) for name in used}, "verification_mode": "no_checks"}
                 splits = datasets.load_dataset(self.id, self.subset, revision=self.revision, **only)
-                paths = {name: [each["filename"] for each in splits[name].cache_files] for name in used}
+                paths = {name: [file["filename"] for file in splits[name].cache_files] for name in used}
         paths = {"train": paths[split]} if split else paths
         with replacing(self._record(split, cache)) as draft:
             draft.write_text(json.dumps(paths))
@@ -131,7 +131,10 @@ class HubData:
         return folder
 
     def _record(self, split: str | None, cache: Path) -> Path:
-        """`datasets` cannot find a data set that it prepared in part without asking the hub, so we note where it is."""
+        """Return the file that notes where the prepared splits are.
+
+        `datasets` cannot find a data set that it prepared in part without asking the hub.
+        """
         name = xxhash.xxh3_64_hexdigest(json.dumps([self.id, self.subset, self.revision, split]).encode())
         return cache / "hub" / f"{name}.json"
 

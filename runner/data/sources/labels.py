@@ -96,7 +96,7 @@ def read_targets(
 
 
 def _references(cells: Cells, labels: Sequence[str] | None, drop_labels: Sequence[str]) -> Targets:
-    """A text to be written is kept as it is, apart from its line ends: its spaces and accents are to be learned."""
+    """Read texts that are to be written. Only their line ends change, since spaces and accents are to be learned."""
     columns = cells.names("data.target")
     require(len(columns) == 1, f"data.target names the one column of answers, not {len(columns)} columns.")
     require(not labels and not drop_labels, "data.labels and data.drop_labels cannot apply to answers. Remove them.")
@@ -131,7 +131,7 @@ def _unlabelled_splits(cells: Cells, text: dict[str, pa.ChunkedArray]) -> np.nda
 
 
 def _any_spelling(label: str) -> str:
-    """A pattern: -999 is also -999.00 and -999,0."""
+    """Return a pattern for a label in any spelling: -999 is also -999.00 and -999,0."""
     if not (number := re.fullmatch(r"(-?\d+)(?:\.(\d*?)0*)?", label)):
         return re.escape(label)
     return f"{number[1]}[.,]{number[2]}0*" if number[2] else f"{number[1]}([.,]0*)?"
@@ -162,7 +162,10 @@ def _are_probabilities(cells: Cells, column: str, text: pa.ChunkedArray) -> bool
 
 
 def _quantities(cells: Cells, text: dict[str, pa.ChunkedArray], format: int) -> Targets:
-    """An empty cell becomes null, and a row is left out if it has no others. Format 1 leaves out a row with any."""
+    """Read numbers, with null in an empty cell.
+
+    A row is left out if all its cells are empty, or in format 1 if any is.
+    """
     values, any_empty = {}, np.zeros(len(cells.table), dtype=bool)
     all_empty = ~any_empty
     for column, cells_of_column in text.items():
@@ -264,9 +267,10 @@ def _classes(
                 f"Labels in '{column}' that are equal as numbers, like 1.1 and 1.10, are one class. "
                 "To keep them apart, list them in quotes under data.labels."
             )
-        spelled = pa.array(["" if np.isnan(each) else f"{each + 0.0:.15g}" for each in distinct], pa.large_string())
+        # Adding 0.0 turns -0.0 into 0.0.
+        spelled = pa.array(["" if np.isnan(n) else f"{n + 0.0:.15g}" for n in distinct], pa.large_string())
         text = cells.scratch.column(spelled.take(distinct.searchsorted(numbers[rows])) for rows in slices(len(text)))
-    counts = {each["values"]: each["counts"] for each in pc.value_counts(text).to_pylist() if each["values"]}
+    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(text).to_pylist() if entry["values"]}
     labels = list(listed or (sorted(counts, key=float) if numeric else sorted(counts)))
 
     def refuse(label: str, problem: str, otherwise: str) -> UsageError:
@@ -289,7 +293,7 @@ def _classes(
             )
         if task != "multiclass" and (slips := _odd_labels(counts, numeric)):
             raise refuse(*slips[0], "keep it as a class with data.task=multiclass")
-        if doubtful := [each for each in labels if counts[each] < 3 or each.lower() in _OFTEN_MISSING]:
+        if doubtful := [label for label in labels if counts[label] < 3 or label.lower() in _OFTEN_MISSING]:
             shown = ", ".join(f"'{excerpt(label, 30)}' ({counts[label]} rows)" for label in doubtful[:8])
             notice(f"Kept as classes, though rare or like a missing value: {shown}. data.drop_labels leaves them out.")
     if len(labels) < 2:
@@ -304,14 +308,19 @@ def _classes(
 
 
 def _odd_labels(counts: dict[str, int], numeric: bool) -> list[tuple[str, str]]:
-    """Labels that are more likely slips than classes, each with the reason."""
+    """Return the labels that are more likely slips than classes, each with the reason."""
     total = sum(counts.values())
     common_first = sorted(counts, key=lambda label: -counts[label])
     few = max(1, total / 100)
     odd = []
-    if len(counts) > 2 and counts[common_first[1]] >= 3 and sum(counts[each] for each in common_first[2:]) <= few:
+    if len(counts) > 2 and counts[common_first[1]] >= 3 and sum(counts[label] for label in common_first[2:]) <= few:
         odd.append((common_first[2], f"is in {counts[common_first[2]]} of {total} rows of what looks like two classes"))
-    if len(counts) > 2 and numeric and [each for each in counts if float(each) < 0] == ["-1"] and counts["-1"] <= few:
+    if (
+        len(counts) > 2
+        and numeric
+        and [label for label in counts if float(label) < 0] == ["-1"]
+        and counts["-1"] <= few
+    ):
         odd.append(("-1", "often marks a missing label"))
     spelled: dict[str, str] = {}
     for label in common_first:

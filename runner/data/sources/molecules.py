@@ -20,19 +20,22 @@ from runner.errors import import_extra, require
 
 @cache
 def chemistry() -> Any:
-    """rdkit.Chem, which would otherwise print a line for every invalid string."""
+    """Import rdkit.Chem, and keep it from printing a line for every invalid string."""
     import_extra("rdkit.RDLogger", "smiles").DisableLog("rdApp.*")
     return import_extra("rdkit.Chem", "smiles")
 
 
 def canonical(smiles: str) -> str | None:
-    """None for a string that is no molecule. RDKit would take what follows a space for a name."""
+    """Return the canonical SMILES, or None for a string that is no molecule.
+
+    That includes one with a space, since RDKit would take what follows it for a name.
+    """
     molecule = chemistry().MolFromSmiles(smiles) if len(smiles.split()) == 1 and smiles.isascii() else None
     return None if molecule is None else chemistry().MolToSmiles(molecule)
 
 
 def write_nci_sample(folder: Path) -> None:
-    """The 4,999 molecules of the National Cancer Institute's open set that RDKit ships."""
+    """Write the 4,999 molecules of the National Cancer Institute's open set that RDKit ships."""
     shipped = Path(import_extra("rdkit.RDConfig", "smiles").RDDataDir) / "NCI" / "first_5K.smi"
     shutil.copy(shipped, folder)
 

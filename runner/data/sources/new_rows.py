@@ -41,7 +41,7 @@ class NewRows(ReadOptions):
     def read_files(
         self, files: Sequence[DataFile], columns: Columns, trained_on: Mapping[str, Any], format: int = FORMAT
     ) -> Iterator[pa.Table]:
-        """`trained_on` is the run's `data` section, and `format` is the run's."""
+        """Yield the input columns and the ids. `trained_on` is the run's `data` section, and `format` is the run's."""
         if "roles" in trained_on:  # data=chat, whatever its task
             text, roles = listed(trained_on.get("text") if self.text is None else self.text), trained_on["roles"]
             yield from read_prompts(files, text, self._wanted_id(trained_on), self._options, roles)

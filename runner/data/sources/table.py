@@ -101,11 +101,11 @@ class Table(ReadOptions, Splitting, TableLocation):
         return targets + [name for name in extra if _is_nested(cells.table[name])]
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
-        """For subclasses: return the same rows, tidied, and those to leave out (bool [rows]) by reason."""
+        """Return the same rows, tidied, and those to leave out (bool [rows]) by reason. Subclasses override this."""
         return rows, {}
 
     def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]] | None:
-        """For subclasses: return what scores a language model's samples."""
+        """Return a function that scores a language model's samples. Subclasses override this."""
         return None
 
     def code_version(self) -> str | None:
@@ -116,7 +116,7 @@ class Table(ReadOptions, Splitting, TableLocation):
         return "" if type(self) is Table else None
 
     def check_columns(self) -> None:
-        keys = {each.key for each in self.wanted()}
+        keys = {asked.key for asked in self.wanted()}
         no_inputs = {"data.target", "data.extra", "data.group", "data.row_weight", "data.id", "data.order_by"}
         require(keys - no_inputs, "Name the column to learn from with data.text=NAME.")
         has_target = self.task == "language_model" or "data.target" in keys
@@ -305,7 +305,7 @@ def listed(names: ColumnNames) -> list[str | int]:
 
 
 def _label(value: str | int | bool, cells: Cells) -> str:
-    """YAML has made a boolean of True or TRUE, so the file tells how it is spelled.
+    """Return a label from the config as the file spells it, since YAML has made a boolean of True or TRUE.
 
     Where the target declares its classes, a number that is not a name stands for the class of that number.
     """
@@ -315,6 +315,6 @@ def _label(value: str | int | bool, cells: Cells) -> str:
                 return names[value]
         return str(value)
     written = (
-        each for name in cells.names("data.target") for each in tidy_names(pc.unique(cells.table[name])).to_pylist()
+        cell for name in cells.names("data.target") for cell in tidy_names(pc.unique(cells.table[name])).to_pylist()
     )
-    return next((each for each in written if each.lower() == str(value).lower()), str(value).lower())
+    return next((cell for cell in written if cell.lower() == str(value).lower()), str(value).lower())

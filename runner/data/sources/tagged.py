@@ -35,7 +35,7 @@ class TaggedSentences(Table):
             require(len(listed(getattr(self, key))) == 1, f"Tagging takes one column under data.{key}.")
 
     def wanted(self) -> list[Wanted]:
-        return [replace(each, per_word=each.key in ("data.text", "data.target")) for each in super().wanted()]
+        return [replace(asked, per_word=asked.key in ("data.text", "data.target")) for asked in super().wanted()]
 
     def typed_columns(self, cells: Cells, columns: Columns) -> list[str]:
         return [name for name in super().typed_columns(cells, columns) if name not in columns.target]
@@ -142,6 +142,6 @@ class _Survey:
 
 
 def _entries(cell: str) -> list[str]:
-    """A cell is a list, or has white space between its entries."""
+    """Split a cell, which is a list or has white space between its entries."""
     entries: list[Any] | None = parse_list(cell)
     return cell.split() if entries is None else [as_text(entry) for entry in entries]

@@ -113,8 +113,8 @@ def _numbers_joined_by_commas(counts: Counter[str]) -> str | None:
         return None
     if any(len(set(ids)) < len(ids) for ids in joined.values()):
         return None
-    later = {each for ids in joined.values() for each in ids[1:]}
-    are_thousands = all(len(each) == 3 for each in later)
+    later = {part for ids in joined.values() for part in ids[1:]}
+    are_thousands = all(len(part) == 3 for part in later)
     are_quarters = len(joined) > 2 and later <= {"0", "5", "25", "75"}
     if are_thousands or are_quarters:
         return None

@@ -24,7 +24,7 @@ _SETTINGS = ("seed", "model.", "optim.", "loss.", "padding.", "trainer.max_", "t
 
 
 def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) -> str:
-    """Paths are cut down to their last part, since a card is made to be published."""
+    """Write the card. Paths are cut down to their last part, since a card is made to be published."""
     config, run = saved.config, RunFolder(saved.folder.parent)
     results = run.results() if run.model_dir == saved.folder else {}
     name = model.checkpoint.name

@@ -53,7 +53,10 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
 
 
 def _add_prefix_space(tokenizer: Any) -> None:
-    """A tagger saw a space before every word. Only GPT-2's kind of tokenizer can be told to add that by itself."""
+    """Have the tokenizer put a space before the first word.
+
+    A tagger saw a space before every word. Only GPT-2's kind of tokenizer can be told to add that by itself.
+    """
     rule = tokenizer.backend_tokenizer.pre_tokenizer
     if isinstance(rule, pre_tokenizers.ByteLevel):
         rule.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
