@@ -55,7 +55,7 @@ def replacing(target: Path) -> Iterator[Path]:
                 shutil.rmtree(target)
             os.replace(draft, target)
         finally:
-            _remove(draft)
+            remove(draft)
 
 
 def write_text(target: Path, text: str) -> None:
@@ -66,10 +66,11 @@ def write_text(target: Path, text: str) -> None:
 def remove_drafts(folder: Path, name: str = "*") -> None:
     """Clear what a killed writer left. The caller holds the lock that writers of `name` take."""
     for draft in folder.glob(f".{name}.*.draft"):
-        _remove(draft)
+        remove(draft)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
+    """Remove a file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -5,10 +5,10 @@ that know how a file differs from the dictionary that Lightning works with.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pytorch_lightning as lightning
 import torch
@@ -21,7 +21,7 @@ from runner.errors import UsageError, require
 from runner.models.pretrained.base import pretrained_parts
 from runner.runs.atomic import replacing
 from runner.runs.folder import FORMAT, RunFolder
-from runner.training.state import digest_of_weights, tensor_bytes
+from runner.training.state import digest_of_weights, own_shard, tensor_bytes
 
 Checkpoint = dict[str, Any]
 
@@ -29,6 +29,14 @@ _MODEL = "model."
 # Under weight averaging, the first holds the average and the second the weights that are being trained.
 _WEIGHTS = ("state_dict", "current_model_state")
 _ONLY_FOR_RESUMING = ("optimizer_states", "current_model_state", "averaging_state")
+
+
+class Weights(Protocol):
+    """A model, or one rank's shards of it."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
@@ -53,7 +61,7 @@ def frozen_weights(model: nn.Module) -> dict[str, str]:
 
 
 def _hash(tensor: torch.Tensor) -> str:
-    return xxhash.xxh3_64_hexdigest(tensor_bytes(tensor))
+    return xxhash.xxh3_64_hexdigest(tensor_bytes(own_shard(tensor)))
 
 
 class CheckpointFiles(TorchCheckpointIO):
@@ -136,7 +144,7 @@ def _resume_digest(stored: Checkpoint) -> str:
     return digest.hexdigest()
 
 
-def load_checkpoint(path: Path, model: nn.Module) -> Checkpoint | None:
+def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
     """Read a checkpoint and put its weights in the model. Return None if the file is missing or damaged."""
     try:
         stored: Checkpoint = torch.load(path, map_location="cpu", weights_only=True)
@@ -157,7 +165,7 @@ def load_checkpoint(path: Path, model: nn.Module) -> Checkpoint | None:
     return stored
 
 
-def _add_frozen_weights(stored: Checkpoint, model: nn.Module, path: Path) -> None:
+def _add_frozen_weights(stored: Checkpoint, model: Weights, path: Path) -> None:
     """Fill in the weights that the checkpoint left out, from the model, which has just loaded them."""
     own = model.state_dict()
     for key in _WEIGHTS:
@@ -170,11 +178,11 @@ def _add_frozen_weights(stored: Checkpoint, model: nn.Module, path: Path) -> Non
             stored[key][name] = own[name]
 
 
-def load_latest(folder: RunFolder, model: nn.Module) -> Checkpoint | None:
+def load_latest(folder: RunFolder, load: Callable[[Path], Checkpoint | None]) -> Checkpoint | None:
     """Return the newest checkpoint that is whole, or None for a run that had not saved yet."""
     present = [path for path in (folder.last_checkpoint, folder.previous_checkpoint) if path.exists()]
     for path in present:
-        if checkpoint := load_checkpoint(path, model):
+        if checkpoint := load(path):
             return checkpoint
         notice(f"{path} is damaged; trying the checkpoint before it.")
     if present:

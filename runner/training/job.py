@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
 from runner.errors import UsageError, require
+from runner.models.base import Model
 from runner.models.precision import kernels_for
 from runner.runs import directions
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
+from runner.tasks.calibration import Calibration
 from runner.tasks.checks import check_class_weights, check_model
 from runner.tasks.predictor import Predictor
 from runner.training import outputs, row_outputs
@@ -27,7 +30,7 @@ from runner.training.baselines import check_baseline, score_baselines
 from runner.training.best import settle_monitor
 from runner.training.calibrating import check_calibrate, fit_calibration
 from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
-from runner.training.checkpoints import CheckpointFiles, load_checkpoint, load_latest
+from runner.training.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
 from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
@@ -125,7 +128,7 @@ class Job:
 
     def _run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
         place_model_checkpoints(self.callbacks, folder)
-        if checkpoint := load_latest(folder, self.model):
+        if checkpoint := load_latest(folder, self._load_checkpoint):
             refuse_changes(json.loads(checkpoint["settings"]), config, folder)
             refuse_other_callbacks(checkpoint.get("user_callbacks", []), self.callbacks, folder)
             self.state = state_of(checkpoint)
@@ -136,7 +139,7 @@ class Job:
             len(set(self.ranks.gather(self.state.step))) == 1,
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
-        module = Module(self.model, self.task, self.prepared, self.state, self.ranks)
+        module = self._make_module()
         module.scores_in_float32 = self.scores_in_float32
         data = DataModule(self.prepared, self.state, self.ranks)
         callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config), class_names(self.callbacks))
@@ -150,7 +153,7 @@ class Job:
                     self.results |= self._training_results()
                 if self.task.skipped_key:
                     self.results[self.task.skipped_key] = len(set().union(*self.ranks.gather(self.state.skipped)))
-                self.results["weights/digest"] = weights_digest(self.model)
+                self.results["weights/digest"] = self.ranks.from_first(partial(weights_digest, self._whole_model()))
                 self._test(trainer, callback)
         except Exception as error:
             if is_out_of_memory(error):
@@ -158,12 +161,32 @@ class Job:
             raise
         peaks = self.ranks.gather(self.peaks())
         self.results |= {key: max(each[key] for each in peaks) for key in peaks[0]}
+        module.model = self._whole_model()
         if self.ranks.first:
             row_outputs.write_split(self.prepared.corpus, folder)
             outputs.write_model(module, config, folder)
-            self.model.to(trainer.strategy.root_device)
             self.results |= outputs.write_samples(module, folder)
             self.results |= score_baselines(self.prepared, str(self.monitor.metric))
+
+    def _make_module(self) -> Module:
+        return Module(self.model, self.task, self.prepared, self.state, self.ranks)
+
+    def _load_checkpoint(self, path: Path) -> Checkpoint | None:
+        return load_checkpoint(path, self.model)
+
+    def _load_best(self, path: Path) -> dict[str, Any] | None:
+        """Load the best weights and return their scores. Before it tests, Lightning hands them to the other ranks."""
+
+        def load() -> dict[str, Any] | None:
+            checkpoint = self._load_checkpoint(path)
+            return checkpoint and checkpoint["run"]["best"]
+
+        return self.ranks.from_first(load)
+
+    def _whole_model(self) -> Model:
+        """Return a model that the first rank can use alone. Every rank calls this, since it may hold a shard."""
+        model: Model = self.model
+        return model
 
     def peaks(self) -> dict[str, float]:
         """This rank's so far, or those of the fullest rank if they are known and higher."""
@@ -221,12 +244,7 @@ class Job:
 
     def _test(self, trainer: Any, callback: RunCallback) -> None:
         module, folder = callback.module, callback.folder
-
-        def load_best() -> dict[str, Any] | None:
-            checkpoint = load_checkpoint(folder.best_checkpoint, self.model)
-            return checkpoint and checkpoint["run"]["best"]
-
-        best = self.ranks.from_first(load_best)  # Lightning hands that rank's weights to the others before it tests
+        best = self._load_best(folder.best_checkpoint)
         if best is None:
             raise UsageError(f"{folder.best_checkpoint} is missing or damaged. Remove the .ckpt files to train again.")
         self.results |= best  # after a resume that was not exact, the file may be from before the kill
@@ -250,8 +268,13 @@ class Job:
         settings, prepared = self.experiment.calibrate, self.prepared
         if not (settings.temperature or settings.thresholds):
             return
-        predictor = Predictor(self.model.to(device), self.task, prepared.eval_padding, precision=module.test_precision)
-        self.task.calibration = self.ranks.from_first(lambda: fit_calibration(settings, predictor, prepared.corpus.val))
+        model = self._whole_model()
+
+        def fit() -> Calibration:
+            predictor = Predictor(model.to(device), self.task, prepared.eval_padding, precision=module.test_precision)
+            return fit_calibration(settings, predictor, prepared.corpus.val)
+
+        self.task.calibration = self.ranks.from_first(fit)
         self.results |= self.task.calibration.results()
 
     def _training_results(self) -> dict[str, Any]:

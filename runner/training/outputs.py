@@ -103,7 +103,8 @@ def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
     settings = experiment.samples
     if isinstance(module.task, Seq2Seq) or not module.task.causal or not settings.count:
         return {}
-    predictor = Predictor(module.model, module.task, module.prepared.eval_padding)
+    model = module.model.to(module.trainer.strategy.root_device)
+    predictor = Predictor(model, module.task, module.prepared.eval_padding)
     seed = integer_seed(experiment.seed, Purpose.SAMPLING)
     samples = predictor.sample(settings.count, settings.temperature, settings.max_length, seed)
     write_csv(folder.path / "samples.csv", ["sample"], ([each] for each in samples))

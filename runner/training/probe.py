@@ -32,7 +32,8 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
     modes = {each: each.training for each in model.modules()}
     trainable = [each for each in model.parameters() if each.requires_grad]
     # Room for the optimizer's state, which the first step makes, and for DDP's copy of the gradients.
-    copies = 1 + ("betas" in module.prepared.experiment.optim.build(model).defaults) + (module.ranks.count > 1)
+    is_ddp = isinstance(trainer.strategy, lightning.strategies.DDPStrategy)
+    copies = 1 + ("betas" in module.prepared.experiment.optim.build(model).defaults) + is_ddp
     reserved = [torch.empty_like(each) for each in trainable for _ in range(copies)]
     # Lightning clears a step's gradients only after the next forward pass, and keeps them while it accumulates.
     for parameter in trainable:

@@ -29,6 +29,7 @@ from runner.training.recorder import Recorder
 from runner.training.row_outputs import write_rows
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
+from runner.training.state import own_shard
 
 
 class RunCallback(lightning.Callback):
@@ -226,7 +227,8 @@ class RunCallback(lightning.Callback):
             raise Interrupted(signal)
 
     def _check_weights(self) -> None:
-        if not all(torch.isfinite(each).all() for each in self.module.model.parameters()):
+        finite = all(torch.isfinite(own_shard(weight)).all() for weight in self.module.model.parameters())
+        if self.ranks.greatest(not finite)[0]:
             raise RunError(
                 f"The weights are not finite after step {self.state.step}. Earlier checkpoints are kept. Lower "
                 "optim.lr."

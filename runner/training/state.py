@@ -37,6 +37,11 @@ class RunState:
     metrics_bytes: int = 0  # of metrics.jsonl; what lies beyond was logged after this state
 
 
+def own_shard(value: Any) -> Any:
+    """Return the part of a sharded tensor that this rank holds, and any other value as it is."""
+    return value.to_local() if hasattr(value, "to_local") else value  # importing DTensor would slow every launch
+
+
 def tensor_bytes(tensor: torch.Tensor) -> memoryview:
     return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
 
