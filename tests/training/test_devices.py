@@ -274,3 +274,11 @@ def test_a_finished_model_is_freed_before_the_next_job_on_a_gpu(reviews, tmp_pat
         assert SEEN[-1]["model"]() is None
     finally:
         gc.enable()
+
+
+def test_a_loaded_model_goes_to_the_device_that_was_found(reviews, tmp_path, monkeypatch):
+    folder = train(tmp_path, *table(reviews), *TINY, "trainer.max_epochs=0", "trainer.precision=bf16-mixed")
+    monkeypatch.setattr("runner.models.precision.find_device", lambda name: torch.device("meta"))
+    predictor = runner.load(folder.path)
+    assert {weight.device.type for weight in predictor.model.parameters()} == {"meta"}
+    assert predictor.precision == "bf16-mixed"
