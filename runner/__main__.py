@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.console import notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, nearest
+from runner.training.process import ask_for_huge_pages
 
 COMMANDS = ("inspect", "resume", "predict", "evaluate", "export", "compare", "workspace", "cache")
 # The word after one of these flags is its value, even if a command has that name.
@@ -52,6 +53,7 @@ def _stop(number: int, frame: Any) -> None:
 if __name__ == "__main__":
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or reading a local file would call the hub
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    ask_for_huge_pages()
     signal.signal(signal.SIGTERM, _stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, _stop)

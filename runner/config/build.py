@@ -279,6 +279,7 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
 
         from runner.models.base import Model
         from runner.models.freezing import freeze
+        from runner.models.pretrained.speed import speed_up
         from runner.models.whole import WholeModel, refuse_own_training
 
         wanted = inspect.signature(target).parameters
@@ -293,6 +294,9 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
             refuse_own_training(model)
         if to_train and frozen is not None:
             freeze(model, frozen)
+        is_compiled = config.get("trainer", {}).get("compile")  # the compiler finds shortcuts of its own
+        if config.get("format", 1) > 1 and not is_compiled:
+            speed_up(model)
         return model
 
     return make

@@ -23,6 +23,7 @@ class Model(nn.Module):
     lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
     default_lr = 5e-5  # what optim.lr=auto means
     positions: int | None = None  # the most tokens that a causal model reads; None: any number
+    gives_losses = False  # whether `model(batch, as_losses=True)` may give StepLosses in place of logits
 
     def take_extra_loss(self) -> Tensor | None:
         """Return and forget what the last forward pass in training adds to the task's loss, as a mean for its batch."""

@@ -12,7 +12,7 @@ from torch.nn import functional
 from runner.data.batch import Batch, Padded
 from runner.data.fields.text import tokenize
 from runner.data.padding import Padding
-from runner.models.base import Model
+from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task, checked
@@ -21,6 +21,7 @@ from runner.tasks.writing import Output, continue_prompts
 
 _SAMPLES_AT_ONCE = 250
 _IGNORED = -100
+_GIVEN_LOGITS = ("shaped", "losses", "training_losses", "skipped_rows", "predict", "score")
 
 
 class LanguageModel(Task):
@@ -33,7 +34,14 @@ class LanguageModel(Task):
     def num_outputs(self) -> int:
         return self.encoding.tokenizer.size
 
-    def shaped(self, logits: Any, batch: Batch) -> Tensor:
+    def run_model(self, model: Any, batch: Batch) -> Any:
+        """Spare the logits of the whole batch, unless a subclass has a method of its own that may read them."""
+        is_plain = all(getattr(type(self), name) is getattr(LanguageModel, name) for name in _GIVEN_LOGITS)
+        return model(batch, as_losses=True) if is_plain and model.gives_losses else model(batch)
+
+    def shaped(self, logits: Any, batch: Batch) -> Tensor | StepLosses:
+        if isinstance(logits, StepLosses):
+            return logits
         (field,) = batch.fields.values()
         # Pretrained models often round their vocabulary up.
         width = (
@@ -43,13 +51,16 @@ class LanguageModel(Task):
         )
         return checked(logits, (*field.mask.shape, width), "rows, steps, vocabulary")
 
-    def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def losses(self, logits: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, Tensor]:
         target = batch.target
         assert isinstance(target, Padded)
         wanted = target.values.masked_fill(~target.mask, _IGNORED)
-        losses = functional.cross_entropy(
-            logits.flatten(0, 1), wanted.flatten(), ignore_index=_IGNORED, reduction="none"
-        )
+        if isinstance(logits, StepLosses):
+            losses = logits.values.flatten()
+        else:
+            losses = functional.cross_entropy(
+                logits.flatten(0, 1), wanted.flatten(), ignore_index=_IGNORED, reduction="none"
+            )
         if target.segments is None:
             return losses.view_as(wanted).sum(1), target.mask.sum(1)
         items, zeros = target.segments.flatten().clamp(min=0), losses.new_zeros(len(batch.rows))

@@ -61,7 +61,7 @@ class Module(lightning.LightningModule):
         self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
         self.scores_in_float32 = False  # the model too, whatever the precision of training
         self._step_counts: list[Tensor] = []
-        self._forward: Callable[[Batch], Any] = lambda batch: model(batch)
+        self._forward: Callable[[Batch], Any] = lambda batch: task.run_model(model, batch)
         if prepared.experiment.trainer.compile:
             torch.compiler.reset()  # the graphs of a sweep's earlier jobs count towards the limit on recompiling
             # For any height and width, so that neither a new width nor a resume brings another graph.
@@ -107,7 +107,7 @@ class Module(lightning.LightningModule):
 
     def score(self, batch: Batch) -> Scored:
         with self._in_float32() if self.scores_in_float32 else nullcontext():
-            logits = self.model(batch)
+            logits = self.task.run_model(self.model, batch)
         with self._in_float32():
             return self.task.score(logits, batch)
 

@@ -32,13 +32,19 @@ def importing_lightning() -> Iterator[None]:
         gc.enable()
 
 
+def ask_for_huge_pages() -> None:
+    """Fresh memory for a large tensor costs a fifth as much in pages of 2 MB. Call this before torch is imported."""
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # or torch would warn
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def keep_freed_memory() -> None:
     """glibc would hand each step's tensors back to the system, and take a page fault for every 4 KB in the next."""
     if sys.platform == "linux" and not _is_guest.get():
         with contextlib.suppress(AttributeError, OSError):  # another C library
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # what glibc raises it to by itself, until the other is set
-            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)  # the most that it takes; a pretrained model's step frees gigabytes
 
 
 @contextlib.contextmanager

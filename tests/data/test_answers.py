@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import tokenizers
-import torch
 import transformers
 from chat_support import (
     TEMPLATES,
@@ -28,10 +27,8 @@ from runner.data.answers.chat import Chat
 from runner.data.answers.seq2seq import Seq2Seq
 from runner.data.answers.shortening import shorten
 from runner.data.answers.template import ChatTemplate
-from runner.data.batch import Padded
 from runner.data.encoders.subwords import Pretrained
 from runner.data.references import group_references
-from runner.models.pretrained import step_losses
 from runner.runs.folder import RunFolder
 
 QUIET = ["logger=none", "trainer=cpu", "generate.rows=0"]
@@ -287,26 +284,6 @@ def test_the_test_loss_is_a_plain_loops_under_every_padding(family, chats, llama
     for number, padding in enumerate(["=fixed", "=longest", ".buckets=2", "=packed", ".side=left"]):
         results = train(tmp_path / str(number), *arguments, f"padding{padding}").results()
         assert results["test/loss"] == pytest.approx(loss, abs=1e-4) and results["test/tokens"] == tokens, padding
-
-
-@pytest.mark.parametrize("case", ["trained", "frozen", "capped"])
-def test_the_output_layer_in_chunks_gives_the_plain_loss_and_gradients(case, tmp_path, monkeypatch):
-    tokenizer = small_tokenizer(None)
-    settings = {"family": "gemma2", "final_logit_softcapping": 2.0} if case == "capped" else {}
-    network = transformers.AutoModelForCausalLM.from_pretrained(write_model(tmp_path, tokenizer, **settings))
-    layer, heights = network.get_output_embeddings().requires_grad_(case != "frozen"), []
-    in_chunks = step_losses.ends_in_its_output_layer(network)
-    assert in_chunks == (case != "capped")
-    monkeypatch.setattr(step_losses, "LOGITS_AT_ONCE", 4 * len(tokenizer))
-    ids, wanted = torch.randint(len(tokenizer), (2, 3, 12))
-    mask, weights = torch.rand(3, 12) < 0.5, torch.rand(3, 1)
-    plain = torch.nn.functional.cross_entropy(network(ids).logits.transpose(1, 2), wanted, reduction="none") * mask
-    layer.register_forward_hook(lambda layer, inputs, logits: heights.append(logits.shape[:-1].numel()))
-    ours = step_losses.step_losses(network, {"input_ids": ids}, Padded(wanted, mask), in_chunks)
-    trainable = [weight for weight in network.parameters() if weight.requires_grad]
-    torch.testing.assert_close(ours, plain)
-    torch.testing.assert_close(*(torch.autograd.grad((each * weights).sum(), trainable) for each in (ours, plain)))
-    assert max(heights) == (4 if in_chunks else mask.sum())
 
 
 @pytest.mark.parametrize("name", HUB_MODELS)

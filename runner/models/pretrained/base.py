@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from types import MethodType
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from runner.data.pretrained import load_pretrained, transformers
 from runner.errors import require
 from runner.models.base import Model, roll
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits
+from runner.models.pretrained.dropout import QuickDropout
 from runner.models.sizes import Sizes
 
 _NEW_WEIGHTS_FILE = "new_weights.json"
@@ -31,9 +33,17 @@ class PretrainedModel(Model):
     reads_text: ClassVar[bool] = True  # False for speech, which has no table of tokens or positions to check
     may_be_new: ClassVar[tuple[str, ...]] = ("pooler",)  # parts of the backbone that a checkpoint need not have
 
+    quick_dropout = False  # set by `speed_up`
+    checkpoints_gradients = False  # set by `tune`
+
     network: Any
     checkpoint: Checkpoint
     new_weights: set[str]  # the parameters of `network`, by their names there, that the checkpoint did not supply
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_quick = self.quick_dropout and self.training and next(self.parameters()).is_cpu
+        with QuickDropout() if is_quick else nullcontext():
+            return super().__call__(*args, **kwargs)
 
     def load(self, sizes: Sizes, checkpoint: Checkpoint, config: Any = None) -> None:
         """Set `network` from the checkpoint, or as an empty one for the weights of a saved model/ to fill.

@@ -35,9 +35,9 @@ class CausalModel(PretrainedModel):
         self.positions = position_limit(self.network)
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
         self.scores_answers = "answers" in sizes.of_fields
-        self.in_chunks = self.scores_answers and ends_in_its_output_layer(self.network)
+        self.in_chunks = ends_in_its_output_layer(self.network)
 
-    def forward(self, batch: Batch) -> Tensor | StepLosses:
+    def forward(self, batch: Batch, as_losses: bool = False) -> Tensor | StepLosses:
         (field,) = batch.fields.values()
         field = as_told(field, batch.masked)
         # Restarting positions keep packed pieces apart only with no cache and no attention mask.
@@ -45,7 +45,7 @@ class CausalModel(PretrainedModel):
         if self.takes_positions:
             inputs["position_ids"] = positions_of(field)
         inputs |= {"input_ids": field.values, "use_cache": False}
-        if self.scores_answers and isinstance(batch.target, Padded):
+        if (self.scores_answers or as_losses) and isinstance(batch.target, Padded):
             return StepLosses(step_losses(self.network, inputs, batch.target, self.in_chunks))
         logits = self.network(**inputs).logits
         if (lacking := self.num_outputs - logits.shape[-1]) > 0:  # special tokens with no embedding are never written

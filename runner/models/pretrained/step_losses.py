@@ -3,13 +3,13 @@
 The output layer is most of a small model's work, and its logits are most of any model's memory.
 """
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from runner.data.batch import Padded
 
@@ -39,7 +39,8 @@ def step_losses(network: Any, inputs: dict[str, Any], target: Padded, in_chunks:
 
     `in_chunks` needs a network that `ends_in_its_output_layer`. Any other gives the counted steps' logits at once.
     """
-    layer, wanted, counted = network.get_output_embeddings(), target.values[target.mask], []
+    layer, wanted, counted = network.get_output_embeddings(), target.values[target.mask].long(), []
+    in_chunks = in_chunks and type(layer) is nn.Linear  # an adapter on it has to be called
 
     def keep_counted(layer: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         counted.append(given[0][target.mask])
@@ -47,32 +48,88 @@ def step_losses(network: Any, inputs: dict[str, Any], target: Padded, in_chunks:
 
     with (layer or nn.Identity()).register_forward_pre_hook(keep_counted):
         logits = network(**inputs).logits
-    if in_chunks:
-        losses = _in_chunks(layer, counted[0], wanted, max(1, LOGITS_AT_ONCE // logits.shape[-1]))
+    if not in_chunks:
+        logits = logits[0] if counted else logits[target.mask]
+        losses = functional.cross_entropy(logits.float(), wanted, reduction="none")
+    elif torch.is_grad_enabled():
+        losses = _OutputLoss.apply(counted[0], layer.weight, layer.bias, wanted, logits.dtype)
     else:
-        losses = _cross_entropy(logits[0] if counted else logits[target.mask], wanted)
+        losses, _ = _in_chunks(counted[0], layer.weight, layer.bias, wanted, logits.dtype, (False, False, False))
     return losses.new_zeros(target.mask.shape).masked_scatter(target.mask, losses)
 
 
-def _in_chunks(layer: nn.Module, hidden: Tensor, wanted: Tensor, steps: int) -> Tensor:
-    def losses_of(hidden: Tensor, wanted: Tensor) -> Tensor:
-        return _cross_entropy(layer(hidden), wanted)
+class _OutputLoss(torch.autograd.Function):
+    """A linear layer and the cross-entropy of each step, which finds its gradients while a chunk's logits are at hand.
 
-    chunks = zip(hidden.split(steps), wanted.split(steps), strict=True)
-    if not torch.is_grad_enabled() or len(wanted) <= steps:
-        return torch.cat([losses_of(*chunk) for chunk in chunks])
-    if any(weight.requires_grad for weight in layer.parameters()):
-        return torch.cat([checkpoint(losses_of, *chunk, use_reentrant=False) for chunk in chunks])
-    return torch.cat([_with_gradient_now(losses_of, *chunk) for chunk in chunks])
+    The layer's gradient is a sum over the steps, made as if all of them counted alike. Where they turn out not to,
+    as under row weights, the backward pass goes through the chunks again.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, wanted: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        context.save_for_backward(hidden, weight, bias, wanted)
+        context.dtype = dtype
+        losses, context.gradients = _in_chunks(hidden, weight, bias, wanted, dtype, context.needs_input_grad[:3])
+        return losses
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, factors: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, context.gradients = context.gradients, None  # they are scaled in place, and so serve once
+        needed = context.needs_input_grad[:3]
+        if gradients is None or not len(factors) or (any(needed[1:]) and not (factors == factors[0]).all()):
+            hidden, weight, bias, wanted = context.saved_tensors
+            _, gradients = _in_chunks(hidden, weight, bias, wanted, context.dtype, needed, factors)
+        else:
+            for gradient, factor in zip(gradients, (factors[:, None], factors[0], factors[0]), strict=True):
+                if gradient is not None:
+                    gradient.mul_(factor)
+        return *gradients, None, None
 
 
-def _with_gradient_now(losses_of: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, wanted: Tensor) -> Tensor:
-    """Spare a frozen layer, as under LoRA, its second pass: each step's gradient is kept in place of its logits."""
-    leaf = hidden.detach().requires_grad_()
-    losses = losses_of(leaf, wanted)
-    (gradient,) = torch.autograd.grad(losses.sum(), leaf)
-    return losses.detach() + ((hidden - leaf.detach()) * gradient).sum(1)
+def _in_chunks(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    wanted: Tensor,
+    dtype: torch.dtype,
+    needed: tuple[bool, ...],
+    factors: Tensor | None = None,
+) -> tuple[Tensor, list[Tensor | None]]:
+    """Return each step's loss, and the `needed` gradients of their sum for `hidden`, `weight` and `bias`.
 
-
-def _cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
-    return functional.cross_entropy(logits.float(), wanted, reduction="none")
+    The products of matrices are in `dtype`, and all else is in float32. `factors` weigh the steps in that sum.
+    """
+    losses = hidden.new_empty(len(hidden), dtype=torch.float32)
+    of_hidden, of_weight, of_bias = (
+        torch.zeros_like(tensor, dtype=torch.float32) if is_needed and tensor is not None else None
+        for tensor, is_needed in zip((hidden, weight, bias), needed, strict=True)
+    )
+    hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    most = max(1, LOGITS_AT_ONCE // len(weight))
+    chunks = max(1, math.ceil(len(hidden) / most))
+    size = max(1, math.ceil(len(hidden) / chunks))  # even chunks, since a small one still reads the whole layer
+    for start in range(0, len(hidden), size):
+        steps = slice(start, start + size)
+        places = wanted[steps, None]
+        logits = functional.linear(hidden[steps], weight, bias).float()
+        picked = logits.sub_(logits.amax(1, keepdim=True)).gather(1, places)
+        totals = logits.exp_().sum(1, keepdim=True)
+        losses[steps] = (totals.log() - picked)[:, 0]
+        if not any(needed):
+            continue
+        of_logits = logits.div_(totals).scatter_add_(1, places, torch.full_like(picked, -1))
+        if factors is not None:
+            of_logits *= factors[steps, None]
+        if of_bias is not None:
+            of_bias += of_logits.sum(0)
+        of_logits = of_logits.to(dtype)
+        if of_hidden is not None:
+            of_hidden[steps] = of_logits @ weight
+        if of_weight is not None and dtype == torch.float32:
+            of_weight.addmm_(of_logits.T, hidden[steps])
+        elif of_weight is not None:
+            of_weight += of_logits.T @ hidden[steps]
+    return losses, [of_hidden, of_weight, of_bias]

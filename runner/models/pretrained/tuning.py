@@ -22,7 +22,7 @@ def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool)
         own_layers = _new_layers(part)
         new_layers += own_layers
         if gradient_checkpointing:
-            _checkpoint_gradients(part)
+            checkpoint_gradients(part)
         if lora.rank:
             _add_lora(part, lora, list(dict.fromkeys([*own_layers, *_head_layers(part)])), announce)
     model.lr_scales = dict.fromkeys(new_layers, _NEW_LAYER_SCALE)
@@ -48,14 +48,16 @@ def _head_layers(part: PretrainedModel) -> list[str]:
     ]
 
 
-def _checkpoint_gradients(part: PretrainedModel) -> None:
+def checkpoint_gradients(part: PretrainedModel, **options: Any) -> None:
+    """`options` are those of torch's `checkpoint`."""
     require(
         part.network.supports_gradient_checkpointing,
         f"model.gradient_checkpointing cannot apply: {type(part.network).__name__} does not support it.",
     )
     # The other form gives no gradient to a layer whose input has none, as after frozen embeddings.
     enable = getattr(part.network, "activation_checkpointing_enable", part.network.gradient_checkpointing_enable)
-    enable({"use_reentrant": False})
+    enable({"use_reentrant": False, **options})
+    part.checkpoints_gradients = True
 
 
 def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], announce: bool) -> None:
