@@ -58,12 +58,17 @@ def closest(name: object, known: Iterable[object]) -> str | None:
     return None
 
 
+def some_names(names: Iterable[str], most: int = 4) -> str:
+    """Join the first few names, and say how many more there are."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def nearest(name: object, known: Iterable[object]) -> str:
     """Return a sentence that offers the closest of the known names, and lists them."""
     names = [str(name) for name in known]
-    listed = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
     offer = f"Did you mean '{close}'? " if (close := closest(name, names)) else ""
-    return f"{offer}Known: {listed or 'none'}."
+    return f"{offer}Known: {some_names(names, 30) or 'none'}."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

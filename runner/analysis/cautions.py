@@ -6,6 +6,7 @@ from runner.analysis.contrasts import Contrast, Question
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.variants import Variant, varying
+from runner.errors import some_names
 from runner.runs.own_code import PREFIX
 from runner.runs.same_run import REPEAT_KEYS
 
@@ -105,8 +106,7 @@ def about_names(runs: Sequence[Run], axes: Sequence[str]) -> Iterator[str]:
     groups = ((key, key.partition(".")[0]) for key in keys)
     unnamed = [key for key, group in groups if group not in named and (key == group or group not in changed_options)]
     if unnamed:
-        more = f" and {len(unnamed) - 8} more" if len(unnamed) > 8 else ""
-        yield f"Along with {', '.join(axes)}, these differ too: {', '.join(unnamed[:8])}{more}."
+        yield f"Along with {', '.join(axes)}, these differ too: {some_names(unnamed, 8)}."
 
 
 def about_contrasts(

@@ -7,7 +7,7 @@ import re
 from runner.analysis.comparison import Comparison
 from runner.analysis.tables import Table, judgements, left_out, main_tables, overview, plain
 from runner.runs.folder import to_json
-from runner.runs.spreadsheet import as_text
+from runner.runs.spreadsheet import formula_safe
 
 # An underscore inside a word has no meaning, and most keys hold one.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -69,7 +69,7 @@ def _latex_table(table: Table, caption: str, label: str) -> list[str]:
 def spreadsheet(comparison: Comparison) -> str:
     header, rows = comparison.table()
     text = io.StringIO()
-    cells = ([as_text(plain(cell)) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
+    cells = ([formula_safe(plain(cell)) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
     csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue()
 

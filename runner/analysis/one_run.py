@@ -24,7 +24,9 @@ def run_tables(run: Run, named: bool) -> list[Table]:
 def _test_scores(run: Run, title: str) -> Table:
     def shown(key: str) -> str:
         number = run.number(key)
-        return MISSING if number is None else f"{number:,.4f}".removesuffix(".0000" * isinstance(run.results[key], int))
+        if number is None:
+            return MISSING
+        return f"{number:,.0f}" if isinstance(run.results[key], int) else f"{number:,.4f}"
 
     keys = [key for key in run.results if key.startswith("test/") and key.count("/") == 1 and shown(key) != MISSING]
     baselines = list(dict.fromkeys(key.split("/")[1] for key in run.results if key.startswith("baseline/")))

@@ -42,7 +42,7 @@ class Run:
         digest = self.results.get(f"data/{split}_digest")
         if digest is None:
             return None
-        changing = ["data.normalize."] + ["generate.rows"] * (name not in ("loss", "perplexity"))
+        changing = ["data.normalize."] if name in ("loss", "perplexity") else ["data.normalize.", "generate.rows"]
         if split == "val" and self._redraws_validation:
             changing += ["refresh.transforms", "refresh.stages", "refresh.every_n_epochs"]
         return str([digest, *sorted(item for item in self.settings.items() if item[0].startswith(tuple(changing)))])

@@ -74,13 +74,14 @@ def _batch(batch: Batch, tokenizer: Tokenizer) -> list[str]:
     for name, field in batch.fields.items():
         values, mask = np.asarray(field.values), np.asarray(field.mask)
         lines += ["", f"First batch, '{name}': shape {list(values.shape)}, {_share(1 - mask.mean())} padding (_)"]
-        for ids, real in zip(values[:_BATCH_ROWS], mask, strict=False) if values.dtype.kind == "i" else []:
+        if values.dtype.kind != "i":  # audio has no tokens to show
+            continue
+        for ids, real in zip(values[:_BATCH_ROWS], mask, strict=False):
             tokens = [
                 excerpt(tokenizer.decode([n]), 12) or "·" if is_real else "_"
                 for n, is_real in zip(ids.tolist(), real, strict=True)
             ]
-            ends = (
-                tokens if len(tokens) <= 2 * _BATCH_STEPS else [*tokens[:_BATCH_STEPS], "...", *tokens[-_BATCH_STEPS:]]
-            )
-            lines.append(f"  {real.sum():>5} real | {' '.join(ends)}")
+            if len(tokens) > 2 * _BATCH_STEPS:
+                tokens[_BATCH_STEPS:-_BATCH_STEPS] = ["..."]
+            lines.append(f"  {real.sum():>5} real | {' '.join(tokens)}")
     return lines + [f"  {name}: shape {list(values.shape)}" for name, values in batch.dense.items()]

@@ -12,6 +12,7 @@ from typing import Any
 from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
+from runner.runs.folder import format_of
 from runner.training.other_lightning import refuse_other_lightning
 
 # `_convert_` changes nothing here, since arguments are always plain lists and dicts.
@@ -49,7 +50,7 @@ def with_its_formats_targets(config: dict[str, Any]) -> dict[str, Any]:
             return {"_recursive_": False, **value}
         return {name: marked(inner) for name, inner in value.items()}
 
-    return marked(config) if config.get("format", 1) == 1 else config
+    return marked(config) if format_of(config) == 1 else config
 
 
 def locate(name: Any, key: str) -> Callable[..., Any]:

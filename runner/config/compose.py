@@ -19,13 +19,14 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.arguments import convert
 from runner.config.build import TOP_LEVEL
 from runner.config.frozen import freeze, thaw
-from runner.config.loader import Loader, short
-from runner.config.overrides import escaped, parse, value_of
+from runner.config.loader import Loader, short_message
+from runner.config.overrides import escaped, override_key, parse, value_of
 from runner.config.refresh import refuse_unknown
 from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import find_snapshot
 from runner.config.variables import variables_in_use
 from runner.console import notice
+from runner.data.files.listing import check_url
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError, require
 from runner.runs.folder import flatten
@@ -55,7 +56,7 @@ class Composed:
     @property
     def given(self) -> set[str]:
         """The keys that the user set, on the command line or in a file of their own."""
-        return {line.partition("=")[0].lstrip("+~") for line in self.overrides} | self.from_own_files
+        return {override_key(line) for line in self.overrides} | self.from_own_files
 
     @property
     def asks_for_sweep(self) -> bool:
@@ -136,7 +137,7 @@ def _resolving() -> Iterator[None]:
     try:
         yield
     except OmegaConfBaseException as error:
-        raise UsageError(f"The config cannot be resolved: {short(error)}") from None
+        raise UsageError(f"The config cannot be resolved: {short_message(error)}") from None
 
 
 def tell_of_changed_defaults(loader: Loader, folder: Path, folder_key: str) -> None:
@@ -153,7 +154,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     unknown = [str(key) for key in composed if key not in (*TOP_LEVEL, *_NOT_SETTINGS)]
     variables = unknown  # a sweep's jobs were all checked before the first one started
     if mode == "run":
-        typed = [line.partition("=")[0].lstrip("+") for line in overrides]
+        typed = [override_key(line) for line in overrides]
         variables = variables_in_use(composed, unknown, typed, str(loader.own_values))
     with _resolving():
         # The format is no setting, so no YAML file decides it. A config of format 1 has no such key.
@@ -219,9 +220,12 @@ def _make_paths_absolute(config: dict[str, Any]) -> None:
 
     visit(config.get("data"))
     model, tokenizer = _section(config, "model"), _section(config, "tokenizer")
-    for section, key in ((config, "cache_dir"), (config, "init_from"), (model, "vectors")):
-        if isinstance(section.get(key), str):
-            section[key] = _absolute(section[key])
+    for key in ("cache_dir", "init_from"):
+        if isinstance(config.get(key), str):
+            config[key] = _absolute(config[key])
+    if isinstance(vectors := model.get("vectors"), str):
+        check_url(vectors, "model.vectors")
+        model["vectors"] = vectors if "://" in vectors else _absolute(vectors)
     for section in (model, tokenizer):
         if isinstance(section.get("name"), str) and (Path(section["name"]).expanduser() / "config.json").is_file():
             section["name"] = _absolute(section["name"])

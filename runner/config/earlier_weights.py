@@ -61,19 +61,19 @@ def _from_network(earlier: EarlierRun, config: dict[str, Any], sizes: Sizes) -> 
 
     saved = SavedModel.read(earlier.folder)
     predictor = load_predictor(saved, trust_code=False)
-    then, task = predictor.model.cpu(), predictor.task
-    parts = pretrained_parts(then)
+    trained, task = predictor.model.cpu(), predictor.task
+    parts = pretrained_parts(trained)
     for part in parts:
         if hasattr(part.network, "merge_and_unload"):
             part.network = part.network.float().merge_and_unload()
-    if task.encoding.task == "regression" and parts == [then]:  # a checkpoint's head is in the data's own units
-        then.prepare_export(Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **saved.facts["sizes"]))
+    if task.encoding.task == "regression" and parts == [trained]:  # a checkpoint's head is in the data's own units
+        trained.prepare_export(saved.sizes(task))
     with tempfile.TemporaryDirectory(prefix="runner-") as folder:
         parts[0].network.save_pretrained(folder)
         settings = config["model"] | {"name": folder, "revision": None}
         model = model_maker(config | {"model": settings}, to_train=True)(replace(sizes, earlier_run=earlier.folder))
     for part in pretrained_parts(model):
         part.checkpoint = replace(part.checkpoint, name=config["model"]["name"], revision=config["model"]["revision"])
-    if parts != [then] and pretrained_parts(model) != [model]:  # both have our head, and a network for each column
-        copy_weights(model, then.state_dict(), task.encoding, sizes.encoding, str(earlier.folder))
+    if parts != [trained] and pretrained_parts(model) != [model]:  # both have our head, and a network for each column
+        copy_weights(model, trained.state_dict(), task.encoding, sizes.encoding, str(earlier.folder))
     return model

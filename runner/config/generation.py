@@ -21,7 +21,9 @@ def build_generation(config: Mapping[str, Any], with_own_metrics: bool) -> Gener
         generation.rows != 0 or not named,
         "generate.metrics cannot apply with generate.rows=0, which decodes nothing. Remove one of them.",
     )
-    for name, path in named.items() if with_own_metrics else ():
+    if not with_own_metrics:
+        return generation
+    for name, path in named.items():
         key = f"generate.metrics.{name}"
         function = generation.metrics[name] = locate(path, key)
         try:

@@ -11,7 +11,7 @@ from hydra.types import HydraContext
 from runner.config.build import build_experiment
 from runner.config.compose import LAUNCH_CALLBACKS, Composed, compose
 from runner.config.hydra_private import Callbacks
-from runner.config.loader import Loader, short
+from runner.config.loader import Loader, short_message
 from runner.config.overrides import quote_overrides
 from runner.config.root import Root
 from runner.config.snapshot import find_snapshot
@@ -29,7 +29,7 @@ def with_callbacks(composed: Composed, task: Callable[[], Result]) -> Result:
     try:
         callbacks = Callbacks(config)
     except HydraException as error:
-        raise UsageError(f"hydra.callbacks cannot be built: {short(error)}") from None
+        raise UsageError(f"hydra.callbacks cannot be built: {short_message(error)}") from None
     name = config.hydra.job.config_name
     callbacks.on_run_start(config=config, config_name=name)
     context = HydraContext(Loader(), callbacks)

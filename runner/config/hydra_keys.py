@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from omegaconf import DictConfig
 
+from runner.config.overrides import override_key
 from runner.errors import UsageError, require
 
 _WHY = "cannot apply: a run keeps its working folder and environment, and writes its own files. Remove it."
@@ -38,7 +39,7 @@ def refuse_keys_of_the_other_mode(overrides: Sequence[str], sweep: bool) -> None
 
     Only the command line is checked, since one file may serve both.
     """
-    keys = [line.partition("=")[0].lstrip("+") for line in overrides]
+    keys = [override_key(line) for line in overrides]
     if not {"hydra.run.dir", "hydra.sweep.dir"} <= set(keys):  # a script may give both, to serve either mode
         require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")
         require(sweep or "hydra.sweep.dir" not in keys, "hydra.sweep.dir places a sweep. Add -m, or use hydra.run.dir.")

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UsageError
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
+
+from runner.config.overrides import escaped
+from runner.config.saved import OWN_TARGETS
+from runner.errors import UsageError, require
 from runner.runs.folder import MODEL_FACTS, read_versioned, read_yaml
 
 SECTIONS = ("model", "tokenizer")
@@ -15,7 +20,7 @@ _OF_THAT_TRAINING = (
 )
 
 
-def is_saved_model(name: Any) -> bool:
+def _is_saved_model(name: Any) -> bool:
     return isinstance(name, str) and any(
         (Path(name, part) / MODEL_FACTS).expanduser().is_file() for part in ("", "model")
     )
@@ -51,3 +56,45 @@ class EarlierRun:
         if section == "tokenizer" and settings["_target_"].endswith(".Pretrained"):
             settings |= {"name": str(self.folder / "tokenizer"), "revision": None}
         return settings
+
+
+def inherit_settings(
+    config: DictConfig, earlier: EarlierRun, values: list[Override], known_options: dict[str, list[str]]
+) -> None:
+    """Take over the earlier run's settings in each section for which the user has picked no other option."""
+    config.init_from = escaped(str(earlier.folder))
+    typed = {override.key_or_group: override for override in values}
+    for section in SECTIONS:
+        settings = earlier.settings(section)
+        target, picked = settings["_target_"], config.hydra.runtime.choices.get(section)
+        if f"{section}._target_" in typed and typed[f"{section}._target_"].value() != target:
+            continue
+        if picked != earlier.option(section) and earlier.option(section) in known_options.get(section, []):
+            continue
+        # The folder may be a stranger's, so it does not get to name code.
+        require(
+            target in OWN_TARGETS[section]
+            or f"{section}._target_" in typed
+            or config[section].get("_target_") == target,
+            f"init_from: that run's {section} is {target}. If you trust that code, add {section}._target_={target}",
+        )
+        # It may not name code among the arguments either, so those stay as this run's own config has them.
+        settings = {key: value for key, value in settings.items() if "_target_" not in str(value)}
+        same_target = config[section].get("_target_") == target
+        config[section] = OmegaConf.merge(config[section], escaped(settings)) if same_target else escaped(settings)
+
+
+def take_earlier_run(config: DictConfig, values: list[Override]) -> tuple[EarlierRun | None, list[Override]]:
+    """Return the run that init_from or model.name names, if any, and the other overrides."""
+    if "init_from" not in config:
+        return None, values
+    run, others = config.init_from, []
+    for override in values:
+        key, value = override.key_or_group, None if override.is_delete() else override.value()
+        if key == "init_from" or (key == "model.name" and _is_saved_model(value)):
+            run = value
+        else:
+            others.append(override)
+    if run is None and _is_saved_model(name := OmegaConf.select(config, "model.name")):
+        run = name
+    return (None, values) if run is None else (EarlierRun.read(str(run)), others)

@@ -1,22 +1,20 @@
 """Hydra's loader, with the user's ./conf in front of ours, and with values applied by our own rules.
 
-Hydra picks the options. Values are set here, with or without a `+`, and `build` then checks every key against the code
+Hydra picks the options. Values are set by us, with or without a `+`, and `build` then checks every key against the code
 that reads it. Sweepers and launchers compose through this class too, so a job's config is that of a single run.
 """
 
 import re
-import secrets
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra import version
 from hydra.core.default_element import ResultDefault
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
-from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
@@ -25,13 +23,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import init_from
 from runner.config.hydra_keys import refuse_logging_option, refuse_unused
-from runner.config.hydra_private import HookedLoader, SourcesRegistry, create_config_search_path, get_overrides_dirname
-from runner.config.init_from import EarlierRun
-from runner.config.overrides import escaped, parse, value_of
-from runner.config.removal import remove
+from runner.config.hydra_private import HookedLoader, create_config_search_path, get_overrides_dirname
+from runner.config.init_from import inherit_settings, take_earlier_run
+from runner.config.overrides import escaped, override_key, parse
+from runner.config.resolvers import register_resolvers
 from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
-from runner.config.saved import OWN_TARGETS
-from runner.config.snapshot import SnapshotSource
+from runner.config.values import set_values
 from runner.errors import UsageError, nearest, require
 from runner.runs.aliases import refuse_alias_nest
 from runner.runs.folder import FORMAT, flatten, format_of, read_versioned
@@ -40,36 +37,11 @@ _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 _ONE_OPTION = ("data", "tokenizer", "padding", "refresh", "model", "optim", "trainer")
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}  # Hydra's option `none`
-_ALTERNATIVES = ("batch_size", "batch_tokens")
 _PLUGINS = {
     "hydra/launcher/joblib": "hydra-joblib-launcher",
     "hydra/launcher/submitit": "hydra-submitit-launcher",
     "hydra/sweeper/optuna": "hydra-optuna-sweeper",
 }
-
-
-def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
-    """Resolve ${suggested:lr,0.001} to what the model, or else the data, suggests for the other groups."""
-    for group in ("model", "data"):
-        published = OmegaConf.select(_root_, f"{group}.suggested")
-        if published is not None and key in published:
-            return published[key]
-    return default
-
-
-def _when(key: str, value: Any, then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
-    """Resolve ${when:data.audio,null,512,null}, a default that depends on another key. A missing key is null."""
-    return then if OmegaConf.select(_root_, key) == value else otherwise
-
-
-def register_resolvers() -> None:
-    version.setbase("1.3")
-    setup_globals()
-    SourcesRegistry.instance().register(SnapshotSource)
-    JobRuntime().set("name", "runner")
-    OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
-    OmegaConf.register_new_resolver("when", _when, replace=True)
-    OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
 
 
 class Loader(HookedLoader):
@@ -128,7 +100,7 @@ class Loader(HookedLoader):
         elif loaded.provider in ("main", "checkout"):
             self.used[name] = (Path(loaded.path.removeprefix("file://")) / name).read_text(encoding="utf-8")
         if self.saved_run and default.primary:
-            picked = {line.partition("=")[0].lstrip("+~") for line in self._hydra_lines}
+            picked = {override_key(line) for line in self._hydra_lines}
             kept = {key: value for key, value in self.saved_run.items() if key not in picked}
             return replace(loaded, config=OmegaConf.create(escaped(kept)))
         if self.saved_run and default.config_path == ROOT_CONFIG:  # today's defaults must not reach a saved config
@@ -215,9 +187,8 @@ class Loader(HookedLoader):
         appended: set[str] = set()
 
         def compose(choices: dict[str, Any], removed: Collection[str] = ()) -> DictConfig:
-            lines = [
-                f"{'+' * (group in appended)}{group}={_as_typed(option)}" for group, option in choices.items() if option
-            ]
+            picked = {f"+{group}" if group in appended else group: option for group, option in choices.items()}
+            lines = [f"{key}={_as_typed(option)}" for key, option in picked.items() if option]
             self._hydra_lines = [*lines, *(f"{group}=[]" for group in removed), *of_hydra]
             try:
                 return HookedLoader.load_configuration(
@@ -233,42 +204,10 @@ class Loader(HookedLoader):
 
         try:
             chosen, values = self._split(task, self.search(config_name, of_hydra))
-            config = compose(chosen)
-            earlier, values = self._earlier_run(config, values)
-            if earlier:
-                options = {group: earlier.option(group) for group in init_from.SECTIONS if group not in chosen}
-                chosen |= {group: option for group, option in options.items() if option in self.options()[group]}
-                config = compose(chosen)
-            removed = [group for group, option in chosen.items() if not option and group in self._groups]
-            config = compose(chosen, removed) if removed else config
-            for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
-                model = config.hydra.runtime.choices.get("model")
-                allowed = list(needed) if isinstance(needed, ListConfig) else [needed]  # the first is the default
-                option = chosen.get(group, allowed[0])
-                require(option in allowed, f"model={model} needs {group}={allowed[0]}. Remove {group}={option}.")
-                if config.hydra.runtime.choices.get(group) != option:
-                    config = compose(chosen := chosen | {group: option}, removed)
-            # Not a plain value in the preset's file, since data with no sample has no such key.
-            if (fallback := OmegaConf.select(config, "presets.fallback")) and "fallback" in (config.get("data") or {}):
-                config.data.fallback = fallback
-            with open_dict(config):
-                for group, option in chosen.items():  # Hydra records no list of options
-                    config.hydra.runtime.choices[group] = option or None
-                    if self.saved_run and not option and group in config:
-                        config[group] = {}
-                if self.saved_run and "origin" in config.data and any(_moves_the_data(override) for override in values):
-                    config.data.origin = None
-                if earlier:
-                    _inherit(config, earlier, values, self.options())
-                _set_values(config, values)
-            for name in ("job_logging", "hydra_logging"):  # where the primary config does not list runner.yaml
-                is_set = any(key.startswith(f"hydra.{name}") for key in [*self.own_values, *of_hydra])
-                if config.hydra.runtime.choices.get(f"hydra/{name}") == "default" and not is_set:
-                    config.hydra[name] = _NO_LOGGING
-            if self.format > 1:  # release 1 let a file set these, and its sweeps have to resume
-                refuse_unused(config.hydra, [*self.own_values, *of_hydra])
+            config = self._pick_and_set(compose, chosen, values)
+            self._settle_hydra_keys(config, of_hydra)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            said = short(error.__cause__ or error)
+            said = short_message(error.__cause__ or error)
             hints = [
                 f" If it is not installed: pip install {name}" for place, name in _PLUGINS.items() if place in said
             ]
@@ -280,25 +219,56 @@ class Loader(HookedLoader):
         )
         return config
 
-    def _earlier_run(self, config: DictConfig, values: list[Override]) -> tuple[EarlierRun | None, list[Override]]:
-        """Return the run that init_from names, or model.name, and the other overrides."""
-        if self.saved_run or "init_from" not in config:  # a run's config.yaml has inherited already
-            return None, values
-        run, others = config.init_from, []
-        for override in values:
-            key, value = override.key_or_group, None if override.is_delete() else override.value()
-            if key == "init_from" or (key == "model.name" and init_from.is_saved_model(value)):
-                run = value
-            else:
-                others.append(override)
-        if run is None and init_from.is_saved_model(name := OmegaConf.select(config, "model.name")):
-            run = name
-        return (None, values) if run is None else (EarlierRun.read(str(run)), others)
+    def _pick_and_set(
+        self, compose: Callable[..., DictConfig], chosen: dict[str, Any], values: list[Override]
+    ) -> DictConfig:
+        """Compose the `chosen` options with those that an earlier run or the model brings, and then set the values."""
+        config, earlier = compose(chosen), None
+        if not self.saved_run:  # a run's config.yaml has inherited already
+            earlier, values = take_earlier_run(config, values)
+        if earlier:
+            options = {group: earlier.option(group) for group in init_from.SECTIONS if group not in chosen}
+            chosen |= {group: option for group, option in options.items() if option in self.options()[group]}
+            config = compose(chosen)
+        if removed := [group for group, option in chosen.items() if not option and group in self._groups]:
+            config = compose(chosen, removed)
+        for group, needed in (OmegaConf.select(config, "model.requires") or {}).items():
+            model = config.hydra.runtime.choices.get("model")
+            allowed = list(needed) if isinstance(needed, ListConfig) else [needed]  # the first is the default
+            option = chosen.get(group, allowed[0])
+            require(option in allowed, f"model={model} needs {group}={allowed[0]}. Remove {group}={option}.")
+            if config.hydra.runtime.choices.get(group) != option:
+                chosen[group] = option
+                config = compose(chosen, removed)
+        # A preset cannot set data.fallback as a plain value, since data with no sample has no such key.
+        if (fallback := OmegaConf.select(config, "presets.fallback")) and "fallback" in (config.get("data") or {}):
+            config.data.fallback = fallback
+        with open_dict(config):
+            for group, option in chosen.items():  # Hydra records no list of options
+                config.hydra.runtime.choices[group] = option or None
+                if self.saved_run and not option and group in config:
+                    config[group] = {}
+            if self.saved_run and "origin" in config.data and any(map(_moves_the_data, values)):
+                config.data.origin = None
+            if earlier:
+                inherit_settings(config, earlier, values, self.options())
+            set_values(config, values)
+        return config
+
+    def _settle_hydra_keys(self, config: DictConfig, of_hydra: list[str]) -> None:
+        """Turn Hydra's default logging off, and refuse the settings under `hydra` that a run would ignore."""
+        given = [*self.own_values, *of_hydra]
+        for name in ("job_logging", "hydra_logging"):  # where the primary config does not list runner.yaml
+            is_set = any(key.startswith(f"hydra.{name}") for key in given)
+            if config.hydra.runtime.choices.get(f"hydra/{name}") == "default" and not is_set:
+                config.hydra[name] = _NO_LOGGING
+        if self.format > 1:  # release 1 let a file set these, and its sweeps have to resume
+            refuse_unused(config.hydra, given)
 
     def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:
         """Return the option or options picked for each group, and the overrides that set values."""
         chosen, values = {}, []
-        for override in (override for override in overrides if not override.is_sweep_override()):
+        for override in filterfalse(Override.is_sweep_override, overrides):
             group = override.key_or_group
             known = [name for name in files.get_group_options(group) if not name.startswith("_")]
             option = None if override.is_delete() else override.value()
@@ -315,7 +285,7 @@ class Loader(HookedLoader):
                 option or group not in (*_ONE_OPTION, "logger") or override.package,
                 f"{group} cannot be null or removed. Pick one of: {', '.join(known)}.",
             )
-            names = option if isinstance(option, list) else [option] * (option is not None)
+            names = option if isinstance(option, list) else [] if option is None else [option]
             require(len(names) < 2 or group not in _ONE_OPTION, f"{group} takes one option. To try several, use -m.")
             for name in names:
                 exists = files.config_exists(f"{group}/{name}")
@@ -323,32 +293,6 @@ class Loader(HookedLoader):
             key = f"{group}@{override.package}" if override.package else group
             chosen[key] = str(names[0]) if len(names) == 1 else list(map(str, names))
         return chosen, values
-
-
-def _inherit(
-    config: DictConfig, earlier: EarlierRun, values: list[Override], known_options: dict[str, list[str]]
-) -> None:
-    """Take over the earlier run's settings in each section for which the user has picked no other option."""
-    config.init_from = escaped(str(earlier.folder))
-    typed = {override.key_or_group: override for override in values}
-    for section in init_from.SECTIONS:
-        settings = earlier.settings(section)
-        target, picked = settings["_target_"], config.hydra.runtime.choices.get(section)
-        if f"{section}._target_" in typed and typed[f"{section}._target_"].value() != target:
-            continue
-        if picked != earlier.option(section) and earlier.option(section) in known_options.get(section, []):
-            continue
-        # The folder may be a stranger's, so it does not get to name code.
-        require(
-            target in OWN_TARGETS[section]
-            or f"{section}._target_" in typed
-            or config[section].get("_target_") == target,
-            f"init_from: that run's {section} is {target}. If you trust that code, add {section}._target_={target}",
-        )
-        # Nor among its arguments, which then stay as this run's own config has them.
-        settings = {key: value for key, value in settings.items() if "_target_" not in str(value)}
-        same_target = config[section].get("_target_") == target
-        config[section] = OmegaConf.merge(config[section], escaped(settings)) if same_target else escaped(settings)
 
 
 def _as_typed(option: str | list[str]) -> str:
@@ -359,68 +303,7 @@ def _moves_the_data(override: Override) -> bool:
     return bool(re.fullmatch(r"data\.(.*\.)?(path|hub|fallback|sources)", override.key_or_group))
 
 
-def short(error: BaseException) -> str:
+def short_message(error: BaseException) -> str:
     """Return a library's message without its search paths and object types."""
     lines = str(error).partition("Config search path")[0].strip().splitlines()
     return " ".join(line.strip() for line in lines if line.strip() and "object_type=" not in line)
-
-
-def _set_values(config: DictConfig, overrides: list[Override]) -> None:
-    for override in overrides:
-        group, _, key = override.key_or_group.rpartition(".")
-        if key == "_target_" and group in config and config[group].get(key) != override.value():
-            config[group] = {}  # the option's other keys were for another target
-    given = {override.key_or_group for override in overrides if override.value() is not None}
-    # A whole list before a key inside it, in whatever order they come: Optuna puts the searched keys first.
-    for override in sorted(overrides, key=lambda override: override.key_or_group.count(".")):
-        key = override.key_or_group
-        require(not {"suggested", "requires", "presets", "choice"} & set(key.split(".")), f"{key} is not a setting.")
-        require(key != "format", "format is not a setting.")
-        *path, last = key.split(".")
-        parent = _container_at(config, path, key)
-        place = _place_in(parent, last, key)
-        if override.is_delete():
-            remove(parent, place, override)
-        elif isinstance(value := value_of(override), dict) and isinstance(OmegaConf.select(parent, last), DictConfig):
-            parent[place] = OmegaConf.merge(OmegaConf.to_container(parent[place]), value)
-        else:
-            parent[place] = value
-    _clear_the_other_batch_limit(config.get("padding") or {}, given)
-
-
-def _container_at(config: Any, path: list[str], key: str) -> Any:
-    node = config
-    for name in path:
-        place = _place_in(node, name, key)
-        child = node[place] if isinstance(place, int) else node.get(place)
-        if isinstance(child, DictConfig | ListConfig) and OmegaConf.is_interpolation(node, place):
-            node[place] = escaped(OmegaConf.to_container(child, resolve=True))  # a copy, so the change stays here
-        elif not isinstance(child, DictConfig | ListConfig):
-            # padding.eval=fixed padding.eval.side=left
-            node[place] = {"option": child} if isinstance(child, str) and name in ("eval", "padding") else {}
-        node = node[place]
-    return node
-
-
-def _place_in(container: Any, name: str, key: str) -> Any:
-    if not isinstance(container, ListConfig):
-        return name
-    require(
-        name.isdigit() and int(name) < len(container), f"{key}: that list has {len(container)} entries, counted from 0."
-    )
-    return int(name)
-
-
-def _clear_the_other_batch_limit(padding: Any, given: set[str]) -> None:
-    """Keep the stronger of batch_size and batch_tokens.
-
-    The command line beats a file, and a file beats what the data suggests.
-    """
-
-    def strength(key: str) -> int:
-        return 2 if f"padding.{key}" in given else 0 if OmegaConf.is_interpolation(padding, key) else 1
-
-    if all(padding.get(key) is not None for key in _ALTERNATIVES):
-        weaker, stronger = sorted(_ALTERNATIVES, key=strength)
-        if strength(weaker) < strength(stronger):
-            padding[weaker] = None

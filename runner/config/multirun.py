@@ -17,8 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.compose import Composed, resolve
 from runner.config.hydra_private import BasicSweeper, Hydra, multirun_of_jobs
-from runner.config.loader import Loader, short
-from runner.config.overrides import quote_overrides
+from runner.config.loader import Loader, short_message
+from runner.config.overrides import override_key, quote_overrides
 from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.secrets import refuse_secrets
 from runner.config.snapshot import find_snapshot
@@ -47,7 +47,7 @@ class Sweep:
         return "submitit_folder" in self.launcher
 
     def sets(self, key: str) -> bool:
-        return any(line.partition("=")[0].lstrip("+") == key for line in self.overrides)
+        return any(override_key(line) == key for line in self.overrides)
 
 
 def asks_for_sweep(arguments: Sequence[str], root: Root) -> bool:
@@ -88,7 +88,7 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
         examples = [] if is_grid else _examples(list(final.values()))
         launcher: Any = OmegaConf.to_container(hydra.launcher, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
-        raise UsageError(f"The sweep cannot be read: {short(error)}") from None
+        raise UsageError(f"The sweep cannot be read: {short_message(error)}") from None
     placed = [line for line in overrides if not line.startswith("hydra.sweep.dir=")]
     placed += quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)
     sampler = hydra.sweeper.get("sampler") or {}
@@ -162,4 +162,4 @@ def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> 
         else:
             hydra.multirun(root.name, task, overrides, with_log_configuration=False)
     except HydraException as error:
-        raise UsageError(f"The sweep cannot start: {short(error)}") from None
+        raise UsageError(f"The sweep cannot start: {short_message(error)}") from None

@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from runner.config.arguments import arguments_for, convert, locate, section
 from runner.errors import require
+from runner.runs.folder import format_of
 from runner.training.optim import Optim, Scheduler
 
 _KEY = "optim.schedule"
@@ -19,7 +20,7 @@ def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:
         del values["lr"]
     optim = Optim(**arguments_for(Optim, values, "optim", also=("schedule",)))
     optim.lr_is_auto = lr_is_auto
-    optim.format_1 = config.get("format", 1) == 1 and not optim.groups
+    optim.format_1 = format_of(config) == 1 and not optim.groups
     if not optim.optimizer.startswith("torch.") and optim.optimizer.count(":") == 0:
         locate(optim.optimizer, "optim.optimizer")  # imported now, so that its code/* hash is recorded
     sets_warmup = "optim.warmup" in given and optim.warmup > 0
@@ -45,7 +46,9 @@ def _build_schedule(schedule: Any) -> Callable[[float], float] | Scheduler:
         interval = convert(values.pop("interval", "step"), Literal["step", "epoch"], f"{_KEY}.interval")
         as_written = values | {"_recursive_": False}  # inner schedulers need the optimizer, which comes later
         arguments = arguments_for(target, as_written, _KEY, supplied=("optimizer",), also=("interval",))
-        return Scheduler(name, lambda optimizer: target(optimizer=optimizer, **_nested(arguments, optimizer)), interval)
+        return Scheduler(
+            name, lambda optimizer: target(optimizer=optimizer, **_with_objects(arguments, optimizer)), interval
+        )
     if inspect.isclass(target):
         function: Any = target(**arguments_for(target, values, _KEY))
         require(callable(function), f"{_KEY}={name} needs a __call__(self, done), or a parameter named `optimizer`.")
@@ -54,13 +57,13 @@ def _build_schedule(schedule: Any) -> Callable[[float], float] | Scheduler:
     return partial(target, **arguments_for(target, values, _KEY, supplied=list(parameters)[:1]))
 
 
-def _nested(value: Any, optimizer: Any) -> Any:
+def _with_objects(value: Any, optimizer: Any) -> Any:
     """Build the `_target_`s among a scheduler's arguments, such as SequentialLR's schedulers or LambdaLR's function."""
     if isinstance(value, list):
-        return [_nested(inner, optimizer) for inner in value]
+        return [_with_objects(inner, optimizer) for inner in value]
     if not isinstance(value, Mapping):
         return value
-    arguments = {key: _nested(inner, optimizer) for key, inner in value.items()}
+    arguments = {key: _with_objects(inner, optimizer) for key, inner in value.items()}
     if "_target_" not in arguments:
         return arguments
     target, is_partial = locate(arguments.pop("_target_"), _KEY), arguments.pop("_partial_", False)

@@ -32,6 +32,11 @@ def parse(line: str) -> Override:
     return OverridesParser.create().parse_override(line)
 
 
+def override_key(line: str) -> str:
+    """Return the key of an override, without the + or ~ before it."""
+    return line.partition("=")[0].lstrip("+~")
+
+
 def value_of(override: Override) -> Any:
     """Return an override's value, with the keys of its mappings as they were typed."""
 

@@ -1,6 +1,6 @@
 """Loading a model/ folder. It may be a stranger's, so it holds no pickle, and other code runs only if it is trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,10 @@ class SavedModel:
             require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
         return cls(folder, freeze(config), facts)
 
+    def sizes(self, task: Any) -> Sizes:
+        """Return the sizes that the model was built with, for its task as loaded."""
+        return Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **self.facts["sizes"])
+
     @property
     def test_precision(self) -> str | None:
         """A model of format 1 does not say, but its run does, as long as the model lies in it."""
@@ -112,7 +116,8 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
     tokenizer = build_tokenizer(config)
     make_task = task_maker(config, with_own_metrics=trust_code)  # first, since this imports an own task's target field
     try:
-        encoding, stored = Encoding.load(folder, tokenizer), facts["sizes"]
+        encoding = Encoding.load(folder, tokenizer)
+        require("sizes" in facts, f"{folder / MODEL_FACTS} is damaged: it has no sizes. Copy the whole folder again.")
         weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
     except UsageError:
         raise
@@ -121,9 +126,7 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
     task = make_task(encoding)
     task.calibration = Calibration(**facts.get("calibration", {}))
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
-        model = model_maker(config)(
-            Sizes(encoding, task.num_outputs, task.per_step, task.causal, saved=folder, **stored)
-        )
+        model = model_maker(config)(replace(saved.sizes(task), saved=folder))
     tell_of_edits(facts, config)
     own = model.state_dict()
     by_memory = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}

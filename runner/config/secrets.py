@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from runner.config.overrides import override_key
 from runner.console import redacted
 from runner.errors import UsageError
 
@@ -17,7 +18,7 @@ _ASSIGNED = re.compile(rf"(?:^|[\W_]){_NAME}['\"]?[=:]\s*['\"]?(?!(null|true|fal
 def refuse_secret_arguments(overrides: Iterable[str]) -> None:
     for line in overrides:
         if redacted(line) != line or _ASSIGNED.search(line):
-            raise _refusal(line.partition("=")[0].lstrip("+~"))
+            raise _refusal(override_key(line))
 
 
 def refuse_secrets(config: Any, key: str = "") -> None:

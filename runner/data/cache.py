@@ -7,10 +7,11 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
@@ -31,7 +32,7 @@ MOST_BYTES_ALWAYS_READ = 64 << 20  # a larger file of an entry is read for its c
 
 
 def digest_texts(columns: Iterable[pa.Array | pa.ChunkedArray]) -> str:
-    """Of the exact strings, however they are chunked."""
+    """Hash the exact strings, however they are chunked."""
     lengths, contents = xxhash.xxh3_128(), xxhash.xxh3_128()
     for column in columns:
         for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
@@ -51,7 +52,7 @@ class Cache:
         self.scratch = Scratch(self.root)
 
     def entry(self, kind: str, ingredients: object, build: Callable[[Path], None]) -> Path:
-        """The folder for these ingredients (JSON values). `build` fills an empty one if there is none yet."""
+        """Return the folder for these ingredients (JSON values). `build` fills an empty one if there is none yet."""
         key = hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:32]
         folder = self.root / kind / key
         if _is_whole(folder):
@@ -73,6 +74,25 @@ class Cache:
             problem = error if isinstance(error, WriteError) else f"Cannot write {self.root}: {error.strerror}."
             raise UsageError(f"{problem} Or put the cache elsewhere, with cache_dir.") from None
         return folder
+
+    def arrays(
+        self, ingredients: object, types: Mapping[str, type], chunks: Iterable[Sequence[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """Map arrays of tokens from the cache. If they are not there yet, `chunks` gives a part of each at a time."""
+
+        def build(folder: Path) -> None:
+            for arrays in chunks:
+                for name, values in zip(types, arrays, strict=True):
+                    with (folder / name).open("ab") as file:
+                        file.write(values.tobytes())
+
+        def mapped(path: Path, dtype: type) -> np.ndarray:
+            if not path.stat().st_size:  # an empty file cannot be mapped
+                return np.zeros(0, dtype)
+            return np.memmap(path, dtype, mode="r").view(np.ndarray)
+
+        folder = self.entry("tokens", ingredients, build)
+        return [mapped(folder / name, dtype) for name, dtype in types.items()]
 
     def stored(self, kind: str) -> list[list[Path]]:
         """List the files of each entry, clip or hub record. Whatever else a user keeps in the folder is left out."""

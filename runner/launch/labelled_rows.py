@@ -16,6 +16,7 @@ from runner.data.answers.chat import KEYS_OF_STREAMS
 from runner.data.corpus import SOURCE, Corpus
 from runner.data.encoders.encoding import Encoding
 from runner.data.files import ReadOptions
+from runner.data.files.columns import with_column
 from runner.data.files.locate import find_texts
 from runner.data.files.request import Unit
 from runner.data.files.transport import RetryPolicy
@@ -26,6 +27,7 @@ from runner.data.streams.survey import survey_files
 from runner.data.streams.tables import TableMix
 from runner.data.streams.text import TextMix
 from runner.errors import UsageError, nearest, require
+from runner.runs.folder import format_of
 
 _OF_FILES = tuple(key.name for key in fields(ReadOptions))
 _OF_COLUMNS = ("text", "pair", "audio", "categorical", "numeric", "target", "extra", "id")
@@ -59,9 +61,10 @@ class LabelledFile:
     def read(self, encoding: Encoding, scratch: Path) -> pa.Table:
         """Return the rows under the model's names for its columns. They may lie in `scratch`."""
         config = self.saved.config | {"cache_dir": str(scratch)}
-        source, data = build_source(config), dict(config["data"])
+        source = build_source(config)
+        data: dict[str, Any] = dict(self.saved.config["data"])
         has_own_path = isinstance(source, Table | TextMix) and data.get("path") and hasattr(source, "text")
-        first = {} if has_own_path else next(iter((data.get("sources") or {}).values()), {})
+        first: dict[str, Any] = {} if has_own_path else next(iter((data.get("sources") or {}).values()), {})
         data |= {key: value for key, value in first.items() if key in READING_KEYS and value not in (None, [])}
         if isinstance(source, TextMix):
             return self._texts(data, encoding)
@@ -75,7 +78,7 @@ class LabelledFile:
 
     def _texts(self, data: dict[str, Any], encoding: Encoding) -> pa.Table:
         keys = build(_TextKeys, {key: data.get(key) for key in (*_OF_FILES, "text", "unit")} | dict(self.given), "data")
-        format = self.saved.config.get("format", 1)
+        format = format_of(self.saved.config)
         reader = Reader(
             "text", "data", tuple(listed(keys.text)), keys.unit, ReadOptions.of(keys), RetryPolicy(), format
         )
@@ -118,7 +121,7 @@ class LabelledFile:
         if self._renames:
             (name,) = encoding.columns.target
             renamed = pa.array([self._renames.get(cell, cell) for cell in rows[name].to_pylist()], pa.large_string())
-            rows = rows.set_column(rows.column_names.index(name), name, renamed)
+            rows = with_column(rows, name, renamed)
         if encoding.task == "tagging":
             tags = set(rows[encoding.columns.target[0]].combine_chunks().flatten().unique().to_pylist())
             if unseen := sorted(tags - set(labels)):

@@ -33,8 +33,8 @@ def visible_gpus() -> list[str]:
 
 def deal_gpus(gpus: list[str], workers: int) -> list[list[str]]:
     """Give each worker an equal number of GPUs. With too few GPUs, workers share one."""
-    each = max(1, len(gpus) // workers) if gpus else 0
-    return [[gpus[(worker * each + place) % len(gpus)] for place in range(each)] for worker in range(workers)]
+    share = max(1, len(gpus) // workers) if gpus else 0
+    return [[gpus[(worker * share + place) % len(gpus)] for place in range(share)] for worker in range(workers)]
 
 
 @dataclass

@@ -14,14 +14,14 @@ from runner.config.build import build_source
 from runner.config.compose import compose, with_values
 from runner.config.saved import SavedModel, refuse_foreign_code
 from runner.console import notice
-from runner.data.audio.faults import some_of
 from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
 from runner.data.files.strings import as_text
 from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table, listed
 from runner.data.split import TEST
-from runner.errors import UsageError, require
+from runner.errors import UsageError, require, some_names
+from runner.runs.folder import format_of
 from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class PredictionInput:
         self.saved, self.paths, self.id_name = saved, paths, id_name
         self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
         self.data: dict[str, Any] = saved.config["data"]
-        self.format: int = saved.config.get("format", 1)
+        self.format: int = format_of(saved.config)
         self.inputs = list(paths)  # what is read beside the model's own data
         if not paths and "path" in self.given:
             self.inputs = [str(self.given["path"])]
@@ -138,9 +138,9 @@ def _predictions(
             yield [row_id, *(as_text(cell) if isinstance(cell, list) else cell for cell in row)]
         count += len(rows)
     require(count, "The file has no rows to predict.")
-    require(len(unread) < count, f"No clip could be read: {some_of(unread)}. Check the files, and data.clips.")
+    require(len(unread) < count, f"No clip could be read: {some_names(unread, 10)}. Check the files, and data.clips.")
     if unread:
-        notice(f"Left blank, being missing, empty or corrupt: {some_of(unread)}")
+        notice(f"Left blank, being missing, empty or corrupt: {some_names(unread, 10)}")
     for what, rows_like_that in (+unfamiliar).items():
         notice(f"{what}: {rows_like_that:,} of {count:,} rows.")
     notice(f"Rows predicted: {count - len(unread):,}.")

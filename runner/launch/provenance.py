@@ -15,6 +15,7 @@ from typing import Any
 import runner
 from runner.analysis.spelling import settings_of
 from runner.config.compose import Composed
+from runner.config.overrides import override_key
 from runner.launch.open_data import sample_name
 from runner.launch.start import Launch
 from runner.runs.same_run import REPEAT_KEYS, affects_results
@@ -29,7 +30,7 @@ def command_line(arguments: list[str]) -> str:
 
 def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) -> dict[str, Any]:
     """Return the run's id and names. It is named by what varies in its sweep, or else by its overrides."""
-    settings = {line.partition("=")[0].lstrip("+"): line.lstrip("+") for line in composed.overrides}
+    settings = {override_key(line): line.lstrip("+") for line in composed.overrides}
     keys = launch.swept or [key for key in settings if affects_results(key)]
     own_name, suffix = composed.config.get("name"), f" ({sample_name(composed.config)})" if origin == "sample" else ""
     parts = [str(own_name)] if own_name else []
@@ -65,13 +66,13 @@ def provenance() -> dict[str, Any]:
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts[f"version/{library}"] = importlib.metadata.version(library)
-    facts["commit"] = None
-    for place in (Path.cwd(), Path(runner.__file__).parent):  # the user's project, else our own checkout
+    return facts | {"commit": _commit()}
+
+
+def _commit() -> str | None:
+    """Name the commit of the user's project, or else of our own checkout."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    for place in (Path.cwd(), Path(runner.__file__).parent):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return facts | {
-                "commit": subprocess.run(
-                    command, cwd=place, capture_output=True, text=True, check=True, timeout=10
-                ).stdout.strip()
-            }
-    return facts
+            return subprocess.check_output(command, cwd=place, stderr=subprocess.DEVNULL, text=True, timeout=10).strip()
+    return None

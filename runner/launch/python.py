@@ -9,7 +9,7 @@ from runner.config.compose import Composed, compose
 from runner.config.hydra_callbacks import with_callbacks
 from runner.config.hydra_keys import refuse_keys_of_the_other_mode
 from runner.config.hydra_state import hydra_left_as_found
-from runner.config.overrides import quote_overrides
+from runner.config.overrides import override_key, quote_overrides
 from runner.config.secrets import refuse_secret_arguments
 from runner.errors import Interrupted, UsageError, require
 from runner.launch.open_data import OpenData
@@ -82,7 +82,7 @@ def _compose(overrides: Sequence[str]) -> Composed:
 
 def _refuse_keys_of_training(overrides: Sequence[str], config: dict[str, Any], model_shapes_data: bool) -> None:
     allowed = ("trainer.max_epochs", *(_MODEL_KEYS_THAT_SHAPE_DATA if model_shapes_data else ()))
-    for key in (line.partition("=")[0].lstrip("+~") for line in overrides):
+    for key in (override_key(line) for line in overrides):
         section = key.partition(".")[0]
         require(
             key in allowed or section in _DATA_SECTIONS,

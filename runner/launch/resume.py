@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.compose import Composed, with_values
 from runner.config.hydra_callbacks import with_callbacks, with_stored_callbacks
-from runner.config.overrides import parse, quote_overrides
+from runner.config.overrides import override_key, parse, quote_overrides
 from runner.config.root import Root
 from runner.console import notice
 from runner.errors import require
@@ -35,8 +35,8 @@ def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[
     """Launch the sweep again, with `overrides` in place of the stored ones for the same keys."""
     stored = read_versioned(folder / SWEEP_FILE)
     overrides = [*map(_from_here, overrides), *quote_overrides([f"hydra.sweep.dir={folder}"], sweep=False)]
-    replaced = {line.partition("=")[0].lstrip("+") for line in overrides}
-    kept = [line for line in stored["overrides"] if line.partition("=")[0].lstrip("+") not in replaced]
+    replaced = {override_key(line) for line in overrides}
+    kept = [line for line in stored["overrides"] if override_key(line) not in replaced]
     with _as_launched_in(stored["cwd"]):
         return run_sweep(kept + overrides, on_finished, root=Root(**stored.get("root", {})))
 

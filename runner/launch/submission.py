@@ -14,7 +14,7 @@ from runner.launch.predict import Answers, OutputRows
 from runner.runs.spreadsheet import NUMBER
 from runner.tasks.decisions import Decisions
 
-Cells = Callable[[Sequence[Any]], Sequence[Any]]  # from what the model gave for a row, to the cells after its id
+CellMaker = Callable[[Sequence[Any]], Sequence[Any]]  # from what the model gave for a row, to the cells after its id
 _ROWS_LOOKED_AT = 1000
 
 
@@ -49,7 +49,7 @@ class Submission:
                 except sqlite3.IntegrityError:
                     raise UsageError(
                         f"The id '{excerpt(row_id)}' was predicted twice, so it cannot be matched to {self.file}. "
-                        "Keep one row an id, or name another column with data.id."
+                        "Keep one row for each id, or name another column with data.id."
                     ) from None
             yield [self.id_name, *self.columns]
             reader, row = TableReader(self.file, None), 0
@@ -66,7 +66,7 @@ class Submission:
             if (spare := store.execute("SELECT COUNT(*) FROM answers").fetchone()[0] - row) > 0:
                 notice(f"Predicted rows that are left out, since {self.file} lacks their ids: {spare:,}.")
 
-    def _as_they_are(self, header: list[str]) -> Cells:
+    def _as_they_are(self, header: list[str]) -> CellMaker:
         if len(header) == len(self.columns) == 1:
             return lambda values: values
         places = self._places_in(header)
@@ -80,7 +80,7 @@ class Submission:
             )
         return [names.index(name) for name in self.columns]
 
-    def _of_labels(self, decisions: Decisions) -> Cells:
+    def _of_labels(self, decisions: Decisions) -> CellMaker:
         labels = decisions.labels
         has_fractions = any(NUMBER.fullmatch(cell) and not re.fullmatch(r"-?\d+", cell) for cell in self.shown)
         if len(self.columns) > 1 or (self.columns[0] in labels and not self.shown & {*labels}):

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed, tell_of_changed_defaults
 from runner.config.multirun import Sweep, launch_sweep, plan_sweep
+from runner.config.overrides import override_key
 from runner.config.root import DEFAULT_ROOT, Root
 from runner.config.snapshot import write_snapshot
 from runner.console import excerpt, notice, unless_closed
@@ -90,7 +91,7 @@ class SweepJob:
             raise
 
     def _run(self, composed: Composed, number: int) -> float | None:
-        varying = [line for line in composed.overrides if line.partition("=")[0].lstrip("+") in self.launch.swept]
+        varying = [line for line in composed.overrides if override_key(line) in self.launch.swept]
         notice(f"Job {number + 1}{f' of {self.total}' if self.total else ''}: {' '.join(varying)}")
         folder = RunFolder(composed.folder)
         try:

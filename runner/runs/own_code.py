@@ -41,6 +41,7 @@ def own_code(config: Mapping[str, Any]) -> dict[str, str]:
     What those import in turn is not covered.
     """
     names = [*_names({**config, "optim": None}), *_optim_names(config.get("optim") or {})]
+    names += ((config.get("generate") or {}).get("metrics") or {}).values()
     modules = sorted({_module_of(name) for name in names if not name.startswith("runner.")})
     files = {name: Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules}
     return {

@@ -12,7 +12,7 @@ from runner.runs.atomic import replacing
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def as_text(cell: object) -> object:
+def formula_safe(cell: object) -> object:
     """Put an apostrophe before a string that a spreadsheet would run as a formula. Numbers stay as they are."""
     if not isinstance(cell, str) or NUMBER.fullmatch(cell):
         return cell
@@ -25,7 +25,7 @@ def write_rows(file: TextIO, rows: Iterable[Sequence[object]], raw: bool = False
     writer = csv.writer(file)  # only with the default line ending is a lone carriage return in a cell quoted
     changed = 0
     for row in rows:
-        cells = row if raw else [as_text(cell) for cell in row]
+        cells = row if raw else [formula_safe(cell) for cell in row]
         changed += sum(map(operator.is_not, cells, row))
         writer.writerow(cells)
     return changed

@@ -24,7 +24,7 @@ class Calibration:
     temperature: float | None = None  # the logits are divided by it
     thresholds: dict[str, float] | None = None  # by label; a binary task has one, for its positive class
 
-    def cuts(self, labels: list[str]) -> np.ndarray:
+    def thresholds_of(self, labels: list[str]) -> np.ndarray:
         """Return, for each of these labels, the probability above which it is predicted."""
         return np.array([(self.thresholds or {}).get(label, PLAIN_THRESHOLD) for label in labels])
 

@@ -132,7 +132,7 @@ class Binary(Multiclass):
         return functional.pad(super().shaped(logits, batch), (1, 0))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities[:, 1] > self.calibration.cuts(self.target.labels)[1]).astype(np.int64)
+        return (probabilities[:, 1] > self.calibration.thresholds_of(self.target.labels)[1]).astype(np.int64)
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
@@ -175,7 +175,7 @@ class Multilabel(Task):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """Return whether each row is predicted to have each label."""
-        return probabilities > self.calibration.cuts(self.target.labels)
+        return probabilities > self.calibration.thresholds_of(self.target.labels)
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, predicted, known = self._flags(scored, rows)

@@ -74,7 +74,7 @@ class Ctc(Task):
         """
         target, (scores, lengths) = batch.target, logits
         assert isinstance(target, Padded)
-        usable = _alignable(target, lengths) & _intact(batch)
+        usable = _alignable(target, lengths) & intact_rows(batch)
         counts = target.mask.sum(1) * usable
         # Only the CPU has a repeatable backward pass for it, and Apple's GPUs have none.
         on_host = torch.are_deterministic_algorithms_enabled() or scores.device.type == "mps"
@@ -86,13 +86,13 @@ class Ctc(Task):
 
     def skipped_rows(self, logits: Steps, batch: Batch) -> list[Skipped]:
         assert isinstance(batch.target, Padded)
-        intact = _intact(batch)
+        intact = intact_rows(batch)
         unfit = ~intact | ~_alignable(batch.target, logits.lengths)
         if not unfit.any():
             return []
         table = batch.position.step.window.table
-        unreadable = self._paths(table, batch.rows[~intact].tolist())
-        too_long = self._paths(table, batch.rows[unfit & intact].tolist())
+        unreadable = clip_paths(self.encoding, table, batch.rows[~intact].tolist())
+        too_long = clip_paths(self.encoding, table, batch.rows[unfit & intact].tolist())
         return [
             Skipped(unreadable, "left out of the loss (cannot be decoded)", _UNREADABLE_REMEDY),
             Skipped(too_long, "left out of the loss (transcript too long)", TOO_LONG_REMEDY),
@@ -101,7 +101,7 @@ class Ctc(Task):
     def predict(self, logits: Steps, batch: Batch) -> np.ndarray:
         best = logits.log_probabilities.argmax(-1).cpu().numpy()
         transcripts = np.full(len(best), None, dtype=object)
-        for row, (length, intact) in enumerate(zip(logits.lengths.tolist(), _intact(batch).tolist(), strict=True)):
+        for row, (length, intact) in enumerate(zip(logits.lengths.tolist(), intact_rows(batch).tolist(), strict=True)):
             if intact:
                 ids = best[row, :length]
                 kept = (np.diff(ids, prepend=-1) != 0) & (ids != self.tokenizer.pad_id)
@@ -109,7 +109,7 @@ class Ctc(Task):
         return transcripts
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
-        return self._paths(rows, [row for row, text in enumerate(scored.predictions) if text is None])
+        return clip_paths(self.encoding, rows, [row for row, text in enumerate(scored.predictions) if text is None])
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         """Divide the whole split's errors by all its words or characters. This is not a mean of each clip's rate."""
@@ -129,7 +129,7 @@ class Ctc(Task):
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
         unreadable = self.unanswered(scored, rows)
         self.target.report_skipped(Skipped(unreadable, "scored as silence (cannot be decoded)", _UNREADABLE_REMEDY))
-        too_long = self._paths(rows, np.flatnonzero(scored.counts == 0).tolist())
+        too_long = clip_paths(self.encoding, rows, np.flatnonzero(scored.counts == 0).tolist())
         self.target.report_skipped(Skipped(too_long, NOT_IN_LOSS, TOO_LONG_REMEDY))
         return super().report(scored, rows)
 
@@ -166,8 +166,9 @@ class Ctc(Task):
         ]
         return np.array(errors, dtype=np.int64).reshape(-1, 4)
 
-    def _paths(self, rows: pa.Table, places: list[int]) -> list[str]:
-        return [Clip.of(rows[self.encoding.columns.audio[0]][place].as_py()).path for place in places]
+
+def clip_paths(encoding: Encoding, rows: pa.Table, places: list[int]) -> list[str]:
+    return [Clip.of(rows[encoding.columns.audio[0]][place].as_py()).path for place in places]
 
 
 def _alignable(target: Padded, lengths: Tensor) -> Tensor:
@@ -175,6 +176,7 @@ def _alignable(target: Padded, lengths: Tensor) -> Tensor:
     return target.mask.sum(1) + repeats.sum(1) <= lengths
 
 
-def _intact(batch: Batch) -> Tensor:
+def intact_rows(batch: Batch) -> Tensor:
+    """Mark the rows whose input could be read, which is all of them unless a clip failed to decode."""
     (field,) = batch.fields.values()
-    return field.mask.any(1) if field.intact is None else field.intact
+    return torch.ones_like(batch.rows, dtype=torch.bool) if field.intact is None else field.intact

@@ -25,7 +25,7 @@ class Decisions:
         if task.kind not in CLASS_KINDS or task.target_field is not None:
             return None
         labels = list(task.target.labels)
-        thresholds = task.calibration.cuts(labels)
+        thresholds = task.calibration.thresholds_of(labels)
         if task.kind == "binary":
             thresholds[0] = 1 - thresholds[1]
         return cls(task.kind, labels, thresholds)

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from runner.console import notice
-from runner.data.audio.effects import Clip
 from runner.data.audio.normalize import Normalizer
 from runner.data.batch import Batch, Padded
 from runner.data.corpus import ID
@@ -26,6 +24,7 @@ from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.answer_loss import answer_losses, checked_output
 from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.ctc import clip_paths, intact_rows
 from runner.tasks.generation import Generation
 from runner.tasks.text_metrics import (
     bleu_by_row,
@@ -35,7 +34,7 @@ from runner.tasks.text_metrics import (
     wer_by_row,
     word_error_rate,
 )
-from runner.tasks.writing import Output, Share, answer_rows, continue_prompts, group_inputs
+from runner.tasks.writing import Output, RankShare, answer_rows, continue_prompts, group_inputs
 
 _OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
 _OTHER_RESULTS = ("loss", "wer", "tokens", "not_in_loss", "inputs", "decoded")
@@ -82,15 +81,15 @@ class Seq2Seq(Task):
             return answer_losses(logits, batch)
         target = batch.target
         assert isinstance(target, Padded)
-        counted = target.mask & _intact(batch)[:, None]
+        counted = target.mask & intact_rows(batch)[:, None]
         wanted = target.values.masked_fill(~counted, IGNORED)
         losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
         return losses.view_as(wanted).sum(1), counted.sum(1)
 
     def skipped_rows(self, logits: Any, batch: Batch) -> list[Skipped]:
-        if not self.encoding.columns.audio or (intact := _intact(batch)).all():
+        if not self.encoding.columns.audio or (intact := intact_rows(batch)).all():
             return []
-        paths = self._paths(batch.position.step.window.table, batch.rows[~intact].tolist())
+        paths = clip_paths(self.encoding, batch.position.step.window.table, batch.rows[~intact].tolist())
         return [Skipped(paths, "left out of the loss (cannot be decoded)", "Replace the files")]
 
     def predict(self, logits: Any, batch: Batch) -> np.ndarray:
@@ -100,14 +99,16 @@ class Seq2Seq(Task):
         return Search(self.generation.max_length, list(self.target.stop_ids), self.generation.beams)
 
     def write(
-        self, model: Model, rows: pa.Table, padding: Padding, settings: Search, share: Share = (0, 1)
+        self, model: Model, rows: pa.Table, padding: Padding, settings: Search, share: RankShare = (0, 1)
     ) -> dict[int, Output]:
         if not self.causal:
             return answer_rows(model, self.encoding, rows, padding, settings, share)
         prompts = self.target.prompts(rows, padding, settings.max_length)
         return continue_prompts(model, prompts, padding, settings, self.target.decode, share)
 
-    def decode_split(self, model: Model, rows: pa.Table, padding: Padding, split: str, share: Share) -> dict[int, Any]:
+    def decode_split(
+        self, model: Model, rows: pa.Table, padding: Padding, split: str, share: RankShare
+    ) -> dict[int, Any]:
         """Decode each chosen input once. The choice goes by the inputs alone, so all runs are scored on the same."""
         most = self.generation.most_rows(split, pretrained=self.causal or self.target.start is not None)
         if most == 0 or not len(rows):
@@ -164,7 +165,7 @@ class Seq2Seq(Task):
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
         places = [place for place, output in enumerate(scored.predictions) if output and not output.readable]
-        return self._paths(rows, places)
+        return clip_paths(self.encoding, rows, places)
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"], [[output.text if output else ""] for output in scored.predictions]
@@ -180,8 +181,10 @@ class Seq2Seq(Task):
         if not outputs:
             return [], {}
         if (inputs := len(group_references(rows, self.encoding.columns)[0])) > len(outputs):
-            notice(f"The test scores of the outputs stand on {len(outputs):,} of {inputs:,} inputs. For all of them, "
-                   "set generate.rows=null.")  # fmt: skip
+            notice(
+                f"The test scores of the outputs stand on {len(outputs):,} of {inputs:,} inputs. For all of them, "
+                "set generate.rows=null."
+            )
         if cut := sum(output.hit_limit for output in outputs):
             notice(f"{cut:,} of {len(outputs):,} test outputs hit the length limit. generate.max_length sets it.")
         unreadable = Skipped(self.unanswered(scored, rows), "scored as silence (cannot be decoded)", "Replace them")
@@ -206,16 +209,8 @@ class Seq2Seq(Task):
         kept = np.flatnonzero(scored.predictions[first].astype(bool))
         return first[kept], scored.predictions[first[kept]].tolist(), [references[number] for number in kept]
 
-    def _paths(self, rows: pa.Table, places: list[int]) -> list[str]:
-        return [Clip.of(rows[self.encoding.columns.audio[0]][place].as_py()).path for place in places]
-
 
 class Chat(Seq2Seq):
     """The last answer of each held-out conversation is decoded, from the turns before it."""
 
     kind = "chat"
-
-
-def _intact(batch: Batch) -> Tensor:
-    (field,) = batch.fields.values()
-    return torch.ones_like(batch.rows, dtype=torch.bool) if field.intact is None else field.intact

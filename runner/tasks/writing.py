@@ -16,7 +16,7 @@ from runner.models.base import Model
 from runner.models.search import Search
 from runner.models.whole import WholeModel
 
-Share = tuple[int, int]  # this rank, and the number of ranks
+RankShare = tuple[int, int]  # this rank, and the number of ranks
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def group_inputs(rows: pa.Table, names: Sequence[str]) -> list[list[int]]:
 
 @torch.no_grad()
 def answer_rows(
-    model: Model, encoding: Encoding, rows: pa.Table, padding: Padding, settings: Search, share: Share = (0, 1)
+    model: Model, encoding: Encoding, rows: pa.Table, padding: Padding, settings: Search, share: RankShare = (0, 1)
 ) -> dict[int, Output]:
     """Return what an encoder-decoder writes for this rank's share of the rows, by their place in `rows`."""
     field: Any = encoding.target
@@ -62,7 +62,7 @@ def continue_prompts(
     padding: Padding,
     settings: Search,
     decode: Callable[[list[int]], str],
-    share: Share = (0, 1),
+    share: RankShare = (0, 1),
 ) -> dict[int, Output]:
     """Return what a causal model writes after this rank's share of the prompts, by their place in `prompts`."""
     lengths = np.array([len(prompt) for prompt in prompts], dtype=np.int64)

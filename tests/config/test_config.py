@@ -127,6 +127,15 @@ def test_a_group_of_ones_own_can_be_picked_with_or_without_an_experiment_that_li
     assert [compose(each).config["seed"] for each in picks] == [7, 3, 7]
 
 
+def test_word_vectors_may_be_behind_a_url_that_holds_no_key():
+    def vectors(url):
+        return compose(quote_overrides(["model=gru", f"model.vectors={url}"], sweep=False)).config["model"]["vectors"]
+
+    assert vectors("http://127.0.0.1:9/glove.zip") == "http://127.0.0.1:9/glove.zip"
+    with pytest.raises(UsageError, match="model.vectors holds a login or a key"):
+        vectors("http://127.0.0.1:9/glove.zip?token=abc")
+
+
 def test_any_path_reaches_the_config_as_typed():
     rng = random.Random(0)
     for _ in range(400):

@@ -1,5 +1,6 @@
 """Hydra's own flags and features, compared with plain Hydra where it can say what is right."""
 
+import importlib
 import inspect as python_inspect
 import os
 import shlex
@@ -229,6 +230,11 @@ def test_the_module_of_a_nested_method_is_hashed():
     config = {"model": {"_target_": "hydra_parts.collect", "part": part}}
     build_target(config["model"], "model")
     assert list(own_code(config)) == ["code/fractions", "code/hydra_parts"]
+
+
+def test_the_module_of_a_metric_for_outputs_is_hashed():
+    importlib.import_module("hydra_parts")
+    assert list(own_code({"generate": {"metrics": {"mine": "hydra_parts.collect"}}})) == ["code/hydra_parts"]
 
 
 def test_a_model_of_nested_targets_is_seeded_checked_and_needs_trust(reviews):

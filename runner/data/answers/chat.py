@@ -24,7 +24,7 @@ from runner.data.sources.splitting import GROUP
 from runner.data.sources.table import Table, listed
 from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.data.streams.settings import OnEnd
-from runner.errors import require
+from runner.errors import UsageError, require
 
 _PROBLEM = "_problem"  # why a row is left out, or ""
 KEYS_OF_STREAMS = ("weight", "mix_by", "on_end", "eval_rows", "eval_mb", "retries", "retry_wait_s")
@@ -61,8 +61,9 @@ class Chat(Table):
             "data=chat has no built-in sample. Set data.path, and remove data.fallback and data.origin.",
         )
         self._stream = self._as_stream() if self.stream or self.sources else None
-        for key in () if self._stream else KEYS_OF_STREAMS:
-            require(getattr(self, key) is None, f"data.{key} applies to streams. Set data.stream=true, or remove it.")
+        given = [key for key in KEYS_OF_STREAMS if getattr(self, key) is not None]
+        if given and not self._stream:
+            raise UsageError(f"data.{given[0]} applies to streams. Set data.stream=true, or remove it.")
 
     def _as_stream(self) -> ChatStream:
         defaults, accepted = Chat(context=self.context), {key.name for key in fields(ChatStream)}

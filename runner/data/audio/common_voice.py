@@ -12,6 +12,7 @@ from runner.console import notice
 from runner.data.audio.source import Audio
 from runner.data.corpus import Columns, Corpus
 from runner.data.files import DataFile, TableReader, Wanted
+from runner.data.files.columns import with_column
 from runner.data.files.locate import Found
 from runner.data.sources.cells import Cells
 from runner.errors import UsageError
@@ -61,7 +62,7 @@ class CommonVoice(Audio):
                 quoted[1].replace('""', '"') if (quoted := _CSV_QUOTED.fullmatch(cell)) else cell
                 for cell in rows[name].to_pylist()
             ]
-            rows = rows.set_column(rows.column_names.index(name), name, pa.array(cells, pa.large_string()))
+            rows = with_column(rows, name, pa.array(cells, pa.large_string()))
         return super().clean(rows, columns)
 
     def language(self, corpus: Corpus) -> str | None:

@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.console import notice
-from runner.errors import require
-
-_NAMED = 10
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+from runner.errors import require, some_names
 
 
 @dataclass
@@ -24,7 +18,7 @@ class Faults:
         if not new:
             return
         self.paths.update(new)
-        notice(f"{len(new):,} {'clip' if len(new) == 1 else 'clips'} {problem}: {some_of(new)}")
+        notice(f"{len(new):,} {'clip' if len(new) == 1 else 'clips'} {problem}: {some_names(new, 10)}")
         require(
             self.clips is None or len(self.paths) <= self.share * self.clips + 1e-9,
             f"{len(self.paths):,} of {self.clips or 0:,} clips cannot be used, which is more than "

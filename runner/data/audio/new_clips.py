@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from runner.data.audio.embedded import unpack_file
 from runner.data.audio.places import folders_to_search, with_full_paths
-from runner.data.audio.sound import ENDINGS, survey
+from runner.data.audio.sound import ENDINGS, measure_clips
 from runner.data.corpus import ID, Columns
 from runner.data.files import find_files
 from runner.data.sources.new_rows import NewRows
@@ -34,13 +34,15 @@ def read_clips(
         "data.* keys say how to read a table, and only clips were given. Remove them.",
     )
     for path, clips in found:
-        for start in range(0, len(clips), _CLIPS_AT_ONCE):
-            part = pa.array(clips[start : start + _CLIPS_AT_ONCE], pa.large_string())
-            yield pa.table({columns.audio[0]: part, ID: part})
-        for file in [] if clips else find_files(path):
+        if clips:
+            for start in range(0, len(clips), _CLIPS_AT_ONCE):
+                part = pa.array(clips[start : start + _CLIPS_AT_ONCE], pa.large_string())
+                yield pa.table({columns.audio[0]: part, ID: part})
+            continue
+        for file in find_files(path):
             with tempfile.TemporaryDirectory() as scratch:
                 table = unpack_file(file, Path(scratch), Path(scratch))
-                folders = folders_to_search(file, reading.clips) + [Path(scratch)] * (table != file)
+                folders = folders_to_search(file, reading.clips) + ([] if table == file else [Path(scratch)])
                 for rows in reading.read_files([table], columns, trained_on):
                     yield with_full_paths(rows, columns, folders)
 
@@ -51,7 +53,7 @@ def _clips_at(path: str) -> list[str]:
         return _clips_among(glob.glob(os.path.join(glob.escape(path), "**"), recursive=True))
     if glob.has_magic(path) and not os.path.exists(path):
         return _clips_among(glob.glob(path, recursive=True))
-    fault = survey([path])[1][0]
+    fault = measure_clips([path])[1][0]
     require(
         not fault or not path.lower().endswith(ENDINGS + _UNREADABLE_ENDINGS),
         f"Cannot transcribe {path}: {fault.replace('_', ' ')}. Give a WAV, FLAC, MP3 or Ogg file.",

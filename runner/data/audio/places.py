@@ -13,6 +13,7 @@ from runner.console import notice
 from runner.data.audio.sound import ENDINGS
 from runner.data.corpus import Columns
 from runner.data.files import DataFile
+from runner.data.files.columns import with_column
 from runner.errors import require
 
 _CELLS_TRIED = 200
@@ -39,7 +40,7 @@ def folders_to_search(table: DataFile, clips: str | None, training_table: DataFi
 def with_full_paths(rows: pa.Table, columns: Columns, folders: Sequence[Path]) -> pa.Table:
     (name,) = columns.audio
     paths = pa.array(full_paths(rows[name].to_pylist(), folders), pa.large_string())
-    return rows.set_column(rows.column_names.index(name), name, paths)
+    return with_column(rows, name, paths)
 
 
 def full_paths(cells: Sequence[str], folders: Sequence[Path]) -> list[str]:

@@ -26,7 +26,7 @@ class BadClip(Exception):
     """Its one argument is MISSING, EMPTY or CORRUPT."""
 
 
-def survey(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def measure_clips(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return each clip's seconds and what is wrong with it, or "".
 
     A file is opened only where `stated` has no duration.

@@ -15,11 +15,11 @@ from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
 from runner.data.audio.places import folders_to_search, full_paths, with_full_paths
-from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, survey
+from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, measure_clips
 from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
-from runner.data.files import DataFile, TableReader, Wanted, layouts
-from runner.data.files.columns import fold
+from runner.data.files import DataFile, TableReader, Wanted, folder_tables
+from runner.data.files.columns import fold, with_column
 from runner.data.files.locate import Found
 from runner.data.files.splits import FilesBySplit
 from runner.data.sources.cells import Cells
@@ -80,8 +80,10 @@ class Audio(Table):
         origin, found = super().files(scratch)
         self.first_table, files = found[TRAIN][0], {}
         for split, tables in found.items():
-            if all(map(layouts.is_transcript_list, tables)):
-                table, root = layouts.transcript_table(tables, self.encoding, scratch / f"transcripts_{split}.jsonl")
+            if all(map(folder_tables.is_transcript_list, tables)):
+                table, root = folder_tables.transcript_table(
+                    tables, self.encoding, scratch / f"transcripts_{split}.jsonl"
+                )
                 require(self.clips is None, "data.clips cannot apply: these clips lie beside their transcripts.")
                 files[split], self.folders[split] = [table], [root]
                 continue
@@ -138,7 +140,7 @@ class Audio(Table):
                 "Write full paths in them, or give the clips' one folder in full as data.clips.",
             )
             paths[places] = full_paths(written, folders)
-        seconds, faults = survey(paths.tolist(), self._stated)
+        seconds, faults = measure_clips(paths.tolist(), self._stated)
         if (faults == MISSING).all():
             raise UsageError(
                 f"No clip of the column '{columns.audio[0]}' was found, such as {paths[0]}. "
@@ -175,7 +177,7 @@ class Audio(Table):
             # Two splits may write the same path for different clips, so a split's own rows are searched first.
             searched = np.concatenate([np.flatnonzero(self._official_split == own) for own in (official, TRAIN)])
             places = pa.array(searched).take(pc.index_in(rows[audio], cells.take(searched).combine_chunks()))
-            rows = rows.set_column(rows.column_names.index(audio), audio, paths.take(places))
+            rows = with_column(rows, audio, paths.take(places))
             parts[split] = rows.append_column(SECONDS, seconds.take(places))
         in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)
         return SpeechCorpus(
@@ -192,7 +194,7 @@ def _check_stated(paths: np.ndarray, stated: np.ndarray) -> None:
     """Refuse durations that are not seconds, such as milliseconds. A few clips' headers are enough to tell."""
     every = max(1, len(paths) // 20)
     paths, stated = paths[::every], stated[::every]
-    seconds, faults = survey(paths.tolist())
+    seconds, faults = measure_clips(paths.tolist())
     wrong = np.flatnonzero((faults == "") & (np.abs(stated - seconds) > 0.5 + 0.1 * seconds))
     if len(wrong) > len(paths) / 2:
         raise UsageError(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from runner.data.encoders.pieces import spaces_between_words
 from runner.data.encoders.tokenizer import SPECIAL_TOKENS, refuse_huge_vocabulary
-from runner.data.encoders.vocabulary import Vocabulary, characters_of
+from runner.data.encoders.vocabulary import Vocabulary, characters_of, end_to_end
 
 _LONGEST_WORD = 24  # characters; a longer run, such as DNA or a Thai sentence, is never one token
 _TOKEN = r"( ?(?:[\pL\pN\pM_\x{200C}\x{200D}]+|\S)|\n)| "  # a space with no token after it is dropped
@@ -20,10 +20,7 @@ _CUT = "\t"  # free to mark the cuts, since all white space has become a space o
 
 def _split(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Split at the marks. Return the parts end to end, and how many each string has."""
-    lists = pc.split_pattern(strings, _CUT)
-    parts = lists.flatten()
-    real = pc.not_equal(parts, "")
-    return parts.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(strings))
+    return end_to_end(pc.split_pattern(strings, _CUT))
 
 
 def _parts_of(words: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -60,11 +57,12 @@ class Backoff(Vocabulary):
     def candidates(self, counts: pa.Table) -> pa.Table:
         """Offer the words, their parts and their characters, each as often as its word occurs."""
         tokens, times = counts["token"].combine_chunks(), counts["count"].to_numpy()
-        parts, parts_a_word = _parts_of(tokens)
-        characters, characters_a_word = characters_of(tokens)
-        word_counts = times * ((parts_a_word > 1) & (characters_a_word <= _LONGEST_WORD))  # a short word is its part
-        part_counts = np.repeat(times, parts_a_word) * (pc.utf8_length(parts).to_numpy() > 1)
-        all_counts = np.concatenate([word_counts, part_counts, np.repeat(times, characters_a_word)])
+        parts, parts_per_word = _parts_of(tokens)
+        characters, characters_per_word = characters_of(tokens)
+        # A short word is offered as its one part.
+        word_counts = times * ((parts_per_word > 1) & (characters_per_word <= _LONGEST_WORD))
+        part_counts = np.repeat(times, parts_per_word) * (pc.utf8_length(parts).to_numpy() > 1)
+        all_counts = np.concatenate([word_counts, part_counts, np.repeat(times, characters_per_word)])
         encoded = pa.concat_arrays([tokens, parts, characters]).dictionary_encode()
         sums = np.bincount(encoded.indices.to_numpy(), all_counts).astype(np.int64)
         return pa.table({"token": encoded.dictionary, "count": sums}).filter(sums > 0)

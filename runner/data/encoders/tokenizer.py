@@ -96,17 +96,22 @@ class Tokenizer(ABC):
         self, texts: pa.ChunkedArray, frame: tuple[list[int], list[int]], title: str | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield int32 ids and int64 lengths, chunk by chunk, with `frame` around each text."""
-        before, after = frame
         for ids, lengths in map_chunks(self.encode_chunk, texts, title):
-            if before or after:
-                ends = np.cumsum(lengths := lengths + len(before) + len(after))
-                framed = np.empty(ends[-1], dtype=np.int32)
-                inner = lengths - len(before) - len(after)
-                framed[np.repeat(ends - lengths + len(before), inner) + steps_within(inner)] = ids
-                framed[(ends - lengths)[:, None] + np.arange(len(before))] = before
-                framed[(ends - len(after))[:, None] + np.arange(len(after))] = after
-                ids = framed
+            if any(frame):
+                ids, lengths = framed(ids, lengths, frame)
             yield ids.astype(np.int32, copy=False), lengths.astype(np.int64, copy=False)
+
+
+def framed(values: np.ndarray, inner: np.ndarray, frame: tuple[list[int], list[int]]) -> tuple[np.ndarray, np.ndarray]:
+    """Put the frame around sequences of the lengths `inner`, which lie end to end. Return int32 values and lengths."""
+    before, after = frame
+    lengths = inner + len(before) + len(after)
+    starts = np.cumsum(lengths) - lengths
+    whole = np.empty(lengths.sum(), dtype=np.int32)
+    whole[np.repeat(starts + len(before), inner) + steps_within(inner)] = values
+    whole[starts[:, None] + np.arange(len(before))] = before
+    whole[(starts + lengths - len(after))[:, None] + np.arange(len(after))] = after
+    return whole, lengths
 
 
 def refuse_huge_vocabulary(size: int | None) -> None:

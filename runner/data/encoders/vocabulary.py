@@ -123,10 +123,14 @@ class Vocabulary(Tokenizer):
 
 def _cut_around(pattern: str, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Split at white space, with each match of the RE2 `pattern` as a token of its own."""
-    lists = pc.utf8_split_whitespace(pc.replace_substring_regex(texts, pattern, r" \0 "))
+    return end_to_end(pc.utf8_split_whitespace(pc.replace_substring_regex(texts, pattern, r" \0 ")))
+
+
+def end_to_end(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Return the tokens of all lists without the empty ones, and how many each list has."""
     tokens = lists.flatten()
     real = pc.not_equal(tokens, "")
-    return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(texts))
+    return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(lists))
 
 
 def characters_of(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:

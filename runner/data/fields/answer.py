@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
+from runner.data.answers.rendered import Conversations, Outcome, concatenated
 from runner.data.answers.shortening import shorten
 from runner.data.answers.template import END_OF_REASONING, ChatTemplate, Encoded, Piece, Refused
 from runner.data.batch import Batch
@@ -23,7 +23,7 @@ from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
 from runner.data.fields.next_token import unshifted_tensors
 from runner.data.fields.target import TargetField
 from runner.data.files.strings import as_text
-from runner.data.items import Items, Tokens
+from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
 from runner.data.scratch import slices
@@ -37,22 +37,6 @@ _WINDOWS_TOLD = 3
 _SHOWN_CHARACTERS = 400  # of each piece of an item that `inspect` lists
 _MARKS = "\u27e6", "\u27e7"  # the double square brackets that `inspect` puts around what is trained on
 _FILES = {"ids.int32": np.int32, "trained.bool": np.bool_, "lengths.int64": np.int64}
-
-
-@dataclass(kw_only=True)
-class Conversations(Tokens):
-    """Rendered conversations. One that cannot be used is two tokens, of which neither is trained on."""
-
-    trained: np.ndarray  # bool, indexed like `values`
-    table: pa.Table | None = None  # the rows that they were made from, to be rendered again with fewer turns
-
-    @classmethod
-    def of(cls, ids: np.ndarray, trained: np.ndarray, lengths: np.ndarray, pad_id: int) -> Self:
-        return cls(ids, np.cumsum(lengths) - lengths, lengths, pad_id, trained=trained)
-
-    @property
-    def usable(self) -> np.ndarray:
-        return np.asarray(self.trained[self.starts + self.lengths - 1])
 
 
 @dataclass
@@ -112,29 +96,25 @@ class AnswerField(TargetField):
     def precompute(self, rows: pa.Table, cache: Cache | None) -> Conversations:
         pad_id = self.tokenizer.pad_id
         if not self.is_labelled(rows) or not len(rows):  # such rows are only answered, from their `prompts`
-            return Conversations.of(*self._end_to_end([None] * len(rows)), pad_id)
+            return Conversations.of(*concatenated([None] * len(rows), pad_id), pad_id)
         if cache is None:
             ids, trained, lengths = map(np.concatenate, zip(*self._encode_rows(rows), strict=True))
             return Conversations.of(ids, trained, lengths, pad_id)
 
-        def build(folder: Path) -> None:
-            for arrays in self._encode_rows(rows, visible=True):
-                for name, values in zip(_FILES, arrays, strict=True):
-                    with (folder / name).open("ab") as file:
-                        file.write(values.tobytes())
-
         texts = digest_texts(rows.select([*self.inputs, *self.columns]).columns)
-        code = source_digest([sys.modules[used.__module__] for used in (ChatTemplate, as_messages, AnswerField)])
+        in_use = (ChatTemplate, as_messages, Conversations, AnswerField)
+        code = source_digest([sys.modules[part.__module__] for part in in_use])
         ingredients = [self.tokenizer.identity(), self.tokenizer.checksums, self.state(), texts, code]
-        folder = cache.entry("tokens", ingredients, build)
-        ids, trained, lengths = (np.memmap(folder / name, kind, "r").view(np.ndarray) for name, kind in _FILES.items())
+        ids, trained, lengths = cache.arrays(ingredients, _FILES, self._encode_rows(rows, visible=True))
         return Conversations.of(ids, trained, lengths, pad_id)
 
     def encode(self, rows: pa.Table, precomputed: Conversations, items: Items) -> None:
         self._lay_out(replace(precomputed, table=rows), items, labelled=self.is_labelled(rows))
 
     def check_transformed(self, rows: pa.Table) -> None:
-        for cell in rows[self.inputs[0]].to_pylist() if self.is_chat else ():
+        if not self.is_chat:
+            return
+        for cell in rows[self.inputs[0]].to_pylist():
             require(
                 as_messages(cell, {}),
                 f"A transform has made '{self.inputs[0]}' into {excerpt(cell)}, and it has to stay a JSON list of "
@@ -152,19 +132,18 @@ class AnswerField(TargetField):
         if items.target is None:
             return items
         whole = self._whole(items)
-        fitted = self._within(
-            whole, items.rows, self._held_out_limit(padding) if held_out else int(padding.limits[0]), padding
-        )
-        usable, shortened = fitted.usable, fitted.usable & (fitted.lengths < whole.lengths)
-        items = replace(items, lost=np.where(shortened, whole.lengths - fitted.lengths, 0))
+        limit = self._held_out_limit(padding) if held_out else int(padding.limits[0])
+        fitted = self._within(whole, items.rows, limit, padding)
+        outcome = Outcome.of(whole, fitted)
+        items = replace(items, lost=np.where(outcome.shortened, whole.lengths - fitted.lengths, 0))
         self._lay_out(fitted, items, labelled=True)
         if held_out:
-            self._tell_of_held_out(whole, items.rows, usable, shortened, padding)
+            outcome.tell_of_held_out(f"the model's {limit:,} positions" if self.positions else "padding.max_length")
             return items
-        if self._windows_to_tell_of and (shortened | ~usable).any():
+        if self._windows_to_tell_of and (outcome.shortened | ~outcome.usable).any():
             self._windows_to_tell_of -= 1
-            self._tell_of_training(whole.usable, usable, shortened, f"this window's {len(items):,} rows")
-        return items.take(np.flatnonzero(usable))
+            outcome.tell_of_training(f"this window's {len(items):,} rows")
+        return items.take(np.flatnonzero(outcome.usable))
 
     def unusable_rows(
         self, corpus: Corpus, encode: Callable[[pa.Table], Items], paddings: Sequence[Padding]
@@ -173,13 +152,13 @@ class AnswerField(TargetField):
         for rows in chunks(corpus.train):
             whole = self._whole(encode(rows))
             fitted = self._within(whole, np.arange(len(rows)), int(padding.limits[0]), padding)
-            parts.append((whole.usable, fitted.usable, fitted.usable & (fitted.lengths < whole.lengths)))
-        rendered, usable, shortened = map(np.concatenate, zip(*parts, strict=True))
+            parts.append(Outcome.of(whole, fitted))
+        outcome = Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+        rendered, usable = outcome.rendered, outcome.usable
         if not rendered.all():
             row = corpus.train.slice(int(rendered.argmin()), 1)
-            refusal = (
-                f"The chat template refuses the row {row[ID][0].as_py()}: {self._pieces(self._conversations(row)[0])}."
-            )
+            reason = self._pieces(self._conversations(row)[0])
+            refusal = f"The chat template refuses the row {row[ID][0].as_py()}: {reason}."
             require(rendered.any(), f"{refusal} It takes no other row either. Check data.roles and tokenizer.name.")
             notice(refusal)
         require(
@@ -190,7 +169,7 @@ class AnswerField(TargetField):
         if corpus.streamed:  # its training rows are only a sample, so each window is counted as it comes
             self._windows_to_tell_of = _WINDOWS_TOLD
             return {}
-        self._tell_of_training(rendered, usable, shortened, f"the {len(usable):,} training rows")
+        outcome.tell_of_training(f"the {len(usable):,} training rows")
         return {"refused_by_template": ~rendered, "answer_too_long": rendered & ~usable}
 
     def prompts(self, rows: pa.Table, padding: Padding, room: int) -> list[list[int]]:
@@ -226,9 +205,8 @@ class AnswerField(TargetField):
 
     def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
         """Decode the tokens themselves, so that what is marked is what the loss counts."""
-        encoded, shown = self.precompute(rows, None), []
-        for start, length in zip(encoded.starts, encoded.lengths, strict=True):
-            ids, trained = (values[start : start + length] for values in (encoded.values, encoded.trained))
+        shown = []
+        for ids, trained in self.precompute(rows, None).encoded():
             edges = np.flatnonzero(np.diff(trained)) + 1
             parts = zip(np.split(ids, edges), trained[[0, *edges]], strict=True)
             texts = [(self.tokenizer.decode(part.tolist()), counts) for part, counts in parts]
@@ -282,14 +260,9 @@ class AnswerField(TargetField):
             for part in slices(len(rows), _ROWS_AT_ONCE):
                 rendered = [self._pieces(messages) for messages in self._conversations(rows[part])]
                 encoded = iter(self._chat.encode([pieces for pieces in rendered if isinstance(pieces, list)]))
-                yield self._end_to_end([next(encoded) if isinstance(pieces, list) else None for pieces in rendered])
+                by_row = [next(encoded) if isinstance(pieces, list) else None for pieces in rendered]
+                yield concatenated(by_row, self.tokenizer.pad_id)
                 update(part.stop)
-
-    def _end_to_end(self, encoded: Sequence[Encoded | None]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        unusable = Encoded(np.full(2, self.tokenizer.pad_id, np.int32), np.zeros(2, bool))
-        ids, trained = ([(one or unusable)[part] for one in encoded] for part in range(2))
-        lengths = np.array([len(own) for own in ids], dtype=np.int64)
-        return np.concatenate([unusable.ids[:0], *ids]), np.concatenate([unusable.trained[:0], *trained]), lengths
 
     def _lay_out(self, whole: Conversations, items: Items, labelled: bool) -> None:
         shift = 0 if self._last_is_input else 1
@@ -314,47 +287,17 @@ class AnswerField(TargetField):
         if not (over := whole.lengths > limit).any():
             return whole
         assert whole.table is not None
-        encoded: list[Encoded | None] = [
-            Encoded(whole.values[start : start + length], whole.trained[start : start + length])
-            for start, length in zip(whole.starts, whole.lengths, strict=True)
-        ]
-        for place, messages in zip(
-            np.flatnonzero(over), self._conversations(whole.table.take(rows[over])), strict=True
-        ):
+        encoded: list[Encoded | None] = list(whole.encoded())
+        too_long = self._conversations(whole.table.take(rows[over]))
+        for place, messages in zip(np.flatnonzero(over), too_long, strict=True):
             encoded[place] = None
             with suppress(Refused):
                 encoded[place] = shorten(messages, self._encode_one, limit, padding.truncate)
-        return replace(Conversations.of(*self._end_to_end(encoded), self.tokenizer.pad_id), table=whole.table)
+        pad_id = self.tokenizer.pad_id
+        return replace(Conversations.of(*concatenated(encoded, pad_id), pad_id), table=whole.table)
 
     def _encode_one(self, messages: Sequence[Message]) -> Encoded:
         return self._chat.encode([self._chat.pieces(messages)])[0]
-
-    def _tell_of_training(self, rendered: np.ndarray, usable: np.ndarray, shortened: np.ndarray, of_what: str) -> None:
-        if shortened.any():
-            notice(
-                f"Shortened {shortened.sum():,} of {of_what} to padding.max_length: they lose their earliest turns "
-                "or part of their prompt, and keep their last answer."
-            )
-        if too_long := int((rendered & ~usable).sum()):
-            notice(
-                f"Left out {too_long:,} of {of_what}, whose answer does not fit padding.max_length and is never cut."
-            )
-        if not rendered.all():
-            notice(f"Left out {(~rendered).sum():,} of {of_what}, which the chat template refuses.")
-
-    def _tell_of_held_out(
-        self, whole: Conversations, rows: np.ndarray, usable: np.ndarray, shortened: np.ndarray, padding: Padding
-    ) -> None:
-        limit = f"the model's {self.positions:,} positions" if self.positions else "padding.max_length"
-        if shortened.any():
-            notice(
-                f"{shortened.sum():,} of {len(rows):,} held-out rows lose turns or some of the prompt, to fit {limit}."
-            )
-        if not usable.all():
-            notice(
-                f"{(~usable).sum():,} of {len(rows):,} held-out rows are not in the loss: their answer does not fit "
-                f"{limit}" + ("." if whole.usable.all() else ", or the chat template refuses them.")
-            )
 
 
 @dataclass

@@ -12,7 +12,7 @@ from runner.data.audio.clips import Clips
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.effects import Clip
 from runner.data.audio.features import Extracted, Features, LogMel, WhisperMel
-from runner.data.audio.sound import survey
+from runner.data.audio.sound import measure_clips
 from runner.data.cache import Cache
 from runner.data.corpus import SECONDS, Corpus
 from runner.data.fields.base import Field, Fitting, strings_from_python
@@ -50,7 +50,7 @@ class AudioField(Field):
         cells = rows[self.name].to_pylist()
         clips = [Clip.of(cell) for cell in cells]
         known = SECONDS in rows.column_names
-        seconds = rows[SECONDS].to_numpy() if known else survey([clip.path for clip in clips])[0]
+        seconds = rows[SECONDS].to_numpy() if known else measure_clips([clip.path for clip in clips])[0]
         lengths = self.features.lengths(seconds / np.array([clip.speed for clip in clips]))
         return Clips(np.array(cells, dtype=object), lengths, self.features)
 

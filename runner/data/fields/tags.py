@@ -1,5 +1,6 @@
 """Tagging: a sentence as its words' tokens, and a tag at the first token of each word."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from runner.console import excerpt
 from runner.data.cache import Cache
 from runner.data.corpus import ID, Corpus
+from runner.data.encoders.tokenizer import framed
 from runner.data.fields.base import Field, Fitting, chunks
 from runner.data.fields.target import TargetField
 from runner.data.fields.text import TextField, tokenize
@@ -33,11 +35,8 @@ class WordsField(TextField):
 
     def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
         space = pa.scalar(" ", pa.large_string())
-        return [
-            pa.chunked_array(
-                [pc.binary_join(word_lists(part[self.name]), space) for part in chunks(rows)], "large_string"
-            )
-        ]
+        sentences = [pc.binary_join(word_lists(part[self.name]), space) for part in chunks(rows)]
+        return [pa.chunked_array(sentences, pa.large_string())]
 
     def precompute(self, rows: pa.Table, cache: Cache | None) -> Any:
         """Keep nothing, since a window's distinct words are few."""
@@ -51,17 +50,10 @@ class WordsField(TextField):
         inner = np.bincount(sentence_of_word, pieces.lengths, len(rows)).astype(np.int64)
 
         before, after = self.tokenizer.frame()
-        lengths = inner + len(before) + len(after)
-        starts = np.cumsum(lengths) - lengths
-        ids, word_starts = np.empty(lengths.sum(), np.int32), np.zeros(lengths.sum(), bool)
-        places = np.repeat(starts + len(before), inner) + steps_within(inner)
-        ids[places], word_starts[places] = pieces.flat(), steps_within(pieces.lengths) == 0
-        ids[starts[:, None] + np.arange(len(before))] = before
-        ids[(starts + lengths - len(after))[:, None] + np.arange(len(after))] = after
-        frame = len(before), len(after)
-        items.sequences[self.name] = Tokens(
-            ids, starts, lengths, self.tokenizer.pad_id, frame, {WORD_STARTS: word_starts}
-        )
+        ids, lengths = framed(pieces.flat(), inner, (before, after))
+        word_starts, _ = framed(steps_within(pieces.lengths) == 0, inner, ([0] * len(before), [0] * len(after)))
+        tokens = Tokens.end_to_end(ids, lengths, self.tokenizer.pad_id, (len(before), len(after)))
+        items.sequences[self.name] = replace(tokens, extras={WORD_STARTS: word_starts.astype(bool)})
 
     def _tokenize(self, words: pa.Array) -> Tokens:
         """Give each word the tokens that it has in running text, or the unknown token if the tokenizer drops it."""
@@ -215,7 +207,7 @@ def _split(steps: np.ndarray, tokens: Tokens, limit: int) -> list[np.ndarray]:
     word_ends = np.append(np.flatnonzero(tokens.extras[WORD_STARTS][inner])[1:], len(inner))
     pieces, start = [], 0
     while left := len(inner) - start:
-        share = -(-left // -(-left // room))
+        share = math.ceil(left / math.ceil(left / room))
         first, even, last = word_ends.searchsorted([start, start + share - 1, start + room], "right")
         end = word_ends[max(first, min(even, last - 1))]
         pieces.append(np.concatenate([before, inner[start : min(end, start + room)], after]))

@@ -1,7 +1,7 @@
 """A column of text, as token ids."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -67,22 +67,12 @@ def tokenize(tokenizer: Tokenizer, texts: pa.ChunkedArray, frame: Frame, cache: 
         ids, lengths = map(np.concatenate, zip(*tokenizer.encode(texts, frame), strict=True))
         return Tokens.end_to_end(ids, lengths, tokenizer.pad_id, special)
 
-    def build(folder: Path) -> None:
+    def parts() -> Iterator[tuple[np.ndarray, ...]]:
         written = 0
         for ids, lengths in tokenizer.encode(texts, frame, "Encoding"):
-            starts = written + np.cumsum(lengths) - lengths
+            yield ids, written + np.cumsum(lengths) - lengths, lengths
             written += len(ids)
-            for name, values in zip(_FILES, (ids, starts, lengths), strict=True):
-                with (folder / name).open("ab") as file:
-                    file.write(values.tobytes())
 
     ingredients = [tokenizer.identity(), tokenizer.checksums, frame, digest_texts([texts]), list(_FILES)]
-    folder = cache.entry("tokens", ingredients, build)
-    ids, starts, lengths = (_mapped(folder / name, dtype) for name, dtype in _FILES.items())
+    ids, starts, lengths = cache.arrays(ingredients, _FILES, parts())
     return Tokens(ids, starts, lengths, tokenizer.pad_id, special)
-
-
-def _mapped(path: Path, dtype: type) -> np.ndarray:
-    if not path.stat().st_size:  # an empty file cannot be mapped
-        return np.zeros(0, dtype)
-    return np.memmap(path, dtype, mode="r").view(np.ndarray)

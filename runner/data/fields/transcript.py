@@ -11,7 +11,7 @@ import pyarrow as pa
 from runner.console import excerpt, notice
 from runner.data.audio.alphabet import Alphabet
 from runner.data.audio.clips import Clips
-from runner.data.audio.faults import Faults, some_of
+from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
@@ -22,7 +22,7 @@ from runner.data.fields.text import tokenize
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
 from runner.data.targets import SequenceTarget
-from runner.errors import require
+from runner.errors import require, some_names
 
 TOO_LONG_REMEDY = "Check the transcripts, have the model subsample less (model.subsample, model.adapter=false)"
 NOT_IN_LOSS = "in WER and CER but not in the loss (transcript too long)"
@@ -73,8 +73,8 @@ class TranscriptField(TargetField):
             self._windows_told += 1
             notice(
                 f"{unfit.sum():,} of {len(items):,} items sit out an epoch, being over the padding's limit or too "
-                f"fast for their transcripts: {some_of(_clips(items).cells[unfit].tolist())}"
-                + (". Later epochs do the same without a word." if self._windows_told == _WINDOWS_TOLD else "")
+                f"fast for their transcripts: {some_names(_clips(items).cells[unfit], 10)}"
+                + (". This is not repeated for later epochs." if self._windows_told == _WINDOWS_TOLD else "")
             )
         return items.take(np.flatnonzero(~unfit))
 
@@ -103,7 +103,7 @@ class TranscriptField(TargetField):
             else f"No clip is left to train on: every transcript is too long for its frames. {TOO_LONG_REMEDY}.",
         )
         if over.any():
-            named = some_of(clips.cells[over].tolist())
+            named = some_names(clips.cells[over], 10)
             notice(f"Left out {over.sum():,} of {len(over):,} training clips ({about}): {named}")
         return {"transcript_too_long": unalignable, "over_max_length": over}
 

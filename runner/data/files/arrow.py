@@ -64,13 +64,13 @@ class Arrow(Columnar):
 
     def chunks(self, columns: Sequence[int]) -> Iterator[list[pa.Array | pa.ChunkedArray]]:
         names = [self.header[column] for column in columns]
-        as_text = [column not in self.keep_types for column in columns]
+        typed = {self.header[column] for column in self.keep_types}
         self.blank_rows, self.unpacked, start = [], 0, 0
         with open_arrow(self.request.file) as (_, tables):
             for table in tables:
                 offset = 0
                 for batch in self._batches(table, names, CHUNK_ROWS):
-                    arrays = [self.column(batch, *pair) for pair in zip(names, as_text, strict=True)]
+                    arrays = [self.column(batch, name, as_text=name not in typed) for name in names]
                     blank = self.blank(batch, names, arrays)
                     if blank.any():
                         beside = table.slice(offset, len(batch)).to_batches()
@@ -101,8 +101,8 @@ class Arrow(Columnar):
 
     def _batches(self, table: pa.Table, names: list[str], size: int) -> list[pa.RecordBatch]:
         """Give only these columns. An IterableDataset without features may lack one in some of its rows."""
-        has = table.column_names
-        wanted = pa.table({name: table[name] if name in has else pa.nulls(len(table)) for name in names})
+        present = table.column_names
+        wanted = pa.table({name: table[name] if name in present else pa.nulls(len(table)) for name in names})
         if not isinstance(self.request.file, LoadedRows):
             wanted.validate(full=True)  # damaged offsets would otherwise be followed out of the file
         # A shuffled Dataset gives one chunk for each row.

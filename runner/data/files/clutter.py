@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runner.console import notice
-from runner.data.files.listing import Listing, parts, some_names, zip_members
+from runner.data.files.listing import Listing, parts, zip_members
 from runner.data.files.open import DataFile
-from runner.errors import UsageError
+from runner.errors import UsageError, some_names
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, SWEEP_FILE
 
 _NEVER_DATA = re.compile(
@@ -111,20 +111,20 @@ def with_zips_opened(files: Sequence[DataFile]) -> list[DataFile]:
 
     kept = [file for file in files if file.name in plain or not (file in zips or is_copy(file, file.base_name))]
     for archive in zips:
-        for member in opened(archive):
+        for member in unzipped(archive):
             inner = member.name.removeprefix(f"{archive.name}/")
             if not is_copy(archive, member.base_name, inner, f"{archive.base_name}/{inner}"):
                 kept.append(member)
     return kept
 
 
-def opened(file: DataFile) -> list[DataFile]:
+def unzipped(file: DataFile) -> list[DataFile]:
     """Give the files in a zip, or any other file as it is. The content tells which it is."""
     members = zip_members(file)
     if members is None:
         return [file]
     members = [member for member in members if may_be_data(member.name.removeprefix(f"{file.name}/"))]
-    return opened(members[0]) if len(members) == 1 else with_zips_opened(members)
+    return unzipped(members[0]) if len(members) == 1 else with_zips_opened(members)
 
 
 def named_from_their_folder(files: Sequence[DataFile]) -> list[DataFile]:

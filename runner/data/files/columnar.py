@@ -30,11 +30,12 @@ class Columnar(Format):
         self.unpacked = 0
 
     def column(self, batch: pa.RecordBatch, name: str, as_text: bool = False) -> pa.Array:
-        column = batch[name]
-        if as_text and name in self.classes and not self.classes[name].several:
-            column = self.classes[name].named(column, f"{self.request.file}: column '{name}'")
-        elif as_text and name in self.classes and any(asked.per_word for asked in self.request.wanted or ()):
-            column = self.classes[name].named_lists(column, f"{self.request.file}: column '{name}'")
+        column, where = batch[name], f"{self.request.file}: column '{name}'"
+        if as_text and (classes := self.classes.get(name)):
+            if not classes.several:
+                column = classes.named(column, where)
+            elif self.request.wants_words:
+                column = classes.named_lists(column, where)
         try:
             if pa.types.is_dictionary(column.type) and column.type.value_type in BYTE_TYPES:
                 # A text that is stored once can stand for gigabytes, so it is measured before it is repeated.
@@ -46,10 +47,7 @@ class Columnar(Format):
                 return as_strings(column)
             return column.cast(pa.large_string()) if column.type in BYTE_TYPES else column
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, ValueError, OverflowError):
-            kind = batch[name].type
-            raise UsageError(
-                f"{self.request.file}: column '{name}' holds {kind}, which is not text or numbers."
-            ) from None
+            raise UsageError(f"{where} holds {batch[name].type}, which is not text or numbers.") from None
 
     def blank(self, batch: pa.RecordBatch, names: list[str], arrays: list[pa.Array]) -> np.ndarray:
         """Mark the rows that are blank in `arrays`. A hidden label is a value, whether it is read as a name or not."""

@@ -1,7 +1,9 @@
-"""Matches the wanted columns to a file's header."""
+"""Finds columns by name: the wanted ones in a file's header, and one to replace in a table."""
 
 import unicodedata
 from collections.abc import Sequence
+
+import pyarrow as pa
 
 from runner.console import excerpt
 from runner.data.files.request import Request, Wanted
@@ -54,3 +56,8 @@ def find_column(request: Request, wanted: Wanted, header: Sequence[str], hint: s
     else:
         offer = nearest(column, shown)
     raise UsageError(f"{wanted.key}: {request.file} has no column {column!r}. {offer} {hint}".rstrip())
+
+
+def with_column(rows: pa.Table, name: str, cells: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Return the rows with other cells in the column of this name."""
+    return rows.set_column(rows.column_names.index(name), name, cells)

@@ -36,7 +36,7 @@ class Conll(RowFormat):
     @classmethod
     def recognizes(cls, request: Request) -> bool:
         if _CONLL_NAME.fullmatch(request.file.base_name):
-            return _wants_words(request)
+            return request.wants_words
         if not _may_be_lines(request):
             return False
         lines = _head(request)
@@ -136,7 +136,7 @@ class ConllU(Conll):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        if not _wants_words(request):
+        if not request.wants_words:
             return False
         first = next((line.split("\t") for line in _head(request) if line and line[0] != "#"), [])
         fits = len(first) == len(cls.columns) and bool(_WORD_NUMBER.fullmatch(first[0]))
@@ -173,9 +173,8 @@ class RawSentences(RowFormat):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        options = request.options
-        as_table = (options.header, options.separator, options.quoting) != (None, None, None)
-        as_table = as_table or request.file.base_name.lower().endswith((".tsv", ".tab")) or _names_columns(request)
+        is_tsv = request.file.base_name.lower().endswith((".tsv", ".tab"))
+        as_table = request.options.describes_a_table or is_tsv or _names_columns(request)
         return _may_be_lines(request) and not _wants_tags(request) and not as_table
 
     def __init__(self, request: Request) -> None:
@@ -192,16 +191,12 @@ class RawSentences(RowFormat):
                     yield number, [line] * len(columns)
 
 
-def _wants_words(request: Request) -> bool:
-    return any(wanted.per_word for wanted in request.wanted or ())
-
-
 def _wants_tags(request: Request) -> bool:
     return any(wanted.key == "data.target" for wanted in request.wanted or ())
 
 
 def _may_be_lines(request: Request) -> bool:
-    if not _wants_words(request) or _TABLE_NAME.fullmatch(request.file.base_name):
+    if not request.wants_words or _TABLE_NAME.fullmatch(request.file.base_name):
         return False
     start = text_start(request).lstrip()
     return not JSON_OBJECT.match(start) and not re.match(r'\[\s*\{\s*"', start)

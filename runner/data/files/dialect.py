@@ -106,7 +106,7 @@ def _read(request: Request, dialect: Dialect, text: str, line: int, whole: bool)
 def _rank(request: Request, reading: Reading, readings: list[Reading]) -> tuple[float, ...]:
     """Return a sort key: the wanted names count most, then a table whose rows fit, and then one column."""
     layout, mark = reading.layout, reading.dialect.separator
-    positions = {asked.column for asked in request.wanted or () if not asked.optional}
+    positions = set(request.columns(required=True))
     several = bool(positions - {0, "0"}) and (len(positions) > 1 or not request.names(required=True))
     sentences = mark in ",;" and layout.header is None and not several and _is_spaced(reading)
     # A table with a few broken rows must stay a table, and be refused.

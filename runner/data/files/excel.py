@@ -70,7 +70,7 @@ class Excel(GridFormat):
     def _choose_sheet(self, book: CalamineWorkbook) -> Layout:
         """Pick the first visible sheet with the most of the wanted columns."""
         names, sheets = self.request.names(required=True), self._candidates(book)
-        columns = [asked.column for asked in self.request.wanted or () if not asked.optional]
+        columns = self.request.columns(required=True)
         best: tuple[int, str, list[list[Any]], Layout] | None = None
         for sheet in sheets:
             self._values: list[list[Any]] = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)

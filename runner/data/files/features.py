@@ -36,13 +36,15 @@ class Classes:
 
 def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
     """Give the classes of each column that has them. A run of format 1, and data.numeric, read the bare numbers."""
+    if request.format == 1:
+        return {}
     try:
         features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return {}
     numeric = {asked.column for asked in request.wanted or () if asked.key == "data.numeric"}
     found = {}
-    for position, column in enumerate(schema if request.format > 1 else []):
+    for position, column in enumerate(schema):
         feature, kind = features.get(column.name), column.type
         if several := isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
             feature, kind = _item_of(feature), kind.value_type

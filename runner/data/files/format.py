@@ -17,7 +17,7 @@ from runner.data.files.features import Classes
 from runner.data.files.layout import Layout, Row, is_blank
 from runner.data.files.records import DecodedFile
 from runner.data.files.request import Request
-from runner.data.files.strings import as_text
+from runner.data.files.strings import as_text, without_surrogates
 from runner.errors import UsageError
 
 CHUNK_ROWS = 65_536
@@ -115,12 +115,9 @@ class RowFormat(Format):
     def transposed(self, rows: list[list[str]]) -> list[pa.Array]:
         try:
             return [pa.array(cells, pa.large_string()) for cells in zip(*rows, strict=True)]
-        except UnicodeEncodeError:  # JSON can spell half an emoji, and cut-off tweets often do
+        except UnicodeEncodeError:
             self.request.note("halves of characters (lone surrogates) are read as U+FFFD.")
-            whole = [
-                [cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for cell in row] for row in rows
-            ]
-            return self.transposed(whole)
+            return self.transposed([list(map(without_surrogates, row)) for row in rows])
 
     def locate(self, row: int) -> str:
         dropped = self.request.dropped

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.data.files.clutter import may_be_data, opened, with_zips_opened
+from runner.data.files.clutter import may_be_data, unzipped, with_zips_opened
 from runner.data.files.listing import list_files
 from runner.data.files.open import DataFile
 from runner.data.files.splits import TEST, TEST_LABELS, TRAIN, VAL, FilesBySplit
@@ -23,7 +23,7 @@ def find_tables(path: str, key: str) -> list[DataFile]:
     """List the tables at a path. No subfolder is looked into, except in a zip."""
     listing = list_files(path, key, lambda names, subfolders: False)
     direct = [file for file in listing.direct() if listing.one_file or may_be_data(file.name)]
-    files = opened(direct[0]) if listing.one_file else with_zips_opened(direct)
+    files = unzipped(direct[0]) if listing.one_file else with_zips_opened(direct)
     by_name = ([file for file in files if names.search(file.base_name)] for names in (_TABLE, _MAYBE_TABLE))
     files = next(filter(None, by_name), files)
     require(files, f"{key}: {path} holds no table file.")

@@ -51,7 +51,7 @@ class Json(RowFormat):
         if not head and not self._keys:
             raise self.empty()
         arrays = self._keys is None and isinstance(head[0][1], list)
-        request.allow("JSON", "encoding", *["header"] * arrays)
+        request.allow("JSON", *(("encoding", "header") if arrays else ("encoding",)))
         self._strings = self._keys is None and isinstance(head[0][1], str)
         self.raw_records = self._loaded is None and not arrays and not self._strings
         if arrays:
@@ -94,11 +94,9 @@ class Json(RowFormat):
         values = self._decode(data.decode(), 1)
         if not values:
             raise self.empty()
-        if isinstance(values[0], str) and len(values) == 1:
+        if len(values) > 1 or isinstance(values[0], str):
             return values
-        if len(values) > 1 or isinstance(values[0], dict):
-            return values if len(values) > 1 else self._unwrap(values[0])
-        return values[0]
+        return self._unwrap(values[0]) if isinstance(values[0], dict) else values[0]
 
     def _decode(self, text: str, line: int) -> list[Any]:
         """Parse every value in the text, since pretty-printed objects can follow one another too."""
@@ -173,8 +171,7 @@ class Json(RowFormat):
     def _find_keys(self, values: Iterator[tuple[int, Any]]) -> list[str]:
         """List the keys of the rows. One can first appear late, so the search goes on while a wanted one is missing."""
         keys: dict[str, None] = {}
-        wanted, names = self.request.wanted, self.request.names()
-        positions = [asked.column for asked in wanted or () if isinstance(asked.column, int)]
+        wanted, names, positions = self.request.wanted, self.request.names(), self.request.positions()
         complete = False
         for count, (number, value) in enumerate(values):
             record = self._record(number, value)
@@ -246,7 +243,9 @@ def _is_one_value(line: str) -> bool:
 
 
 def _is_empty(cell: Any) -> bool:
-    return not cell or cell.isspace() if isinstance(cell, str) else cell is None or cell != cell
+    if isinstance(cell, str):
+        return not cell or cell.isspace()
+    return cell is None or cell != cell  # only NaN differs from itself
 
 
 def _respelled(record: dict[str, Any], key: str, folded: dict[str, str]) -> Any:

@@ -23,13 +23,12 @@ class FastText(RowFormat):
         if request.format == 1:
             return False
         # A position counts the cells between separators, so it asks for a delimited file.
-        if request.options.separator or any(str(wanted.column).isdigit() for wanted in request.wanted or ()):
+        if request.options.separator or any(str(column).isdigit() for column in request.columns()):
             return False
         lines = text_start(request).split("\n")[request.options.skip_lines :]
         head = [line.strip() for line in lines[:-1] or lines if line.strip()][:10]
-        return (
-            bool(head) and bool(cls.line.match(head[0])) and 2 * sum(map(bool, map(cls.line.match, head))) > len(head)
-        )
+        fits = [bool(cls.line.match(line)) for line in head]
+        return 2 * sum(fits) > len(fits) and fits[0]
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -66,7 +66,7 @@ class Layout:
                 f"{unit} {line} ({excerpt(', '.join(cells), 60)}) is read as {role}. If not, set data.header={other}."
             )
         places = list(self.columns())
-        if places != list(range(len(places))) and any(isinstance(asked.column, int) for asked in request.wanted or ()):
+        if places != list(range(len(places))) and request.positions():
             request.note("columns with no name and no values are not counted in positions.")
 
 

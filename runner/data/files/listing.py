@@ -43,11 +43,6 @@ def parts(file: DataFile) -> list[str]:
     return file.name.split("/")
 
 
-def some_names(names: Iterable[str], most: int = 4) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def is_http(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runner.console import notice
-from runner.data.files import layouts
+from runner.data.files import folder_tables
 from runner.data.files.clutter import (
     in_run_folders,
     may_be_data,
     named_from_their_folder,
-    opened,
+    unzipped,
     with_zips_opened,
     without_clutter,
     without_dataset_extras,
 )
-from runner.data.files.listing import is_http, list_files, parts, some_names
+from runner.data.files.listing import is_http, list_files, parts
 from runner.data.files.open import DataFile
 from runner.data.files.splits import (
     PATH_KEYS,
@@ -31,7 +31,7 @@ from runner.data.files.splits import (
     sort_into_splits,
     split_named_by,
 )
-from runner.errors import UsageError, require
+from runner.errors import UsageError, require, some_names
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|arrow|feather|xlsx|xlsm|xlsb|xls|ods|smi|smiles"
@@ -63,7 +63,7 @@ def find_tables(path: str, key: str) -> Found:
     """Find the tables at a path. Subfolders count if they are splits or classes, or hold files that are splits."""
     listing = list_files(path, key, _has_tables_deeper)
     if listing.one_file:
-        files = opened(listing.files[0])
+        files = unzipped(listing.files[0])
         if len(files) == 1:
             return Found(files)
         direct = files
@@ -77,26 +77,22 @@ def find_tables(path: str, key: str) -> Found:
     files, direct = (sorted(group, key=lambda file: (file.path, file.members)) for group in (files, direct))
 
     if not any(_TABLE.search(file.base_name) for file in direct):
-        if transcripts := [file for file in files if layouts.is_transcript_list(file)]:
+        if transcripts := [file for file in files if folder_tables.is_transcript_list(file)]:
             return Found(transcripts, listing.by_glob)
         texts = [file for file in files if _MAYBE_TABLE.search(file.base_name)]
-        if folders := layouts.class_folders(texts):
+        if folders := folder_tables.class_folders(texts):
             return Found(list(folders), listing.by_glob, folders)
     tables, nested = tables_among(direct), tables_among(files)
     if not any(map(_names_training, tables)) and any(map(_names_training, nested)):
         tables = nested
     if not tables and listing.by_glob:  # a glob may match tables of any name
-        tables = [member for file in direct for member in opened(file)] or nested
+        tables = [member for file in direct for member in unzipped(file)] or nested
     if not tables:
-        deeper = os.path.join(path, *["*"] * (len(parts(nested[0])) - 1), "*") if nested else ""
-        raise UsageError(
-            f"{key}: {path} holds no table file (CSV, TSV, JSON, JSON Lines, Parquet, Arrow, Excel or .smi)."
-            + (
-                f" Name one of its subfolders, or read them all with {shlex.quote(f'{key}={deeper}')}."
-                if nested
-                else ""
-            )
-        )
+        message = f"{key}: {path} holds no table file (CSV, TSV, JSON, JSON Lines, Parquet, Arrow, Excel or .smi)."
+        if nested:
+            deeper = os.path.join(path, *["*"] * len(parts(nested[0])))
+            message += f" Name one of its subfolders, or read them all with {shlex.quote(f'{key}={deeper}')}."
+        raise UsageError(message)
     return Found(tables, listing.by_glob)
 
 
@@ -123,7 +119,7 @@ def find_texts(path: str, key: str) -> Found:
     if not listing.one_file:
         files = without_clutter(with_zips_opened(files), key, listing)
     elif not is_http(path) or files[0].name.lower().endswith(".zip"):  # looking into a download costs a request
-        files = opened(files[0])
+        files = unzipped(files[0])
         files = without_clutter(files, key, listing) if len(files) > 1 else files
     files = without_dataset_extras(files)
     require(files, f"{key}: there are no data files at {path}. Give a file, a folder, a glob, a URL or a hub id.")
@@ -156,7 +152,7 @@ def choose_files(found: Found, named: Mapping[int, Found], key: str, texts: bool
     if TEST in named and not texts:
         # The labels that lie at `path` are those of its own test file, and of no other.
         own_test_file = set(map(_identity, named[TEST].files)) <= set(map(_identity, found.files))
-        beside = [file for file in named[TEST].files + files * own_test_file if is_test_labels(file)]
+        beside = list(filter(is_test_labels, named[TEST].files + (files if own_test_file else [])))
         rows = [file for file in named[TEST].files if not is_test_labels(file)]
         splits.pop(TEST_LABELS, None)
         if beside and rows:

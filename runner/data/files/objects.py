@@ -13,7 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from runner.data.files.open import DataFile
-from runner.data.files.strings import as_text
+from runner.data.files.strings import as_text, without_surrogates
 from runner.data.files.transport import ResumingFile
 from runner.errors import UsageError, require
 
@@ -55,7 +55,7 @@ class LoadedRows(DataFile):
             yield self.rows[start : min(start + _ROWS_AT_ONCE, end)]
 
     def shards(self) -> list[DataFile]:
-        """Cut many rows into runs, which a stream samples from and shuffles as it does with files."""
+        """Cut many rows into shards, which a stream samples from and shuffles as it does with files."""
         if (size := self.size or 0) <= _ROWS_IN_SHARD:
             return [self]
         return [
@@ -89,10 +89,10 @@ def as_file(rows: Any, name: str, shown_as: str | None = None) -> LoadedRows:
         return LoadedRows(shown_as, name, len(rows), rows=rows.with_format("arrow"), schema=rows.features.arrow_schema)
     if _is_a(rows, "datasets", "IterableDataset"):
         rows = rows.with_format("arrow")
-        first = None if rows.features else next(rows.iter(_STREAMED_ROWS_AT_ONCE), pa.table({}))
-        return LoadedRows(
-            shown_as, name, rows=rows, schema=rows.features.arrow_schema if first is None else first.schema
-        )
+        schema = rows.features.arrow_schema if rows.features else None
+        if schema is None:
+            schema = next(rows.iter(_STREAMED_ROWS_AT_ONCE), pa.table({})).schema
+        return LoadedRows(shown_as, name, rows=rows, schema=schema)
     raise UsageError(
         f"data= takes a pandas DataFrame, an Arrow table, a Dataset, an IterableDataset, or a dict of these by split, "
         f"and not a {type(rows).__name__}. Wrap columns or records in pandas.DataFrame(...); a file goes in data.path."
@@ -116,5 +116,4 @@ def _series_as_array(cells: Any) -> pa.Array:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeEncodeError):  # values of mixed types, or half an emoji
         texts = map(as_text, cells.astype(object).where(cells.notna(), None))
-        whole = [text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for text in texts]
-        return pa.array(whole, pa.large_string())
+        return pa.array(map(without_surrogates, texts), pa.large_string())

@@ -39,9 +39,7 @@ class DataFile:
     size: int | None = None  # stored bytes at `location`, if known; a file that no longer has this size is refused
     members: tuple[str, ...] = ()  # the way through zips, outermost first
     retry: RetryPolicy = field(default=RetryPolicy(), compare=False)
-    bounded: bool = field(
-        default=True, compare=False
-    )  # whether its unpacked size is limited, as in all but old streams
+    bounded: bool = field(default=True, compare=False)  # its unpacked size is limited, except in a stream of format 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "location", os.fspath(self.location))

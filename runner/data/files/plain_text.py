@@ -30,8 +30,7 @@ class PlainText(RowFormat):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        options = request.options
-        if not _may_be_plain(request) or (options.header, options.separator, options.quoting) != (None, None, None):
+        if not _may_be_plain(request) or request.options.describes_a_table:
             return False
         if not _MAYBE_HEADER.search(text_start(request)[:2000]):  # spares most files the cost of sniffing
             return True
@@ -78,8 +77,7 @@ class PlainText(RowFormat):
 
 
 def _may_be_plain(request: Request, *also: list[int]) -> bool:
-    columns = [wanted.column for wanted in request.wanted or () if not wanted.optional]
-    if not request.documents or columns not in ([], ["text"], *also):
+    if not request.documents or request.columns(required=True) not in ([], ["text"], *also):
         return False
     # The name counts too, or one stray first line would have a model trained on the JSON around the texts.
     return not _TABLE_NAME.fullmatch(request.file.base_name) and not JSON_OBJECT.match(text_start(request))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from runner.console import notice
 from runner.data.files.arrow import Arrow
 from runner.data.files.columns import distinct_names, find_column
 from runner.data.files.conll import Conll, ConllU, RawSentences
@@ -91,6 +92,11 @@ class TableReader:
         Where `raw_records` is true, cells are stored values and blank rows count, so that skipping parses nothing.
         """
         return self._format.records([self._columns[name] for name in self.names if name is not None], skip)
+
+    def tell_when_predicting(self) -> None:
+        """Print the notices, and how many rows get no prediction."""
+        for message in self.notices + [f"Not predicted: {n} ({why})" for why, n in self.dropped.items() if n]:
+            notice(message)
 
     def bytes_read(self) -> float:
         """Say how much of the stored file the records so far stand for."""

@@ -33,6 +33,10 @@ class ReadOptions:
     sheet: str | int | None = None
     skip_lines: int | None = None
 
+    @property
+    def describes_a_table(self) -> bool:
+        return (self.header, self.separator, self.quoting) != (None, None, None)
+
     @staticmethod
     def of(settings: object) -> "ReadOptions":
         """Pick these keys from settings that have more, and check them."""
@@ -107,10 +111,20 @@ class Request:
         self.stored = self.file.stored()
         return self.file.open(seekable, self.stored)
 
+    @property
+    def wants_words(self) -> bool:
+        return any(asked.per_word for asked in self.wanted or ())
+
+    def columns(self, required: bool = False) -> list[str | int]:
+        """Return the names and positions that are asked for. With `required`, the optional ones are left out."""
+        return [asked.column for asked in self.wanted or () if not (required and asked.optional)]
+
     def names(self, required: bool = False) -> list[str]:
         """Return the columns that are asked for by name."""
-        wanted = [asked for asked in self.wanted or () if not (required and asked.optional)]
-        return [asked.column for asked in wanted if isinstance(asked.column, str)]
+        return [column for column in self.columns(required) if isinstance(column, str)]
+
+    def positions(self) -> list[int]:
+        return [column for column in self.columns() if isinstance(column, int)]
 
     def note(self, message: str) -> None:
         if (notice := f"{self.file}: {message}") not in self.notices:

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from runner.data.files.listing import parts, some_names
+from runner.data.files.listing import parts
 from runner.data.files.open import DataFile
-from runner.errors import UsageError
+from runner.errors import UsageError, some_names
 
 TRAIN, VAL, TEST = 0, 1, 2
 TEST_LABELS = 3  # a file that holds the targets of the test file's rows, as on Kaggle

@@ -26,6 +26,11 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
+def without_surrogates(text: str) -> str:
+    """Replace halves of characters by U+FFFD. JSON can spell half an emoji, and tweets that were cut off often do."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Return a large_string column without nulls: 3.0 is "3", True is "true", null and NaN are ""."""
     text, kind = pa.large_string(), column.type

@@ -56,7 +56,7 @@ class _File(Part):
     _told: set[str] = field(default_factory=set)
 
     def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
-        labels = self.labels.one_row_an_id(typed) if self.labels else None
+        labels = self.labels.rows_with_unique_ids(typed) if self.labels else None
         rows_before, self.rows = sum(file.rows for file in self.earlier), 0
         for chunk in self._read([*typed, self.flags[0]] if self.flags else typed):
             columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
@@ -115,11 +115,11 @@ class _File(Part):
         yield next(chunks, pa.table({name: pa.array([], pa.large_string()) for name in self.names.values()}))
         yield from chunks
 
-    def one_row_an_id(self, typed: Sequence[str]) -> pa.Table:
+    def rows_with_unique_ids(self, typed: Sequence[str]) -> pa.Table:
         rows = pa.concat_tables(self.chunks(typed), promote_options="permissive").combine_chunks()
         if len(pc.unique(rows[ID])) < len(rows):
             raise UsageError(
-                f"{self.reader.file} has an id twice, so it cannot be matched to the test rows. Keep one row an id."
+                f"{self.reader.file} has an id twice, so it cannot be matched to the test rows. Remove the repeat."
             )
         return rows
 

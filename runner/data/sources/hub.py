@@ -13,6 +13,7 @@ import xxhash
 
 from runner.console import notice
 from runner.data.files import DataFile
+from runner.data.files.columns import with_column
 from runner.data.files.objects import LoadedRows, as_file
 from runner.data.files.transport import PINNED_HUB_FILE
 from runner.data.sources.origin import why_not_served
@@ -126,7 +127,7 @@ class HubData:
             for column, feature in rows.features.items():
                 if isinstance(feature, datasets.ClassLabel):
                     names = [None if n is None or n < 0 else feature.names[n] for n in table[column].to_pylist()]
-                    table = table.set_column(table.column_names.index(column), column, pa.array(names, pa.string()))
+                    table = with_column(table, column, pa.array(names, pa.string()))
             pq.write_table(table.replace_schema_metadata(), folder / f"{split_name}.parquet")
         return folder
 

@@ -1,4 +1,4 @@
-"""Works out the task and its labels from the target columns. A doubtful label is refused or named in a notice."""
+"""Works out the task from the target columns, and reads them as its classes, flags, quantities or texts."""
 
 import re
 from collections.abc import Sequence
@@ -11,16 +11,14 @@ import pyarrow.compute as pc
 from runner.console import excerpt, notice
 from runner.data.corpus import BUILT_IN_TASKS, TaskName
 from runner.data.files import as_strings
-from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, is_numeric, tidy_names
+from runner.data.sources.classes import read_classes
 from runner.data.sources.label_lists import LabelLists, in_label_order
-from runner.data.sources.target_shape import MOST_INTEGER_CLASSES, find_lists, is_quantity
+from runner.data.sources.target_shape import find_lists, is_quantity
 from runner.data.split import TEST, TRAIN, VAL, as_plain_text, rarest_labels
 from runner.errors import UsageError, require
 from runner.runs.folder import FORMAT
-
-_OFTEN_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 
 
 @dataclass
@@ -47,15 +45,7 @@ def read_targets(
         return Targets(task, (), {}, {}, None)
     if task == "seq2seq":
         return _references(cells, labels, drop_labels)
-    text = {column: cells.scratch.map(tidy_names, cells.table[column]) for column in columns}
-    unscored = np.zeros(len(cells.table), dtype=bool)
-    for column in columns if drop_labels else []:
-        marked = pc.match_substring_regex(text[column], f"^({'|'.join(map(_any_spelling, drop_labels))})$")
-        unscored |= marked.to_numpy(zero_copy_only=False)
-        text[column] = _emptied(cells, text[column], marked.to_numpy(zero_copy_only=False))
-    unlabelled = _unlabelled_splits(cells, text) if format > 1 else np.zeros_like(unscored)
-    if unlabelled.any():
-        text = {column: _emptied(cells, own, unlabelled) for column, own in text.items()}
+    text, left_out = _labelled_text(cells, drop_labels, format)
     for column, names in cells.classes.items():
         if len(columns) == 1 and task in (None, "binary", "multiclass"):
             labels = labels or [name for name in dict.fromkeys(names) if name and name not in drop_labels]
@@ -72,7 +62,7 @@ def read_targets(
         lists = find_lists(cells, first, text[first], decimal_known)
     if lists is not None:
         targets = _listed_flags(lists, labels, drop_labels)
-        unscored |= targets.left_out.pop("unscored")
+        left_out["unscored"] |= targets.left_out.pop("unscored")
     elif task is not None and task not in BUILT_IN_TASKS:
         targets = Targets(task, (), {}, {}, None)
     elif task == "ctc":
@@ -88,11 +78,31 @@ def read_targets(
         targets.task, targets.labels = task, ("0", "1")
         targets.classes = _classes_of_flags(cells, list(targets.values.values()))
     else:
-        targets = _classes(cells, columns[0], text[columns[0]], task, labels)
+        spelled, class_names, classes = read_classes(cells, first, text[first], task, labels)
+        task = task or ("binary" if len(class_names) == 2 else "multiclass")
+        targets = Targets(task, class_names, {first: spelled}, {"missing_target": _blank(spelled)}, classes)
     if labels and targets.task not in ("binary", "multiclass") and not targets.from_lists:
         raise UsageError(f"data.labels lists classes, and a {targets.task} task has none. Remove it.")
-    targets.left_out = {"unscored": unscored, "unlabelled": unlabelled, **targets.left_out}
+    targets.left_out = left_out | targets.left_out
     return targets
+
+
+def _labelled_text(
+    cells: Cells, drop_labels: Sequence[str], format: int
+) -> tuple[dict[str, pa.ChunkedArray], dict[str, np.ndarray]]:
+    """Return the text of each target column with dropped and hidden labels emptied, and mark those rows by reason."""
+    text = {column: cells.scratch.map(tidy_names, cells.table[column]) for column in cells.names("data.target")}
+    unscored = np.zeros(len(cells.table), dtype=bool)
+    if drop_labels:
+        pattern = f"^({'|'.join(map(_any_spelling, drop_labels))})$"
+        for column, own in text.items():
+            marked = pc.match_substring_regex(own, pattern).to_numpy(zero_copy_only=False)
+            unscored |= marked
+            text[column] = _emptied(cells, own, marked)
+    unlabelled = _unlabelled_splits(cells, text) if format > 1 else np.zeros_like(unscored)
+    if unlabelled.any():
+        text = {column: _emptied(cells, own, unlabelled) for column, own in text.items()}
+    return text, {"unscored": unscored, "unlabelled": unlabelled}
 
 
 def _references(cells: Cells, labels: Sequence[str] | None, drop_labels: Sequence[str]) -> Targets:
@@ -232,113 +242,10 @@ def _listed_flags(lists: LabelLists, listed: Sequence[str] | None, drop_labels: 
     # A list says "no label" with [], so there an empty cell is unlabelled. Joined labels have no other way to say it,
     # so there an empty cell means "no label", unless a whole split has nothing else.
     missing = _blank(lists.text)
-    for split in (TRAIN, VAL, TEST) if lists.separator is not None else ():
-        if not missing[rows := cells.official_split == split].all():
+    for split in (TRAIN, VAL, TEST):
+        rows = cells.official_split == split
+        if lists.separator is not None and not missing[rows].all():
             missing[rows] = False
     unscored = lists.holding(drop_labels) if drop_labels else np.zeros_like(missing)
     values, left_out = dict(zip(names, flags.columns, strict=True)), {"unscored": unscored, "missing_target": missing}
     return Targets("multilabel", tuple(labels), values, left_out, _classes_of_flags(cells, flags.columns), True)
-
-
-def with_positive(labels: tuple[str, ...], task: TaskName, positive: str | None, listed: bool) -> tuple[str, ...]:
-    """Put the positive class of a binary task second. `listed` says that data.labels has settled the order."""
-    if positive is None:
-        return labels
-    require(task == "binary", f"data.positive cannot apply: it picks one of two classes, and the task is {task}.")
-    require(positive in labels, f"data.positive={positive} is no class. Name '{labels[0]}' or '{labels[1]}'.")
-    if positive == labels[1]:
-        return labels
-    require(not listed, f"data.positive={positive} contradicts data.labels, whose second is positive. Remove one.")
-    return labels[::-1]
-
-
-def _classes(
-    cells: Cells, column: str, text: pa.ChunkedArray, task: TaskName | None, listed: Sequence[str] | None
-) -> Targets:
-    as_listed = listed and set(pc.unique(text).to_pylist()) <= {"", *listed}
-    numeric = not as_listed and is_numeric(text)
-    if numeric:  # 1, 1.0 and 1,0 are one class
-        numbers = cells.numbers(column, text)
-        distinct = np.unique(np.concatenate([np.unique(numbers[rows]) for rows in slices(len(text))]))
-        spellings = [pc.unique(text[rows].filter(~np.isnan(numbers[rows]))) for rows in slices(len(text))]
-        written = len(pc.unique(pa.chunked_array(spellings)))
-        if (distinct % 1 > 0).any() and written > (~np.isnan(distinct)).sum() and not listed:
-            notice(
-                f"Labels in '{column}' that are equal as numbers, like 1.1 and 1.10, are one class. "
-                "To keep them apart, list them in quotes under data.labels."
-            )
-        # Adding 0.0 turns -0.0 into 0.0.
-        spelled = pa.array(["" if np.isnan(n) else f"{n + 0.0:.15g}" for n in distinct], pa.large_string())
-        text = cells.scratch.column(spelled.take(distinct.searchsorted(numbers[rows])) for rows in slices(len(text)))
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(text).to_pylist() if entry["values"]}
-    labels = list(listed or (sorted(counts, key=float) if numeric else sorted(counts)))
-
-    def refuse(label: str, problem: str, otherwise: str) -> UsageError:
-        return UsageError(
-            f"{cells.locate(pc.index(text, label).as_py())}: the label '{excerpt(label)}' in '{column}' {problem}. "
-            f"Correct it, leave such rows out with data.drop_labels=[{excerpt(label)}], or {otherwise}."
-        )
-
-    if unlisted := sorted(counts.keys() - set(labels)):
-        raise refuse(unlisted[0], "is not among data.labels", "add it there")
-    if not listed:
-        total = sum(counts.values())
-        if task is None and len(counts) > max(MOST_INTEGER_CLASSES, total / 2) and not numeric:
-            if odd := _word_among_numbers(counts):
-                raise refuse(odd, f"is no number, and {len(counts)} values are too many for classes", "set data.task")
-            require(
-                len(counts) <= 0.9 * total,
-                f"data.target: '{column}' has {len(counts):,} values in {total:,} rows, so few occur twice. If it is a "
-                "text to write, use data=seq2seq. If these are classes, set data.task=multiclass.",
-            )
-        if task != "multiclass" and (slips := _odd_labels(counts, numeric)):
-            raise refuse(*slips[0], "keep it as a class with data.task=multiclass")
-        if doubtful := [label for label in labels if counts[label] < 3 or label.lower() in _OFTEN_MISSING]:
-            shown = ", ".join(f"'{excerpt(label, 30)}' ({counts[label]} rows)" for label in doubtful[:8])
-            notice(f"Kept as classes, though rare or like a missing value: {shown}. data.drop_labels leaves them out.")
-    if len(labels) < 2:
-        found = f"only the label '{excerpt(labels[0])}'" if labels else "no labels"
-        raise UsageError(f"data.target: '{column}' has {found}, so there is nothing to learn. Name another column.")
-    if task == "binary" and len(labels) > 2:
-        raise UsageError(f"data.task=binary needs two labels, and '{column}' has {len(labels)}: {excerpt(labels)}.")
-    names = pa.array(labels, pa.large_string())
-    classes = cells.scratch.by_slice(len(text), lambda rows: pc.index_in(text[rows], names).fill_null(0).to_numpy())
-    task = task or ("binary" if len(labels) == 2 else "multiclass")
-    return Targets(task, tuple(labels), {column: text}, {"missing_target": _blank(text)}, classes)
-
-
-def _odd_labels(counts: dict[str, int], numeric: bool) -> list[tuple[str, str]]:
-    """Return the labels that are more likely slips than classes, each with the reason."""
-    total = sum(counts.values())
-    common_first = sorted(counts, key=lambda label: -counts[label])
-    few = max(1, total / 100)
-    odd = []
-    if len(counts) > 2 and counts[common_first[1]] >= 3 and sum(counts[label] for label in common_first[2:]) <= few:
-        odd.append((common_first[2], f"is in {counts[common_first[2]]} of {total} rows of what looks like two classes"))
-    if (
-        len(counts) > 2
-        and numeric
-        and [label for label in counts if float(label) < 0] == ["-1"]
-        and counts["-1"] <= few
-    ):
-        odd.append(("-1", "often marks a missing label"))
-    spelled: dict[str, str] = {}
-    for label in common_first:
-        if (other := spelled.setdefault(label.casefold(), label)) != label:
-            odd.append((label, f"differs from '{other}' in case alone"))
-    if not numeric and (word := _word_among_numbers(counts)):
-        odd.append((word, "is no number, unlike the others"))
-    return odd
-
-
-def _word_among_numbers(counts: dict[str, int]) -> str | None:
-    """Give the commonest label that is no number, if such labels are in a tenth of the rows at most."""
-    digits = pc.match_substring_regex(pa.array(list(counts), pa.large_string()), r"^[-+]?\d+(\.\d+)?$").to_pylist()
-    others = sorted((label for label, plain in zip(counts, digits, strict=True) if not plain), key=counts.__getitem__)
-    word, room = None, sum(counts.values()) / 10
-    for label in reversed(others):
-        if not looks_numeric(pa.array([label])):
-            word, room = word or label, room - counts[label]
-            if room < 0:
-                return None
-    return word

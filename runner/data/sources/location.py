@@ -10,7 +10,7 @@ import pyarrow as pa
 from runner.console import notice
 from runner.data.context import Context
 from runner.data.corpus import Columns
-from runner.data.files import DataFile, format_1, layouts
+from runner.data.files import DataFile, folder_tables, format_1
 from runner.data.files.clutter import with_zips_opened
 from runner.data.files.listing import check_url
 from runner.data.files.locate import Found, announce, choose_files, find_tables, named_splits
@@ -67,7 +67,8 @@ class TableLocation:
             origin, place = settle(
                 self.name, self.path, self.hub, fallback, self.origin, self.how_to_get, self._is_cached
             )
-        for key in ("subset", "revision") if origin == "python" else ("subset", "split", "revision"):
+        of_the_hub = ("subset", "revision") if origin == "python" else ("subset", "split", "revision")
+        for key in of_the_hub:
             require(origin == "hub" or getattr(self, key) is None, f"data.{key} applies to hub data sets only.")
         if origin == "sample":
             require(self.sample is not None, f"data={self.name} has no built-in sample. Set data.path.")
@@ -91,7 +92,7 @@ class TableLocation:
             if texts_under := named.get(split, found).texts_of_classes:
                 texts = [text for folder in folders for text in texts_under[folder]]
                 table = scratch / f"{SPLIT_NAMES[split]}.jsonl"
-                splits[split] = [layouts.class_table(texts, getattr(self, "encoding", None), table)]
+                splits[split] = [folder_tables.class_table(texts, getattr(self, "encoding", None), table)]
         return origin, splits
 
     def find(self, path: str) -> Found:

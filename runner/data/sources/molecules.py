@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
 from runner.data.corpus import Columns
+from runner.data.files.columns import with_column
 from runner.data.sources.splitting import GROUP
 from runner.data.sources.table import Table
 from runner.errors import import_extra, require
@@ -58,7 +59,7 @@ class Molecules(Table):
         require(not invalid.all(), f"data.text: no cell of '{column}' is a molecule. Name the column of SMILES.")
         if named := [excerpt(spellings[row], 60) for row in np.flatnonzero(invalid) if spellings[row]]:
             notice(f"Invalid molecules: {', '.join(named[:10])}" + (" ..." if len(named) > 10 else ""))
-        rows = rows.set_column(rows.column_names.index(column), column, stripped)
+        rows = with_column(rows, column, stripped)
         return rows.append_column(GROUP, pa.array(forms, pa.large_string())), {"invalid_molecule": invalid}
 
     def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from runner.console import notice
 from runner.data.corpus import ID
 from runner.data.files import DataFile, ReadOptions, Wanted, as_strings
 from runner.data.sources.conversations import PROMPT, Form, Unusable, as_cell, to_be_answered
@@ -21,7 +20,7 @@ def read_prompts(
     options: ReadOptions,
     roles: Mapping[str, str],
 ) -> Iterator[pa.Table]:
-    """Yield each row's messages without the answer that they may end in. `text` names their columns, if anything."""
+    """Yield each row's messages without the answer that they may end in. `text` may name their columns."""
     wanted, done = Form.wanted(text, ()), 0
     for file in files:
         reader, id_name = open_reader(file, [*wanted, *ids], options)
@@ -38,5 +37,4 @@ def read_prompts(
             done += len(chunk)
             if prompts:
                 yield pa.table({PROMPT: pa.array(prompts, pa.large_string()), ID: row_ids})
-        for message in reader.notices + [f"Not predicted: {n} ({why})" for why, n in reader.dropped.items() if n]:
-            notice(message)
+        reader.tell_when_predicting()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from runner.console import notice
 from runner.data.corpus import ID, Columns
 from runner.data.files import DataFile, ReadOptions, Wanted, as_strings, find_files
 from runner.data.sources.cells import tidy_names
@@ -51,24 +50,18 @@ class NewRows(ReadOptions):
             reader, id_name = open_reader(file, wanted + self._wanted_id(trained_on), self._options)
             first_row = 0
             as_numbers = [name for name in reader.classes if format == 1 and name in reader.names]  # as it was trained
+            names = dict(zip(columns.inputs, map(str, reader.names), strict=False))  # the model's -> the file's
             for chunk in reader.chunks(as_numbers):
-                rows = {
-                    ours: as_strings(chunk[theirs]) for ours, theirs in zip(columns.inputs, reader.names, strict=False)
-                }
-                rows |= {name: tidy_names(rows[name]) for name in columns.categorical}
-                for ours, theirs in zip(columns.inputs, reader.names, strict=False):
-                    if ours in columns.numeric:
-                        rows[ours] = pa.array(reader.numbers(rows[ours], str(theirs), first_row), from_pandas=True)
-                rows[ID] = (
-                    as_strings(chunk[id_name])
-                    if id_name
-                    else pa.array(np.arange(len(chunk)) + done).cast(pa.large_string())
-                )
+                rows = {ours: as_strings(chunk[theirs]) for ours, theirs in names.items()}
+                for name in columns.categorical:
+                    rows[name] = tidy_names(rows[name])
+                for name in columns.numeric:
+                    rows[name] = pa.array(reader.numbers(rows[name], names[name], first_row), from_pandas=True)
+                rows[ID] = as_strings(chunk[id_name] if id_name else pa.array(np.arange(len(chunk)) + done))
                 first_row, done = first_row + len(chunk), done + len(chunk)
                 if len(chunk):
                     yield pa.table(rows)
-            for message in reader.notices + [f"Not predicted: {n} ({why})" for why, n in reader.dropped.items() if n]:
-                notice(message)
+            reader.tell_when_predicting()
 
     def id_name(self, file: DataFile, trained_on: Mapping[str, Any]) -> str | None:
         wanted = self._wanted_id(trained_on) or [Wanted("data.id", "id", optional=True)]

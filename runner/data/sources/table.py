@@ -17,8 +17,9 @@ from runner.data.files import ReadOptions, Wanted
 from runner.data.files.splits import FilesBySplit
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
+from runner.data.sources.classes import with_positive
 from runner.data.sources.file_cells import read_files
-from runner.data.sources.labels import Targets, read_targets, with_positive
+from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.location import TableLocation
 from runner.data.sources.origin import Origin
 from runner.data.sources.splitting import GROUP, Splitting
@@ -212,7 +213,9 @@ class Table(ReadOptions, Splitting, TableLocation):
     def _for_hashing(self, cells: Cells, rows: pa.Table, columns: Columns) -> pa.Table:
         """Return the rows in a spelling that is the same however they were saved, for the digest and the split."""
         names = (*columns.categorical, *columns.target, *cells.names("data.group"), *cells.names("data.extra"))
-        for name in dict.fromkeys(names if self.context.format > 1 else ()):
+        if self.context.format == 1:
+            return rows
+        for name in dict.fromkeys(names):
             if rows[name].type == pa.large_string():
                 rows = rows.set_column(
                     rows.column_names.index(name), name, cells.scratch.map(spelled_alike, rows[name])
@@ -267,9 +270,8 @@ def _count_left_out(cells: Cells, rows: pa.Table, columns: Columns, left_out: di
     for reason, marked in left_out.items():
         if count := int((marked := marked & usable).sum()):
             cells.dropped[reason] += count
-            named = "; ".join(
-                map(cells.locate, _first_places(marked, 1 if reason in ("unscored", "unlabelled") else 3))
-            )
+            examples = 1 if reason in ("unscored", "unlabelled") else 3
+            named = "; ".join(map(cells.locate, _first_places(marked, examples)))
             notice(f"Left out {count:,} of {len(rows):,} rows ({reason.replace('_', ' ')}), first {named}")
             usable &= ~marked
     return usable

@@ -11,6 +11,7 @@ import pyarrow as pa
 from runner.console import excerpt, notice
 from runner.data.corpus import Columns
 from runner.data.files import Wanted
+from runner.data.files.columns import with_column
 from runner.data.files.strings import as_text
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells
@@ -53,12 +54,12 @@ class TaggedSentences(Table):
         spelled = pa.concat_tables(cells.scratch.tables(map(survey.read, slices(len(cells.table), _ROWS_AT_ONCE))))
         survey.check()
         for name in names:
-            cells.table = cells.table.set_column(cells.table.column_names.index(name), name, spelled[name])
+            cells.table = with_column(cells.table, name, spelled[name])
 
         def with_lists(rows: pa.Table) -> pa.Table:
             for name in names:
                 lists = pa.array(map(json.loads, rows[name].to_pylist()), LISTS)
-                rows = rows.set_column(rows.column_names.index(name), name, lists)
+                rows = with_column(rows, name, lists)
             return rows
 
         unlisted = copy.copy(self)

@@ -11,8 +11,8 @@ import xxhash
 
 from runner.data.corpus import ID, SOURCE, WEIGHT, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions
+from runner.data.sources.classes import with_positive
 from runner.data.sources.label_lists import in_label_order
-from runner.data.sources.labels import with_positive
 from runner.data.sources.table import ColumnNames, Table
 from runner.data.split import hash_rows
 from runner.data.streams.mixture import Mixture, Part, in_turns

@@ -8,7 +8,7 @@ from typing import Literal
 from runner.console import notice
 from runner.data.corpus import Corpus
 from runner.data.files import ReadOptions, format_1
-from runner.data.files.listing import check_url, is_http, some_names
+from runner.data.files.listing import check_url, is_http
 from runner.data.files.locate import announce, choose_files, find_texts, named_splits, without_named
 from runner.data.files.objects import as_splits
 from runner.data.files.request import Unit
@@ -19,7 +19,7 @@ from runner.data.sources.origin import Origin, from_python, is_hub_id, settle
 from runner.data.streams.formats import Reader
 from runner.data.streams.settings import OnEnd, TextSettings
 from runner.data.streams.text_corpus import Located, Splits, open_text
-from runner.errors import UsageError, nearest, require
+from runner.errors import UsageError, nearest, require, some_names
 
 _OWN = "text"
 _ALL_FILES = "all"

@@ -83,7 +83,9 @@ def _usage(model: Any, adapter: bool) -> str:
             f"model = {auto}.from_pretrained(folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
     problem = getattr(config, "problem_type", None)
-    options = ", truncation=True" * bool(problem) + ', function_to_apply="none"' * (problem == "regression")
+    options = ", truncation=True" if problem else ""
+    if problem == "regression":
+        options += ', function_to_apply="none"'
     return f'from transformers import pipeline\n\nmodel = pipeline("{_PIPELINES[auto]}", folder{options})'
 
 

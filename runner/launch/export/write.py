@@ -17,7 +17,6 @@ from runner.launch.export.folder import check_free, write_manifest
 from runner.launch.export.preprocessing import write_preprocessing
 from runner.models.precision import FLOAT32
 from runner.models.pretrained.base import PretrainedModel
-from runner.models.sizes import Sizes
 from runner.runs.atomic import replacing
 from runner.runs.folder import MODEL_FACTS
 from runner.tasks.calibration import Calibration
@@ -35,9 +34,10 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
         "--adapter cannot apply: this adapter was trained on an earlier run's weights (init_from), and does not fit "
         f"{model.checkpoint.name}. Leave the flag out, or train on an export of that run as model.name.",
     )
-    sizes = Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **saved.facts["sizes"])
+    sizes = saved.sizes(task)
     model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
-    predictor.precision, fitted, task.calibration = FLOAT32, task.calibration, Calibration()
+    fitted = task.calibration
+    predictor.precision, task.calibration = FLOAT32, Calibration()
     examples = Examples(predictor, sizes)
     with contextlib.closing(task.encoding.tokenizer), quiet(), replacing(out) as draft:
         ours = examples.ours()
@@ -48,11 +48,14 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
         if stop_ids := getattr(task.target, "stop_ids", None):
             model.network.generation_config.eos_token_id = list(stop_ids)
         write_preprocessing(predictor, sizes, draft)
-        (_write_adapter if adapter else _write_whole)(model, draft)
+        if adapter:
+            _write_adapter(model, draft)
+        else:
+            model.network.save_pretrained(draft)
         theirs = examples.theirs(_load(model, draft, adapter), load_pretrained("AutoTokenizer", str(draft)))
         difference = float(np.abs(theirs - ours).max())
         if not difference <= _TOLERANCE * max(1.0, float(np.abs(ours).max())):
-            why = " An adapter leaves out all other weights that were trained: try without --adapter." * adapter
+            why = " An adapter leaves out other trained weights: try without --adapter." if adapter else ""
             raise RunError(
                 f"Nothing was exported: the outputs differ from the trained model's by {difference:.2g}.{why}"
             )
@@ -93,10 +96,6 @@ def _exportable(predictor: Predictor, adapter: bool) -> PretrainedModel:
 
 def _has_adapter(model: PretrainedModel) -> bool:
     return hasattr(model.network, "merge_and_unload")
-
-
-def _write_whole(model: PretrainedModel, folder: Path) -> None:
-    model.network.save_pretrained(folder)
 
 
 def _write_adapter(model: PretrainedModel, folder: Path) -> None:

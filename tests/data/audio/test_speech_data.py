@@ -52,7 +52,7 @@ def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, name, rate, 
     samples = np.zeros((rate, channels))
     samples[:, -1] = 0.6 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate)  # the first channel may be silent
     soundfile.write(path := str(tmp_path / name), samples, rate)
-    seconds, faults = sound.survey([path])
+    seconds, faults = sound.measure_clips([path])
     heard = Clip(path).samples(16_000)
     assert (seconds[0], faults[0], len(heard), pitch(heard, 16_000)) == (1, "", 16_000, 440)
     assert heard.std() == pytest.approx(0.6 / 2**0.5 / channels, rel=0.06)
@@ -62,7 +62,7 @@ def test_any_format_rate_and_channels_give_the_same_sound(tmp_path, name, rate, 
 def test_a_file_cut_short_is_corrupt(tmp_path, ending):
     soundfile.write(path := tmp_path / f"a.{ending}", tones("abc " * 6, 16_000), 16_000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert sound.survey([str(path)])[1][0] == sound.CORRUPT
+    assert sound.measure_clips([str(path)])[1][0] == sound.CORRUPT
     with pytest.raises(sound.BadClip):
         sound.decode(str(path))
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from runner.console import notice
 from runner.data.files.decoding import utf8_blocks
-from runner.data.files.listing import parts, some_names
+from runner.data.files.listing import parts
 from runner.data.files.open import DataFile
 from runner.data.files.request import ReadOptions, Request
 from runner.data.files.splits import split_named_by
+from runner.errors import some_names
 
 _UNLABELLED = re.compile(r"unsup(ervised)?|unlabell?ed", re.I)
 
