@@ -60,6 +60,7 @@ class WindowRequest:
     cursor: Any  # the `cursor_after` of the window before, across epochs too; None for a run's first
     changes: Mapping[str, Any]  # what the current stage changes under `data`
     count_tokens: Callable[[pa.Table], np.ndarray]  # int [rows], for mixing by tokens
+    scale: int = 1  # a stream's window holds this many times its usual rows and bytes
 
 
 @dataclass(frozen=True)

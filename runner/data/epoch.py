@@ -2,7 +2,8 @@
 
     window of rows -> transforms -> encode -> plan -> pad -> batch transforms
 
-Every rank works out the same steps, and pads only its own batches of each.
+Every rank works out the same steps, and pads only its own batches of each. The work on a stream's rows is shared
+out among the ranks (see sharing.py).
 """
 
 from collections import Counter
@@ -26,7 +27,9 @@ from runner.data.padding.collate import collate
 from runner.data.padding.steps import count_positions, plan_steps
 from runner.data.refresh import Refresh, Stage
 from runner.data.seeds import Purpose, generator
+from runner.data.sharing import Exchange, SharedWork
 from runner.data.transforms.apply import Transform, apply_transforms
+from runner.data.window_size import window_scale
 from runner.errors import require
 
 
@@ -111,6 +114,9 @@ class Pipeline:
     seed: int
     epochs: int
     batches_a_step: int = 1  # ranks x accumulation
+    fixed_windows: bool = False  # a stream's windows do not grow with the step, as in a run of format 1
+    _shared: SharedWork | None = None
+    _scales: dict[tuple[int, int], int] = field(default_factory=dict)  # by the stage's epoch and batches_a_step
     _drawn: tuple[Any, pa.Table, Items] | None = None  # the latest transformed window, kept until the next refresh
 
     @cached_property
@@ -123,21 +129,26 @@ class Pipeline:
         """What a batch transform is handed if it has a parameter of that name."""
         return {"columns": self.corpus.columns, "task": self.corpus.task, "tokenizer": self.encoding.tokenizer}
 
+    def share_work(self, exchange: Exchange) -> None:
+        """Build a stream's windows together with the other ranks, which from now on must ask for the same ones."""
+        self._shared = SharedWork(exchange, self.workers, self.encoding)
+
     def window(self, epoch: int, index: int, cursor: Any) -> Window:
         stage, transforms, draw = self.refresh.stage(epoch), self._transforms(epoch), self.refresh.draw(epoch)
         source = self._rows(epoch, index, cursor)
+        workers, encode = self._shared or self.workers, (self._shared or self.encoding).encode
         if transforms:
             key = (transforms, draw, source.identity)
             if self._drawn is None or self._drawn[0] != key:
                 table = apply_transforms(
-                    transforms, source.rows, self.corpus, self.workers, self.seed, draw, *source.identity
+                    transforms, source.rows, self.corpus, workers, self.seed, draw, *source.identity
                 )
-                self._drawn = key, table, self.encoding.encode(table)
+                self._drawn = key, table, encode(table)
             _, table, items = self._drawn
         elif source.places is not None:
             table, items = source.rows, self.encoding.encode_part(source.rows, self.precomputed, source.places)
         else:
-            table, items = source.rows, self.encoding.encode(source.rows)
+            table, items = source.rows, encode(source.rows)
         encoded, items = items, self.encoding.apply_limits(items, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
         steps = plan_steps(stage.padding, items.lengths, self.batches_a_step, rng)
@@ -185,7 +196,17 @@ class Pipeline:
     def _rows(self, epoch: int, index: int, cursor: Any) -> RowWindow:
         draw = self.refresh.draw(epoch) if self._transforms(epoch) else epoch
         changes = self.refresh.stage(epoch).data
-        return self.corpus.window(WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens))
+        request = WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens, self._scale(epoch))
+        return self._shared.read(self.corpus.window, request) if self._shared else self.corpus.window(request)
+
+    def _scale(self, epoch: int) -> int:
+        if self.fixed_windows or not self.corpus.streamed:
+            return 1
+        stage = self.refresh.stage(epoch)
+        key = stage.epoch, self.batches_a_step
+        if key not in self._scales:
+            self._scales[key] = window_scale(self.corpus, self.encoding, stage.padding, self.batches_a_step)
+        return self._scales[key]
 
     def _count_tokens(self, rows: pa.Table) -> np.ndarray:
         return self.encoding.encode(rows).lengths.sum(axis=1)

@@ -1,13 +1,18 @@
 """Opening a job's data, and telling the user what it is."""
 
+import copy
 import json
+from dataclasses import replace
 from typing import Any
 
 from runner.config.build import build_source, refuse_what_cannot_apply
 from runner.console import excerpt, notice
+from runner.data.answers.chat import Chat
 from runner.data.corpus import Corpus
+from runner.data.streams.text import Text, TextMix
 from runner.errors import require
 from runner.launch.spec import RunSpec
+from runner.training.ranks import Ranks
 
 
 class OpenData:
@@ -21,11 +26,23 @@ class OpenData:
         """`rows` is what was passed as `data=` from Python."""
         self._rows = rows
         self._latest: tuple[str, Corpus] | None = None
+        self._handed_on: tuple[str, Corpus] | None = None  # what `_latest` becomes in another process
         self._origins: dict[str, str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the corpus, since a launcher's processes open the data for themselves."""
-        return vars(self) | {"_latest": None}
+        return vars(self) | {"_latest": self._handed_on, "_handed_on": None}
+
+    def for_ranks(self, spec: RunSpec) -> "OpenData":
+        """Return a copy to be pickled for the ranks that this process starts. It takes an opened stream along."""
+        copied = copy.copy(self)
+        copied._handed_on = self._opened_stream(spec)
+        return copied
+
+    def share_stream(self, spec: RunSpec, ranks: Ranks) -> None:
+        """Have the first rank open a stream for all, since opening reads up to 32 MB of each source."""
+        if ranks.count > 1 and (stream := ranks.from_first(lambda: self._opened_stream(spec))):
+            self._latest = stream
 
     def known_origin(self, config: dict[str, Any]) -> str | None:
         return self._origins.get(_location(config))
@@ -46,6 +63,17 @@ class OpenData:
         refuse_what_cannot_apply(spec.config, spec.composed.given, corpus)
         self.keep_origin(spec.config, corpus.origin)
         return spec.with_origin(corpus.origin), corpus
+
+    def _opened_stream(self, spec: RunSpec) -> tuple[str, Corpus] | None:
+        """Return a stream with its key, in a form that can be pickled. The user's own classes and rows may not be."""
+        source = spec.experiment.source
+        is_stream = type(source) in (Text, TextMix) or (type(source) is Chat and (source.stream or source.sources))
+        if not is_stream or self._rows is not None:
+            return None
+        self.open(spec)
+        assert self._latest is not None
+        key, corpus = self._latest
+        return key, replace(corpus)  # the copy has none of the files that an earlier job left open
 
     def _open(self, spec: RunSpec) -> Corpus:
         if self._rows is None:

@@ -23,6 +23,7 @@ class Survey:
     items: list[Any] = field(default_factory=list)
     batch: Batch | None = None
     steps: int = 0
+    rank_positions: int = 0  # what the ranks could work through, if none had to wait for the slowest of its step
     counts: Counter[str] = field(default_factory=Counter)
     by_strategy: dict[str, Counter[str]] = field(default_factory=dict)
     lengths: dict[str, Counter[int]] = field(default_factory=dict)
@@ -42,6 +43,7 @@ def preview(prepared: Prepared, epoch: int, rows: int) -> tuple[dict[str, Any], 
         "epoch/items": survey.counts["items"],
         "epoch/tokens": survey.counts["real_tokens"],
         "epoch/steps": survey.steps,
+        "epoch/idle_share": 1 - survey.counts["positions"] / survey.rank_positions if survey.rank_positions else 0.0,
         **survey.report,
         "label_counts": dict(survey.labels),
         "strategies": {name: padding_shares(counts) for name, counts in survey.by_strategy.items()},
@@ -56,11 +58,14 @@ def preview(prepared: Prepared, epoch: int, rows: int) -> tuple[dict[str, Any], 
 def _survey(prepared: Prepared, epoch: int, items_wanted: int) -> Survey:
     pipeline, survey, latest = prepared.pipeline, Survey(), None
     pipeline.epochs = epoch + 1
+    ranks = pipeline.batches_a_step // prepared.experiment.trainer.accumulate_grad_batches
     start = pipeline.start_of(epoch)
     for step in steps_from(start, pipeline.windows(start)):
         window = step.window
         survey.steps += 1
         survey.counts += step.counts()
+        positions = np.array([plan.positions if plan.weight else 0 for plan in step.batches])
+        survey.rank_positions += ranks * int(positions.reshape(-1, ranks).sum(axis=0).max())
         survey.report |= step.report
         survey.batch = survey.batch or pipeline.pad(Slot(step, 0))
         for plan in step.batches:

@@ -71,7 +71,7 @@ def _run_through_ranks(spec: RunSpec, launch: Launch, topology: Topology) -> Run
         with Prepared(spec.experiment, corpus, start.fitted) as prepared:
             prepared.encode()  # once and on every core; the ranks find it in the cache
         del prepared
-        launch = replace(launch, prepared_in_s=time.monotonic() - started)
+        launch = replace(launch, data=launch.data.for_ranks(spec), prepared_in_s=time.monotonic() - started)
     try:
         report = spawn_ranks((spec.composed, launch), topology, spec.experiment.trainer.ranks_a_node)
     except (UsageError, RunError) as error:
@@ -97,7 +97,9 @@ def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
                 start.fitted is None or start.fitted.is_dir(),
                 f"Rank {ranks.rank} cannot see {folder.path}. To resume, every node needs that folder.",
             )
-            settled, corpus = launch.data.open(spec.with_folder(folder.path).with_origin(start.origin))
+            placed = spec.with_folder(folder.path).with_origin(start.origin)
+            launch.data.share_stream(placed, ranks)
+            settled, corpus = launch.data.open(placed)
             _refuse_unlike_ranks(settled.config, corpus.digest, ranks)
             prepared = stack.enter_context(Prepared(settled.experiment, corpus, start.fitted))
             prepared.encode()

@@ -20,6 +20,8 @@ from runner.data.batch import Batch
 from runner.data.epoch import Position, Slot, Step, Window, steps_from
 from runner.data.held_out import HeldOut
 from runner.data.refresh import Stage
+from runner.errors import Interrupted
+from runner.training.exchange import GlooExchange
 from runner.training.experiment import Prepared
 from runner.training.out_of_memory import LastBatch
 from runner.training.ranks import Ranks
@@ -42,6 +44,7 @@ class DataModule(lightning.LightningDataModule):
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.settings = prepared.experiment.trainer
         self._threads: list[Prefetcher] = []
+        self._exchange: GlooExchange | None = None
         self.failed = False
         self.last_batch: LastBatch | None = None
         self.batch_items = 1  # in the batch that went to the device last
@@ -53,6 +56,9 @@ class DataModule(lightning.LightningDataModule):
     def start(self) -> None:
         """Begin to build the first window in the background."""
         pipeline, position = self.prepared.pipeline, self.state.position
+        if self.ranks.count > 1 and pipeline.corpus.streamed:
+            self._exchange = GlooExchange(self.ranks)
+            pipeline.share_work(self._exchange)
         if self.settings.overfit_batches:
             steps = self._repeated_steps(position)
         else:
@@ -89,6 +95,16 @@ class DataModule(lightning.LightningDataModule):
         """Wait for the next batch to train on, and return its window, or None if the data has run out."""
         batch = self._batch(self._trained)
         return None if batch is None else batch.position.step.window
+
+    def teardown(self, stage: str) -> None:
+        """Every rank comes here when the training has ended, while the next window may be half built."""
+        if stage == "fit" and self._exchange:
+            self._exchange.leave()
+
+    def on_exception(self, exception: BaseException) -> None:
+        """The ranks agree on a signal and stop together. After an error, they learn of it when this process ends."""
+        if isinstance(exception, Interrupted):
+            self.teardown("fit")
 
     def close(self) -> None:
         for thread in self._threads:

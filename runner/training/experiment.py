@@ -104,6 +104,7 @@ class Prepared:
         self.pipeline = Pipeline(
             corpus, self.encoding, refresh, experiment.cache, self.workers, experiment.seed, self.epochs, batches_a_step
         )
+        self.pipeline.fixed_windows = experiment.format == 1
         self._redrawn_val: tuple[Any, HeldOut] | None = None
 
     def __enter__(self) -> "Prepared":

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from runner.data.sharing import RankFailed
 from runner.errors import UsageError
 from runner.training.settings import TrainerSettings
 from runner.training.topology import Topology
@@ -85,6 +86,8 @@ class Ranks:
 
 def is_lost_rank(error: BaseException) -> bool:
     """gloo reports a closed connection as a plain RuntimeError that names its own source file."""
+    if isinstance(error, RankFailed):
+        return True
     from_torch = type(error).__name__ in ("DistNetworkError", "DistStoreError")
     return from_torch or (isinstance(error, RuntimeError) and "gloo/transport" in str(error))
 

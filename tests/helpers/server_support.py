@@ -1,6 +1,7 @@
 """A server on loopback that can misbehave, and that also stands in for the hub."""
 
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -46,6 +47,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
+            self.server.sent[unquote(urlsplit(self.path).path)] += len(body)
             self.wfile.write(body)
 
     def log_message(self, *arguments):
@@ -57,6 +59,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.style, server.logins = {"/a.txt": PLAIN}, iter(()), "ranges", {}
+        server.sent = Counter()  # bytes, by path
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -23,8 +23,8 @@ from runner.errors import UsageError, nearest
 
 WINDOW_ROWS = 65_536
 WINDOW_BYTES = 4 << 20
-# Read ahead of the mixing, so that tokens are counted a batch at a time.
-_AHEAD_ROWS, _AHEAD_BYTES = 256, 256 << 10
+# A part of a window is read ahead of the mixing, so that tokens are counted a batch at a time, and by all ranks.
+_AHEAD_PARTS, _LEAST_AHEAD_ROWS = 16, 256
 
 TokenCounter = Callable[[pa.Table], np.ndarray]
 
@@ -64,6 +64,7 @@ class _Feed:
         self._rows: Generator[Row, None, None] | None = None
         self._ahead: deque[Row] = deque()
         self.costs: deque[int] = deque()
+        self.ahead_rows = self.ahead_bytes = 1  # set for each window
 
     def has_more(self) -> bool:
         if not self._ahead:
@@ -108,7 +109,7 @@ class _Feed:
         for row in self._rows:
             self._ahead.append(row)
             size += row.size
-            if len(self._ahead) == _AHEAD_ROWS or size >= _AHEAD_BYTES:
+            if len(self._ahead) == self.ahead_rows or size >= self.ahead_bytes:
                 break
 
 
@@ -141,11 +142,14 @@ class Mixture(Corpus):
     def window(self, request: WindowRequest) -> RowWindow:
         cursor, weights = request.cursor or {}, self._weights(request.changes)
         feeds = self._feeds_for(request)
+        epoch_rows = request.changes.get("epoch_rows") or self.epoch_rows
+        most_rows, most_bytes = min(WINDOW_ROWS * request.scale, epoch_rows), WINDOW_BYTES * request.scale
         for feed in feeds:
+            feed.ahead_rows = max(most_rows // _AHEAD_PARTS, _LEAST_AHEAD_ROWS)
+            feed.ahead_bytes = most_bytes // _AHEAD_PARTS
             feed.costs.clear()  # counted by an earlier request's function
             if weights != cursor.get("weights"):
                 feed.place.served = 0  # new weights start even: nothing is made up for
-        epoch_rows = request.changes.get("epoch_rows") or self.epoch_rows
         before = cursor.get("done", 0) if request.index else 0
         active = [] if cursor.get("stopped") else [feed for feed in feeds if weights[feed.part.name]]
         count_tokens = request.count_tokens if self.by_tokens else None
@@ -156,7 +160,7 @@ class Mixture(Corpus):
         items: dict[_Feed, list[Any]] = {feed: [] for feed in feeds}
         taken = size = 0
         active = self._still_going(active)
-        while active and taken < min(WINDOW_ROWS, epoch_rows - before) and size < WINDOW_BYTES:
+        while active and taken < min(most_rows, epoch_rows - before) and size < most_bytes:
             feed = min(active, key=due) if len(active) > 1 else active[0]
             row = feed.take(count_tokens)
             items[feed].append(row.item)

@@ -15,7 +15,7 @@ import pytest
 from stream_support import lines, request, run, texts, walk, write
 
 from runner.data.corpus import ID, SOURCE
-from runner.data.streams import mixture, passes, text_corpus
+from runner.data.streams import formats, mixture, text_corpus
 from runner.data.streams.text import Text, TextMix, TextSource
 from runner.errors import RunError, UsageError
 
@@ -120,7 +120,7 @@ def test_a_resume_reads_again_only_the_current_shard(tmp_path, monkeypatch):
         write(tmp_path / f"{shard}.txt", lines(f"s{shard}", 1000))
     corpus, opened = one(tmp_path, epoch_rows=3500), []
     monkeypatch.setattr(
-        passes, "Texts", lambda r, f, skip, make=passes.Texts: opened.append(f.name) or make(r, f, skip)
+        formats, "Texts", lambda r, f, skip, make=formats.Texts: opened.append(f.name) or make(r, f, skip)
     )
     asked, window = list(walk(corpus))[-1]
     assert len(opened) == len(set(opened)) == 4  # windows in order keep the file open
