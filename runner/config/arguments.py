@@ -203,3 +203,8 @@ def convert(value: Any, hint: Any, key: str) -> Any:
         if isinstance(value, list) and origin is list and parts and is_dataclass(parts[0]):
             return [convert(inner, parts[0], f"{key}.{number}") for number, inner in enumerate(value)]
     return check_value(thaw(value), hint, key)
+
+
+def refuse_unknown(values: dict[str, Any], known: Collection[str], key: str) -> None:
+    for name in values:
+        require(name in known, f"{key}{name} is not a key. {nearest(name, known)}")

@@ -7,11 +7,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-from runner.config.arguments import arguments_for, build, build_target, convert, instantiate, locate, section
+from runner.config.arguments import (
+    arguments_for,
+    build,
+    build_target,
+    convert,
+    instantiate,
+    locate,
+    refuse_unknown,
+    section,
+)
 from runner.config.generation import build_generation
 from runner.config.loggers import build_loggers
 from runner.config.optim import build_optim
-from runner.config.refresh import build_eval_padding, build_refresh, refuse_unknown
+from runner.config.refresh import build_eval_padding, build_refresh
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Corpus
@@ -21,7 +30,7 @@ from runner.data.fields.target import TargetField
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
-from runner.runs.folder import flatten
+from runner.runs.folder import flatten, format_of
 from runner.tasks.calibration import Calibrate
 from runner.tasks.class_loss import ClassLoss
 from runner.tasks.kinds import KINDS
@@ -61,19 +70,8 @@ _PADDING_OF_TEXT = [
     for key in ["max_length", "side", "truncate", "mask", "min_width", "multiple_of", "buckets", "pad_to", "eval"]
 ]
 _MODEL_OF_TEXT = [
-    f"model.{key}"
-    for key in [
-        "cell",
-        "embedding",
-        "hidden",
-        "layers",
-        "heads",
-        "dropout",
-        "bidirectional",
-        "pooling",
-        "vectors",
-        "name",
-    ]
+    *(f"model.{key}" for key in ("name", "cell", "embedding", "hidden", "layers", "heads")),
+    *(f"model.{key}" for key in ("dropout", "bidirectional", "pooling", "vectors")),
 ]
 _AUTO_SMOOTHING = 0.1
 _TASKS_THAT_WRITE = ("seq2seq", "chat")
@@ -113,7 +111,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     tokenizer = build_tokenizer(config)
     require(fit_fraction == 1 or tokenizer.learns, "tokenizer.fit_fraction cannot apply: this tokenizer is not fitted.")
     return Experiment(
-        format=config.get("format", 1),
+        format=format_of(config),
         seed=convert(config.get("seed"), Annotated[int, Between(0)], "seed"),
         cache=Cache(convert(config.get("cache_dir"), str, "cache_dir")),
         tokenizer=tokenizer,
@@ -170,7 +168,7 @@ def _deferred(values: Any, key: str) -> Callable[[], Any]:
 
 
 def _construct(key: str, target: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Lightning's own classes check their values as they are built. An error in a user's class keeps its traceback."""
+    """Build an object, and show Lightning's objections as a message. An error in a user's class keeps its traceback."""
     try:
         return target(**arguments)
     except Exception as error:
@@ -198,7 +196,7 @@ def strategy_maker(config: dict[str, Any]) -> Callable[[], Any]:
 
 
 def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
-    """The class and settings under data.task, if it names a class and not a kind."""
+    """Return the class and settings under data.task, if it names a class and not a kind."""
     task = config["data"].get("task")
     if task is None or (isinstance(task, str) and task in KINDS):
         return None
@@ -217,9 +215,9 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
 
 
 def build_source(config: dict[str, Any], rows: Any = None) -> Source:
-    """`rows` is what was passed as `data=` from Python."""
+    """Build the `data` section. `rows` is what was passed as `data=` from Python."""
     own = _own_task(config)
-    context = Context(Cache(config["cache_dir"]), config.get("format", 1), rows)
+    context = Context(Cache(config["cache_dir"]), format_of(config), rows)
     values = config["data"] | ({"task": own[0].kind} if own else {})
     source: Source = build_target(values, "data", supplied={"context": context})
     return source
@@ -262,7 +260,7 @@ def target_field_chooser(config: dict[str, Any]) -> Callable[[str], type[TargetF
 
 
 def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any], dict[str, str]]:
-    """The target, its arguments, and model.inputs."""
+    """Return the target, its arguments, and model.inputs."""
     values = section(config.get("model"), "model")
     values.pop("freeze", None)  # it applies to any model, once that is built
     inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
@@ -290,12 +288,12 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         )
         require(not inputs or not isinstance(model, Model), "model.inputs applies to a module of your own only.")
         model = model if isinstance(model, Model) else WholeModel(model, inputs)
-        if to_train and config.get("format", 1) > 1:  # a run that release 1 began goes on as it began
+        if to_train and format_of(config) > 1:  # a run that release 1 began goes on as it began
             refuse_own_training(model)
         if to_train and frozen is not None:
             freeze(model, frozen)
         is_compiled = config.get("trainer", {}).get("compile")  # the compiler finds shortcuts of its own
-        if config.get("format", 1) > 1 and not is_compiled:
+        if format_of(config) > 1 and not is_compiled:
             speed_up(model)
         return model
 

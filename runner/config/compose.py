@@ -16,12 +16,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.arguments import convert
+from runner.config.arguments import convert, refuse_unknown
 from runner.config.build import TOP_LEVEL
 from runner.config.frozen import freeze, thaw
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import escaped, override_key, parse, value_of
-from runner.config.refresh import refuse_unknown
 from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import find_snapshot
 from runner.config.variables import variables_in_use

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
-from runner.config.arguments import arguments_for, build_target, convert, locate, section
+from runner.config.arguments import arguments_for, build_target, convert, locate, refuse_unknown, section
 from runner.data.background import cores
 from runner.data.padding import Padding
 from runner.data.refresh import Refresh, Stage
 from runner.data.transforms.apply import Transform
 from runner.data.transforms.batches import BatchTransform
-from runner.errors import Between, nearest, require
+from runner.errors import Between, require
 
 _STAGED_KEYS = ("every_n_epochs", "transforms", "batch_transforms")
 _REFRESH_KEYS = (*_STAGED_KEYS, "splits", "stages", "workers")
@@ -18,15 +18,9 @@ _STAGE_KEYS = ("epoch", "padding", "data", *_STAGED_KEYS)
 _MOST_WORKERS = 8
 
 
-def refuse_unknown(values: dict[str, Any], known: Collection[str], key: str) -> None:
-    for name in values:
-        require(name in known, f"{key}{name} is not a key. {nearest(name, known)}")
-
-
 def build_padding(values: Any, key: str = "padding") -> Padding:
-    if section(values, key).get("_target_") in {
-        f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Packed")
-    }:
+    without_buckets = [f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Packed")]
+    if section(values, key).get("_target_") in without_buckets:
         for name in ("buckets", "pad_to"):
             require(name not in values, f"{key}.{name} applies to padding=bucketed only.")
     padding = build_target(values, key, also=("eval",))

@@ -1,5 +1,6 @@
-"""The loss of a causal model on its answers, from its logits or from the losses that it worked out itself."""
+"""The loss of a causal model, from its logits or from the losses that it worked out itself."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from runner.data.batch import Batch, Padded
 from runner.models.base import StepLosses
-from runner.tasks.base import checked
+from runner.tasks.base import Metrics, Scored, checked
 
 
 def checked_output(output: Any, batch: Batch, vocabulary: int) -> Tensor | StepLosses:
@@ -31,3 +32,9 @@ def answer_losses(output: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, Te
     items = target.mask.nonzero()[:, 0] if target.segments is None else target.segments[target.mask]
     zeros = losses.new_zeros(len(batch.rows))
     return zeros.index_add(0, items, losses), zeros.index_add(0, items, torch.ones_like(losses))
+
+
+def token_metrics(scored: Scored) -> Metrics:
+    """Return the perplexity, and the number of tokens in the loss. Above a loss of 700, `exp` would overflow."""
+    perplexity = math.exp(scored.loss) if scored.loss is not None and scored.loss < 700 else None
+    return {"perplexity": perplexity, "tokens": int(scored.counts.sum())}

@@ -122,7 +122,7 @@ class Task(ABC):
         """Compute the metrics of a whole split. `rows` is in the order of `scored`."""
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
-        """The header and the rows of predictions.csv, without the ids."""
+        """Return the header and the rows of predictions.csv, without the ids."""
         return self.target.labels, scored.predictions.tolist()
 
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
@@ -150,7 +150,7 @@ class Task(ABC):
         return scored.losses / np.maximum(scored.counts, 1)
 
     def as_scored(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]] | None:
-        """The header and rows of scored.csv, without the ids, where the metrics compare other forms than the files'."""
+        """Return the header and rows of scored.csv, without the ids, if texts are normalised before scoring."""
         return None
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
@@ -169,7 +169,7 @@ class Task(ABC):
         return scored.take(batch.weights.cpu().numpy() > 0)
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
-        """The loss and the metrics: of the whole split, and of each source of a mixture."""
+        """Return the loss and the metrics: of the whole split, and of each source of a mixture."""
         # A checkpoint that held a numpy number could not be loaded.
         own = {name: np.asarray(value).item() for name, value in self.metrics(scored, rows).items()}
         report = {"loss": scored.loss, **own}

@@ -1,6 +1,5 @@
 """Next-token prediction. Padding is told by position and never by id, so a real end token always counts."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch, Padded
+from runner.data.fields.target import IGNORED
 from runner.data.fields.text import tokenize
 from runner.data.padding import Padding
 from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Metrics, Scored, Task, checked
+from runner.tasks.answer_loss import checked_output, token_metrics
+from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.generation import Generation
 from runner.tasks.writing import Output, continue_prompts
 
 _SAMPLES_AT_ONCE = 250
-_IGNORED = -100
 _GIVEN_LOGITS = ("shaped", "losses", "training_losses", "skipped_rows", "predict", "score")
 
 
@@ -40,27 +40,16 @@ class LanguageModel(Task):
         return model(batch, as_losses=True) if is_plain and model.gives_losses else model(batch)
 
     def shaped(self, logits: Any, batch: Batch) -> Tensor | StepLosses:
-        if isinstance(logits, StepLosses):
-            return logits
-        (field,) = batch.fields.values()
-        # Pretrained models often round their vocabulary up.
-        width = (
-            max(self.num_outputs, logits.shape[-1])
-            if isinstance(logits, Tensor) and logits.dim() == 3
-            else self.num_outputs
-        )
-        return checked(logits, (*field.mask.shape, width), "rows, steps, vocabulary")
+        return checked_output(logits, batch, self.num_outputs)
 
     def losses(self, logits: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, Tensor]:
         target = batch.target
         assert isinstance(target, Padded)
-        wanted = target.values.masked_fill(~target.mask, _IGNORED)
+        wanted = target.values.masked_fill(~target.mask, IGNORED)
         if isinstance(logits, StepLosses):
             losses = logits.values.flatten()
         else:
-            losses = functional.cross_entropy(
-                logits.flatten(0, 1), wanted.flatten(), ignore_index=_IGNORED, reduction="none"
-            )
+            losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
         if target.segments is None:
             return losses.view_as(wanted).sum(1), target.mask.sum(1)
         items, zeros = target.segments.flatten().clamp(min=0), losses.new_zeros(len(batch.rows))
@@ -70,11 +59,7 @@ class LanguageModel(Task):
         return np.zeros((len(batch.rows), 0))
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        loss = scored.loss
-        return {
-            "perplexity": math.exp(loss) if loss is not None and loss < 700 else None,
-            "tokens": int(scored.counts.sum()),
-        }
+        return token_metrics(scored)
 
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         perplexity = RowMetric.of("exp_of_ratio", scored.losses, scored.counts)
@@ -96,10 +81,10 @@ class LanguageModel(Task):
 
     @torch.no_grad()
     def sample(self, model: Model, count: int, length: int, temperature: float, seed: int) -> list[str]:
-        """Texts drawn from the start token to the end token, or to `length` tokens."""
+        """Draw texts from the start token to the end token, or to `length` tokens."""
         tokenizer, device = self.encoding.tokenizer, next(model.parameters()).device
         generator, texts = torch.Generator(device).manual_seed(seed), []
-        unwritable = [each for each in (tokenizer.pad_id, tokenizer.start_id) if each != tokenizer.end_id]
+        unwritable = [token for token in (tokenizer.pad_id, tokenizer.start_id) if token != tokenizer.end_id]
         for start in range(0, count, _SAMPLES_AT_ONCE):
             tokens = torch.full((min(_SAMPLES_AT_ONCE, count - start), 1), tokenizer.start_id, device=device)
             memory = None

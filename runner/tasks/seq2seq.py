@@ -1,6 +1,5 @@
 """Answering with a text, by a decoder or as the rest of a prompt. It is scored on its loss and on what it writes."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from runner.errors import UsageError, require
 from runner.models.base import Model
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.answer_loss import answer_losses, checked_output
+from runner.tasks.answer_loss import answer_losses, checked_output, token_metrics
 from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.ctc import clip_paths, intact_rows
 from runner.tasks.generation import Generation
@@ -122,12 +121,7 @@ class Seq2Seq(Task):
         return {place: output for number, output in outputs.items() for place in groups[chosen[number]]}
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        loss = scored.loss
-        metrics: Metrics = {
-            "perplexity": math.exp(loss) if loss is not None and loss < 700 else None,
-            "tokens": int(scored.counts.sum()),
-            "not_in_loss": int((scored.counts == 0).sum()),
-        }
+        metrics = token_metrics(scored) | {"not_in_loss": int((scored.counts == 0).sum())}
         if self.generation.rows == 0:
             return metrics
         _, outputs, references = self._decoded(scored, rows)
