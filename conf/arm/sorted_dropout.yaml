@@ -1,5 +1,5 @@
 # @package _global_
-# As sorted, with more dropout.
+# As sorted, with dropout.
 defaults:
   - override /padding: bucketed
 

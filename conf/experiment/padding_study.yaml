@@ -1,38 +1,33 @@
 # @package _global_
 # Does padding regularise a GRU? python -m runner -m experiment=padding_study data.path=... See docs/padding.md.
 #
-# The measure is the lowest val/loss. The contrasts, fixed beforehand, are:
-#   the claim    fixed - sorted
-#   width        sorted_wide - sorted, and fixed - longest
-#   batch mates  fixed - sorted_wide
-#   buckets      buckets_2 - sorted, and buckets_8 - sorted
-#   side         fixed_left - fixed
-#   mask         sorted_masked - sorted, and fixed_masked - fixed
-#   dropout      sorted_dropout - sorted
-#   controls     fixed_masked - longest_masked, and sorted_wide_masked - sorted_masked
+# The measure is test/auc at the lowest val/loss, and the margin is 0.005. The contrasts, fixed beforehand, are:
+#   the claim    fixed - sorted, and fixed_dropout - sorted_dropout
+#   the control  sorted_dropout - sorted, and fixed_dropout - fixed
+#   the side     fixed_left - fixed
 defaults:
   - /arm: sorted
   - override /data: toxic
 
 data:
-  limit: 4000
+  limit: 12000
   val_size: 0.25
   suggested:
-    batch_size: 32
-    dropout: 0.1
-    lr: 5e-3
-    max_epochs: 20
-optim:
-  warmup: 0.0
-  decay: none
-trainer:
-  val_check_interval: 0.5
+    embedding: 64
+    hidden: 32
+    dropout: 0.0
+    max_length: 100
+    batch_size: 128
+    lr: 1e-2
+    max_epochs: 6
 monitor:
   metric: val/loss
-  patience: 3
+  patience: 2
+baseline:
+  linear: false
 
 hydra:
   sweeper:
     params:
-      seed: 0,1,2,3,4
-      arm: glob(*)
+      seed: range(8)
+      arm: sorted,sorted_dropout,fixed,fixed_dropout,fixed_left
