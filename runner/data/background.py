@@ -17,7 +17,7 @@ _END = object()
 
 
 def cores() -> int:
-    """The cores that this job may use. Launchers share them out through OMP_NUM_THREADS."""
+    """Count the cores that this job may use. Launchers share them out through OMP_NUM_THREADS."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     given = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(usable, int(given))) if given.isdigit() else usable
@@ -62,14 +62,14 @@ class Prefetcher(Generic[T]):
         self._room.release()
 
     def wait(self, seconds: float) -> None:
-        """After `close`: a thread that is still inside Arrow or torch when Python exits can abort the process."""
+        """Join the thread after `close`: one that is still inside Arrow or torch at exit can abort the process."""
         self._thread.join(seconds)
 
 
 def in_order(
     executor: Executor, function: Callable[..., T], jobs: Iterable[tuple], ahead: int
 ) -> Generator[T, None, None]:
-    """Like Executor.map, but with at most `ahead` jobs and results in memory."""
+    """Map like Executor.map, but with at most `ahead` jobs and results in memory."""
     pending: deque[Future[T]] = deque()
     for arguments in jobs:
         pending.append(executor.submit(function, *arguments))
@@ -118,7 +118,7 @@ class Workers:
 
 
 def _serve(parent: int) -> None:
-    """Ctrl-C and schedulers signal the whole group, and the parent must save first. A worker ends when it does."""
+    """Have a worker end with its parent, which must save first, and not by a signal sent to the whole group."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     exit_with(parent)

@@ -43,7 +43,7 @@ class HeldOut:
 
 
 def _plans(lengths: np.ndarray, padding: Padding, keep_whole: bool) -> list[BatchPlan]:
-    """With `keep_whole`, an item that is over the padding's limits gets a batch of its own, as wide as it needs."""
+    """Plan the batches. With `keep_whole`, an item over the padding's limits gets its own, as wide as it needs."""
     if keep_whole and (over := (lengths > padding.limits).any(axis=1)).any():
         within = np.flatnonzero(~over)
         plans = [replace(plan, items=within[plan.items]) for plan in _plans(lengths[within], padding, False)]

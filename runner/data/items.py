@@ -76,7 +76,11 @@ class Tokens(Ragged):
         steps = steps_within(kept)
         places = np.repeat(self.starts, kept) + steps
         if (lost := self.lengths - kept).any():
-            from_head = {"head": kept - self.frame[1], "tail": kept * 0 + self.frame[0], "both": (kept + 1) // 2}
+            from_head = {
+                "head": kept - self.frame[1],
+                "tail": np.full_like(kept, self.frame[0]),
+                "both": (kept + 1) // 2,
+            }
             places += np.repeat(lost, kept) * (steps >= np.repeat(from_head[truncate], kept))
         return places
 

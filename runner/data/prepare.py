@@ -22,7 +22,7 @@ _ROWS_TO_AUGMENT = 5000
 
 
 def _fitting_rows(corpus: Corpus, count: int) -> pa.Table:
-    """Seeded by a constant, so that one vocabulary serves every `seed`. Fewer rows are a subset of more."""
+    """Draw the rows to fit on, by a constant seed: one vocabulary serves every `seed`. Fewer rows are a subset."""
     if count >= len(corpus.train):
         return corpus.train
     return take_rising(corpus.train, np.sort(generator(0, Purpose.FIT_SUBSET).permutation(len(corpus.train))[:count]))
@@ -46,8 +46,11 @@ def fit_encoding(
 
 
 def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Workers) -> list[pa.Table]:
-    """What each stage's transforms make of some training rows. The vocabulary is fitted on these too (randomised
-    SMILES have ring digits that canonical ones lack), and a transform that cannot run fails here, not in epoch 40."""
+    """Return what each stage's transforms make of some training rows.
+
+    The vocabulary is fitted on these too (randomised SMILES have ring digits that canonical ones lack), and a
+    transform that cannot run fails here, not in epoch 40.
+    """
     distinct = []
     for number, stage in enumerate(refresh.stages):
         if (

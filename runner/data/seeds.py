@@ -30,5 +30,5 @@ def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generato
 
 
 def integer_seed(seed: int, purpose: Purpose, *position: int) -> int:
-    """32 bits, for libraries that keep a generator of their own."""
+    """Return 32 bits, for libraries that keep a generator of their own."""
     return int(_sequence(seed, purpose, position).generate_state(1)[0])

@@ -15,7 +15,7 @@ ROWS_SORTED_AT_ONCE = 1 << 19
 
 
 def _holds_carriage_return(text: pa.LargeStringArray) -> bool:
-    """One search of the cells' bytes: seven times faster than Arrow's search of each cell."""
+    """Search the cells' bytes once, which is seven times faster than Arrow's search of each cell."""
     _, offsets, data = text.buffers()
     if not len(text) or not data:
         return False
@@ -24,7 +24,7 @@ def _holds_carriage_return(text: pa.LargeStringArray) -> bool:
 
 
 def as_plain_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """A column as strings, with one kind of line ending and no nulls, so that how it was saved does not matter."""
+    """Return a column as strings with one kind of line ending and no nulls, however it was saved."""
     text = as_strings(column) if pa.types.is_nested(column.type) else pc.fill_null(column.cast(pa.large_string()), "")
     if any(map(_holds_carriage_return, getattr(text, "chunks", [text]))):
         text = pc.replace_substring(pc.replace_substring(text, "\r\n", "\n"), "\r", "\n")
@@ -32,7 +32,7 @@ def as_plain_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedAr
 
 
 def hash_rows(columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int) -> np.ndarray:
-    """uint64 [rows]: equal for rows whose cells are equal."""
+    """Return uint64 [rows]: equal for rows whose cells are equal."""
     hashes = np.full(len(columns[0]), split_seed, dtype=np.uint64)
     for column in columns:
         start = 0
@@ -74,7 +74,10 @@ def rarest_labels(positive: np.ndarray, totals: np.ndarray | None = None) -> np.
 
 
 def choose_rows(hashes: np.ndarray, limit: int | None) -> np.ndarray:
-    """The positions of at most `limit` rows, in the file's order. A smaller limit keeps a subset of a larger one."""
+    """Return the positions of at most `limit` rows, in the file's order.
+
+    A smaller limit keeps a subset of a larger one.
+    """
     if limit is None:
         return np.arange(len(hashes))
     # The bytes are swapped so that being kept says nothing about the split, which cuts on the high bits.
@@ -100,7 +103,7 @@ def assign_splits(
     test_size: float,
     fold: tuple[int, int] | None = None,
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each row. Rows with one hash stay together, and each class is cut on its own.
+    """Return TRAIN, VAL or TEST for each row. Rows with one hash stay together, and each class is cut on its own.
 
     With `fold` = (k, K), the k-th of K parts is the test split, and validation is what follows it.
     """

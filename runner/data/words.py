@@ -15,7 +15,7 @@ _WORD = r"https?://\S+|\p{Han}|[@#]?[\w&&\P{Han}]+(?:['\x{2019}.\-][\w&&\P{Han}]
 _SPLITTER = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
 
 
-def parse_list(cell: str) -> list[Any] | None:
+def parse_word_list(cell: str) -> list[Any] | None:
     """Read a list that is written as JSON, or as Python prints it, which is how pandas saves one in a CSV file."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
@@ -30,7 +30,7 @@ def parse_list(cell: str) -> list[Any] | None:
 
 def words_and_offsets(cell: str | list[str]) -> tuple[str, list[str], Offsets]:
     """Return a text, its words, and where each word starts and ends in it. Given words are joined by spaces."""
-    words = cell if isinstance(cell, list) else parse_list(cell)
+    words = cell if isinstance(cell, list) else parse_word_list(cell)
     if isinstance(cell, str) and (words is None or not all(isinstance(word, str) for word in words)):
         found = _SPLITTER.pre_tokenize_str(cell)
         return cell, [word for word, _ in found], [offsets for _, offsets in found]
@@ -43,7 +43,7 @@ def words_and_offsets(cell: str | list[str]) -> tuple[str, list[str], Offsets]:
 
 
 def word_lists(column: pa.ChunkedArray) -> pa.LargeListArray:
-    """A source gives lists. Rows to predict come as text, which is a written list or raw text."""
+    """Return each row's words. A source gives lists; a row to predict is a written list or raw text."""
     if column.type == LISTS:
         return column.combine_chunks()
     return pa.array([words_and_offsets(cell)[1] for cell in column.to_pylist()], LISTS)

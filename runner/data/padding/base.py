@@ -187,7 +187,7 @@ def _refuse_large_batch(rows: int, width: int) -> None:
 
 
 def refuse_over(key: str, value: object, limit: int) -> None:
-    """`value` is a length, or a list or mapping of them. Audio has at most 100 steps a second."""
+    """Refuse a length (or a list or mapping of them) over the limit. Audio has at most 100 steps a second."""
     lengths = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     for length in lengths:
         if isinstance(length, str) and _SECONDS.fullmatch(length):

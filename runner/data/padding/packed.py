@@ -22,7 +22,7 @@ class Packed(Padding):
     def plan(self, lengths: np.ndarray, rng: np.random.Generator) -> list[BatchPlan]:
         widths = self.rounded(self.limits)
         lanes = _best_fit(lengths[:, 0], int(widths[0]), rng)
-        lanes = [lanes[each] for each in rng.permutation(len(lanes))]
+        lanes = [lanes[lane] for lane in rng.permutation(len(lanes))]
         height = self.batch_size or (self.budget or 0) // int(widths[0])
         batches = []
         for start in range(0, len(lanes), height):
@@ -33,7 +33,7 @@ class Packed(Padding):
 
 
 def _best_fit(lengths: np.ndarray, width: int, rng: np.random.Generator) -> list[list[int]]:
-    """Longest first, each piece into the fullest row that still has room for it."""
+    """Put each piece, longest first, into the fullest row that still has room for it."""
     order = rng.permutation(len(lengths))
     order = order[np.argsort(-lengths[order], kind="stable")]
     lanes: list[list[int]] = []

@@ -12,7 +12,7 @@ from runner.data.padding.base import BatchPlan, Padding
 def plan_steps(
     padding: Padding, lengths: np.ndarray, batches_a_step: int, rng: np.random.Generator
 ) -> list[list[BatchPlan]]:
-    """Steps in random order, each of `batches_a_step` (ranks x accumulation) batches of like cost."""
+    """Plan steps in random order, each of `batches_a_step` (ranks x accumulation) batches of like cost."""
     if not len(lengths):
         return []
     batches = padding.plan(padding.kept(lengths), rng)
@@ -25,7 +25,7 @@ def plan_steps(
 
 
 def evened(batches: list[BatchPlan], multiple: int) -> list[BatchPlan]:
-    """With weightless batches added, since a rank without one would leave the others waiting."""
+    """Add weightless batches, since a rank without one would leave the others waiting."""
     if not batches:
         return batches
     last = batches[-1]
@@ -54,7 +54,7 @@ def without_fillers(batches: list[BatchPlan]) -> list[BatchPlan]:
 def count_positions(
     batches: Iterable[BatchPlan], lengths: np.ndarray, padding: Padding, lost_before: np.ndarray | None = None
 ) -> Counter[str]:
-    """`lost_before` is `Items.lost`."""
+    """Count a plan's real, padded and lost positions. `lost_before` is `Items.lost`."""
     counts: Counter[str] = Counter()
     for batch in batches:
         if batch.weight:
@@ -70,7 +70,7 @@ def count_positions(
 
 
 def padding_shares(counts: Mapping[str, int]) -> dict[str, float | None]:
-    """The `padding/*` keys: null where nothing was counted."""
+    """Return the `padding/*` keys: null where nothing was counted."""
 
     def share(part: int, whole: int) -> float | None:
         return part / whole if whole else None

@@ -47,7 +47,7 @@ class Bucketed(Padding):
         require(not isinstance(self.buckets, int) or self.buckets >= 1, "padding.buckets must be 1 or more.")
         require(self.pad_to != "max_length" or self.max_length, "padding.pad_to=max_length needs padding.max_length.")
         refuse_over("buckets", self.buckets, MOST_WIDTH)
-        if isinstance(self.buckets, list) and all(isinstance(each, int) for each in self.buckets):
+        if isinstance(self.buckets, list) and all(isinstance(boundary, int) for boundary in self.buckets):
             self._listed_boundaries(self.buckets, self.max_length if isinstance(self.max_length, int) else None)
 
     @property
@@ -81,7 +81,7 @@ class Bucketed(Padding):
             bucket = bucket * len(boundaries) + own
             if self.pad_to == "bucket":
                 widths[:, field] = boundaries[own]
-        return [batch for each in np.unique(bucket) for batch in self.cut(order[bucket[order] == each], widths)]
+        return [batch for number in np.unique(bucket) for batch in self.cut(order[bucket[order] == number], widths)]
 
     def _by_both_lengths(self, lengths: np.ndarray) -> np.ndarray:
         """Sort into bands by the input's length, and each band by the answer's.
@@ -105,7 +105,7 @@ class Bucketed(Padding):
         return boundaries
 
     def _listed_boundaries(self, listed: list[Length], limit: int | None) -> np.ndarray:
-        boundaries = np.array([self.in_steps("buckets", each) for each in listed])
+        boundaries = np.array([self.in_steps("buckets", boundary) for boundary in listed])
         require((np.diff(boundaries) > 0).all(), f"padding.buckets={listed} must rise from one boundary to the next.")
         require(
             limit is None or boundaries[-1] <= limit,
@@ -116,7 +116,7 @@ class Bucketed(Padding):
 
 
 def least_wasteful_boundaries(lengths: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` widths such that padding each item to the next one adds the fewest positions."""
+    """Return at most `count` widths such that padding each item to the next one adds the fewest positions."""
     candidates = np.unique(lengths)
     if len(candidates) > _MOST_CANDIDATES:
         candidates = np.unique(np.quantile(lengths, np.linspace(0, 1, _MOST_CANDIDATES), method="higher"))

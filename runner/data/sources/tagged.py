@@ -19,7 +19,7 @@ from runner.data.sources.table import Table, listed
 from runner.data.sources.table_cache import Parsed
 from runner.data.spans import are_spans, is_span_tag
 from runner.data.split import TRAIN
-from runner.data.words import LISTS, parse_list
+from runner.data.words import LISTS, parse_word_list
 from runner.errors import UsageError, require
 
 _NOT_FOR_TAGS = ("categorical", "numeric", "drop_labels", "class_weights", "pair", "label_separator", "positive")
@@ -144,5 +144,5 @@ class _Survey:
 
 def _entries(cell: str) -> list[str]:
     """Split a cell, which is a list or has white space between its entries."""
-    entries: list[Any] | None = parse_list(cell)
+    entries: list[Any] | None = parse_word_list(cell)
     return cell.split() if entries is None else [as_text(entry) for entry in entries]
