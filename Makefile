@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?=
 
-.PHONY: install run test test-gpu lint bench
+.PHONY: install run test test-gpu lint docs bench
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/reference.py
 
 bench: install
 	$(BIN)/python -m benchmarks $(if $(RUNNER_TEST_DATA),--data '$(RUNNER_TEST_DATA)') $(ARGS)

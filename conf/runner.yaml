@@ -16,42 +16,48 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-seed: 0
-name: null  # null: after the overrides
-init_from: null  # an earlier run, whose model, weights and vocabulary this one starts from
-cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}
+seed: 0  # Seeds the weights, batches, transforms and dropout, but not the split.
+name: null  # The run's name. By default it is made from the overrides.
+init_from: null  # An earlier run whose model, weights and vocabulary this one starts from.
+cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}  # Where parsed and tokenized data is kept.
 
-loss:  # for class labels, and in training only: validation and test report the plain loss
+loss:
+  # The share of a class label that is spread over all classes. `auto` is 0.1 for multiclass tasks, else 0.
   label_smoothing: ${suggested:label_smoothing,0.0}
-  focal_gamma: 0.0  # above 0: examples that are already right count for less
+  focal_gamma: 0.0  # Above 0, examples that are already right count for less (focal loss).
 
-calibrate:  # for class labels: fitted on the validation rows, then used for the test and saved. See docs/predicting.md.
-  temperature: false  # divide the logits by the number that gives the lowest loss
-  thresholds: false  # binary and multilabel: for each label, the threshold with the best F1, in place of 0.5
+calibrate:
+  temperature: false  # Divide the logits by the number that gives the lowest validation loss.
+  thresholds: false  # Replace each label's threshold of 0.5 by the one with the best validation F1.
 
 monitor:
-  metric: ${suggested:monitor,null}  # picks the best checkpoint; null: the task's own, such as val/auc
-  mode: null  # min or max; needed only for a metric of your own
-  patience: null  # stop after this many validations without a better score
+  # The score that picks the best checkpoint, such as `val/auc`. By default the task chooses.
+  metric: ${suggested:monitor,null}
+  mode: null  # `min` or `max`, for a metric of your own.
+  patience: null  # Stop after this many validations without a better score.
 
-checkpoint:  # beside the one after each validation
-  every_n_steps: null
-  every_n_minutes: 10
-  keep: 3  # best, last and the one before it. 2: without that one; 1: only the best, once the run has finished
+checkpoint:
+  every_n_steps: null  # Save this often, as well as after each validation.
+  every_n_minutes: 10  # The same, by the clock.
+  # 3 keeps the best and the last two checkpoints, and 2 the best and the last. With 1 a finished run keeps only the
+  # best, and with 0 only `model/`.
+  keep: 3
 
-baseline:  # what a run is measured against, beside the constant answer. See docs/results.md.
-  linear: auto  # a TF-IDF linear model; auto: only where that takes a few seconds
+baseline:
+  linear: auto  # Also score a TF-IDF linear model. `auto` does so for small tables.
 
-samples:  # what a language model writes at the end
-  count: ${suggested:sample_count,4}
-  max_length: ${suggested:sample_length,64}
-  temperature: 1.0
+samples:
+  count: ${suggested:sample_count,4}  # How many texts a language model writes after training.
+  max_length: ${suggested:sample_length,64}  # The most tokens in each.
+  temperature: 1.0  # The temperature at which they are sampled.
 
-generate:  # how data=seq2seq and data=chat decode the held-out inputs. See docs/generating.md.
-  beams: 1
-  max_length: 256  # new tokens
-  rows: auto  # inputs decoded of each split; 0: none, null: all; auto: 5,000 to test, and fewer to validate
-  metrics: {}  # NAME: my_module.function, which takes the outputs and their lists of references
+generate:
+  beams: 1  # The beams with which answers are decoded. 1 is greedy.
+  max_length: 256  # The most tokens in an answer.
+  # How many held-out inputs are decoded, or `null` for all. `auto` is 5,000 to test and 1,000 to validate (100 for a
+  # pretrained model).
+  rows: auto
+  metrics: {}  # Your own scores of answers, as `{NAME: my_module.function}`.
 
 presets:
   text_augment:

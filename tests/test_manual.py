@@ -15,6 +15,7 @@ import soundfile
 from support import TESTS, read_csv, succeed
 
 import runner
+from docs import reference
 from runner.runs.folder import RunFolder
 
 ROOT = TESTS.parent
@@ -69,7 +70,7 @@ def follow(reviews, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/config.md", "docs/runs.md", "docs/padding.md", "docs/models.md", "docs/pretrained.md"]
+    "page", ["README.md", "docs/runs.md", "docs/padding.md", "docs/models.md", "docs/pretrained.md"]
 )
 def test_the_commands_run(follow, page):
     assert follow(page) >= 2
@@ -125,3 +126,22 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_config_reference_is_up_to_date(follow):
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run `make docs`."
+    assert follow("docs/config.md") == 1
+
+
+def test_the_reference_takes_a_keys_comment_and_refuses_a_key_without_one(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        "# The file.\nbare: 1\nwidth: ${suggested:w,8}  # Beside.\nlora:\n  # Two lines\n  # above.\n  rank: []\n"
+    )
+    bare, *others = settings = list(reference.read_settings(file, "model."))
+    assert [(each.key, reference.default_of(each, settings), each.meaning) for each in others] == [
+        ("model.width", "`8`†", "Beside."),
+        ("model.lora.rank", "`[]`", "Two lines above."),
+    ]
+    with pytest.raises(ValueError, match="model.bare in mine.yaml"):
+        reference.explained([bare, *others])

@@ -1,48 +1,48 @@
 # @package data
 # The keys of every table. See docs/tables.md.
 _target_: runner.data.sources.table.Table
-name: table
-path: null  # a file, a folder, a zip, a glob, a URL or a hub id
-val_path: null  # the held-out files, whatever they are called; null: told by the names at path
-test_path: null
-origin: null  # settled at launch: path, hub, python or sample
-fallback: error
-subset: null  # these three are for a hub data set
-split: null
-revision: null
+name: table  # The data's name in results, and its folder under `$RUNNER_DATA`.
+path: null  # A file, folder, zip, glob, URL or hub id.
+val_path: null  # The validation files, if their names do not give them away.
+test_path: null  # The test files, likewise.
+origin: null  # Set by the run, to `path`, `hub`, `python` or `sample`.
+fallback: error  # `sample` lets a built-in sample stand in for unavailable data. `error` forbids that.
+subset: null  # A hub data set's configuration.
+split: null  # Read only this split, or with `all` every file.
+revision: null  # A hub data set's commit.
 
-text: null  # each takes a name, a position or a list
-pair: null  # two columns of text that are read as one input
-target: null
-categorical: null
-numeric: null
-extra: null  # read for your transforms only
-id: null  # null: a column called id, else the row's number
-group: null  # rows that are equal in it stay in one split
-row_weight: null  # a column that each row's training loss is multiplied by
+text: null  # The text columns. Column keys take a name, a position from 0, or a list.
+pair: null  # Two text columns that the model reads as one input.
+target: null  # The columns to predict.
+categorical: null  # Input columns of categories. Values seen once or never in training share an embedding.
+numeric: null  # Input columns of numbers. The model gets each value's rank, and whether it is missing.
+extra: null  # Columns that only your transforms read.
+id: null  # The column that identifies rows in predictions. By default it is `id`, or else the row's number.
+group: null  # Rows with the same value in this column stay in one split.
+row_weight: null  # A column that multiplies each row's training loss.
 
-task: null  # null: inferred
-labels: null  # the classes and their order; the second of two is the positive one
-label_separator: null  # what stands between several labels in one cell, such as | or space
-positive: null  # the positive one of two classes; null: the second
-drop_labels: []  # values that mean "not labelled"
-class_weights: null  # balanced, or {label: weight}
-target_scale: linear  # or log
+task: null  # The task's name or `_target_`. By default it is inferred from the target.
+labels: null  # The classes and their order. By default they are sorted.
+label_separator: null  # What separates several labels in one cell, such as `pipe` or `space`.
+positive: null  # The positive one of two classes. By default it is the second.
+drop_labels: []  # Leave out the rows with these targets.
+class_weights: null  # Weights in the training loss, as `balanced` or `{label: weight}`.
+target_scale: linear  # `log` learns log(1 + target). Results stay in the file's units.
 
-val_size: null  # 0.1 each, where the data has no such split
-test_size: null
-split_seed: 0
-order_by: null  # a column of numbers or ISO dates: the latest rows are held out
-folds: null
-fold: null
-limit: null
-epoch_rows: null
-window_rows: 100000
+val_size: null  # The share of rows held out where there is no validation split. By default it is 0.1.
+test_size: null  # The same for the test split.
+split_seed: 0  # Seeds the split.
+order_by: null  # Hold out the latest rows, by this column of numbers or ISO dates.
+folds: null  # The number of folds for cross-validation.
+fold: null  # The fold that is the test split, from 0.
+limit: null  # Use only this many rows, and at most as many of each given split.
+epoch_rows: null  # The rows in an epoch. By default it has all training rows.
+window_rows: 100000  # How many rows are transformed and arranged into batches together.
 
-header: null  # how to read the file; null: worked out. See docs/files.md.
-separator: null
-encoding: null
-quoting: null
-decimal: null
-sheet: null
-skip_lines: null
+header: null  # Whether the file has a header. This and the next six keys are normally detected.
+separator: null  # `comma`, `tab`, `semicolon`, `pipe`, `space` or one character.
+encoding: null  # A Python codec, such as `cp1251`.
+quoting: null  # Whether quotes can enclose a cell.
+decimal: null  # The decimal mark, `point` or `comma`.
+sheet: null  # A workbook's sheet, by name or position.
+skip_lines: null  # The number of lines above the header.

@@ -10,19 +10,21 @@ data:
   name: audio
   task: ctc  # or seq2seq, for a model with a decoder such as Whisper
   how_to_get: Give a table of paths and transcripts, or a hub id, as in data.path=clips.tsv.
-  audio: null  # the column of clips; null: one called audio, path, file or the like
-  target: null  # null: one called sentence, transcript, transcription or text
-  clips: null  # the folder that paths start from; null: the table's, or clips/ beside it
-  duration: null  # a column of seconds, which spares opening every file at the start
-  max_unusable: 0.1  # past this share of missing, empty, corrupt or too short clips, the run stops
-  sample_rate: ${suggested:sample_rate,null}  # null: 16000, or a pretrained model's own
-  mel_bins: ${suggested:mel_bins,null}  # null: 80, or a pretrained model's own
+  audio: null  # The column of clips. By default it is `audio`, `path`, `file` or the like.
+  target: null  # By default the transcripts are in `sentence`, `transcript`, `transcription` or `text`.
+  clips: null  # The folder that the clips' paths start from. By default it is the table's, or `clips/` beside it.
+  duration: null  # A column of seconds, which saves opening every clip at the start.
+  max_unusable: 0.1  # Stop if more than this share of the clips cannot be used.
+  # The model's sample rate. By default it is 16,000, or a pretrained model's own.
+  sample_rate: ${suggested:sample_rate,null}
+  mel_bins: ${suggested:mel_bins,null}  # The log-mel bands. By default there are 80, or a pretrained model's own.
   normalize:
-    case: auto  # lower, unless a pretrained vocabulary is in capitals; or lower, upper, keep
-    punctuation: remove  # all but the apostrophes of words; or keep
-    keep: ""  # marks that stay all the same
-    replace: {}  # {old: new}, before the rest
-    language: null  # for the case of i; null: told from the data
+    # The transcripts' case: `lower`, `upper` or `keep`. `auto` is lower, unless a pretrained vocabulary is in capitals.
+    case: auto
+    punctuation: remove  # `remove` drops all marks but the apostrophes in words. `keep` keeps them.
+    keep: ""  # Marks that are never removed.
+    replace: {}  # Replacements, as `{old: new}`, made first and only in the references.
+    language: null  # `tr` or `az` pairs I with ı. By default this is detected.
   suggested:
     pretrained_tokenizer: runner.data.${when:data.task,seq2seq,encoders.subwords.Pretrained,audio.alphabet.Alphabet}
     pretrained_tokenizers: [pretrained, char, bpe]

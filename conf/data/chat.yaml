@@ -12,10 +12,10 @@ data:
   name: chat
   task: chat
   how_to_get: Give your conversations, as in data.path=chats.jsonl.
-  roles: {}  # what other roles stand for: +data.roles.tool=user
-  stream: false  # true: read as training goes
-  sources: {}  # a mixture, which is streamed too: +data.sources.NAME.path=...
-  weight: null  # these seven are for streams and mixtures; null: as in data=text
+  roles: {}  # What unknown roles stand for, as in `{tool: user}`.
+  stream: false  # Read the conversations as training goes.
+  sources: {}  # Sources to mix, each with its own `path` and `weight`, as under data=text.
+  weight: null  # This and the next six keys are for streams and mixtures. `null` takes the default of data=text.
   mix_by: null
   on_end: null
   eval_rows: null

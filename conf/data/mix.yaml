@@ -8,8 +8,9 @@ defaults:
 data:
   _target_: runner.data.streams.tables.TableMix
   name: mix
-  sources: {}         # each takes path, weight, on_end, rename_labels, and a table's keys for columns and reading
-  text: null          # these seven and the two sizes serve every source that does not set its own
+  # Each source takes `path`, `weight`, `on_end`, `rename_labels` and a table's keys for columns and reading.
+  sources: {}
+  text: null  # The column keys and the two sizes serve every source that does not set its own.
   pair: null
   target: null
   categorical: null
@@ -23,9 +24,9 @@ data:
   positive: null
   class_weights: null
   target_scale: linear
-  mix_by: rows        # what the weights count: rows or tokens
-  on_end: restart     # when a source runs out: restart it, stop training, or drop it and go on
-  epoch_rows: null    # null: as many as the sources hold
+  mix_by: rows
+  on_end: restart
+  epoch_rows: null
   split_seed: 0
   limit: null
   origin: null

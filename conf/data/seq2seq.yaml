@@ -11,7 +11,7 @@ data:
   name: seq2seq
   task: seq2seq
   how_to_get: Give your file, as in data.path=pairs.csv.
-  audio: null  # a column of clips, instead of data.text. It and the next three are as in data=audio.
+  audio: null  # A column of clips, in place of data.text. It and the next three keys are as under data=audio.
   clips: null
   duration: null
   max_unusable: null

@@ -9,8 +9,8 @@ data:
   _target_: runner.data.sources.tagged.TaggedSentences
   name: tagging
   task: tagging
-  text: tokens  # in CoNLL the first column, and in CoNLL-U form
-  target: tags  # in CoNLL the last column, and in CoNLL-U upos
+  text: tokens  # In CoNLL this means the first column, and in CoNLL-U `form`.
+  target: tags  # In CoNLL this means the last column, and in CoNLL-U `upos`.
   how_to_get: Give a CoNLL file, or a folder of them, as in data.path=train.conll.
   suggested:
     lowercase: false

@@ -8,12 +8,12 @@ defaults:
 data:
   _target_: runner.data.streams.text.Text
   name: text
-  path: null          # a file, a folder, a glob, a URL or a hub id
-  val_path: null      # the held-out files, whatever they are called; null: told by the names at path
+  path: null
+  val_path: null
   test_path: null
-  text: null          # the column, if the rows have several and it is not called text
-  unit: null          # a row of plain text: line (if null), paragraph or file
-  header: null        # this and the next six say how to read the files; null: worked out. See docs/files.md.
+  text: null  # The column, if the rows have several and none is called `text`.
+  unit: null  # What makes a row of plain text: `line` (the default), `paragraph` or `file`.
+  header: null
   separator: null
   encoding: null
   quoting: null
@@ -24,20 +24,20 @@ data:
   subset: null
   revision: null
   split: null
-  weight: 1.0
-  sources: {}         # more of them: +data.sources.NAME.path=...
+  weight: 1.0  # This source's weight in a mixture.
+  sources: {}  # More sources, as in `data.sources.NAME.path=FILE`.
   task: language_model
-  mix_by: rows        # what the weights count: rows or tokens
-  on_end: restart     # when a source runs out: restart it, stop training, or drop it and go on
-  epoch_rows: null    # null: as many as the sources hold; 100,000 if their size is unknown
-  val_size: null      # 0.1 each, where a source has no such split
+  mix_by: rows  # Whether the weights count `rows` or `tokens`.
+  on_end: restart  # When a source runs out, `restart` it, `stop` training, or `drop` it and go on.
+  epoch_rows: null  # By default an epoch has as many rows as the sources, or 100,000 if their size is unknown.
+  val_size: null
   test_size: null
-  eval_rows: 5000     # with eval_mb, caps the validation and the test rows of each source
-  eval_mb: 2.0
+  eval_rows: 5000  # The most rows that a source gives to each held-out split.
+  eval_mb: 2.0  # The same limit in megabytes.
   split_seed: 0
   limit: null
-  retries: 8
-  retry_wait_s: 1.0   # doubles with each retry
+  retries: 8  # How often in a row a failed remote read is tried again.
+  retry_wait_s: 1.0  # The first wait, which doubles with each retry.
   fallback: sample
   origin: null
   suggested:

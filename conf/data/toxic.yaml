@@ -9,14 +9,14 @@ data:
   text: comment_text
   target: [toxic, severe_toxic, obscene, threat, insult, identity_hate]
   drop_labels: [-1]
-  hub: thesofakillers/jigsaw-toxic-comment-classification-challenge
-  hub_files: [train.csv, test.csv, test_labels.csv]
+  hub: thesofakillers/jigsaw-toxic-comment-classification-challenge  # The hub id that is used when there is no path.
+  hub_files: [train.csv, test.csv, test_labels.csv]  # The files to fetch from there.
   fallback: sample
-  sample: runner.data.sources.synthetic_comments.write_sample
-  sample_name: synthetic sample
+  sample: runner.data.sources.synthetic_comments.write_sample  # The function that writes the built-in sample.
+  sample_name: synthetic sample  # What messages call that sample.
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:
     lr: 8e-3
     dropout: 0.5
-    monitor: val/loss  # the mean AUC hangs on a dozen threats among the validation rows
+    monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.

@@ -8,7 +8,7 @@ defaults:
 data:
   _target_: runner.data.streams.text.TextMix
   name: web_mix
-  path: null          # a folder that holds c4 and wikitext; or give each source its own path
+  path: null  # A folder that holds c4 and wikitext. You can also give each source its own path.
   sources:
     c4:
       path: null
@@ -37,17 +37,17 @@ data:
       weight: 0.3
       on_end: null
   task: language_model
-  mix_by: rows        # what the weights count: rows or tokens
-  on_end: restart     # when a source runs out: restart it, stop training, or drop it and go on
-  epoch_rows: null    # null: as many as the sources hold; 100,000 if their size is unknown
-  val_size: null      # 0.1 each, where a source has no such split
+  mix_by: rows
+  on_end: restart
+  epoch_rows: null
+  val_size: null
   test_size: null
-  eval_rows: 5000     # with eval_mb, caps the validation and the test rows of each source
+  eval_rows: 5000
   eval_mb: 2.0
   split_seed: 0
   limit: null
   retries: 8
-  retry_wait_s: 1.0   # doubles with each retry
+  retry_wait_s: 1.0
   fallback: sample
   origin: null
   suggested:

@@ -1,2 +1,2 @@
 _target_: runner.training.loggers.Csv
-save_dir: null  # null: csv/ in the run's folder; else a subfolder here for each run
+save_dir: null  # Log to a subfolder of this one, instead of the run's folder. Also for TensorBoard.

@@ -1,10 +1,10 @@
 _target_: runner.training.loggers.Wandb
-project: ${oc.env:WANDB_PROJECT,runner}
-entity: null
-group: null  # null: a sweep's folder name
-tags: []
-mode: auto  # online if you are logged in, else offline
-dir: null  # null: the sweep's folder, else the run's
-save_model: false  # upload model/ as an artifact
-connect_timeout_s: 20  # then the run is logged offline
-upload_timeout_s: 60  # at the end of a run; what is left stays on disk, for wandb sync
+project: ${oc.env:WANDB_PROJECT,runner}  # The W&B project.
+entity: null  # The W&B team or user.
+group: null  # The W&B group. By default it is the sweep folder's name.
+tags: []  # The run's W&B tags.
+mode: auto  # `online` or `offline`. `auto` follows `WANDB_MODE`, or is online if you are logged in.
+dir: null  # Where `wandb/` goes. By default it is in the sweep's or the run's folder.
+save_model: false  # Upload `model/` as an artifact.
+connect_timeout_s: 20  # After waiting this long for the server, log offline.
+upload_timeout_s: 60  # How long a run's end waits for uploads.

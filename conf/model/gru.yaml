@@ -1,12 +1,14 @@
 _target_: runner.models.options.recurrent
-cell: gru
-embedding: ${suggested:embedding,128}
-hidden: ${suggested:hidden,64}
-layers: ${suggested:layers,1}
-dropout: ${suggested:dropout,0.4}  # on the embedding and between layers; half of it before the head
-bidirectional: null  # null: yes, unless it is a language model
-pooling: null  # of mean, max and last; null: mean and max
-head_hidden: null  # a hidden layer in the head; null: 64 with categorical or numeric columns, else none
-vectors: null  # a GloVe or fastText text file
-freeze_vectors: false
-subsample: ${suggested:subsample,null}  # speech: frames of 10 ms to a step; null: 2
+cell: gru  # `gru` or `lstm`.
+embedding: ${suggested:embedding,128}  # The width of the embedding.
+hidden: ${suggested:hidden,64}  # The width of each layer.
+layers: ${suggested:layers,1}  # The number of layers.
+# The dropout on the embedding and between layers. Half as much comes before the head.
+dropout: ${suggested:dropout,0.4}
+bidirectional: null  # Read in both directions. By default all but language models do.
+pooling: null  # One or more of `mean`, `max`, `last` and `scaled_sum`. An RNN's default is the first two.
+# The width of a hidden layer in the head. By default only categorical or numeric columns bring one, of 64.
+head_hidden: null
+vectors: null  # A GloVe or fastText text file to start the embedding from.
+freeze_vectors: false  # Do not train that embedding.
+subsample: ${suggested:subsample,null}  # For speech, how many 10 ms frames make one output frame. By default 2 do.

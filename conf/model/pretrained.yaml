@@ -1,23 +1,24 @@
 _target_: runner.models.options.pretrained
-name: null  # a hub id or a folder
-revision: null
-dropout: null  # null: the model's own
-head: auto  # the architecture's own, and the checkpoint's where it fits; new: never the checkpoint's; null: runner's
-pooling: null  # setting this or head_hidden also gives runner's head, which pools by mean unless told
+name: null  # A hub id or a folder.
+revision: null  # The hub commit.
+dropout: null  # By default the model keeps its own.
+head: auto  # `auto` keeps the checkpoint's head if it fits, `new` never does, and `null` uses runner's pooling head.
+pooling: null  # Setting this or `head_hidden` also gives runner's head, which pools by the mean unless told otherwise.
 head_hidden: null
-freeze: null  # a number of layers, which takes the embeddings too; or names, as in [embeddings, layer.0]
-lora:  # needs the extra `lora`
-  rank: null  # null: all weights are trained
-  alpha: null  # null: twice the rank
-  dropout: 0.0
-  targets: null  # names of layers; null: every linear layer of the blocks
-gradient_checkpointing: false  # less memory, for a second forward pass
-dtype: float32  # of the network's weights; or bfloat16
-adapter: null  # speech: a last layer that halves the steps; null: the model's own, and yes for an untaught Wav2Vec2-BERT
-freeze_front: false  # speech: do not train the layers below the transformer
-mask_time_prob: null  # speech: the share of steps that the model itself hides in training; null: its own
-language: null  # Whisper: the code of the spoken language, such as en
-task: null  # Whisper: transcribe, or translate into English; null: transcribe
+# Do not train the embeddings and this many layers. Any model also takes names, as in `[embeddings,layer.0]`.
+freeze: null
+lora:
+  rank: null  # Train only the head and LoRA adapters of this rank. It needs the extra `lora`.
+  alpha: null  # LoRA's alpha. By default it is twice the rank.
+  dropout: 0.0  # The adapters' dropout.
+  targets: null  # The layers to adapt. By default these are the blocks' linear layers.
+gradient_checkpointing: false  # Save memory by running each forward pass twice.
+dtype: float32  # `bfloat16` halves the weights' memory but loses small updates, so use it with LoRA.
+adapter: null  # For speech, add a layer that halves the frames. A Wav2Vec2-BERT without a CTC head gets it by default.
+freeze_front: false  # For speech, do not train the layers below the transformer.
+mask_time_prob: null  # For speech, the share of frames that the model hides in training.
+language: null  # The spoken language for Whisper, such as `en`.
+task: null  # Whisper's task: `transcribe` (the default) or `translate`.
 requires:
   tokenizer: ${suggested:pretrained_tokenizers,pretrained}
 suggested:

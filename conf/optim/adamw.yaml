@@ -1,9 +1,10 @@
-optimizer: torch.optim.AdamW
+optimizer: torch.optim.AdamW  # Any torch optimizer.
+# The peak learning rate. `auto` is 5e-4 for T5, 1e-5 for Whisper and 5e-5 for other pretrained models.
 lr: ${suggested:lr,3e-3}
-weight_decay: 0.01
-arguments: {}  # more for the optimizer, such as betas
-groups: {}  # by parameter name, as in {head: {lr: 0.01}, bias: {weight_decay: 0}}
-warmup: 0.1  # a share of the run
-warmup_steps: null  # in place of warmup
-decay: linear  # to 0 at the run's end; or cosine, or none
-schedule: null  # in place of warmup and decay: a function of the share done, or a scheduler's _target_
+weight_decay: 0.01  # The optimizer's weight decay.
+arguments: {}  # Its other arguments, such as `betas`.
+groups: {}  # Settings by parameter name, as in `{head: {lr: 0.01}, bias: {weight_decay: 0}}`.
+warmup: 0.1  # The share of the run over which the rate rises.
+warmup_steps: null  # The same as a number of steps.
+decay: linear  # How the rate falls to 0 at the run's end: `linear`, `cosine` or `none`.
+schedule: null  # The `_target_` of your own schedule, in place of warm-up and decay.

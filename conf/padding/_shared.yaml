@@ -1,9 +1,12 @@
-max_length: ${suggested:max_length,200}  # one for all fields, a list, or {field: limit}; null: no limit
-batch_size: ${suggested:batch_size,64}
-batch_tokens: ${suggested:batch_tokens,null}  # instead of batch_size: rows x width at most
-side: right
-truncate: head  # what a long text keeps: head, tail or both
-mask: true  # false: the model sees the padding
-min_width: 1
-multiple_of: 1
-eval: null  # another option, or keys to change, for validation, test and predict
+# The keys that every padding option has.
+
+# The most tokens in an item, or `null`. Several fields take a list or `{field: limit}`.
+max_length: ${suggested:max_length,200}
+batch_size: ${suggested:batch_size,64}  # The items in a batch, on each rank.
+batch_tokens: ${suggested:batch_tokens,null}  # Size batches by items times width instead.
+side: right  # Pad on the `right` or the `left`.
+truncate: head  # What a longer text keeps: its `head`, its `tail` or `both` ends.
+mask: true  # `false` lets the model see the padding.
+min_width: 1  # The least width of a batch.
+multiple_of: 1  # Widths are rounded up to a multiple of this.
+eval: null  # Another padding option, or keys to change, for validation, test and `predict`.

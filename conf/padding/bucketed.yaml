@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 _target_: runner.data.padding.Bucketed
-buckets: null  # a count, a list of boundaries, or null for batches sorted by length
-pad_to: bucket  # its boundary; or longest, or max_length
+buckets: null  # A number of buckets, or a list of their boundaries. By default items are sorted by length.
+pad_to: bucket  # Pad a batch to its `bucket`, its `longest` item, or `max_length`.

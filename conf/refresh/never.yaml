@@ -1,6 +1,6 @@
-every_n_epochs: 0  # 0: transforms, if there are any, are drawn once
-splits: [train]
-transforms: []
-batch_transforms: []
-stages: []
-workers: null  # processes for the transforms; null: a core each, leaving one, and 8 at most
+every_n_epochs: 0  # How often the transforms are applied anew. At 0 they are applied once.
+splits: [train]  # The splits that are transformed. `[train,val]` makes the validation scores vary too.
+transforms: []  # Functions that change rows.
+batch_transforms: []  # Functions that change padded batches.
+stages: []  # Settings that change during training.
+workers: null  # The processes that run transforms. By default all cores but one do, up to 8.

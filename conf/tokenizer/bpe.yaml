@@ -1,7 +1,8 @@
 _target_: runner.data.encoders.subwords.BytePairs
 vocab_size: ${suggested:bpe_size,8000}
 min_count: 2
-lowercase: ${suggested:lowercase,auto}  # auto: yes, if most texts have several words
+lowercase: ${suggested:lowercase,auto}
 compose_accents: true
-split: unicode  # or gpt2, which cuts at combining marks
+# How text is cut into words before merging. `unicode` keeps combining marks in a word, and `gpt2` does not.
+split: unicode
 fit_fraction: 1.0

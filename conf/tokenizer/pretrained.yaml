@@ -1,3 +1,3 @@
 _target_: ${suggested:pretrained_tokenizer,runner.data.encoders.subwords.Pretrained}
-name: ${oc.select:model.name,null}
-revision: ${oc.select:model.revision,null}
+name: ${oc.select:model.name,null}  # A hub id or a folder. For `spacy`, it is the language.
+revision: ${oc.select:model.revision,null}  # The hub commit.

@@ -2,6 +2,6 @@ _target_: runner.data.encoders.vocabulary.Spacy
 name: en
 vocab_size: 30000
 min_count: 2
-lowercase: ${suggested:lowercase,auto}  # auto: yes, if most texts have several words
+lowercase: ${suggested:lowercase,auto}
 compose_accents: true
 fit_fraction: 1.0

@@ -2,4 +2,4 @@ defaults:
   - default
   - _self_
 
-devices: auto  # one rank for every GPU; a number also works on the CPU
+devices: auto  # One rank for each GPU. A number also works on the CPU.

@@ -1,23 +1,28 @@
-max_epochs: ${suggested:max_epochs,auto}  # auto: more for fewer rows and more classes; 0: only evaluate
-auto_steps: ${suggested:auto_steps,null}  # auto also lasts this many steps x log2(classes), up to 20 epochs
-max_steps: null
-max_tokens: null  # real tokens, over all ranks
-max_time: null  # DD:HH:MM:SS
-accelerator: auto  # a GPU if there is one
-devices: 1  # ranks on each node; auto: one for every GPU
-num_nodes: 1
-strategy: auto  # ddp on several ranks, or {_target_: ...}
-precision: auto  # bf16-mixed on a GPU that has it, and to train a pretrained model on such a CPU; else 32-true
-accumulate_grad_batches: 1
-gradient_clip_val: 1.0
-gradient_clip_algorithm: norm
-check_val_every_n_epoch: ${suggested:check_val_every_n_epoch,1}
-val_check_interval: null  # also within an epoch: a share of it, or a number of batches
-log_every_n_steps: 50
-deterministic: false  # on a GPU, exact repeats and resumes need true
-detect_anomaly: false
-enable_progress_bar: true
-fast_dev_run: false  # or a number of steps: try the whole run on a few rows
-overfit_batches: 0  # repeat this many batches as every epoch
-profiler: null
-compile: false  # torch.compile, for the training steps
+# The keys that every trainer option has. Most have the names that Lightning gives them.
+
+# The number of epochs. 0 only evaluates. `auto` is √(50,000 / training rows), kept from 2 to 40, so 1,000 rows get 7.
+max_epochs: ${suggested:max_epochs,auto}
+# `auto` adds epochs, up to 20 in all, until there are this many steps times log₂(classes).
+auto_steps: ${suggested:auto_steps,null}
+max_steps: null  # Stop after this many steps.
+max_tokens: null  # Stop after this many tokens, without padding.
+max_time: null  # Stop after `DD:HH:MM:SS`. Such a run does not repeat exactly.
+accelerator: auto  # `cpu` or `gpu`. `auto` takes a GPU if there is one.
+devices: 1  # The ranks on each node. `auto` is one for each GPU.
+num_nodes: 1  # The number of machines.
+strategy: auto  # `ddp`, or the `_target_` of a Lightning strategy. `auto` is DDP on several ranks.
+# `auto` is `bf16-mixed` on a GPU that has it, or to train a pretrained model on such a CPU. Otherwise it is `32-true`.
+precision: auto
+accumulate_grad_batches: 1  # The batches in one step.
+gradient_clip_val: 1.0  # Where gradients are clipped.
+gradient_clip_algorithm: norm  # Clip by `norm` or by `value`.
+check_val_every_n_epoch: ${suggested:check_val_every_n_epoch,1}  # Validate after this many epochs.
+val_check_interval: null  # Also validate after this share of an epoch, or this many batches.
+log_every_n_steps: 50  # How often the training loss is logged.
+deterministic: false  # Use only the kernels that repeat exactly on a GPU.
+detect_anomaly: false  # Turn on torch's anomaly detection.
+enable_progress_bar: true  # Show the progress.
+fast_dev_run: false  # Try the whole run, with this many steps and a few held-out rows.
+overfit_batches: 0  # Repeat this many batches as every epoch.
+profiler: null  # A Lightning profiler, such as `simple`.
+compile: false  # Use `torch.compile` for the training steps.

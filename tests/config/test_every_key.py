@@ -1,7 +1,6 @@
-"""docs/config.md against conf/, and each key on it against a run: changing it shows. A refusal is no effect."""
+"""Each key of the config reference against a run: changing it shows. A refusal is no effect."""
 
 import json
-import re
 import shutil
 import socket
 import time
@@ -16,14 +15,12 @@ import torch
 from support import TESTS, read_csv, repeatable, run
 from torch.utils.checkpoint import checkpoint
 
+from docs import reference
 from runner.config.compose import compose
 from runner.config.loader import Loader
 from runner.data.background import Workers
 from runner.runs.folder import RunFolder
 
-PAGE = (TESTS.parent / "docs" / "config.md").read_text()
-FIRST_CELLS = [line.split("|")[1] for line in PAGE.partition("## General")[2].splitlines() if line.startswith("| `")]
-DOCUMENTED = {key for cell in FIRST_CELLS for key in re.findall(r"`([\w.]+)`", cell)}
 OF_A_DATA_SETS_FILE = {
     f"data.{key}" for key in ["name", "hub", "hub_files", "sample", "sample_name", "how_to_get", "origin"]
 }
@@ -134,17 +131,19 @@ SHOWN_ELSEWHERE = {
 NO_EFFECT_SHOWN = {"data.revision", "model.revision", "tokenizer.revision", "model.mask_time_prob", "trainer.strategy"}
 
 
-def test_the_reference_lists_every_key_and_option_and_no_other():
-    keys = set()
+def test_the_reference_lists_every_key_and_each_has_a_case():
+    settings = [setting for group in reference.settings_by_group().values() for setting in group]
+    documented, keys = {".".join(setting.key.split(".")[:2]) for setting in settings}, set()
     for group, options in Loader().options().items():
         for option in options:
-            assert group == "arm" or f"`{option}`" in PAGE
+            assert group == "arm" or f"`{option}`" in reference.options_of(group)
             config = compose([f"{group}={option}"]).config
             for section in config.keys() - {"choice", "experiment", "format"}:
                 keys |= (
                     {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
                 )
-    assert {key for key in keys if not key.endswith("_target_")} - OF_A_DATA_SETS_FILE == DOCUMENTED == CASES.keys()
+    assert {key for key in keys if not key.endswith("_target_")} == documented
+    assert documented - OF_A_DATA_SETS_FILE == CASES.keys()
 
 
 def write_bert(folder, hidden, lowercase):
