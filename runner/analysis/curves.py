@@ -30,10 +30,7 @@ def read_curves(run: Run, keys: Sequence[str]) -> dict[str, np.ndarray]:
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return epochs, mean and standard deviation where every run has points.
-
-    A mean of the runs that went on for longer would jump.
-    """
+    """Return epochs, mean and standard deviation where every run has points: a mean of fewer runs would jump."""
     epochs = np.unique(np.concatenate([curve[0] for curve in curves]))
     first, last = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)
     epochs = epochs[(epochs >= first) & (epochs <= last)]

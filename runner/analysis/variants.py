@@ -78,10 +78,7 @@ def _axes(runs: Sequence[Run]) -> list[str]:
 
 
 def _check_data(runs: Sequence[Run]) -> None:
-    """Refuse runs whose data differs although no setting asks for that.
-
-    It would pass for noise, or for a setting's effect.
-    """
+    """Refuse runs whose data differs by no setting, which would pass for noise or for a setting's effect."""
     firsts: dict[frozenset, Run] = {}
     for run in runs:
         asked_for = frozenset(item for item in run.settings.items() if item[0].partition(".")[0] == "data")

@@ -10,10 +10,7 @@ from runner.tasks.generation import Generation
 
 
 def build_generation(config: Mapping[str, Any], with_own_metrics: bool) -> Generation:
-    """Build the `generate` section.
-
-    A saved model that is not trusted goes without its own metrics, since finding them imports code.
-    """
+    """Build the `generate` section. An untrusted saved model goes without its own metrics, which are code."""
     values = section(config.get("generate") or {}, "generate")
     named = convert(values.pop("metrics", None) or {}, dict[str, str], "generate.metrics")
     generation = Generation(**arguments_for(Generation, values, "generate", also=("metrics",)))

@@ -35,10 +35,7 @@ def refuse_logging_option(text: str) -> None:
 
 
 def refuse_keys_of_the_other_mode(overrides: Sequence[str], sweep: bool) -> None:
-    """Refuse a sweep's keys in a single run, and the reverse.
-
-    Only the command line is checked, since one file may serve both.
-    """
+    """Refuse a sweep's keys on a single run's command line, and the reverse. A file may serve both."""
     keys = [override_key(line) for line in overrides]
     if not {"hydra.run.dir", "hydra.sweep.dir"} <= set(keys):  # a script may give both, to serve either mode
         require(not sweep or "hydra.run.dir" not in keys, "A sweep is placed with hydra.sweep.dir, not hydra.run.dir.")

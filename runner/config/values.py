@@ -59,10 +59,7 @@ def _place_in(container: Any, name: str, key: str) -> Any:
 
 
 def _clear_the_other_batch_limit(padding: Any, given: set[str]) -> None:
-    """Keep the stronger of batch_size and batch_tokens.
-
-    The command line beats a file, and a file beats what the data suggests.
-    """
+    """Keep batch_size or batch_tokens: the command line beats a file, which beats what the data suggests."""
 
     def strength(key: str) -> int:
         return 2 if f"padding.{key}" in given else 0 if OmegaConf.is_interpolation(padding, key) else 1

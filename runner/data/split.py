@@ -74,10 +74,7 @@ def rarest_labels(positive: np.ndarray, totals: np.ndarray | None = None) -> np.
 
 
 def choose_rows(hashes: np.ndarray, limit: int | None) -> np.ndarray:
-    """Return the positions of at most `limit` rows, in the file's order.
-
-    A smaller limit keeps a subset of a larger one.
-    """
+    """Return the positions of at most `limit` rows, in order. A smaller limit keeps a subset of a larger one."""
     if limit is None:
         return np.arange(len(hashes))
     # The bytes are swapped so that being kept says nothing about the split, which cuts on the high bits.

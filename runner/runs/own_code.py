@@ -36,10 +36,7 @@ def _optim_names(optim: Mapping[str, Any]) -> list[str]:
 
 
 def own_code(config: Mapping[str, Any]) -> dict[str, str]:
-    """Return the `code/<module>` keys, for the modules that have been imported.
-
-    What those import in turn is not covered.
-    """
+    """Return the `code/<module>` keys of the modules that have been imported, but not of what those import."""
     names = [*_names({**config, "optim": None}), *_optim_names(config.get("optim") or {})]
     names += ((config.get("generate") or {}).get("metrics") or {}).values()
     modules = sorted({_module_of(name) for name in names if not name.startswith("runner.")})

@@ -67,10 +67,7 @@ def _pearson(weights: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndar
 
 
 def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Compute BLEU.
-
-    `matches` and `totals` count each row's n-grams, and `lengths` has its output's and its reference's.
-    """
+    """Compute BLEU from each row's n-gram `matches` and `totals`, and the `lengths` of its output and reference."""
     from sacrebleu.metrics import BLEU
 
     sums = zip(*((weights @ counts).astype(int).tolist() for counts in (matches, totals, lengths)), strict=True)
@@ -78,10 +75,7 @@ def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths:
 
 
 def _chrf(weights: np.ndarray, matches: np.ndarray, written: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Compute chrF.
-
-    Each array counts character n-grams, as [rows, orders]. An order counts only if both sides have some.
-    """
+    """Compute chrF from counts of character n-grams [rows, orders], over the orders that both sides have."""
     matches, written, wanted = (weights @ counts for counts in (matches, written, wanted))
     both = (written > 0) & (wanted > 0)
     precision, recall = (_mean_of_defined(_divide(matches, total * both)) for total in (written, wanted))

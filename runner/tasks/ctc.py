@@ -68,10 +68,7 @@ class Ctc(Task):
         return Steps(logits.float().log_softmax(-1), lengths)
 
     def losses(self, logits: Steps, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return each transcript's summed loss and its tokens.
-
-        Both are 0 for a clip that is unreadable or too short.
-        """
+        """Return each transcript's summed loss and its tokens, or 0 for a clip that is unreadable or too short."""
         target, (scores, lengths) = batch.target, logits
         assert isinstance(target, Padded)
         usable = _alignable(target, lengths) & intact_rows(batch)

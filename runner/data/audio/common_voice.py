@@ -52,10 +52,7 @@ class CommonVoice(Audio):
         return np.append(reader.numbers(milliseconds, "duration[ms]"), np.nan)[places] / 1000
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
-        """Unquote the cells that some releases quote.
-
-        The tables are read with quoting off, since many hold a lone quote mark.
-        """
+        """Unquote the cells that some releases quote. Quoting is off in reading, as many hold a lone quote mark."""
         (name,) = columns.target
         if self.quoting is False:
             cells = [

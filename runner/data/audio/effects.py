@@ -42,10 +42,7 @@ class Clip:
         return cls(cell, math.prod(speeds), tuple(noises))
 
     def samples(self, rate: int) -> np.ndarray:
-        """Decode the clip and apply its effects.
-
-        The pitch moves with the speed, as on a tape, and the noise is white.
-        """
+        """Decode the clip and apply its effects: speed moves the pitch, as on a tape, and the noise is white."""
         samples, own_rate = decode(self.path)
         samples = resample(samples, own_rate * self.speed, rate)
         loudness = float(np.sqrt(np.square(samples).mean())) if self.noises and len(samples) else 0.0

@@ -24,10 +24,7 @@ _CLIPS_AT_ONCE = 1000
 def read_clips(
     paths: Sequence[str], reading: NewRows, columns: Columns, trained_on: Mapping[str, Any]
 ) -> Iterator[pa.Table]:
-    """Yield tables of the clips' paths.
-
-    A folder stands for the clips in and under it, or, if it has none, for its tables.
-    """
+    """Yield tables of the clips' paths. A folder stands for the clips under it, or failing that for its tables."""
     found = [(path, _clips_at(path)) for path in paths]
     require(
         reading == NewRows() or not all(clips for _, clips in found),

@@ -27,10 +27,7 @@ class BadClip(Exception):
 
 
 def measure_clips(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each clip's seconds and what is wrong with it, or "".
-
-    A file is opened only where `stated` has no duration.
-    """
+    """Return each clip's seconds and its fault, or "". A file is opened only where `stated` has no duration."""
     seconds = np.full(len(paths), np.nan) if stated is None else stated.astype(np.float64)
     faults = np.full(len(paths), "", dtype=object)
 

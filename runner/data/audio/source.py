@@ -123,10 +123,7 @@ class Audio(Table):
         return cells.numbers(names[0]) if names else None
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
-        """Find and check the clips.
-
-        The paths stay as written until the rows are split, so that moving the data moves no row.
-        """
+        """Find and check the clips. Paths stay as written until the split, so that moving the data moves no row."""
         cells = rows[columns.audio[0]]
         paths = np.empty(len(cells), dtype=object)
         for split, folders in self.folders.items():

@@ -31,10 +31,7 @@ def find_tables(path: str, key: str) -> list[DataFile]:
 
 
 def table_splits(files: Sequence[DataFile], key: str) -> FilesBySplit:
-    """Sort tables into splits.
-
-    A split's word counts anywhere in a file's own name, and a name that is that word alone wins.
-    """
+    """Sort tables into splits by a word anywhere in a file's own name. A name that is that word alone wins."""
     named: FilesBySplit = defaultdict(list)
     exactly: FilesBySplit = defaultdict(list)
     for file in files:

@@ -141,10 +141,7 @@ def _count_titles(rows: list[Row]) -> int:
 
 
 def _is_clearly_header(rows: list[Row], strict: bool) -> bool:
-    """Tell whether the first of these rows is a header.
-
-    `strict` asks for more, as the rows above it would be skipped.
-    """
+    """Tell whether the first row is a header. `strict` asks for more, as the rows above it would be skipped."""
     first, *body = (cells for _, cells in rows[:200])
     names = [cell.strip() for cell in first if cell.strip()]
     columns = [

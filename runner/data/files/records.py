@@ -81,10 +81,7 @@ def _terminated(request: Request) -> Iterator[bytes]:
 
 
 def record_blocks(request: Request, skip: int, separator: str, spaced: bool = False) -> Iterator[tuple[int, bytes]]:
-    """Yield blocks of whole records, in which a quoted cell may span lines.
-
-    Broken quoting is refused, since it would merge rows.
-    """
+    """Yield blocks of whole records, whose quoted cells may span lines. Refuse broken quoting: it merges rows."""
     records, open_cell = _patterns(separator, spaced)
     pending: list[bytes] = []
     line, size, retry_at = 0, 0, 0

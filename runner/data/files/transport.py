@@ -203,10 +203,7 @@ class ResumingFile(io.RawIOBase):
 
 
 def _asked_wait_s(status: int, headers: Mapping[str, str]) -> float:
-    """Return how long the server asks us to wait.
-
-    The hub sends `RateLimit` with every answer, but it matters only after a 429.
-    """
+    """Return how long the server asks us to wait. The hub always sends `RateLimit`, which counts only with a 429."""
     from huggingface_hub.utils import parse_ratelimit_headers
 
     if status == 429 and (limit := parse_ratelimit_headers(headers)):

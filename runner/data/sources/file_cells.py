@@ -90,10 +90,7 @@ class _File(Part):
         self.reader.notices.append(f"{same}, and both are read. If one is a copy, pick the other, as in {pick}")
 
     def _as_flags(self, lists: pa.ChunkedArray, column: str, classes: Classes) -> dict[str, pa.Array]:
-        """Make a column of 0 and 1 for each class.
-
-        A row whose list is null, or holds a negative number, has no flags.
-        """
+        """Make a 0/1 column for each class. A row whose list is null, or holds a negative number, has no flags."""
         flags, missing = np.zeros((len(classes.names), len(lists)), np.int8), lists.is_null().to_numpy()
         if not missing.all():
             where = f"{self.reader.file}: column '{column}'"

@@ -172,10 +172,7 @@ def _are_probabilities(cells: Cells, column: str, text: pa.ChunkedArray) -> bool
 
 
 def _quantities(cells: Cells, text: dict[str, pa.ChunkedArray], format: int) -> Targets:
-    """Read numbers, with null in an empty cell.
-
-    A row is left out if all its cells are empty, or in format 1 if any is.
-    """
+    """Read numbers, with null in an empty cell. Drop a row whose cells are all empty (in format 1, any of them)."""
     values, any_empty = {}, np.zeros(len(cells.table), dtype=bool)
     all_empty = ~any_empty
     for column, cells_of_column in text.items():
