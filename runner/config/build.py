@@ -95,7 +95,8 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     refuse_unknown(config, TOP_LEVEL, "")
     require(
         not isinstance(config.get("experiment"), Mapping),
-        "The experiment's keys ended up under `experiment`. Begin its file with the line: # @package _global_",
+        "`experiment` has no keys of its own. Pick a file with experiment=NAME, and begin that file with the line: "
+        "# @package _global_",
     )
     for key in ("name", "experiment", "init_from"):
         convert(config.get(key), str | None, key)

@@ -27,6 +27,8 @@ def writing(target: Path) -> Iterator[None]:
         # safetensors and tokenizers are written in Rust, and give the number in their text alone.
         spelled = re.search(r"\(os error (\d+)\)", str(error))
         number = int(spelled[1]) if spelled else getattr(error, "errno", None)
+        if number is None:  # torch.save fails once more as it closes the file, which hides the first error
+            number = getattr(error.__context__, "errno", None)
         if number not in _DISK_ERRORS:
             raise
         raise WriteError(

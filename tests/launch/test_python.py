@@ -300,7 +300,7 @@ def snapshot():
         "torch": (torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), torch.is_grad_enabled()),
         "random": (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
         "threads": {thread for thread in threading.enumerate() if "tqdm" not in type(thread).__module__},
-        "hydra": (HydraConfig.instance().cfg, hydra.version.getbase(), hydra.compose(overrides=["+a=1"])),
+        "hydra": (repr(HydraConfig.instance().cfg), hydra.version.getbase(), hydra.compose(overrides=["+a=1"])),
     }
 
 

@@ -63,7 +63,7 @@ def test_ranks_share_one_cache_one_folder_and_one_wandb_run(two_ranks):
     sweep = two_ranks.path.parent
     assert len(list(sweep.rglob("results.json"))) == len(list(sweep.rglob("*.wandb"))) == 1
     entries = Counter(each.parent.name for each in (sweep / "cache").glob("*/*") if each.is_dir())
-    assert entries == {"tokenizers": 1, "tokens": 3}  # train, val and test
+    assert entries == {"baselines": 1, "tokenizers": 1, "tokens": 3}  # train, val and test
 
 
 def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact(prime, two_ranks, tmp_path):
@@ -77,7 +77,7 @@ def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_
         "interrupted",
         5,
     ), error
-    assert [line.split()[0] for line in error.splitlines()] == ["Files", "Rows:", "Saving,", "Stopped."]
+    assert [line.split()[0] for line in error.splitlines()] == ["Files", "Rows:", "The", "Saving,", "Stopped."]
     assert session_ends(process)
 
     message = refuse("resume", tmp_path, "trainer.devices=1")

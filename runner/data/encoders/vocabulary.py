@@ -117,7 +117,7 @@ class Vocabulary(Tokenizer):
     def load(self, folder: Path) -> None:
         words = json.loads((folder / "vocabulary.json").read_text())
         self._tokens = pa.array(words[len(SPECIAL_TOKENS) :], pa.large_string())
-        if (folder / _CASE_FILE).exists():
+        if self.lowercase == "auto":
             self._lowercases = json.loads((folder / _CASE_FILE).read_text())["lowercase"]
 
 
