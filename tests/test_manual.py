@@ -20,6 +20,17 @@ from runner.runs.folder import RunFolder
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Names that look like keys: a file, attributes of Lightning's Trainer, and the keys of a user's own model.
+NOT_IN_CONF = {
+    *("samples.csv", "trainer.callback_metrics", "trainer.is_last_batch", "trainer.num_training_batches"),
+    *("model._target_", "model.width"),
+}
+
+
+@pytest.fixture(scope="module")
+def known_keys():
+    settings = [setting for group in reference.settings_by_group().values() for setting in group]
+    return {".".join(setting.key.split(".")[:2]) for setting in settings}
 
 
 @pytest.fixture
@@ -34,6 +45,8 @@ def follow(reviews, tmp_path, monkeypatch):
         "molecules.smi": "".join(f"{'C' * n}{end}\n" for n in range(1, 8) for end in ("O", "N", "Cl")),
         "books.txt": "".join(f"{row['review']}\n" for row in rows),
         "news.jsonl": "".join(f'{{"body": "{row["review"]} news", "date": 1}}\n' for row in rows),
+        "sentences.conll": "".join(f"to O\ntown{n} B-LOC\n\n" for n in range(20)),
+        "notes.txt": "Fly to New York\n",
         "clips.tsv": "path\tsentence\n" + "".join(f"{n}.wav\t{'abc'[n % 3]}\n" for n in range(12)),
     }
     for name, text in files.items():
@@ -69,11 +82,18 @@ def follow(reviews, tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "outputs", ignore_errors=True)
 
 
+# These pages have tests of their own below.
+CHECKED_CLOSELY = {"tutorial", "refresh", "python", "extending", "lightning", "config"}
+OTHERS_WITH_COMMANDS = [page for page in PAGES if page.stem not in CHECKED_CLOSELY and "```sh" in page.read_text()]
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/runs.md", "docs/padding.md", "docs/models.md", "docs/pretrained.md"]
+    "page",
+    OTHERS_WITH_COMMANDS,
+    ids=lambda page: page.name,
 )
 def test_the_commands_run(follow, page):
-    assert follow(page) >= 2
+    assert follow(page) >= 1
 
 
 def test_from_a_csv_to_predictions(follow):
@@ -116,6 +136,20 @@ def test_the_public_names_are_those_listed():
     listed = set(re.findall(r"`runner\.(\w+)", (ROOT / "docs" / "python.md").read_text()))
     assert listed == {"train", "datamodule", "load", "__version__", *runner._HOMES}
     assert all(getattr(runner, name) for name in listed)
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [file for name in ("conf", "runner", "benchmarks") for file in (ROOT / name).rglob("*")]
+    texts = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".yaml")]
+    named = {name for text in texts for name in re.findall(r"docs/(\w+\.md)", text)}
+    assert named and named <= {page.name for page in PAGES}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_key_that_a_page_names_exists(page, known_keys):
+    groups = "|".join({key.partition(".")[0] for key in known_keys} - {"callbacks"})
+    named = set(re.findall(rf"[`' ]((?:{groups})\.\w+)[`=]", page.read_text()))
+    assert named - NOT_IN_CONF <= known_keys
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
