@@ -16,7 +16,7 @@ CONF = Path(__file__).parents[1] / "conf"
 PAGE = Path(__file__).with_name("config.md")
 # The groups in the page's order, each with the options that come first because the others share their keys.
 GROUPS = {
-    "data": ["_table", "table", "toxic", "text", "audio"],
+    "data": ["_table", "toxic", "text", "audio"],
     "tokenizer": ["word"],
     "padding": ["_shared"],
     "refresh": ["never"],
@@ -135,7 +135,7 @@ def page() -> str:
             entries.setdefault(setting.file.stem, []).append(entry)
         for position, (option, lines) in enumerate(entries.items()):
             if position:
-                parts.append(f"`{group}={option}` adds:\n")
+                parts.append(f"More keys, as in `{group}={option}`:\n")
             parts.append("".join(lines))
     return "\n".join(parts)
 

@@ -3,12 +3,12 @@
 _target_: runner.data.sources.table.Table
 name: table  # The data's name in results, and its folder under `$RUNNER_DATA`.
 path: null  # A file, folder, zip, glob, URL or hub id.
-val_path: null  # The validation files, if their names do not give them away.
-test_path: null  # The test files, likewise.
+val_path: null  # The validation files. By default they are found by their names under `path`.
+test_path: null  # The test files, which are found in the same way.
 origin: null  # Set by the run, to `path`, `hub`, `python` or `sample`.
-fallback: error  # `sample` lets a built-in sample stand in for unavailable data. `error` forbids that.
+fallback: error  # `sample` lets a built-in sample stand in for data that is out of reach, and `error` stops.
 subset: null  # A hub data set's configuration.
-split: null  # Read only this split, or with `all` every file.
+split: null  # Use only this split of a hub data set. For `data=text`, `all` reads every file as one corpus.
 revision: null  # A hub data set's commit.
 
 text: null  # The text columns. Column keys take a name, a position from 0, or a list.
@@ -35,7 +35,7 @@ split_seed: 0  # Seeds the split.
 order_by: null  # Hold out the latest rows, by this column of numbers or ISO dates.
 folds: null  # The number of folds for cross-validation.
 fold: null  # The fold that is the test split, from 0.
-limit: null  # Use only this many rows, and at most as many of each given split.
+limit: null  # Use only this many rows. If the data comes with splits, the limit applies to each.
 epoch_rows: null  # The rows in an epoch. By default it has all training rows.
 window_rows: 100000  # How many rows are transformed and arranged into batches together.
 

@@ -24,7 +24,7 @@ data:
     punctuation: remove  # `remove` drops all marks but the apostrophes in words. `keep` keeps them.
     keep: ""  # Marks that are never removed.
     replace: {}  # Replacements, as `{old: new}`, made first and only in the references.
-    language: null  # `tr` or `az` pairs I with ı. By default this is detected.
+    language: null  # `tr` or `az` lowercases I as in Turkish. By default this is detected.
   suggested:
     pretrained_tokenizer: runner.data.${when:data.task,seq2seq,encoders.subwords.Pretrained,audio.alphabet.Alphabet}
     pretrained_tokenizers: [pretrained, char, bpe]

@@ -6,7 +6,7 @@ defaults:
   - override /tokenizer: backoff
 
 data:
-  how_to_get: Give your file, as in data.path=reviews.csv.  # The advice that is printed when the data is missing.
+  how_to_get: Give your file, as in data.path=reviews.csv.
   suggested:
     lr: 5e-3
     batch_size: 32

@@ -14,6 +14,7 @@ data:
   fallback: sample
   sample: runner.data.sources.synthetic_comments.write_sample  # The function that writes the built-in sample.
   sample_name: synthetic sample  # What messages call that sample.
+  # The advice that is printed when the data is missing.
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:

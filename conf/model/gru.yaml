@@ -1,5 +1,5 @@
 _target_: runner.models.options.recurrent
-cell: gru  # `gru` or `lstm`.
+cell: gru  # The kind of recurrent layer, `gru` or `lstm`.
 embedding: ${suggested:embedding,128}  # The width of the embedding.
 hidden: ${suggested:hidden,64}  # The width of each layer.
 layers: ${suggested:layers,1}  # The number of layers.
@@ -7,7 +7,7 @@ layers: ${suggested:layers,1}  # The number of layers.
 dropout: ${suggested:dropout,0.4}
 bidirectional: null  # Read in both directions. By default all but language models do.
 pooling: null  # One or more of `mean`, `max`, `last` and `scaled_sum`. An RNN's default is the first two.
-# The width of a hidden layer in the head. By default only categorical or numeric columns bring one, of 64.
+# The width of a hidden layer in the head. By default it is 64 with categorical or numeric columns, else none.
 head_hidden: null
 vectors: null  # A GloVe or fastText text file to start the embedding from.
 freeze_vectors: false  # Do not train that embedding.

@@ -3,7 +3,7 @@
 # The most tokens in an item, or `null`. Several fields take a list or `{field: limit}`.
 max_length: ${suggested:max_length,200}
 batch_size: ${suggested:batch_size,64}  # The items in a batch, on each rank.
-batch_tokens: ${suggested:batch_tokens,null}  # Size batches by items times width instead.
+batch_tokens: ${suggested:batch_tokens,null}  # In place of `batch_size`, the most items times width.
 side: right  # Pad on the `right` or the `left`.
 truncate: head  # What a longer text keeps: its `head`, its `tail` or `both` ends.
 mask: true  # `false` lets the model see the padding.

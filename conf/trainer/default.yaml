@@ -2,7 +2,7 @@
 
 # The number of epochs. 0 only evaluates. `auto` is √(50,000 / training rows), kept from 2 to 40, so 1,000 rows get 7.
 max_epochs: ${suggested:max_epochs,auto}
-# `auto` adds epochs, up to 20 in all, until there are this many steps times log₂(classes).
+# With `max_epochs=auto`, add epochs until the run has this many steps × log₂(classes), but not beyond 20 epochs.
 auto_steps: ${suggested:auto_steps,null}
 max_steps: null  # Stop after this many steps.
 max_tokens: null  # Stop after this many tokens, without padding.
