@@ -19,6 +19,7 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
         f"Data: {facts['data/origin']}, digest {facts['data/digest']}, task {facts['task']}",
         f"Epoch {facts['epoch']}: {facts['epoch/items']:,} items, {facts['epoch/tokens']:,} real tokens, "
         f"{facts['epoch/steps']:,} steps",
+        *_feedback(facts),
         *(
             f"  left out ({key.rpartition('/')[2]}): {value:,}"
             for key, value in facts.items()
@@ -52,6 +53,13 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
     if batch is not None:
         lines += _batch(batch, encoding.tokenizer)
     print(printable("\n".join(lines)))
+
+
+def _feedback(facts: dict[str, Any]) -> list[str]:
+    reasons = "; ".join(facts["feedback"])
+    if facts["epoch/depends_on_training"]:
+        return [f"  This epoch depends on training ({reasons}).", "  It is shown with no losses, scores or plateau."]
+    return [f"  This epoch is as training will see it, but others depend on training ({reasons})."] if reasons else []
 
 
 def _share(share: float | None) -> str:

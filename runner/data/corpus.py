@@ -72,6 +72,7 @@ class RowWindow:
     places: np.ndarray | None = None  # where the rows are in Corpus.train, if they are, so its encoding serves
     cursor_after: Any = None  # plain JSON values; saved in checkpoints
     report: Mapping[str, float] = field(default_factory=dict)  # logged once the window has been trained on
+    numbers: np.ndarray | None = None  # of each row among those of `Corpus.row_counts`, where `places` does not say
 
 
 @dataclass(kw_only=True)
@@ -103,6 +104,10 @@ class Corpus(ABC):
         """Refuse, before training, a stage's `data` changes that `window` would not honour."""
         for key in changes:
             raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
+
+    def row_counts(self) -> dict[str, int]:
+        """Count the training rows of each source, so that each row can have a place for its loss."""
+        return {"": len(self.train)}
 
     def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
         """Scores for what a language model wrote, where the data has a way to tell."""

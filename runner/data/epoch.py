@@ -2,6 +2,8 @@
 
     window of rows -> transforms -> encode -> plan -> pad -> batch transforms
 
+Where a refresh asks for what training has found, that feedback is an input too, and is saved in checkpoints.
+
 Every rank works out the same steps, and pads only its own batches of each. The work on a stream's rows is shared
 out among the ranks (see sharing.py).
 """
@@ -21,6 +23,7 @@ from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus, RowWindow, WindowRequest
 from runner.data.encoders.encoding import Encoding
+from runner.data.feedback import Feedback
 from runner.data.items import Items
 from runner.data.padding import BatchPlan
 from runner.data.padding.collate import collate
@@ -28,6 +31,7 @@ from runner.data.padding.steps import count_positions, plan_steps
 from runner.data.refresh import Refresh, Stage
 from runner.data.seeds import Purpose, generator
 from runner.data.sharing import Exchange, SharedWork
+from runner.data.streams.mixture import Mixture
 from runner.data.transforms.apply import Transform, apply_transforms
 from runner.data.window_size import window_scale
 from runner.errors import require
@@ -56,6 +60,7 @@ class Window:
     items: Items
     steps: list[list[BatchPlan]]
     progress: np.ndarray  # [steps + 1]: progress/epoch before the first step and after each
+    row_numbers: np.ndarray | None = None  # if losses are kept: the corpus's number of each row of `table`
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -115,6 +120,8 @@ class Pipeline:
     epochs: int
     batches_a_step: int = 1  # ranks x accumulation
     fixed_windows: bool = False  # a stream's windows do not grow with the step, as in a run of format 1
+    feedback: Feedback = field(default_factory=Feedback)  # as of the start of the epoch that is being trained
+    refresh_feedback: Feedback = field(default_factory=Feedback)  # as of the latest refresh, whose items stay
     _shared: SharedWork | None = None
     _scales: dict[tuple[int, int], int] = field(default_factory=dict)  # by the stage's epoch and batches_a_step
     _drawn: tuple[Any, pa.Table, Items] | None = None  # the latest transformed window, kept until the next refresh
@@ -137,11 +144,13 @@ class Pipeline:
         stage, transforms, draw = self.refresh.stage(epoch), self._transforms(epoch), self.refresh.draw(epoch)
         source = self._rows(epoch, index, cursor)
         workers, encode = self._shared or self.workers, (self._shared or self.encoding).encode
+        numbers = source.places if source.numbers is None else source.numbers
         if transforms:
-            key = (transforms, draw, source.identity)
+            feedback = self.feedback_for(epoch, numbers)
+            key = (transforms, draw, feedback.epoch, source.identity)
             if self._drawn is None or self._drawn[0] != key:
                 table = apply_transforms(
-                    transforms, source.rows, self.corpus, workers, self.seed, draw, *source.identity
+                    transforms, source.rows, self.corpus, workers, self.seed, draw, *source.identity, feedback=feedback
                 )
                 self._drawn = key, table, encode(table)
             _, table, items = self._drawn
@@ -155,12 +164,21 @@ class Pipeline:
         source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
         sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
         progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
-        return Window(epoch, index, cursor, source, stage, table, encoded, items, steps, progress)
+        window = Window(epoch, index, cursor, source, stage, table, encoded, items, steps, progress)
+        if numbers is not None and self.refresh.asks_for("loss"):
+            window.row_numbers = numbers[table[ROW].to_numpy()] if transforms else numbers
+        return window
 
-    def windows(self, start: Position) -> Iterator[Window]:
-        """Yield the windows from the one that `start` is in to the run's last."""
+    def feedback_for(self, epoch: int, rows: np.ndarray | None = None) -> Feedback:
+        """Return what this epoch's transforms are told, with the losses of the training rows of these numbers."""
+        known = self.refresh_feedback
+        losses = None if rows is None or known.losses is None else known.losses[rows]
+        return Feedback(self.refresh.latest(epoch), known.scores, losses)
+
+    def windows(self, start: Position, one_epoch: bool = False) -> Iterator[Window]:
+        """Yield the windows from the one that `start` is in to the last of the run, or of that epoch."""
         epoch, index, cursor = start.epoch, start.window, start.cursor
-        while epoch < self.epochs:
+        while epoch < self.epochs and (epoch == start.epoch or not one_epoch):
             window = self.window(epoch, index, cursor)
             yield window
             cursor = window.source.cursor_after
@@ -187,7 +205,8 @@ class Pipeline:
         slot: Slot = batch.position
         for number, transform in enumerate(slot.step.window.stage.batch_transforms):
             rng = generator(self.seed, Purpose.BATCH_TRANSFORM, *slot.key, number)
-            batch = replace(transform(batch, slot.key[1], rng, **self.offered), position=slot)
+            feedback = Feedback(slot.step.window.epoch, self.feedback.scores)
+            batch = replace(transform(batch, slot.key[1], rng, feedback, **self.offered), position=slot)
         return batch
 
     def _transforms(self, epoch: int) -> Sequence[Transform]:
@@ -195,9 +214,21 @@ class Pipeline:
 
     def _rows(self, epoch: int, index: int, cursor: Any) -> RowWindow:
         draw = self.refresh.draw(epoch) if self._transforms(epoch) else epoch
-        changes = self.refresh.stage(epoch).data
+        changes, weights = self.refresh.stage(epoch).data, self._source_weights(epoch)
+        if weights:
+            changes = {**changes, "sources": {name: {"weight": weight} for name, weight in weights.items()}}
         request = WindowRequest(self.seed, epoch, index, draw, cursor, changes, self._count_tokens, self._scale(epoch))
-        return self._shared.read(self.corpus.window, request) if self._shared else self.corpus.window(request)
+        source = self._shared.read(self.corpus.window, request) if self._shared else self.corpus.window(request)
+        shares = {f"source/{name}/weight": weight / sum(weights.values()) for name, weight in weights.items()}
+        return replace(source, report={**source.report, **shares})
+
+    def _source_weights(self, epoch: int) -> dict[str, float]:
+        """Return what refresh.source_weights makes of a mixture's weights, or nothing if it is not set."""
+        stage = self.refresh.stage(epoch)
+        if stage.source_weights is None or not isinstance(self.corpus, Mixture):
+            return {}
+        sizes = self.corpus.row_counts() if "loss" in stage.source_weights.asks else {}
+        return stage.source_weights(self.corpus.weights(stage.data), replace(self.feedback, epoch=epoch), sizes)
 
     def _scale(self, epoch: int) -> int:
         if self.fixed_windows or not self.corpus.streamed:

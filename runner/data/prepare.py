@@ -10,13 +10,15 @@ from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
+from runner.data.feedback import Feedback
 from runner.data.fields.base import Fitting
 from runner.data.fields.pair import PairField
 from runner.data.fields.target import TargetField
 from runner.data.refresh import Refresh
 from runner.data.seeds import Purpose, generator
+from runner.data.streams.mixture import Mixture
 from runner.data.transforms.apply import try_transforms
-from runner.errors import require
+from runner.errors import UsageError, require
 
 _ROWS_TO_AUGMENT = 5000
 
@@ -52,12 +54,8 @@ def _augmented_samples(corpus: Corpus, count: int, refresh: Refresh, workers: Wo
     transform that cannot run fails here, not in epoch 40.
     """
     distinct = []
-    for number, stage in enumerate(refresh.stages):
-        if (
-            stage.transforms
-            and stage.transforms not in distinct
-            and refresh.stage(stage.epoch) is refresh.stages[number]
-        ):
+    for stage in refresh.reachable:
+        if stage.transforms and stage.transforms not in distinct:
             distinct.append(stage.transforms)
     if not distinct:
         return []
@@ -76,6 +74,29 @@ def fit_stages(refresh: Refresh, corpus: Corpus, encoding: Encoding) -> Refresh:
         )
     stages = [replace(stage, padding=encoding.fit_padding(stage.padding)) for stage in refresh.stages]
     return replace(refresh, stages=stages)
+
+
+def check_feedback(refresh: Refresh, corpus: Corpus, epochs: int) -> None:
+    """Refuse a refresh that asks for feedback which this data cannot give, and try its source weights."""
+    require(
+        len(corpus.val) or not (refresh.asks_for("scores") or any(stage.plateau for stage in refresh.stages)),
+        f"There are no validation rows, and {' and '.join(refresh.depends_on_training)}. Set data.val_size above 0.",
+    )
+    sizes = corpus.row_counts() if refresh.asks_for("loss") else {}
+    for stage in refresh.reachable:
+        if stage.source_weights is None:
+            continue
+        if not isinstance(corpus, Mixture) or len(corpus.parts) < 2:
+            raise UsageError(
+                "refresh.source_weights cannot apply: the data has one source. Add others under data.sources, with "
+                "data=mix or data=text."
+            )
+        stage.source_weights(corpus.weights(stage.data), Feedback(), sizes)
+    if epochs == 1 and refresh.depends_on_training:
+        notice(
+            f"Warning: {' and '.join(refresh.depends_on_training)}, but feedback comes between epochs and the run has "
+            "one. Raise trainer.max_epochs; data.epoch_rows makes the epochs shorter."
+        )
 
 
 def drop_unusable_rows(corpus: Corpus, encoding: Encoding, refresh: Refresh) -> Corpus:

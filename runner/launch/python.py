@@ -51,6 +51,12 @@ def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
         spec, corpus = opener.open(RunSpec.build(composed))
         model_shapes_data = bool(corpus.columns.audio) or not spec.experiment.tokenizer.learns
         _refuse_keys_of_training(overrides, spec.config, model_shapes_data)
+        reasons = spec.experiment.refresh.depends_on_training
+        require(
+            not reasons,
+            f"{' and '.join(reasons)}, but runner.datamodule sees neither your losses nor your scores. Use "
+            "runner.train, or a refresh that asks only for `epoch`.",
+        )
         counts_from_end = any(stage.epoch < 0 for stage in spec.experiment.refresh.stages)
         is_fixed = counts_from_end or "trainer.max_epochs" in composed.given
         max_epochs = spec.experiment.epochs(corpus) if is_fixed else None

@@ -28,7 +28,7 @@ Checkpoint = dict[str, Any]
 _MODEL = "model."
 # Under weight averaging, the first holds the average and the second the weights that are being trained.
 _WEIGHTS = ("state_dict", "current_model_state")
-_ONLY_FOR_RESUMING = ("optimizer_states", "current_model_state", "averaging_state")
+_ONLY_FOR_RESUMING = ("optimizer_states", "current_model_state", "averaging_state", "feedback")
 
 
 class Weights(Protocol):

@@ -2,7 +2,8 @@
 
 Lightning asks for a new training loader at the start of each epoch (`reload_dataloaders_every_n_epochs=1`), and gets
 that epoch's batches from the run's position on. They come from one stream, so that the next epoch is being made in
-the background while this one is trained.
+the background while this one is trained. Only if the data depends on training does each epoch have a stream of its
+own, which begins once the feedback for it is in.
 """
 
 import itertools
@@ -23,6 +24,7 @@ from runner.data.refresh import Stage
 from runner.errors import Interrupted
 from runner.training.exchange import GlooExchange
 from runner.training.experiment import Prepared
+from runner.training.feedback import FeedbackTracker
 from runner.training.out_of_memory import LastBatch
 from runner.training.ranks import Ranks
 from runner.training.state import RunState
@@ -52,17 +54,25 @@ class DataModule(lightning.LightningDataModule):
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
         self._trained = 0  # the batches before those
         self._batches_ahead = prepared.encoding.batches_ahead
+        self.feedback = FeedbackTracker(prepared, state, ranks)
+        self._started_epoch: int | None = None
 
     def start(self) -> None:
         """Begin to build the first window in the background."""
-        pipeline, position = self.prepared.pipeline, self.state.position
-        if self.ranks.count > 1 and pipeline.corpus.streamed:
+        if self.ranks.count > 1 and self.prepared.corpus.streamed:
             self._exchange = GlooExchange(self.ranks)
-            pipeline.share_work(self._exchange)
+            self.prepared.pipeline.share_work(self._exchange)
+        self._start_stream()
+
+    def _start_stream(self) -> None:
+        pipeline, position = self.prepared.pipeline, self.state.position
+        if self.feedback.active and pipeline.feedback.epoch < position.epoch and self.state.validation_due:
+            return  # the run has resumed between an epoch's last step and its validation
+        self._started_epoch = position.epoch
         if self.settings.overfit_batches:
             steps = self._repeated_steps(position)
         else:
-            self._threads = [windows := Prefetcher(pipeline.windows(position), depth=1)]
+            self._threads = [windows := Prefetcher(pipeline.windows(position, self.feedback.active), depth=1)]
             steps = steps_from(position, windows)
         first = self.ranks.rank
         self._upcoming = (
@@ -116,6 +126,11 @@ class DataModule(lightning.LightningDataModule):
     def ends_step(self, slot: Slot) -> bool:
         return slot.index + self.ranks.count >= len(slot.step.batches)
 
+    @property
+    def batches_into_step(self) -> int:
+        """How many batches this rank has trained on since its last optimizer step."""
+        return self._trained % self.settings.accumulate_grad_batches
+
     def is_final(self, step: Step, number: int) -> bool:
         return step.after.epoch >= self.prepared.epochs or number == self.settings.max_steps
 
@@ -141,7 +156,11 @@ class DataModule(lightning.LightningDataModule):
 
     def _fetch(self) -> Batch | None:
         try:
-            return next(self._upcoming, None)
+            batch = next(self._upcoming, None)
+            if batch is None and self.feedback.active and self._started_epoch != self.state.position.epoch:
+                self._start_stream()
+                batch = next(self._upcoming, None)
+            return batch
         except Exception:
             self.failed = True
             raise

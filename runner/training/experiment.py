@@ -19,7 +19,7 @@ from runner.data.fields.target import TargetField
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
-from runner.data.prepare import drop_unusable_rows, fit_encoding, fit_stages
+from runner.data.prepare import check_feedback, drop_unusable_rows, fit_encoding, fit_stages
 from runner.data.refresh import Refresh
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
@@ -97,6 +97,7 @@ class Prepared:
             self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)
             batches_a_step = settings.batches_a_step
             refresh = fit_stages(refresh, corpus, self.encoding)
+            check_feedback(refresh, corpus, self.epochs)
             self.corpus = corpus = drop_unusable_rows(corpus, self.encoding, refresh)
         except BaseException:
             self.__exit__()
@@ -117,9 +118,7 @@ class Prepared:
     def encode(self) -> None:
         """Fill the cache now, so that this counts as preparing and not as training."""
         refresh = self.pipeline.refresh
-        plain = "train" not in refresh.splits or any(
-            not refresh.stage(stage.epoch).transforms for stage in refresh.stages
-        )
+        plain = "train" not in refresh.splits or any(not stage.transforms for stage in refresh.reachable)
         if plain and self.epochs and not self.corpus.streamed:
             _ = self.pipeline.precomputed
         _ = self.plain_val, self.test
@@ -137,11 +136,15 @@ class Prepared:
         transforms, draw = refresh.stage(epoch).transforms, refresh.draw(epoch)
         if "val" not in refresh.splits or not transforms:
             return self.plain_val
-        if self._redrawn_val is None or self._redrawn_val[0] != (transforms, draw):
+        feedback = self.pipeline.feedback_for(epoch)
+        if self._redrawn_val is None or self._redrawn_val[0] != (transforms, draw, feedback):
             # Drawn with a constant seed, so that runs over seeds are scored on the same items.
-            table = apply_transforms(transforms, self.corpus.val, self.corpus, self.workers, 0, draw).drop_columns(ROW)
+            table = apply_transforms(transforms, self.corpus.val, self.corpus, self.workers, 0, draw, feedback=feedback)
             require(len(table), f"The transforms leave no validation items in epoch {epoch}. Loosen the filters.")
-            self._redrawn_val = (transforms, draw), HeldOut.of(table, self.encoding, self.eval_padding)
+            self._redrawn_val = (
+                (transforms, draw, feedback),
+                HeldOut.of(table.drop_columns(ROW), self.encoding, self.eval_padding),
+            )
         return self._redrawn_val[1]
 
     @property

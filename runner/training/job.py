@@ -134,6 +134,7 @@ class Job:
             self.state = state_of(checkpoint)
             notice(f"Resuming at epoch {self.state.progress:.4g}, after step {self.state.step}.")
         files, resume_from = CheckpointFiles(checkpoint), folder.last_checkpoint if checkpoint else None
+        feedback = checkpoint.get("feedback") if checkpoint else None
         del checkpoint
         require(
             len(set(self.ranks.gather(self.state.step))) == 1,
@@ -142,6 +143,8 @@ class Job:
         module = self._make_module()
         module.scores_in_float32 = self.scores_in_float32
         data = DataModule(self.prepared, self.state, self.ranks)
+        if feedback:
+            data.feedback.load_state_dict(feedback)
         callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config), class_names(self.callbacks))
         trainer = make_trainer(callback, self.callbacks, self.strategy, files, self.device, self.precision)
         try:
@@ -220,6 +223,7 @@ class Job:
                     if data.failed and self.ranks.count == 1:
                         callback.save_last_whole_step()
                     raise
+            data.feedback.tell_of_unused_stages()
             if not state.done:
                 notice(f"The data ran out at epoch {state.progress:.4g} of {self.prepared.epochs}.")
             if state.progress >= self.prepared.epochs and state.step < (self.experiment.trainer.max_steps or 0):

@@ -19,6 +19,7 @@ from runner.models.precision import FLOAT32
 from runner.tasks.base import Scored, Task
 from runner.tasks.seq2seq import Seq2Seq
 from runner.training.experiment import Prepared
+from runner.training.feedback import ItemLosses
 from runner.training.ranks import Ranks
 from runner.training.schedule import Schedule
 from runner.training.state import RunState
@@ -56,6 +57,7 @@ class Module(lightning.LightningModule):
         self.schedule = Schedule(prepared, state, ranks)
         # Each batch's "loss", "count" and any "extra_loss", which stay on the device until they are logged.
         self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
+        self.item_losses: list[ItemLosses] = []  # the same for each item, if the refresh asks for `loss`
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
         self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
@@ -95,6 +97,9 @@ class Module(lightning.LightningModule):
             losses, counts = self.task.training_losses(logits, batch)
         if batch.position is not None:  # a trial batch has none
             self._note_skipped_rows(logits, batch)
+            if batch.position.step.window.row_numbers is not None:
+                counted = losses.detach() * batch.weights, counts * batch.weights
+                self.item_losses.append(ItemLosses(batch.position, batch.rows, *counted))
         if batch.row_weights is not None:
             losses = losses * batch.row_weights
         return (losses * batch.weights).sum(), (counts * batch.weights).sum()

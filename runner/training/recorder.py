@@ -7,16 +7,13 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-import xxhash
 from pytorch_lightning.loggers.logger import DummyLogger
 from torch import Tensor
 
-from runner.console import excerpt, notice
-from runner.data.cache import digest_texts
+from runner.console import excerpt
 from runner.data.corpus import ID
-from runner.data.epoch import Slot, Step, Window
+from runner.data.epoch import Slot, Step
 from runner.data.padding.steps import padding_shares
-from runner.data.split import as_plain_text
 from runner.errors import RunError
 from runner.runs.atomic import writing
 from runner.runs.folder import AXIS, RunFolder, to_json
@@ -24,8 +21,7 @@ from runner.training.lightning_loggers import ForwardingLogger
 from runner.training.loggers import LIGHTNING_STEP
 from runner.training.module import Module
 from runner.training.peaks import gpu_peak
-
-_EXAMPLES = 3
+from runner.training.refresh_log import training_refresh
 
 
 class Recorder:
@@ -53,7 +49,7 @@ class Recorder:
         self._add({**counts, "seconds": seconds})
         if step.report:
             state.source_report = dict(step.report)
-        state.point |= {**step.report, **self._refresh_summary(step)}
+        state.point |= {**step.report, **training_refresh(self.module.prepared, state, step)}
         if self.module.device.type == "cpu":  # elsewhere this would make the host wait for the device
             self.read_losses()
         if log:  # other points, such as a refresh's, hold no loss: that of one batch would make a saw-tooth
@@ -123,34 +119,3 @@ class Recorder:
             f"The loss is {total} at step {slot.step.epoch_step} of epoch {window.epoch}, on the rows with ids "
             f"{excerpt(', '.join(ids), 600)}. Earlier checkpoints are kept. Lower optim.lr, or look at those rows."
         )
-
-    def _refresh_summary(self, step: Step) -> dict[str, Any]:
-        """The `refresh/*` keys, once all windows of an epoch whose items were redrawn have been seen."""
-        window, sums = step.window, self.state.refresh
-        refresh = self.module.prepared.pipeline.refresh
-        if "train" not in refresh.splits or not refresh.refreshes_at(window.epoch):
-            return {}
-        if step.number == 0:
-            sums.setdefault("examples", self._examples(window))
-            sums["items"] = sums.get("items", 0) + len(window.table)
-            sums["tokens"] = sums.get("tokens", 0) + int(window.lengths.sum())
-            columns = [
-                as_plain_text(window.table[name]) for name in window.table.column_names if not name.startswith("_")
-            ]
-            # A sum, because the windows come in a new order each epoch.
-            sums["digest"] = (sums.get("digest", 0) + xxhash.xxh32_intdigest(digest_texts(columns).encode())) % 2**32
-        if not sums or not (window.source.end == 1 or step.ends_epoch):
-            return {}
-        self.state.refresh, sums["digest"] = {}, f"{sums['digest']:08x}"
-        if window.epoch < _EXAMPLES or window.epoch == window.stage.epoch:
-            shown = "".join(f"\n  {each}" for each in sums["examples"])
-            shown += "\n  Later refreshes are in metrics.jsonl only." * (window.epoch == _EXAMPLES - 1)
-            notice(
-                f"Refresh at epoch {window.epoch}: {sums['items']:,} items, {sums['tokens']:,} tokens, digest "
-                f"{sums['digest']}{shown}"
-            )
-        return {f"refresh/{key}": value for key, value in sums.items()}
-
-    def _examples(self, window: Window) -> list[str]:
-        column = self.module.prepared.corpus.columns.inputs[0]
-        return [excerpt(each, 100) for each in window.table[column][:_EXAMPLES].to_pylist()]

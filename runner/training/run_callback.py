@@ -26,6 +26,7 @@ from runner.training.datamodule import DataModule
 from runner.training.module import Module
 from runner.training.ranks import SAME_ON_ALL_RANKS
 from runner.training.recorder import Recorder
+from runner.training.refresh_log import validation_refresh
 from runner.training.row_outputs import write_rows
 from runner.training.settings import Monitor
 from runner.training.signals import StopRequest
@@ -61,6 +62,8 @@ class RunCallback(lightning.Callback):
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["callback_metrics"] = dict(trainer.callback_metrics)
+        if self.data.feedback.active:
+            checkpoint["feedback"] = self.data.feedback.state_dict()
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         self._restored_metrics = checkpoint["callback_metrics"]
@@ -108,6 +111,8 @@ class RunCallback(lightning.Callback):
         loss = self.recorder.latest_loss
         if logs:
             self._publish({"train/loss": loss})
+            self._read_item_losses()
+        self.data.feedback.begin_next_epoch()
         self.show_progress(
             state.progress, f"epoch {state.progress:.2f}" + (f", loss {loss:.4f}" if loss is not None else "")
         )
@@ -162,7 +167,8 @@ class RunCallback(lightning.Callback):
         state, monitor = self.state, self.monitor
         state.validation_due, state.validated_step = False, state.step
         self._lap()
-        self.recorder.write(scores)
+        self.recorder.write(scores | validation_refresh(self.module.prepared, state))
+        self.data.feedback.scores = scores
         better = not scores or improves(scores, state.best, monitor)
         state.checks_without_gain = 0 if better else state.checks_without_gain + 1
         if scores:
@@ -178,10 +184,12 @@ class RunCallback(lightning.Callback):
             if scores and self._validated and self.ranks.first:
                 rows = self.module.prepared.val(state.epoch).table
                 write_rows(self.module.task, self._validated, rows, scores, "val", self.folder)
-        if not state.done and monitor.patience and state.checks_without_gain >= monitor.patience:
+        is_stuck = monitor.patience and state.checks_without_gain >= monitor.patience
+        if is_stuck and not state.done and not self.data.feedback.awaits_plateau:
             notice(f"Stopping early: {monitor.metric} has not improved in {monitor.patience} validations.")
             state.done = self.module.trainer.should_stop = True
         self._stop_if_asked()
+        self.data.feedback.begin_next_epoch()
         ends_epoch = state.done or state.position.epoch != state.open_epoch
         if state.open_epoch is None or not ends_epoch:  # or `after_epoch` saves
             self.save()
@@ -191,8 +199,13 @@ class RunCallback(lightning.Callback):
             notice(f"Stopping in epoch {self.state.progress:.2f}, as a callback asked.")
             self.state.done = True
 
+    def _read_item_losses(self) -> None:
+        batches, self.module.item_losses = self.module.item_losses, []
+        self.data.feedback.add_losses(batches)
+
     def save(self) -> None:
         self.recorder.read_losses()
+        self._read_item_losses()
         self._check_weights()
         keeps_previous = self.experiment.checkpoint.keep == 3
         self._write(self.folder.last_checkpoint, previous=self.folder.previous_checkpoint if keeps_previous else None)
@@ -216,6 +229,7 @@ class RunCallback(lightning.Callback):
     def save_last_whole_step(self) -> None:
         """When the data fails in the middle of an accumulation."""
         self.module.losses = [each for each in self.module.losses if each[0].step.progress <= self.state.progress]
+        del self.module.item_losses[len(self.module.item_losses) - self.data.batches_into_step :]
         self.save()
 
     def _stop_for(self, signal: int, save: bool = True) -> None:

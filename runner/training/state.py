@@ -31,6 +31,7 @@ class RunState:
     train_seconds: float = 0.0  # validation and checkpoints too
     since_logged: dict[str, float] = field(default_factory=dict)  # sums since the last point
     refresh: dict[str, Any] = field(default_factory=dict)  # sums over the windows of a refresh so far
+    val_refresh: int = -1  # the epoch of the last refresh of the validation rows that was logged
     source_report: dict[str, float] = field(default_factory=dict)
     point: dict[str, Any] = field(default_factory=dict)  # the last step's, while it waits for its validation
     skipped: list[str] = field(default_factory=list)  # the task's

@@ -100,7 +100,8 @@ CHANGES = {
         generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
     CHAT: "data.roles={guest:user} data.stream=true",
-    MIX: "data.weight=3 data.mix_by=tokens data.on_end=stop",
+    MIX: """data.weight=3 data.mix_by=tokens data.on_end=stop
+        refresh.source_weights=runner.data.streams.weights.follow_validation_loss""",
     DOWN: "data.retries=0 data.retry_wait_s=0.5",
     SPEECH: """data.audio=other data.clips=../louder data.duration=seconds data.sample_rate=4000 data.mel_bins=4
         data.normalize={case:upper} model.subsample=3""",

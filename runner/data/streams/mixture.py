@@ -17,7 +17,7 @@ import xxhash
 from runner.console import notice
 from runner.data.corpus import ID, Corpus, RowWindow, WindowRequest
 from runner.data.seeds import Purpose, generator
-from runner.data.streams.passes import Passes, Row
+from runner.data.streams.passes import Passes, Row, TablePasses
 from runner.data.streams.settings import OnEnd, check_count, check_weights
 from runner.errors import UsageError, nearest
 
@@ -137,10 +137,10 @@ class Mixture(Corpus):
                 "Remove it from refresh.stages."
             )
         check_count("refresh.stages: data.epoch_rows", changes.get("epoch_rows"))
-        check_weights(self._weights(changes))
+        check_weights(self.weights(changes))
 
     def window(self, request: WindowRequest) -> RowWindow:
-        cursor, weights = request.cursor or {}, self._weights(request.changes)
+        cursor, weights = request.cursor or {}, self.weights(request.changes)
         feeds = self._feeds_for(request)
         epoch_rows = request.changes.get("epoch_rows") or self.epoch_rows
         most_rows, most_bytes = min(WINDOW_ROWS * request.scale, epoch_rows), WINDOW_BYTES * request.scale
@@ -180,9 +180,26 @@ class Mixture(Corpus):
             identity=(request.draw, request.index, xxhash.xxh32_intdigest("\n".join(rows[ID].to_pylist()).encode())),
             cursor_after=after,
             report=self._report(feeds),
+            numbers=self._numbers([items[feed] for feed in feeds]),
         )
 
-    def _weights(self, changes: Mapping[str, Any]) -> dict[str, float]:
+    def row_counts(self) -> dict[str, int]:
+        for part in self.parts:
+            if not isinstance(part.passes, TablePasses):
+                raise UsageError(
+                    f"Source {part.name} is too large for memory and is read as training goes, so its rows keep no "
+                    "`loss`. Ask for `scores` instead, as refresh=hard_sources does, or set data.limit."
+                )
+        return {part.name: part.size or 0 for part in self.parts}
+
+    def _numbers(self, items: list[list[Any]]) -> np.ndarray | None:
+        """An item of a source in memory is its row's place there. The sources are numbered one after the other."""
+        if not all(isinstance(part.passes, TablePasses) for part in self.parts):
+            return None
+        starts = np.cumsum([0, *self.row_counts().values()])
+        return np.concatenate([np.array(own, np.int64) + start for own, start in zip(items, starts, strict=False)])
+
+    def weights(self, changes: Mapping[str, Any]) -> dict[str, float]:
         changed = changes.get("sources", {})
         return {part.name: changed.get(part.name, {}).get("weight", part.weight) for part in self.parts}
 

@@ -3,9 +3,13 @@
 A transform is `function(row, rng, **settings)`. It gives None or [] (no item), a dict of the columns that change, a
 string (the new text), or several of these. With its first parameter annotated as a pandas.DataFrame or a
 pyarrow.Table, or named `df` or `table`, it takes and gives a whole window instead, and must keep the `_row` column.
+
+It may ask for `epoch`, `scores` and `loss`. The last is its row's, or None, and for a window an array that holds NaN
+for the rows without one.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,12 +20,14 @@ import pyarrow as pa
 from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import ID, ROW, WEIGHT, Columns, Corpus
+from runner.data.feedback import FEEDBACK_NAMES, Feedback, hint_for
 from runner.data.seeds import Purpose, generator
 from runner.data.transforms.cell_types import own_types, restored, text_types, with_types
 from runner.errors import UsageError, nearest
 
 # Rows that share a generator. It is fixed, so the items do not depend on how many workers there are.
 _CHUNK_ROWS = 500
+_NO_FEEDBACK = Feedback()
 
 
 class TransformError(Exception):
@@ -33,6 +39,7 @@ class Transform:
     function: Callable[..., Any]
     settings: Mapping[str, Any] = field(default_factory=dict)
     typed: bool | None = None  # does it get the columns' own types? None: the user has not said, and it gets text
+    asks: tuple[str, ...] = ()  # the feedback that it is handed
 
     @property
     def name(self) -> str:
@@ -46,20 +53,26 @@ class Transform:
             return "pandas" if "DataFrame" in annotation else "arrow"
         return {"df": "pandas", "frame": "pandas", "table": "arrow"}.get(first.name, "row")
 
-    def bound(self, **offered: Any) -> Callable[[Any, np.random.Generator], Any]:
+    def bound(self, **offered: Any) -> Callable[..., Any]:
         """The function with its settings, and with those of `offered` that it has a parameter for."""
         parameters = inspect.signature(self.function).parameters
         arguments = {name: value for name, value in offered.items() if name in parameters} | dict(self.settings)
-        return lambda first, rng: self.function(first, rng, **arguments)
+        return lambda first, rng, **feedback: self.function(first, rng, **arguments, **feedback)
 
 
 def apply_transforms(
-    transforms: Sequence[Transform], rows: pa.Table, corpus: Corpus, workers: Workers, seed: int, *position: int
+    transforms: Sequence[Transform],
+    rows: pa.Table,
+    corpus: Corpus,
+    workers: Workers,
+    seed: int,
+    *position: int,
+    feedback: Feedback = _NO_FEEDBACK,
 ) -> pa.Table:
-    """Return the items, each with the place in `rows` that it came from under ROW."""
+    """Return the items, each with the place in `rows` that it came from under ROW. `feedback.losses` are of `rows`."""
     items = rows.append_column(ROW, pa.array(np.arange(len(rows))))
     for number, transform in enumerate(transforms):
-        items = _apply(transform, items, corpus, workers, seed, *position, number)
+        items = _apply(transform, items, corpus, workers, feedback, seed, *position, number)
     return items
 
 
@@ -67,17 +80,18 @@ def try_transforms(transforms: Sequence[Transform], rows: pa.Table, corpus: Corp
     """Apply the transforms to some rows before training, and tell of any that seems not to do what it was meant to."""
     items = rows.append_column(ROW, pa.array(np.arange(len(rows))))
     for number, transform in enumerate(transforms):
-        before, items = items, _apply(transform, items, corpus, workers, 0, number)
-        if len(before) and items.equals(before):
+        before, items = items, _apply(transform, items, corpus, workers, _NO_FEEDBACK, 0, number)
+        if len(before) and items.equals(before) and not transform.asks:
             notice(f"The transform {transform.name} changed nothing in the {len(before):,} rows that it was tried on.")
+        _tell_of_own_defaults(transform)
         is_ours = getattr(transform.function, "__module__", "").startswith("runner.")
         if transform.typed is not None or is_ours or not (types := own_types(corpus)):
             continue
         try:
-            differs = not _apply(replace(transform, typed=True), before, corpus, workers, 0, number).equals(items)
+            typed = _apply(replace(transform, typed=True), before, corpus, workers, _NO_FEEDBACK, 0, number)
         except (TransformError, UsageError):  # it was written for text
             continue
-        if differs:
+        if not typed.equals(items):
             notice(
                 f"The transform {transform.name} gets {', '.join(map(repr, types))} as text, such as '1', and would "
                 "give other items for numbers or booleans. Beside its _target_, add `typed: true` if it was written "
@@ -86,27 +100,45 @@ def try_transforms(transforms: Sequence[Transform], rows: pa.Table, corpus: Corp
     return items
 
 
-def _apply(transform: Transform, rows: pa.Table, corpus: Corpus, workers: Workers, seed: int, *key: int) -> pa.Table:
+def _tell_of_own_defaults(transform: Transform) -> None:
+    for name, parameter in list(inspect.signature(transform.function).parameters.items())[2:]:
+        if name in FEEDBACK_NAMES and name not in transform.asks and name not in transform.settings:
+            notice(
+                f"The transform {transform.name} keeps its default {name}={parameter.default!r}. To be handed the "
+                f"run's own `{name}`, remove that default. To keep it, set {name} beside the _target_."
+            )
+
+
+def _apply(
+    transform: Transform, rows: pa.Table, corpus: Corpus, workers: Workers, feedback: Feedback, seed: int, *key: int
+) -> pa.Table:
     if not len(rows):
         return rows
     types = own_types(corpus) if transform.typed else text_types(corpus)
     shown, size = with_types(rows, types), _CHUNK_ROWS if transform.takes == "row" else len(rows)
     # `take` copies; a slice would be pickled with the whole window behind it.
     chunks = (shown.take(np.arange(start, min(start + size, len(rows)))) for start in range(0, len(rows), size))
-    jobs = (
-        (transform, chunk, corpus.columns, corpus.task, generator(seed, Purpose.TRANSFORM, *key, index))
-        for index, chunk in enumerate(chunks)
-    )
+
+    def job(index: int, chunk: pa.Table) -> tuple[Any, ...]:
+        losses = feedback.losses_of(chunk[ROW].to_numpy()) if "loss" in transform.asks else None
+        rng = generator(seed, Purpose.TRANSFORM, *key, index)
+        return transform, chunk, corpus.columns, corpus.task, rng, feedback.arguments(transform.asks, losses)
+
+    jobs = (job(index, chunk) for index, chunk in enumerate(chunks))
     items = pa.concat_tables(workers.map(_on_rows if transform.takes == "row" else _on_window, jobs))
     return restored(items, rows, types, corpus)
 
 
-def _on_rows(transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator) -> pa.Table:
-    function, items = transform.bound(columns=columns, task=task), []
-    for row in rows.to_pylist():
+def _on_rows(
+    transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator, asked: dict[str, Any]
+) -> pa.Table:
+    function, items, losses = transform.bound(columns=columns, task=task), [], asked.get("loss")
+    for place, row in enumerate(rows.to_pylist()):
+        if losses is not None:
+            asked["loss"] = None if math.isnan(losses[place]) else float(losses[place])
         visible = {name: value for name, value in row.items() if name != ROW}
         try:
-            result = function(visible, rng)
+            result = function(visible, rng, **asked)
             several = isinstance(result, Iterable) and not isinstance(result, str | Mapping)
             results = list(result) if several else [result]
         except UsageError:
@@ -128,10 +160,12 @@ def _on_rows(transform: Transform, rows: pa.Table, columns: Columns, task: str, 
     return _conform(transform, {name: [item[name] for item in items] for name in rows.column_names}, rows, columns)
 
 
-def _on_window(transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator) -> pa.Table:
+def _on_window(
+    transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator, asked: dict[str, Any]
+) -> pa.Table:
     try:
         result = transform.bound(columns=columns, task=task)(
-            rows.to_pandas() if transform.takes == "pandas" else rows, rng
+            rows.to_pandas() if transform.takes == "pandas" else rows, rng, **asked
         )
     except UsageError:
         raise
@@ -151,6 +185,10 @@ def _on_window(transform: Transform, rows: pa.Table, columns: Columns, task: str
 
 
 def _hint(transform: Transform, error: Exception) -> str:
+    return hint_for(transform.asks) + _hint_at_cells(transform, error)
+
+
+def _hint_at_cells(transform: Transform, error: Exception) -> str:
     if isinstance(error, KeyError):
         return " A row holds the columns in use; data.extra adds others."
     if isinstance(error, TypeError) and not transform.typed:

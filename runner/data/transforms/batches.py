@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.data.batch import Batch, tensor_like
 from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.feedback import Feedback
 from runner.data.transforms.apply import Transform
 from runner.errors import Between, require
 
@@ -17,18 +18,20 @@ class BatchTransform:
     rotation: Sequence[Transform]  # batch n of an epoch gets number n modulo their count
     probability: float = 1.0
 
-    def __call__(self, batch: Batch, number: int, rng: np.random.Generator, **offered: Any) -> Batch:
+    def __call__(
+        self, batch: Batch, number: int, rng: np.random.Generator, feedback: Feedback, **offered: Any
+    ) -> Batch:
         if rng.random() >= self.probability:
             return batch
         transform = self.rotation[number % len(self.rotation)]
-        result = transform.bound(**offered)(batch, rng)
+        result = transform.bound(**offered)(batch, rng, **feedback.arguments(transform.asks))
         require(isinstance(result, Batch), f"The batch transform {transform.name} must return the batch.")
         return result
 
     def check(self, batch: Batch, rng: np.random.Generator, **offered: Any) -> None:
         """Run each function once, so that one that cannot work fails before training."""
         for number in range(len(self.rotation)):
-            replace(self, probability=1.0)(batch, number, rng, **offered)
+            replace(self, probability=1.0)(batch, number, rng, Feedback(), **offered)
 
 
 def _hide(batch: Batch, tokenizer: Tokenizer, choose: Any) -> Batch:
