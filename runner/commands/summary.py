@@ -48,8 +48,14 @@ def show_run(run: Run) -> None:
             f"{results['best/epoch']:.4g}; "
             f"{results['speed/real_tokens_per_s']:,.0f} real tokens/s; padding share {shown('padding/share')}"
         )
+    if "memory/optimizer_share" in results:
+        lines.append(
+            f"  A rank held {results['memory/weights_share']:.0%} of the weights and "
+            f"{results['memory/optimizer_share']:.0%} of the optimizer's state."
+        )
     folder = RunFolder(run.folder)
-    sizes = [file.stat().st_size for file in folder.checkpoints if file.is_file()]
+    kept = [list(path.iterdir()) if path.is_dir() else [path] for path in folder.checkpoints if path.exists()]
+    sizes = [sum(file.stat().st_size for file in files) for files in kept]  # under fsdp, each rank has a file
     if sum(sizes) > 50e6:
         lines.append(
             f"  {len(sizes)} checkpoint(s) take {sum(sizes) / 1e6:,.0f} MB. checkpoint.keep sets how many stay."
