@@ -51,9 +51,9 @@ class Assembler(Model):
         for table in self.categories.parameters():
             nn.init.normal_(table, std=0.1)
         column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
-        width = sum(each.width for each in backbones) * max(len(self.pooling), 1) + column_width
+        width = sum(backbone.width for backbone in backbones) * max(len(self.pooling), 1) + column_width
         # The pooled embeddings go around the backbone too, so the model holds a linear one over its n-grams.
-        has_backbone = not any(isinstance(each, NoBackbone) for each in backbones)
+        has_backbone = not any(isinstance(backbone, NoBackbone) for backbone in backbones)
         self.shortcut_width = getattr(front, "pooled_width", 0) if self.pooling and has_backbone else 0
         width += self.shortcut_width * len(backbones)
         head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if column_width else None)
@@ -100,7 +100,7 @@ def _mean(hidden: Padded) -> Tensor:
 
 
 def _scaled_sum(hidden: Padded) -> Tensor:
-    """Over the root of the length, like a TF-IDF vector of norm 1: in a mean, a long text's words count for little."""
+    """Sum over the root of the length, like a TF-IDF vector: in a mean, a long text's words count for little."""
     return _mean(hidden) * hidden.mask.sum(1, keepdim=True).sqrt()
 
 

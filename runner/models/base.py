@@ -30,7 +30,7 @@ class Model(nn.Module):
         return None
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
-        """[B, vocabulary] for the token after `tokens` [B, T], and a memory that may spare the next call some work."""
+        """Return [B, vocabulary] for the token after `tokens` [B, T], and a memory that saves the next call work."""
         return self(unpadded(field, tokens))[:, -1], None
 
     def continue_prompts(self, prompts: list[list[int]], settings: Search) -> list[list[int]]:
@@ -68,7 +68,7 @@ def unpadded(field: str, tokens: Tensor) -> Batch:
 
 
 def as_told(sequence: Padded, masked: bool) -> Padded:
-    """With padding.mask=false, the model takes every position for a real one."""
+    """Apply padding.mask: if it is false, the model takes every position for a real one."""
     return sequence if masked else replace(sequence, mask=torch.ones_like(sequence.mask), side="right")
 
 
@@ -81,18 +81,18 @@ def on_the_right(sequence: Padded) -> Padded:
 
 
 def positions_of(sequence: Padded) -> Tensor:
-    """[B, T]: each real step's place in its own item."""
+    """Return each real step's place in its own item, as [B, T]."""
     return (sequence.mask.cumsum(1) - 1).clamp(min=0) if sequence.positions is None else sequence.positions
 
 
 def reorder(values: Tensor, steps: Tensor) -> Tensor:
-    """values[b, steps[b, t]]. Selecting whole rows is several times faster than `gather`, forwards and backwards."""
+    """Return values[b, steps[b, t]]. Selecting whole rows is several times faster than `gather`, both ways."""
     height, width = steps.shape
     flat = steps + torch.arange(height, device=steps.device)[:, None] * width
     return values.flatten(0, 1).index_select(0, flat.flatten()).view_as(values)
 
 
 def roll(values: Tensor, shifts: Tensor) -> Tensor:
-    """Each row moved left by its own `shifts` [B, 1], around the end."""
+    """Move each row left by its own `shifts` [B, 1], around the end."""
     width = values.shape[1]
     return reorder(values, (torch.arange(width, device=values.device) + shifts) % width)

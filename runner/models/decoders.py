@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from runner.data.batch import Padded
 from runner.models.search import State
-from runner.models.transformer import rotate, rotation_at
+from runner.models.transformer import feed_forward, rotate, rotation_at
 
 
 class RecurrentDecoder(nn.Module):
@@ -83,13 +83,7 @@ class _Block(nn.Module):
         self.input_queries = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         self.input_keys_values = nn.Linear(width, 2 * width)
         self.input_output = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.GELU(),
-            nn.Linear(4 * width, width),
-            nn.Dropout(dropout),
-        )
+        self.feed_forward = feed_forward(width, dropout)
 
     def split(self, values: Tensor, parts: int) -> Tensor:
         """Turn [B, T, parts * width] into [parts, B, heads, T, head_width]."""

@@ -7,7 +7,7 @@ from runner.errors import nearest
 
 
 def matches(pattern: str, name: str) -> bool:
-    """A pattern is a glob for whole parts of a dotted name: `head` matches `net.head.bias`, and not `heads.bias`."""
+    """Match a glob to whole parts of a dotted name: `head` matches `net.head.bias`, and not `heads.bias`."""
     return fnmatchcase(f".{name}.", f"*.{pattern}.*")
 
 

@@ -16,7 +16,7 @@ _MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 @contextmanager
 def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
-    """Under autocast an LSTM asks oneDNN for bf16 even on a CPU where it has none, and fails. torch's own works."""
+    """Use torch's own LSTM under autocast, where it would ask oneDNN for bf16 even on a CPU that has none."""
     onednn: Any = torch.backends.mkldnn
     before = onednn.enabled
     if accelerator == "cpu" and precision == "bf16-mixed" and onednn.is_available():

@@ -15,7 +15,7 @@ from runner.models.base import roll
 
 
 def _select_steps(values: Tensor, places: Tensor) -> Tensor:
-    """[B, T, ...] by `places` [T * B], in time-major memory as torch's layers have it, which spares them copies."""
+    """Index [B, T, ...] by `places` [T * B], in time-major memory, which spares torch's layers copies."""
     by_step = values.transpose(0, 1)
     return by_step.flatten(0, 1).index_select(0, places).view(by_step.shape).transpose(0, 1)
 

@@ -22,7 +22,7 @@ class SpeechModel(Model):
         self.features = sizes.features
 
     def logits(self, values: Tensor, mask: Tensor) -> Tensor:
-        """The padding is on the right."""
+        """Score each step of clips that are padded on the right."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -41,7 +41,7 @@ class SpeechModel(Model):
 
 
 def one_by_one(forward: Callable[[Batch], Any], batch: Batch) -> Any:
-    """Each clip alone and unpadded, so that its transcript does not depend on the others in its batch."""
+    """Run each clip alone and unpadded, so that its transcript does not depend on the others in its batch."""
     ((name, field),) = batch.fields.items()
     rows = []
     for values, real in zip(field.values, field.mask, strict=True):

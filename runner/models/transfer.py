@@ -59,7 +59,7 @@ def _copy_outputs(ours: Tensor, theirs: Tensor, then: Encoding, now: Encoding) -
 
 
 def _in_new_units(rows: Tensor, then: Encoding, now: Encoding) -> Tensor:
-    """Each run standardises its targets by its own mean and scale."""
+    """Convert a head to this run's units, since each run standardises its targets by its own mean and scale."""
     places = [then.target.labels.index(label) for label in now.target.labels]
     old_mean, old_scale = (rows.new_tensor(getattr(then.target, name))[places] for name in ("mean", "scale"))
     new_mean, new_scale = (rows.new_tensor(getattr(now.target, name)) for name in ("mean", "scale"))

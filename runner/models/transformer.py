@@ -26,7 +26,7 @@ class Transformer(nn.Module):
         return replace(sequence, values=self.norm(values))
 
     def _visible(self, sequence: Padded) -> Tensor | None:
-        """[B, 1, T, T]: steps see their own item, and padding sees padding. None where causality alone does that."""
+        """Return [B, 1, T, T], where steps see their own item and padding sees padding. None stands for causal."""
         if self.causal and sequence.segments is None and sequence.side == "right":
             return None
         items = sequence.mask if sequence.segments is None else sequence.segments
@@ -40,13 +40,7 @@ class _Block(nn.Module):
         self.heads = heads
         self.queries_keys_values = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.output = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.GELU(),
-            nn.Linear(4 * width, width),
-            nn.Dropout(dropout),
-        )
+        self.feed_forward = feed_forward(width, dropout)
 
     def forward(self, values: Tensor, rotation: tuple[Tensor, Tensor], visible: Tensor | None) -> Tensor:
         queries, keys, contents = (
@@ -57,6 +51,12 @@ class _Block(nn.Module):
         )
         values = values + self.output(attended.transpose(1, 2).flatten(2))
         return values + self.feed_forward(values)
+
+
+def feed_forward(width: int, dropout: float) -> nn.Sequential:
+    return nn.Sequential(
+        nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width), nn.Dropout(dropout)
+    )
 
 
 def rotation_at(positions: Tensor, width: int) -> tuple[Tensor, Tensor]:

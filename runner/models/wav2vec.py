@@ -58,7 +58,7 @@ class Wav2Vec(SpeechModel, PretrainedModel):
         tokenizer = sizes.encoding.tokenizer
         own_vocabulary = isinstance(tokenizer, Alphabet) and tokenizer.is_own and tokenizer.name == self.checkpoint.name
         own_vocabulary |= sizes.earlier_run is not None  # init_from keeps the vocabulary that the head was taught
-        parts = ["an adapter"] * any(".adapter." in key for key in self.new_weights)
+        parts = ["an adapter"] if any(".adapter." in key for key in self.new_weights) else []
         # A head for another vocabulary is replaced also where it happens to be of the same size.
         if not own_vocabulary or "lm_head.weight" in self.new_weights:
             self.renew(self.network.lm_head)

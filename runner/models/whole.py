@@ -34,7 +34,7 @@ def refuse_own_training(model: nn.Module) -> None:
 
 
 def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
-    """Grouped by the columns that they tell of. The first of each group is the data itself."""
+    """Group a batch's tensors by the columns that they tell of. The first of each group is the data itself."""
     groups = {}
     for column, field in batch.fields.items():
         field = as_told(field, batch.masked)
@@ -89,8 +89,8 @@ class WholeModel(Model):
         return _part(output, "logits", output)
 
     def _supplied(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
-        """Parameter -> the tensor that it gets."""
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters_wanted.values())
+        """Map each parameter to the tensor that it gets."""
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters_wanted.values())
         direct = [
             name
             for name in tensors
@@ -110,7 +110,9 @@ class WholeModel(Model):
                 raise UsageError(f"model.inputs.{parameter}: the batch has no '{name}'. {nearest(name, tensors)}")
         supplied = self._supplied(tensors)
         used = set(supplied.values())
-        unmet = [name for name, each in named.items() if name not in supplied and each.default is each.empty]
+        unmet = [
+            name for name, parameter in named.items() if name not in supplied and parameter.default is parameter.empty
+        ]
         if unmet or not any(next(iter(group)) in used for group in groups.values()):
             wanted = unmet or [name for name in named if name not in supplied] or ["x"]
             unused = [name for name in tensors if name not in used] or list(tensors)

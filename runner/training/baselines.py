@@ -57,8 +57,10 @@ def score_baselines(prepared: Prepared, monitor: str) -> dict[str, Any]:
             results["baseline/linear/skipped"] = reason
         else:
             baselines["linear"] = _linear
+    if not splits:
+        return results
     kept = {*task.all_directions, monitor.removeprefix("val/")}
-    for name, score in baselines.items() if splits else ():
+    for name, score in baselines.items():
         try:
             for split, scores in score(prepared, task, splits):
                 results |= {f"baseline/{name}/{split}/{key}": value for key, value in scores.items() if key in kept}
@@ -68,7 +70,7 @@ def score_baselines(prepared: Prepared, monitor: str) -> dict[str, Any]:
 
 
 def _answers_rows(task: Task) -> bool:
-    """A subclass with predictions of its own may mean something else by its logits."""
+    """Tell whether logits are the answers. A subclass with predictions of its own may mean something else by them."""
     return any(type(task).predict is kind.predict for kind in (Multiclass, Multilabel, Regression))
 
 
@@ -147,7 +149,7 @@ def _score_tokens(task: Task, log_shares: np.ndarray, held_out: HeldOut) -> Metr
 
 def _linear(prepared: Prepared, task: Task, splits: dict[str, HeldOut]) -> Iterator[tuple[str, Metrics]]:
     corpus, columns = prepared.corpus, prepared.corpus.columns
-    held_out = pa.concat_tables(each.table for each in splits.values())
+    held_out = pa.concat_tables(split.table for split in splits.values())
 
     def build(folder: Path) -> None:
         from runner.training.tfidf import fit_and_predict  # scikit-learn takes a second to import
@@ -164,9 +166,9 @@ def _linear(prepared: Prepared, task: Task, splits: dict[str, HeldOut]) -> Itera
     logits = np.load(prepared.experiment.cache.entry("baselines", ingredients, build) / "outputs.npy")
     if isinstance(task, Multiclass) and not isinstance(task, Binary):
         logits = log_expit(logits)  # a softmax of these divides each class's probability by their sum
-    for split, each in splits.items():
-        own, logits = np.split(logits, [len(each.table)])
-        yield split, _score_rows(task, own, each.table)
+    for split, scored in splits.items():
+        own, logits = np.split(logits, [len(scored.table)])
+        yield split, _score_rows(task, own, scored.table)
 
 
 def _linear_targets(task: Task, rows: pa.Table) -> np.ndarray:

@@ -35,7 +35,7 @@ def _direction(metric: str, stated: Mapping[str, Direction]) -> Direction | None
 
 
 def improves(scores: Mapping[str, Any], best: Mapping[str, Any], monitor: Monitor) -> bool:
-    """Ties, as when the metric is at its ceiling or undefined, go to the lower loss."""
+    """Compare with the best. Ties, as when the metric is at its ceiling or undefined, go to the lower loss."""
 
     def merit(of: Mapping[str, Any]) -> tuple[float, float]:
         value, loss = of.get(str(monitor.metric)), of.get("val/loss")

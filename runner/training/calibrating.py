@@ -28,7 +28,7 @@ def check_calibrate(settings: Calibrate, task: Task, val: pa.Table) -> None:
 
 @torch.no_grad()
 def fit_calibration(settings: Calibrate, predictor: Predictor, val: pa.Table) -> Calibration:
-    """The temperature is fitted first, so that the thresholds apply to the probabilities that users see."""
+    """Fit the temperature and then the thresholds, so that these apply to the probabilities that users see."""
     task = predictor.task
     outputs = [(task.shaped(logits, batch), batch) for logits, batch in predictor.outputs(val)]
 

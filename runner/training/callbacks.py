@@ -53,7 +53,7 @@ def class_names(callbacks: Sequence[lightning.Callback]) -> list[str]:
 
 
 def refuse_other_callbacks(saved: list[str], callbacks: Sequence[lightning.Callback], folder: RunFolder) -> None:
-    """Callbacks that were passed from Python are not in the config, so a resume has to be given them again."""
+    """Refuse a resume without the callbacks that were passed from Python, which the config does not hold."""
     given = class_names(callbacks)
     if saved != given:
         raise UsageError(

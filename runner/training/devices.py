@@ -10,7 +10,7 @@ _WORTH_BF16_ON_CPU = 5_000_000  # parameters; a smaller model spends its time ou
 
 
 def choose_accelerator(settings: TrainerSettings) -> str:
-    """Takes no GPU memory, so the process that only starts others may call it."""
+    """Choose without taking GPU memory, so that the process that only starts others may call this."""
     gpus = torch.cuda.device_count()
     accelerator = {"auto": "cuda" if gpus else "cpu", "gpu": "cuda"}.get(settings.accelerator, settings.accelerator)
     found = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}.get(accelerator)
@@ -28,7 +28,7 @@ def choose_accelerator(settings: TrainerSettings) -> str:
 
 
 def choose_device(settings: TrainerSettings) -> tuple[str, str]:
-    """Lightning's accelerator and precision."""
+    """Return Lightning's accelerator and precision."""
     accelerator = choose_accelerator(settings)
     require(
         accelerator != "cuda" or torch.cuda.is_available(),
@@ -43,7 +43,7 @@ def choose_device(settings: TrainerSettings) -> tuple[str, str]:
 
 
 def _try_a_kernel() -> None:
-    """torch calls a GPU available even if its build has no kernels for that card."""
+    """Run one kernel, since torch calls a GPU available even if its build has no kernels for that card."""
     try:
         torch.ones(1, device="cuda").item()
     except RuntimeError as error:

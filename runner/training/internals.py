@@ -43,7 +43,7 @@ class EpochLoop(_TrainingEpochLoop):
         return self._state.validation_due and self.trainer.enable_validation
 
     def _broadcast_sigterm_tensor(self) -> None:
-        """The ranks agree on signals after each step. This would make the host wait for the GPU before each batch."""
+        """Do nothing: the ranks agree on signals after each step, and this would wait for the GPU at each batch."""
 
 
 class FitLoop(_FitLoop):

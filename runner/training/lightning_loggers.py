@@ -35,7 +35,7 @@ class ForwardingLogger(Logger):
         self._receive(metrics, step)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The run stores and logs its whole config when it starts."""
+        """Do nothing, since the run stores and logs its whole config when it starts."""
 
 
 class WandbRunLogger(ForwardingLogger):

@@ -9,7 +9,7 @@ _SHARE_WORTH_TELLING = 0.01
 
 
 def tell_of_lost_tokens(lengths: np.ndarray, padding: Padding, rows: str, section: str) -> bool:
-    """`lengths` is [items, fields], before truncation. Return whether there was anything to tell."""
+    """Warn of truncation, and return whether there was any to tell. `lengths` is [items, fields], before it."""
     key = f"{section}.max_length"
     lost = lengths - padding.kept(lengths)
     if lost.sum() <= _SHARE_WORTH_TELLING * lengths.sum():

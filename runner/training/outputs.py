@@ -62,7 +62,7 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
         )
 
     if as_scored := module.task.as_scored(scored, rows):
-        lines = ([each, *values] for each, values in zip(ids, as_scored[1], strict=True))
+        lines = ([row_id, *values] for row_id, values in zip(ids, as_scored[1], strict=True))
         write_csv(folder.path / "scored.csv", ["id", *as_scored[0]], lines)
 
     columns = module.prepared.corpus.columns
@@ -98,7 +98,7 @@ def write_generated(module: Module, scored: Scored, rows: pa.Table, folder: RunF
 
 
 def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
-    """Gives the `samples/*` keys."""
+    """Write the samples, and return the `samples/*` keys."""
     experiment = module.prepared.experiment
     settings = experiment.samples
     if isinstance(module.task, Seq2Seq) or not module.task.causal or not settings.count:
@@ -107,6 +107,6 @@ def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
     predictor = Predictor(model, module.task, module.prepared.eval_padding)
     seed = integer_seed(experiment.seed, Purpose.SAMPLING)
     samples = predictor.sample(settings.count, settings.temperature, settings.max_length, seed)
-    write_csv(folder.path / "samples.csv", ["sample"], ([each] for each in samples))
-    experiment.logger.log_table("samples", ["sample"], [[each] for each in samples[:_SAMPLES_LOGGED]])
+    write_csv(folder.path / "samples.csv", ["sample"], ([sample] for sample in samples))
+    experiment.logger.log_table("samples", ["sample"], [[sample] for sample in samples[:_SAMPLES_LOGGED]])
     return {f"samples/{key}": value for key, value in module.prepared.corpus.judge_samples(samples).items()}

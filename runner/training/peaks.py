@@ -23,7 +23,7 @@ def reset_peaks() -> None:
 
 
 def host_peak_mb() -> float:
-    """getrusage cannot be reset, and on Linux starts from the peak of the parent process."""
+    """Return the peak of memory. getrusage cannot be reset, and on Linux starts from the parent's peak."""
     with contextlib.suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return int(found[1]) / 2**10
@@ -33,7 +33,7 @@ def host_peak_mb() -> float:
 
 
 def gpu_peak(accelerator: str) -> dict[str, float]:
-    """Of tensors, without CUDA's context and cache. Asks the allocator, and so does not wait for the GPU."""
+    """Ask the allocator for the peak of tensors, without CUDA's context and cache. This does not wait for the GPU."""
     if accelerator != "cuda":
         return {}
     import torch

@@ -50,7 +50,7 @@ class PlainDataModule(lightning.LightningDataModule):
         return batches
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned rank opens the data for itself, and finds the vocabulary and the tokens in the cache."""
+        """Leave the data out: a spawned rank opens it itself, and finds the vocabulary and tokens in the cache."""
         return {name: value for name, value in vars(self).items() if name != "_batches"}
 
     def setup(self, stage: str) -> None:
@@ -100,7 +100,7 @@ class PlainDataModule(lightning.LightningDataModule):
         return Loader(source) if length is None else SizedLoader(source, length)
 
     def val_dataloader(self, epoch: int | None = None) -> SizedLoader:
-        """`epoch` matters only where refresh.splits names val."""
+        """Return the validation loader. `epoch` matters only where refresh.splits names val."""
         trainer, batches = self._running_trainer(), self._own_share()
         return batches.scored(batches.val(epoch if epoch is not None else trainer.current_epoch if trainer else 0))
 

@@ -25,16 +25,16 @@ class _Trial:
 
 
 def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: Window) -> None:
-    """Leaves the model as it was. Random generators do not matter: each step seeds them."""
+    """Try the largest batches, and leave the model as it was. Random generators do not matter: each step seeds them."""
     device = trainer.strategy.root_device
     model = module.to(device).model
-    buffers = [each.clone() for each in model.buffers()]
-    modes = {each: each.training for each in model.modules()}
-    trainable = [each for each in model.parameters() if each.requires_grad]
+    buffers = [buffer.clone() for buffer in model.buffers()]
+    modes = {layer: layer.training for layer in model.modules()}
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     # Room for the optimizer's state, which the first step makes, and for DDP's copy of the gradients.
     is_ddp = isinstance(trainer.strategy, lightning.strategies.DDPStrategy)
     copies = 1 + ("betas" in module.prepared.experiment.optim.build(model).defaults) + is_ddp
-    reserved = [torch.empty_like(each) for each in trainable for _ in range(copies)]
+    reserved = [torch.empty_like(parameter) for parameter in trainable for _ in range(copies)]
     # Lightning clears a step's gradients only after the next forward pass, and keeps them while it accumulates.
     for parameter in trainable:
         parameter.grad = torch.zeros_like(parameter)
@@ -53,8 +53,8 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
         (total if extra_loss is None else total + extra_loss).backward()
     del reserved
     model.zero_grad()
-    for each, training in modes.items():
-        each.training = training
+    for layer, training in modes.items():
+        layer.training = training
     with torch.no_grad():
         for buffer, before in zip(model.buffers(), buffers, strict=False):
             if buffer.shape == before.shape:  # not a cache that has grown
@@ -62,7 +62,7 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
 
 
 def _trials(prepared: Prepared, window: Window) -> Iterator[_Trial]:
-    """The window's items under the padding of each stage still to come, and then the held-out rows."""
+    """Give the window's items under the padding of each stage still to come, and then the held-out rows."""
     tried: list[Padding] = []
     for stage in prepared.pipeline.refresh.stages:
         if stage.epoch < window.stage.epoch or stage.padding in tried:
@@ -80,7 +80,7 @@ def _trials(prepared: Prepared, window: Window) -> Iterator[_Trial]:
 
 
 def _largest(plans: list[BatchPlan]) -> list[BatchPlan]:
-    """By positions, and by what attention costs, which grows with the square of the width."""
+    """Pick the largest by positions, and by what attention costs, which grows with the square of the width."""
     if not plans:
         return []
     most = max(plans, key=lambda plan: (plan.positions, plan.height))

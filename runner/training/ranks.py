@@ -36,7 +36,7 @@ class Ranks:
         return self.rank == 0
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, on every rank."""
+        """Return every rank's value, on every rank."""
         if self.count == 1:
             return [value]
         import torch.distributed as distributed
@@ -46,7 +46,7 @@ class Ranks:
         return values
 
     def from_first(self, function: Callable[[], T]) -> T:
-        """Only the first rank calls it. All get its value, or its UsageError."""
+        """Call the function on the first rank only. All ranks get its value, or its UsageError."""
         if self.count == 1:
             return function()
         import torch.distributed as distributed
@@ -64,7 +64,7 @@ class Ranks:
         return value
 
     def greatest(self, *numbers: int) -> list[int]:
-        """Between the hosts, so it does not wait for a GPU."""
+        """Return the greatest of the ranks' values. It goes between the hosts, so it does not wait for a GPU."""
         if self.count == 1:
             return list(numbers)
         import torch
@@ -85,7 +85,7 @@ class Ranks:
 
 
 def is_lost_rank(error: BaseException) -> bool:
-    """gloo reports a closed connection as a plain RuntimeError that names its own source file."""
+    """Recognise a closed connection, which gloo reports as a plain RuntimeError that names its own source file."""
     if isinstance(error, RankFailed):
         return True
     from_torch = type(error).__name__ in ("DistNetworkError", "DistStoreError")

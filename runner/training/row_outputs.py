@@ -21,7 +21,7 @@ _ROWS_LOGGED = 1000
 
 
 def write_split(corpus: Corpus, folder: RunFolder) -> None:
-    """A stream's training rows are not listed, since they are not known beforehand."""
+    """Write a split's rows. A stream's training rows are not listed, since they are not known beforehand."""
     splits = {"val": corpus.val, "test": corpus.test} | ({} if corpus.streamed else {"train": corpus.train})
     chunks = ((name, chunk) for name, rows in splits.items() for chunk in rows.select([ID]).to_batches(65_536))
     lines = ([row_id, name] for name, chunk in chunks for row_id in chunk[0].to_pylist())

@@ -56,7 +56,7 @@ class Schedule(lightning.Callback):
         return optimizer
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        """Callbacks that look now see the schedule's value where the epoch starts."""
+        """Let callbacks that look now see the schedule's value where the epoch starts."""
         self._set_rates(trainer.optimizers[0], self.state.position.epoch, None)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
@@ -109,7 +109,7 @@ class Schedule(lightning.Callback):
         return self.optim.rate(done, peak, min(memory["warmup_share"], done))
 
     def _share_done(self, step: Step | None) -> float:
-        """In the middle of the step, so that neither the first nor the last has a rate of 0. With no step: by now."""
+        """Return the share done mid-step, so that no step has a rate of 0. Without a step, return it as of now."""
         state, budgets = self.state, self.budgets
         progress = (step.progress_before + step.progress) / 2 if step else state.progress
         shares = [progress / self.prepared.epochs]

@@ -25,8 +25,8 @@ class StopRequest:
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> "StopRequest":
-        heard = [*STOPPING, *[REQUEUE] * callable(signal.getsignal(REQUEUE))]
-        self._before = {each: signal.getsignal(each) for each in heard}
+        heard = [*STOPPING, REQUEUE] if callable(signal.getsignal(REQUEUE)) else list(STOPPING)
+        self._before = {number: signal.getsignal(number) for number in heard}
         self._install(dict.fromkeys(heard, self._note))
         return self
 

@@ -50,7 +50,7 @@ def fit_and_predict(
 
 
 def _text_features(train: pa.Table, held_out: pa.Table, columns: Columns) -> Iterator[_Block]:
-    """The two texts of a pair share a vocabulary, so that their difference and similarity can be features too."""
+    """Count n-grams. A pair's texts share a vocabulary, so that their difference and similarity can be features too."""
     alone = [(name,) for name in columns.text if name not in columns.pair]
     for names in filter(None, [columns.pair, *alone]):
         texts = [[text for name in names for text in rows[name].to_pylist()] for rows in (train, held_out)]

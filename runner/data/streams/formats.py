@@ -55,7 +55,9 @@ class Texts:
 
     def close(self) -> None:
         self._texts.close()
-        for message in self._table.notices if self._table else ():
+        if self._table is None:
+            return
+        for message in self._table.notices:
             if message not in self._reader.said:
                 self._reader.said.add(message)
                 notice(self._in_own_keys(message))

@@ -57,7 +57,7 @@ class MixSettings:
             )
 
     def limits(self, sources: int) -> list[int | None]:
-        """`limit`, dealt out evenly: weights may change with the stage, and the rows kept may not."""
+        """Deal `limit` out evenly: weights may change with the stage, and the rows kept may not."""
         return [self.limit and len(range(number, self.limit, sources)) for number in range(sources)]
 
 

@@ -79,7 +79,7 @@ class TableMix(MixSettings):
         self.check({name: source.weight for name, source in self.sources.items()})
         require(self.origin != "sample", f"data={self.name} has no built-in sample. Remove data.origin.")
         for key in _SHARED:
-            used = getattr(self, key) is None or any(getattr(each, key) is None for each in self.sources.values())
+            used = getattr(self, key) is None or any(getattr(source, key) is None for source in self.sources.values())
             require(used, f"data.{key} cannot apply: every source sets its own. Remove it.")
 
     def open(self) -> Corpus:
@@ -97,7 +97,10 @@ class TableMix(MixSettings):
             )
             labels = with_positive(labels, task, next(alike, _spelled(self.positive)), bool(self.labels))
         train, val, test, head = (
-            [self._aligned(name, getattr(each, split), each.columns, first.columns) for name, each in corpora.items()]
+            [
+                self._aligned(name, getattr(corpus, split), corpus.columns, first.columns)
+                for name, corpus in corpora.items()
+            ]
             for split in ("train", "val", "test", "head")
         )
 
@@ -112,14 +115,14 @@ class TableMix(MixSettings):
             passes, on_end = TablePasses(rows, first.columns.text), source.on_end or self.on_end
             parts.append(Part(name, source.weight, on_end, passes, len(rows), held_out=int(copies.sum())))
         dropped = {"copy_of_held_out": sum(part.held_out for part in parts)}
-        for each in corpora.values():
-            dropped |= {reason: dropped.get(reason, 0) + count for reason, count in each.dropped.items()}
+        for corpus in corpora.values():
+            dropped |= {reason: dropped.get(reason, 0) + count for reason, count in corpus.dropped.items()}
         return Mixture(
             columns=first.columns,
             task=task,
             labels=labels,
-            origin="hub" if any(each.origin == "hub" for each in corpora.values()) else "path",
-            digest=xxhash.xxh3_64_hexdigest("".join(each.digest for each in corpora.values()).encode()),
+            origin="hub" if any(corpus.origin == "hub" for corpus in corpora.values()) else "path",
+            digest=xxhash.xxh3_64_hexdigest("".join(corpus.digest for corpus in corpora.values()).encode()),
             train=pa.concat_tables(train),
             val=pa.concat_tables(val),
             test=pa.concat_tables(test),
@@ -134,7 +137,7 @@ class TableMix(MixSettings):
 
     def _open(self, name: str, limit: int | None) -> Corpus:
         source = self.sources[name]
-        own = {each.name: getattr(source, each.name) for each in fields(source) if each.name not in _NOT_FOR_TABLE}
+        own = {key.name: getattr(source, key.name) for key in fields(source) if key.name not in _NOT_FOR_TABLE}
         shared = {key: getattr(self, key) for key in _SHARED if own[key] is None and getattr(self, key) is not None}
         try:
             return Table(
@@ -157,31 +160,37 @@ class TableMix(MixSettings):
     def _task_and_labels(self, corpora: dict[str, Corpus]) -> tuple[TaskName, tuple[str, ...]]:
         first_name, first = next(iter(corpora.items()))
         classes = {}
-        for name, each in corpora.items():
-            if each.task != first.task and not {each.task, first.task} <= _CLASSES:
-                raise UsageError(f"Source {first_name} is {first.task} and source {name} {each.task}. Set data.task.")
+        for name, corpus in corpora.items():
+            if corpus.task != first.task and not {corpus.task, first.task} <= _CLASSES:
+                raise UsageError(f"Source {first_name} is {first.task} and source {name} {corpus.task}. Set data.task.")
             for role in fields(Columns):
-                counts = [len(getattr(corpus.columns, role.name)) for corpus in (first, each)]
+                counts = [len(getattr(columns, role.name)) for columns in (first.columns, corpus.columns)]
                 require(
                     counts[0] == counts[1],
                     f"data.sources.{name}.{role.name} must name as many columns as source {first_name}: {counts[0]}.",
                 )
-            if each.task == "binary" and each.train.schema.field(each.columns.target[0]).type != pa.large_string():
+            if (
+                corpus.task == "binary"
+                and corpus.train.schema.field(corpus.columns.target[0]).type != pa.large_string()
+            ):
                 raise UsageError(f"Source {name} has soft labels. To mix it with others, set data.task=multilabel.")
             renames = self.sources[name].renames()
-            for label in renames.keys() - set(each.labels if each.task in _CLASSES else ()):
-                raise UsageError(f"data.sources.{name}.rename_labels: the source has no class '{label}'. Remove it.")
-            classes[name] = dict.fromkeys(renames.get(label, label) for label in each.labels)
+            known = corpus.labels if corpus.task in _CLASSES else ()
+            for label in renames:
+                require(
+                    label in known, f"data.sources.{name}.rename_labels: the source has no class '{label}'. Remove it."
+                )
+            classes[name] = dict.fromkeys(renames.get(label, label) for label in corpus.labels)
         if first.task not in _CLASSES:
             return first.task, first.labels
-        found = {label for each in classes.values() for label in each}
+        found = {label for names in classes.values() for label in names}
         labels = [_spelled(label) for label in self.labels] if self.labels else in_label_order(found)
         if not self.labels and self.context.format > 1 and set(first.labels) == found:
             labels = list(first.labels)  # in the order that its ClassLabel declares, if it has one
-        for label in found - set(labels):
-            raise UsageError(f"rename_labels gives the class '{label}', which is not among data.labels. Add it there.")
+        if unlisted := sorted(found - set(labels)):
+            raise UsageError(f"rename_labels gives the class '{unlisted[0]}', which is not among data.labels. Add it.")
         for name, own in classes.items():
-            others = {label for other, each in classes.items() if other != name for label in each}
+            others = {label for other, names in classes.items() if other != name for label in names}
             require(
                 not others or bool(others & own.keys()),
                 f"Source {name} has the classes {', '.join(list(own)[:5])} and the others "
@@ -193,13 +202,14 @@ class TableMix(MixSettings):
         return self.task or ("binary" if len(labels) == 2 else "multiclass"), tuple(labels)
 
     def _aligned(self, name: str, rows: pa.Table, own: Columns, common: Columns) -> pa.Table:
-        """Columns are matched by name where two sources use the same names, else by position."""
+        """Match columns by name where two sources use the same names, else by position."""
         columns: dict[str, pa.ChunkedArray] = {}
         for theirs, ours in zip(astuple(own), astuple(common), strict=True):
-            columns |= dict(zip(ours, (rows[each] for each in (ours if {*ours} == {*theirs} else theirs)), strict=True))
+            matched = ours if {*ours} == {*theirs} else theirs
+            columns |= {new: rows[old] for new, old in zip(ours, matched, strict=True)}
         if renames := self.sources[name].renames():
             labels = columns[common.target[0]].to_pylist()
-            columns[common.target[0]] = pa.array([renames.get(each, each) for each in labels], pa.large_string())
+            columns[common.target[0]] = pa.array([renames.get(label, label) for label in labels], pa.large_string())
         columns |= {WEIGHT: rows[WEIGHT]} if WEIGHT in rows.column_names else {}
         source = pa.scalar(name, pa.large_string())
         columns[ID] = pc.binary_join_element_wise(source, rows[ID], pa.scalar("/", pa.large_string()))
@@ -220,7 +230,7 @@ def _with_columns(corpus: Corpus, values: dict[str, float]) -> Corpus:
 
 
 def _with_equal_weighting(corpora: dict[str, Corpus]) -> dict[str, Corpus]:
-    """If one source has row weights, the rows of the others weigh 1."""
+    """Give a weight of 1 to the rows of the other sources, if one source has row weights."""
     if not any(WEIGHT in corpus.train.column_names for corpus in corpora.values()):
         return corpora
     return {name: _with_columns(corpus, {WEIGHT: 1.0}) for name, corpus in corpora.items()}

@@ -100,7 +100,7 @@ class TextMix(TextSettings):
         return self.path
 
     def _places_of(self, names: list[str], typed_hub_id: bool) -> dict[str, tuple[Origin, str]]:
-        """Where the sources without a path are; nothing if the sample stands in, as it does for all or for none."""
+        """Place the sources without a path. Give nothing if the sample stands in, as it does for all or none."""
         sources = self._sources()
         places: dict[str, tuple[Origin, str]] = {}
         saved = None if typed_hub_id else self.origin  # there a saved "hub" says nothing about the other sources
@@ -189,13 +189,13 @@ class Text(TextMix, _Files):
     """One source, `text`, whose keys are directly under `data`. More may stand beside it, or in its place."""
 
     def _sources(self) -> dict[str, TextSource]:
-        own = TextSource(**{each.name: getattr(self, each.name) for each in fields(_Files)})
+        own = TextSource(**{setting.name: getattr(self, setting.name) for setting in fields(_Files)})
         if _OWN in self.sources:
             raise UsageError(f"data.sources.{_OWN}: that is the name of the source at data.path. Choose another.")
         if self.sources and not (own.path or own.hub or self.context.rows is not None):
-            for each in fields(_Files):
-                if getattr(own, each.name) != each.default:
-                    raise UsageError(f"data.{each.name} needs data.path. Set data.sources.NAME.{each.name} instead.")
+            for key in fields(_Files):
+                if getattr(own, key.name) != key.default:
+                    raise UsageError(f"data.{key.name} needs data.path. Set data.sources.NAME.{key.name} instead.")
             return self.sources
         return {_OWN: own, **self.sources}
 

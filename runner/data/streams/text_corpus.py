@@ -57,11 +57,11 @@ def open_text(settings: TextSettings, sources: list[Located], origin: Origin) ->
     column = only[0] if len(only) == 1 and isinstance(only[0], str) and only[0] not in (ID, SOURCE) else "text"
     limits = settings.limits(len(sources))
     surveyed = [_survey(settings, source, column, limit) for source, limit in zip(sources, limits, strict=True)]
-    held_out = np.concatenate([held.hashes for each in surveyed for held in each.held.values()])
+    held_out = np.concatenate([held.hashes for entry in surveyed for held in entry.held.values()])
 
     parts, fit, copies = [], [], 0
-    for each in surveyed:
-        rest, reader = each.rest, each.source.reader
+    for entry in surveyed:
+        rest, reader = entry.rest, entry.source.reader
         usable = np.flatnonzero(~np.isin(rest.hashes, held_out))
         if not len(usable):
             raise UsageError(
@@ -75,22 +75,22 @@ def open_text(settings: TextSettings, sources: list[Located], origin: Origin) ->
             passes, skipped = TablePasses(rest.rows.take(usable), [column]), (rest.blank, copied)
             size: int | None = len(usable)
         else:
-            passes = FilePasses(reader, each.shards, column, frozenset(held_out.tolist()), settings.split_seed)
-            own = sum(len(held.hashes) for split, held in each.held.items() if split not in each.source.splits)
+            passes = FilePasses(reader, entry.shards, column, frozenset(held_out.tolist()), settings.split_seed)
+            own = sum(len(held.hashes) for split, held in entry.held.items() if split not in entry.source.splits)
             size, skipped = round((len(usable) + own) / rest.share_read) - own if rest.share_read else None, (0, 0)
-        parts.append(Part(reader.source, each.source.weight, each.source.on_end, passes, size, *skipped))
+        parts.append(Part(reader.source, entry.source.weight, entry.source.on_end, passes, size, *skipped))
 
-    dropped = {"blank": sum(each.rest.blank for each in surveyed), "copy_of_held_out": copies}
+    dropped = {"blank": sum(entry.rest.blank for entry in surveyed), "copy_of_held_out": copies}
     return Mixture(
         columns=Columns(text=(column,)),
         task="language_model",
         labels=(),
         origin=origin,
-        digest=xxhash.xxh3_64_hexdigest(b"".join(each.digest for each in surveyed)),
+        digest=xxhash.xxh3_64_hexdigest(b"".join(entry.digest for entry in surveyed)),
         train=pa.concat_tables(fit),
-        val=pa.concat_tables(each.held["validation"].rows for each in surveyed),
-        test=pa.concat_tables(each.held["test"].rows for each in surveyed),
-        head=in_turns([each.head for each in surveyed]),
+        val=pa.concat_tables(entry.held["validation"].rows for entry in surveyed),
+        test=pa.concat_tables(entry.held["test"].rows for entry in surveyed),
+        head=in_turns([entry.head for entry in surveyed]),
         epoch_rows=settings.epoch_rows or _one_pass(parts),
         dropped={reason: count for reason, count in dropped.items() if count},
         parts=parts,
@@ -137,7 +137,7 @@ def _survey(settings: TextSettings, source: Located, column: str, limit: int | N
 
 
 def _one_pass(parts: list[Part]) -> int:
-    """As many rows as the sources hold together."""
+    """Count the rows that the sources hold together."""
     used = [part for part in parts if part.weight]
     if any(part.size is None for part in used):
         notice(f"The sources' size is unknown, so an epoch is {UNCOUNTED_EPOCH_ROWS:,} rows. data.epoch_rows sets it.")

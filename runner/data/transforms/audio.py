@@ -11,7 +11,7 @@ from runner.data.corpus import Columns
 from runner.errors import Between, Share, require
 
 Speed = Annotated[float, Between(0.5, 2)]
-Count = Annotated[int, Between(0)]
+ZeroOrMore = Annotated[int, Between(0)]
 
 
 def _audio(columns: Columns, transform: str) -> str:
@@ -36,7 +36,7 @@ def add_noise(
     low_db: float = 15.0,
     high_db: float = 40.0,
 ) -> dict[str, str]:
-    """With probability `p`, add white noise at a signal-to-noise ratio from `low_db` to `high_db`."""
+    """Add white noise, with probability `p`, at a signal-to-noise ratio from `low_db` to `high_db`."""
     name = _audio(columns, "add_noise")
     require(low_db <= high_db, f"add_noise: low_db={low_db} is above high_db={high_db}.")
     noisy = with_noise(row[name], rng.uniform(low_db, high_db), int(rng.integers(2**31)))
@@ -47,9 +47,9 @@ def spec_augment(
     batch: Batch,
     rng: np.random.Generator,
     columns: Columns,
-    time_masks: Count = 2,
+    time_masks: ZeroOrMore = 2,
     time_share: Share = 0.05,
-    frequency_masks: Count | None = None,
+    frequency_masks: ZeroOrMore | None = None,
     frequency_share: Share = 0.15,
 ) -> Batch:
     """Set stretches of time, and bands, to 0, which is the mean. Each is up to its share of the clip, or of the bands.
@@ -64,7 +64,7 @@ def spec_augment(
     )
 
     def stretches(real: Any, count: int, share: float) -> Any:
-        """bool, like `real` [B, N]: `count` runs within each row's real places."""
+        """Mark `count` runs within each row's real places, as bools like `real` [B, N]."""
         places, lengths = (real.cumsum(1) - 1)[:, None], real.sum(1)[:, None, None]
         size, start = tensor_like(lengths.float(), rng.random((2, len(real), count, 1)))
         size = (size * ((lengths * share).floor() + 1)).long()

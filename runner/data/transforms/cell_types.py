@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from runner.data.corpus import ID, SOURCE, Corpus
 from runner.data.files import as_strings
+from runner.data.files.columns import with_column
 from runner.data.scratch import slices
 from runner.errors import UsageError
 
@@ -40,7 +41,7 @@ def _find_own_types(corpus: Corpus) -> dict[str, pa.DataType]:
                 for cells in splits
                 for part in slices(len(cells))
             )
-            if not any(each.false_count for each in matches):
+            if not any(match.false_count for match in matches):
                 types[name] = kind
                 break
     return types
@@ -54,7 +55,7 @@ def text_types(corpus: Corpus) -> dict[str, pa.DataType]:
 
 def with_types(rows: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
     for name, kind in types.items():
-        rows = rows.set_column(rows.column_names.index(name), name, _converted(rows[name], kind))
+        rows = with_column(rows, name, _converted(rows[name], kind))
     return rows
 
 
@@ -73,7 +74,7 @@ def restored(items: pa.Table, rows: pa.Table, types: Mapping[str, pa.DataType], 
                 raise UsageError(
                     f"A transform changed '{name}' to a text that is not JSON of that column's shape: {error}"
                 ) from None
-        items = items.set_column(items.column_names.index(name), name, column)
+        items = with_column(items, name, column)
     return items
 
 

@@ -26,8 +26,8 @@ def resample_classes(
         classes = rarest_labels(np.stack([table[name].to_numpy() >= 0.5 for name in columns.target], axis=1))
     else:
         classes = table[columns.target[0]].combine_chunks().dictionary_encode().indices.to_numpy()
-    members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
-    shares = np.array([len(each) for each in members]) ** (1.0 - balance)
+    members = [np.flatnonzero(classes == number) for number in np.unique(classes)]
+    shares = np.array([len(rows) for rows in members]) ** (1.0 - balance)
     counts = np.round(shares / shares.sum() * len(table)).astype(int)
-    drawn = [np.resize(rng.permutation(each), count) for each, count in zip(members, counts, strict=True)]
+    drawn = [np.resize(rng.permutation(rows), count) for rows, count in zip(members, counts, strict=True)]
     return table.take(np.sort(np.concatenate(drawn)))

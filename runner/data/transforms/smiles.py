@@ -12,7 +12,7 @@ from runner.errors import Between, require
 def randomize_smiles(
     row: dict[str, Any], rng: np.random.Generator, columns: Columns, copies: Annotated[int, Between(1)] = 1
 ) -> list[str]:
-    """`copies` spellings, each from a random numbering of the atoms. RDKit's own `doRandom` cannot be seeded a row.
+    """Spell a molecule `copies` times, by random numberings of its atoms: RDKit's `doRandom` takes no generator.
 
     The file's conventions stay, such as Kekulé rings and N(=O)=O. RDKit would put its own in their place, and the
     held-out rows would then be written in a way that training never saw.
@@ -29,4 +29,4 @@ def randomize_smiles(
     chem.SanitizeMol(molecule, perceive | chem.SANITIZE_SETCONJUGATION)
     chem.AssignStereochemistry(molecule, cleanIt=True)
     numberings = [rng.permutation(molecule.GetNumAtoms()).tolist() for _ in range(copies)]
-    return [chem.MolToSmiles(chem.RenumberAtoms(molecule, each), canonical=False) for each in numberings]
+    return [chem.MolToSmiles(chem.RenumberAtoms(molecule, numbering), canonical=False) for numbering in numberings]

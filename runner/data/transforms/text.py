@@ -18,7 +18,7 @@ Unit = Literal["word", "char"]
 def _chosen(columns: Columns, column: str | None) -> tuple[str, ...]:
     require(columns.text, "A text transform cannot apply: the data has no text column. Remove it from refresh.")
     if column is not None and column not in columns.text:
-        require(False, f"A transform's column '{column}' is no text column. {nearest(column, columns.text)}")
+        raise UsageError(f"A transform's column '{column}' is no text column. {nearest(column, columns.text)}")
     return columns.text if column is None else (column,)
 
 

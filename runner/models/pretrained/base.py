@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from runner.console import notice
 from runner.data.batch import Padded
 from runner.data.pretrained import load_pretrained, transformers
-from runner.errors import require
+from runner.errors import require, some_names
 from runner.models.base import Model, roll
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits
 from runner.models.pretrained.dropout import QuickDropout
@@ -160,6 +160,4 @@ def _without_autocast(module: Any, hidden: Tensor, *args: Any, **kwargs: Any) ->
 
 
 def _layers(keys: Iterable[str]) -> str:
-    names = sorted({key.removesuffix(".weight").removesuffix(".bias") for key in keys})
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+    return some_names(sorted({key.removesuffix(".weight").removesuffix(".bias") for key in keys}), _NAMES_SHOWN)

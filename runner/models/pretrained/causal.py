@@ -53,7 +53,7 @@ class CausalModel(PretrainedModel):
         return logits
 
     def continue_prompts(self, prompts: list[list[int]], settings: Search) -> list[list[int]]:
-        """Prompts are padded on the left, so that each one's next token comes at the same step."""
+        """Continue prompts, which are padded on the left so that each one's next token comes at the same step."""
         width, device = max(map(len, prompts)), self.network.device
         ids = torch.tensor([settings.stop_ids[:1] * (width - len(prompt)) + prompt for prompt in prompts])
         mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])

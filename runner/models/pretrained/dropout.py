@@ -41,7 +41,7 @@ def _applies(values: Tensor, rate: float) -> bool:
 
 
 def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor | None:
-    """The parameters have torch's names. None leaves the call to torch."""
+    """Drop out, or return None to leave the call to torch. The parameters have torch's names."""
     if inplace or not training or not _applies(input, p):
         return None
     kept, factor = draw_mask(input.shape, p)

@@ -23,7 +23,10 @@ class LabelledModel(PretrainedModel):
         problem: str | None = None,
         refusal: str | None = None,
     ) -> None:
-        """`problem` is the config's `problem_type`, which a tagger lacks. `refusal` is a reason to keep no head."""
+        """Load the network with a head for these labels.
+
+        `problem` is the config's `problem_type`, which a tagger lacks. `refusal` is a reason to keep no head.
+        """
         config = checkpoint.config(sizes)
         self._labels, self._theirs = list(labels), [config.id2label[number] for number in sorted(config.id2label)]
         self._order, self._matched_by = match_labels(self._labels, self._theirs)
@@ -47,7 +50,9 @@ class LabelledModel(PretrainedModel):
     @property
     def keeps_head(self) -> bool:
         weight = self.output_layer.weight
-        return not any(each is weight and name in self.new_weights for name, each in self.network.named_parameters())
+        return not any(
+            parameter is weight and name in self.new_weights for name, parameter in self.network.named_parameters()
+        )
 
     def fit_head(self, sizes: Sizes) -> str:
         layer = self.output_layer
@@ -106,7 +111,7 @@ def _is_number(label: str) -> bool:
 
 
 def _are_names(labels: Sequence[str]) -> bool:
-    """Numbers, false and true, and the LABEL_0 of a config that was given no names only count the classes."""
+    """Tell whether labels are names. Numbers, false and true, and a config's LABEL_0 only count the classes."""
     numbered = all(_is_number(label.removeprefix("LABEL_")) for label in labels)
     return not numbered and {label.casefold() for label in labels} != {"false", "true"}
 

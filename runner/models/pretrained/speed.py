@@ -21,7 +21,7 @@ _AFTER_ATTENTION = {
 
 
 def speed_up(model: nn.Module) -> None:
-    """Outputs change by rounding only, but dropout draws other masks from the same seed."""
+    """Swap in faster code. Outputs change by rounding only, but dropout draws other masks from the same seed."""
     for part in pretrained_parts(model):
         part.quick_dropout = True
         if part.checkpoints_gradients:  # a layer has to draw the same masks when it is computed again
@@ -38,7 +38,7 @@ def _with_quick_dropout_again() -> tuple[Any, Any]:
 
 
 def _fuse_gelus(network: nn.Module) -> None:
-    """GPT-2's activation takes eight passes over the widest tensor of a layer, and keeps four of them."""
+    """Fuse GPT-2's activation, which takes eight passes over a layer's widest tensor and keeps four of them."""
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if f"{type(child).__module__}.{type(child).__name__}" in _GELUS_IN_PYTHON:

@@ -36,5 +36,5 @@ def _only_field(batch: Batch) -> Padded:
 
 
 def _as_padded(logits: Tensor, field: Padded) -> Tensor:
-    """The network was given its padding on the right, so logits move back to where the batch has their tokens."""
+    """Move logits back to where the batch has their tokens: the network was given its padding on the right."""
     return roll(logits, field.mask.sum(1, keepdim=True)) if field.side == "left" else logits

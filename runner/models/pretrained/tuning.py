@@ -37,7 +37,7 @@ def _new_layers(part: PretrainedModel) -> list[str]:
 
 
 def _head_layers(part: PretrainedModel) -> list[str]:
-    """A classifier's head is trained whole under LoRA, also one that came with the checkpoint."""
+    """List the layers of a classifier's head, which LoRA trains whole even if it came with the checkpoint."""
     if not isinstance(part, LabelledModel):
         return []
     backbone = set(part.network.base_model.modules())
@@ -49,7 +49,7 @@ def _head_layers(part: PretrainedModel) -> list[str]:
 
 
 def checkpoint_gradients(part: PretrainedModel, **options: Any) -> None:
-    """`options` are those of torch's `checkpoint`."""
+    """Recompute activations in the backward pass. `options` are those of torch's `checkpoint`."""
     require(
         part.network.supports_gradient_checkpointing,
         f"model.gradient_checkpointing cannot apply: {type(part.network).__name__} does not support it.",
