@@ -21,7 +21,7 @@ from benchmarks.sitting import Sitting
 from runner.data.background import cores
 from runner.runs.atomic import write_text
 
-_FOLDERS = ("toxic", "smiles", "c4", "wikitext2", "listings")
+_FOLDERS = ("toxic", "smiles", "c4", "wikitext2", "listings", "gsm8k")
 
 
 def read_flags() -> argparse.Namespace:
@@ -30,6 +30,7 @@ def read_flags() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=list(ROWS), default=list(ROWS), metavar="ROW", help=" ".join(ROWS))
     parser.add_argument("--repeats", type=int, help="3, or with --quick 1")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that every row runs")
+    parser.add_argument("--short", action="store_true", help="fewer steps and rows of the slowest pretrained rows")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="of the training rows; a GPU if there is one")
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu: for tuning on a busy machine")
     parser.add_argument("--out", type=Path, help="a JSON file, with Markdown beside it; rows not run again are kept")
@@ -41,20 +42,28 @@ def read_flags() -> argparse.Namespace:
     return flags
 
 
-def _gpu() -> str:
-    """Asked in another process, so that this one holds neither torch nor a GPU's memory."""
-    code = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
+def _hardware(device: str | None) -> tuple[str, bool]:
+    """Return the GPU's name, if one is used, and whether the device has bf16.
+
+    It is asked in another process, so that this one holds neither torch nor a GPU's memory.
+    """
+    code = (
+        f"import json, torch; gpu = {device != 'cpu'} and torch.cuda.is_available(); print(json.dumps("
+        "[torch.cuda.get_device_name(), torch.cuda.is_bf16_supported(False)] if gpu else "
+        "['', torch.cpu.get_capabilities().get('avx512_bf16', False)]))"
+    )
+    gpu, bf16 = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    return gpu, bf16
 
 
 def _conditions(sitting: Sitting, gpu: str) -> str:
     described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     processor = next(iter(re.findall(r"model name\s*: (.*)", described)), platform.machine())
-    libraries = ("torch", "pytorch-lightning", "transformers", "datasets")
+    libraries = ("torch", "pytorch-lightning", "transformers", "datasets", "trl")
     facts = [
         *["**Quick sizes: these figures mean nothing**"] * sitting.quick,
         *["**CPU time, not wall time**"] * clock.counts_cpu(),
-        f"{processor}, threads: {sitting.threads}, {gpu or 'no GPU'}",
+        f"{processor}, threads: {sitting.threads}, {gpu or 'no GPU'}, {'with' if sitting.bf16 else 'no'} bf16",
         f"repeats: {sitting.repeats}",
         ", ".join(f"{name} {importlib.metadata.version(name)}" for name in libraries),
     ]
@@ -66,16 +75,17 @@ def main() -> int:
     out = flags.out or Path("outputs/benchmarks") / ("quick.json" if flags.quick else "results.json")
     out.parent.mkdir(parents=True, exist_ok=True)
     saved, failed = json.loads(out.read_text()) if out.exists() else {}, []
-    gpu = "" if flags.device == "cpu" else _gpu()
+    gpu, bf16 = _hardware(flags.device)
     with tempfile.TemporaryDirectory(prefix="benchmarks-") as scratch:
         device, repeats = flags.device or ("cuda" if gpu else "cpu"), flags.repeats or (1 if flags.quick else 3)
-        sitting = Sitting(flags.data.resolve(), Path(scratch), repeats, cores(), device, flags.quick)
+        sitting = Sitting(flags.data.resolve(), Path(scratch), repeats, cores(), device, flags.quick, flags.short, bf16)
         os.environ |= {
             clock.VARIABLE: flags.clock,
             "RAYON_NUM_THREADS": str(sitting.threads),
             "RUNNER_CACHE": f"{scratch}/cache",
             "HF_DATASETS_CACHE": f"{scratch}/datasets",
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
             "WANDB_MODE": "offline",
             "WANDB_ERROR_REPORTING": "false",
             "WANDB_DIR": scratch,

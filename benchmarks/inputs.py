@@ -1,5 +1,7 @@
 """The files that both sides of a row read, written once a sitting."""
 
+import gzip
+import itertools
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +22,16 @@ def comments(sitting: Sitting, rows: int | None, held_out: int | None = 256) -> 
         if not (path := folder / f"{name}.csv").exists():
             csv.write_csv(table.select(corpus.columns.used), path)
     return folder, len(train)
+
+
+def sums(sitting: Sitting, rows: int) -> Path:
+    """Return a folder with GSM8K's first questions and answers to train on, and one more for each held-out split."""
+    folder = sitting.scratch / f"sums-{rows}"
+    folder.mkdir(exist_ok=True)
+    with gzip.open(sitting.data / "gsm8k" / "train.jsonl.gz") as lines:
+        for name, count in {"train": rows, "validation": 1, "test": 1}.items():
+            (folder / f"{name}.jsonl").write_bytes(b"".join(itertools.islice(lines, count)))
+    return folder
 
 
 def molecules(sitting: Sitting, rows: int) -> Path:

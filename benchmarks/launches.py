@@ -1,6 +1,7 @@
-"""Timing a new Python process from outside."""
+"""Timing a new Python process from outside, and weighing a process."""
 
 import contextlib
+import resource
 import subprocess
 import sys
 import time
@@ -42,6 +43,13 @@ def launch(
         raise RuntimeError(f"python {' '.join(map(str, arguments))} ended with code {process.returncode}.")
     memory = {"gigabytes": most / 1e9, "anonymous_gigabytes": most_anonymous / 1e9}
     return {"seconds": seconds, **(memory if weigh else {})}
+
+
+def own_peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux starts ru_maxrss at the peak of the process that launched this one.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def _resident_bytes(pid: int) -> tuple[int, int]:

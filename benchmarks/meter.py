@@ -8,6 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.clock import own_time
+from benchmarks.launches import own_peak_bytes
 
 _latest_mask: list[torch.Tensor] = []
 
@@ -15,6 +16,11 @@ _latest_mask: list[torch.Tensor] = []
 def feed(mask: torch.Tensor) -> None:
     """Call with the mask of the batch that is about to be trained on."""
     _latest_mask[:] = [mask]
+
+
+def peak_gigabytes() -> float:
+    """Return the most that torch has allocated on the GPU, if one is in use, or else that this process has held."""
+    return (torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else own_peak_bytes()) / 1e9
 
 
 class _Enough(BaseException):

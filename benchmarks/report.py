@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 Sample = dict[str, Any]
 Samples = dict[str, list[Sample]]  # by contender, one a repeat
-Unit = Literal["x", "s", "GB"]  # a ratio should be high, and the others low
+Unit = Literal["x", "s", "GB", "of theirs"]  # a speed-up should be high, and the others low
 
 
 @dataclass
@@ -81,6 +81,13 @@ def speedup(
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def phase_table(title: str, samples: Sequence[Sample]) -> str:
+    phases = {name: statistics.median(each["phases"][name] for each in samples) for name in samples[0]["phases"]}
+    total = sum(phases.values())
+    rows = [[name, f"{1000 * each:.2f}", f"{each / total:.1%}"] for name, each in {**phases, "all": total}.items()]
+    return table([title, "ms", "share"], rows)
 
 
 def markdown(saved: dict[str, dict[str, Any]]) -> str:

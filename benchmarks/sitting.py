@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from joblib.externals.loky import ProcessPoolExecutor
 
 from benchmarks.report import Sample, Samples, number
+from runner.training.process import ask_for_huge_pages
 
 T = TypeVar("T")
 
@@ -37,9 +38,11 @@ class Sitting:
     threads: int
     device: str  # of the training rows
     quick: bool = False
+    short: bool = False
+    bf16: bool = False  # whether the device has it, and so the product's default trains pretrained models in it
 
-    def size(self, full: T, quick: T) -> T:
-        return quick if self.quick else full
+    def size(self, full: T, quick: T, short: T | None = None) -> T:
+        return quick if self.quick else short if self.short and short is not None else full
 
     @property
     def log(self) -> Path:
@@ -65,12 +68,14 @@ class Sitting:
 
     def _start(self, call: Call, stack: ExitStack) -> ProcessPoolExecutor:
         environment = {"OMP_NUM_THREADS": str(call.threads or self.threads)}
-        pool = ProcessPoolExecutor(1, initializer=_write_to, initargs=(self.log,), env=environment)
+        pool = ProcessPoolExecutor(1, initializer=_set_up, initargs=(self.log, call), env=environment)
         stack.callback(pool.shutdown)
         return pool
 
 
-def _write_to(log: Path) -> None:
+def _set_up(log: Path, call: Call) -> None:
+    if call.function.startswith("ours."):
+        ask_for_huge_pages()  # as `python -m runner` does
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)

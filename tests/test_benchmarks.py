@@ -66,7 +66,7 @@ def test_the_bare_loop_ends_with_the_products_weights(reviews, clip):
 
 
 def test_the_few_batches_that_are_timed_hold_the_epochs_share_of_padding():
-    from benchmarks.peers.finetuning_script import typical_batches
+    from benchmarks.peers.batches import typical_batches
 
     rng = np.random.default_rng(0)
     lengths = np.minimum(rng.integers(1, 500, 4000), 256)

@@ -4,7 +4,6 @@ As a script, from the file to the first batch, and then it writes its peak memor
 python -m benchmarks.ours.preparing MARK OVERRIDES
 """
 
-import resource
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from benchmarks.clock import now
+from benchmarks.launches import own_peak_bytes
 from runner.config.build import build_experiment
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
@@ -61,17 +61,10 @@ def make_batches(repeat: int, overrides: list[str]) -> dict[str, float]:
         return {"rate": count / (now() - started)}
 
 
-def _peak_bytes() -> int:
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # Linux starts ru_maxrss at the peak of the process that launched this one.
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
 def main(mark: str, *overrides: str) -> None:
     with prepare(overrides) as prepared:
         next(batches(prepared))
-        write_text(Path(mark), str(_peak_bytes()))
+        write_text(Path(mark), str(own_peak_bytes()))
 
 
 if __name__ == "__main__":

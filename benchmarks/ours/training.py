@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.meter import feed, metered
+from benchmarks.meter import feed, metered, peak_gigabytes
 from benchmarks.ours.preparing import batches, prepare
 from runner.__main__ import main
 from runner.data.batch import Batch
@@ -32,7 +32,8 @@ def train(repeat: int, overrides: list[str], steps: int | None = None) -> dict[s
             if code := main([*overrides, watched, f"seed={repeat}", f"hydra.run.dir={folder}"]):
                 raise RuntimeError(f"The run ended with code {code}.")
         results = {} if steps else RunFolder(folder).results()
-    return {**meter.sample(), "auc": results.get("val/auc"), "weights": results.get("weights/digest")}
+    scores = {"auc": results.get("val/auc"), "loss": results.get("val/loss")}
+    return {**meter.sample(), **scores, "weights": results.get("weights/digest"), "gigabytes": peak_gigabytes()}
 
 
 def bare_loop(repeat: int, overrides: list[str]) -> dict[str, Any]:

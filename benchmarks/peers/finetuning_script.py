@@ -2,28 +2,17 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import datasets
 import numpy as np
 import transformers
 
-from benchmarks.meter import feed, metered
-
-
-def typical_batches(lengths: np.ndarray, size: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """`count` batches of a shuffled epoch, at even quantiles of their real tokens, and the epoch's share of padding.
-
-    A few batches taken at random could hold half or twice the epoch's padding.
-    """
-    batches = rng.permutation(len(lengths))[: len(lengths) // size * size].reshape(-1, size)
-    tokens, positions = lengths[batches].sum(axis=1), size * lengths[batches].max(axis=1)
-    places = ((np.arange(count) + 0.5) / count * len(batches)).astype(int)
-    return batches[np.argsort(tokens)[places]], float(1 - tokens.sum() / positions.sum())
+from benchmarks.meter import metered, peak_gigabytes
+from benchmarks.peers.batches import feed_the_meter, in_order, typical_batches
 
 
 def train(
-    repeat: int, documents: Path, name: str, device: str, max_length: int, batch_size: int, steps: int
+    repeat: int, documents: Path, name: str, device: str, max_length: int, batch_size: int, steps: int, bf16: bool
 ) -> dict[str, float]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.eos_token
@@ -37,10 +26,7 @@ def train(
     batches, epoch_padding = typical_batches(lengths, batch_size, steps, np.random.default_rng(repeat))
     model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
 
-    def watch(module: Any, positional: Any, named: dict[str, Any]) -> None:
-        feed(named["attention_mask"])
-
-    model.register_forward_pre_hook(watch, with_kwargs=True)
+    feed_the_meter(model)
     with tempfile.TemporaryDirectory() as output, metered(1 + steps) as meter:
         arguments = transformers.TrainingArguments(
             output,
@@ -50,10 +36,10 @@ def train(
             save_strategy="no",
             report_to="none",
             use_cpu=device == "cpu",
-            bf16=device == "cuda",
+            bf16=bf16,
             seed=repeat,
         )
-        rows = pieces.select([*batches[0], *batches.ravel()])  # the first step is not timed
+        rows = in_order(pieces, batches)
         collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
         transformers.Trainer(model, arguments, data_collator=collator, train_dataset=rows).train()
-    return {**meter.sample(), "epoch_padding": epoch_padding}
+    return {**meter.sample(), "epoch_padding": epoch_padding, "gigabytes": peak_gigabytes()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.report import Result
-from benchmarks.rows import launching, scale, text, training
+from benchmarks.rows import launching, pretrained, scale, text, training
 from benchmarks.sitting import Sitting
 
 ROWS: dict[str, Callable[[Sitting], Result]] = {
@@ -13,11 +13,16 @@ ROWS: dict[str, Callable[[Sitting], Result]] = {
     "words": text.words,
     "subwords": text.subwords,
     "batches": text.batches,
-    "finetuning": training.finetuning,
+    "encoder": pretrained.encoder,
+    "answers": pretrained.answers,
+    "finetuning": pretrained.finetuning,
+    "memory": pretrained.memory,
+    "predict": pretrained.predicting,
     "smiles": training.redrawn_smiles,
     "large": scale.with_words,
     "huge": scale.tenfold,
     "spacy": scale.with_spacy,
     "launch": launching.first_step,
     "profile": training.profile,
+    "operators": pretrained.operators,
 }

@@ -1,10 +1,12 @@
 """Whole processes, imports included."""
 
+import compileall
 import itertools
 import shutil
 import statistics
 from pathlib import Path
 
+import runner
 from benchmarks import inputs
 from benchmarks.launches import launch
 from benchmarks.report import Line, Result, Sample, median, number, speedup
@@ -56,6 +58,8 @@ def first_step(sitting: Sitting) -> Result:
         code = f"import torch, pytorch_lightning; open({str(mark)!r}, 'w')"
         return launch(["-c", code], sitting.log, until=mark.exists)
 
+    # pip has compiled the libraries, but not an editable install, and PYTHONDONTWRITEBYTECODE may keep it so.
+    compileall.compile_dir(Path(runner.__file__).parent, quiet=1)
     ours(-1)  # fills the cache
     samples = sitting.in_turn({"ours": ours, "imports": imports})
     seconds = [f"{number(median(samples[name], 'seconds'))} s" for name in ("ours", "imports")]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 GPT2 = "distilbert/distilgpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def toxic(folder: Path, device: str = "cpu", min_count: int = 2) -> list[str]:

@@ -1,10 +1,8 @@
 """Real tokens a second over training steps. These rows run on a GPU if there is one."""
 
-import statistics
-
 from benchmarks import inputs
-from benchmarks.report import Result, Sample, column, median, speedup, table
-from benchmarks.rows.settings import BEST, GPT2, SAME, toxic
+from benchmarks.report import Result, column, median, phase_table, speedup
+from benchmarks.rows.settings import BEST, SAME, toxic
 from benchmarks.sitting import Call, Sitting
 
 _RATE = "tokens/s"
@@ -29,11 +27,11 @@ def same_settings(sitting: Sitting) -> Result:
     if sitting.device == "cpu" and column(samples["ours"], "weights") != column(samples["bare"], "weights"):
         raise RuntimeError("The bare loop no longer ends with the product's weights.")
     work = "training, same settings"
-    lines = [
-        speedup(work, "the usual Lightning script", samples["ours"], samples["lightning"], 3, 4, _RATE),
-        speedup(work, "that script with fused AdamW", samples["ours"], samples["fused"], None, None, _RATE),
-        speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.1, 1.5, _RATE),
-        speedup(work, "the bare loop", samples["ours"], samples["bare"], 0.95, 1, _RATE),
+    lines = [  # each must is the ratio of release 1
+        speedup(work, "the usual Lightning script", samples["ours"], samples["lightning"], 3.13, 4, _RATE),
+        speedup(work, "that script with fused AdamW", samples["ours"], samples["fused"], 2.74, None, _RATE),
+        speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.12, None, _RATE),
+        speedup(work, "the bare loop", samples["ours"], samples["bare"], 0.983, None, _RATE),
     ]
     shares = ", ".join(f"{name} {median(samples[name], 'padding'):.1%}" for name in ("ours", "trainer", "lightning"))
     note = f"an epoch of {rows:,} comments; {steps} steps of the Lightning script. Share of padding: {shares}."
@@ -58,32 +56,6 @@ def best_settings(sitting: Sitting) -> Result:
     return Result([line], f"an epoch of {rows:,} comments with `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
 
 
-def finetuning(sitting: Sitting) -> Result:
-    size, steps = sitting.size((16, 40) if sitting.device == "cuda" else (4, 3), (2, 1))
-    length = sitting.size(256, 32)
-    overrides = [
-        *("data=web_mix", f"data.sources.c4.path={sitting.data / 'c4' / 'c4_en_sample.jsonl'}"),
-        f"data.sources.wikitext.path={sitting.data / 'wikitext2'}",
-        *("data.epoch_rows=1000", "model=pretrained", f"model.name={GPT2}", f"trainer.accelerator={sitting.device}"),
-        *("padding=packed", f"padding.max_length={length}", f"padding.batch_size={size}"),
-    ]
-    theirs = {"name": GPT2, "device": sitting.device, "max_length": length, "batch_size": size, "steps": steps}
-    theirs["documents"] = inputs.web_documents(sitting, overrides)
-    samples = sitting.in_turn(
-        {
-            "ours": Call("ours.training:train", {"overrides": overrides, "steps": steps}),
-            "trainer": Call("peers.finetuning_script:train", theirs),
-        }
-    )
-    work, against = "fine-tuning distilgpt2 on the web mixture, packed", "the Trainer, padding to the longest"
-    note = (
-        f"{steps} steps of {size} rows of at most {length} tokens. Share of padding: ours "
-        f"{median(samples['ours'], 'padding'):.1%}, the Trainer's {median(samples['trainer'], 'padding'):.1%} "
-        f"({median(samples['trainer'], 'epoch_padding'):.1%} over a whole epoch)."
-    )
-    return Result([speedup(work, against, samples["ours"], samples["trainer"], 1.3, 2, _RATE)], note, samples)
-
-
 def redrawn_smiles(sitting: Sitting) -> Result:
     rows, epochs, threads = sitting.size(600, 100), sitting.size(3, 2), max(1, sitting.threads - 1)
     overrides = [
@@ -106,11 +78,9 @@ def profile(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
     overrides, steps = [*toxic(folder, sitting.device, min_count=1), *SAME], sitting.size(50, 3)
     samples = sitting.in_turn({"ours": Call("ours.phases:profile", {"overrides": overrides, "steps": steps})})
-    return Result([], f"{steps} steps of the `training` row's run.", samples, _phase_table(samples["ours"]))
-
-
-def _phase_table(samples: list[Sample]) -> str:
-    phases = {name: statistics.median(each["phases"][name] for each in samples) for name in samples[0]["phases"]}
-    total = sum(phases.values())
-    rows = [[name, f"{1000 * each:.2f}", f"{each / total:.1%}"] for name, each in {**phases, "all": total}.items()]
-    return table(["where a step's time goes", "ms", "share"], rows)
+    return Result(
+        [],
+        f"{steps} steps of the `training` row's run.",
+        samples,
+        phase_table("where a step's time goes", samples["ours"]),
+    )

@@ -13,6 +13,7 @@ from runner.console import notice, printable
 from runner.errors import require
 from runner.launch.labelled_rows import LabelledFile
 from runner.runs.folder import to_json
+from runner.training.process import keep_freed_memory
 
 
 def main(arguments: list[str]) -> int:
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one flat object, with the keys of results.json")
     add_model_flags(parser)
     flags = parser.read(arguments)
+    keep_freed_memory()
     for key in flags.keys:
         require(
             key.startswith(("data.", "generate.")) and "=" in key,

@@ -18,6 +18,7 @@ from runner.launch.predict import Answers, PredictionInput
 from runner.launch.submission import Submission
 from runner.runs.spreadsheet import write_rows
 from runner.tasks.decisions import checked_decisions
+from runner.training.process import keep_freed_memory
 
 _MOST_SAMPLES = 1_000_000
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".gz", ".zip")
@@ -46,6 +47,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--max-length", type=count, metavar="N", help="in place of the run's generate.max_length")
     add_model_flags(parser)
     flags = parser.read(arguments)
+    keep_freed_memory()
     overrides = [word for word in flags.rest if word.startswith("data.") and "=" in word]
     paths = [word for word in flags.rest if word not in overrides]
     more_folders = list(takewhile(holds_models, paths))

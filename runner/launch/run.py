@@ -24,7 +24,7 @@ from runner.training.console_log import ConsoleLog
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.peaks import reset_peaks
-from runner.training.process import importing_lightning
+from runner.training.process import importing_lightning, keep_freed_memory
 from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined, set_rank_environment
 from runner.training.signals import StopRequest
 from runner.training.topology import Topology, find_topology
@@ -160,6 +160,7 @@ def _make_job(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
     job = Job(prepared, ranks, launch.callbacks)
+    keep_freed_memory(of_any_size=job.device == "cpu" and prepared.experiment.model_needs.pretrained is not None)
     job.results |= {key: earlier[key] for key in job.peaks() if key in earlier}
     device, precision = earlier.get("device", job.device), earlier.get("precision", job.precision)
     require(

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _is_guest = ContextVar("is_guest", default=False)  # the process is a user's script or notebook, and not ours to tune
 _one_at_a_time = threading.RLock()
 
@@ -38,13 +38,17 @@ def ask_for_huge_pages() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system, and take a page fault for every 4 KB in the next."""
+def keep_freed_memory(of_any_size: bool = False) -> None:
+    """glibc would hand each step's tensors back to the system, and take a page fault for every 4 KB in the next.
+
+    `of_any_size` is for training a large model on a CPU, whose gradients are over any threshold that glibc takes.
+    """
     if sys.platform == "linux" and not _is_guest.get():
         with contextlib.suppress(AttributeError, OSError):  # another C library
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # what glibc raises it to by itself, until the other is set
-            mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)  # the most that it takes; a pretrained model's step frees gigabytes
+            mallopt(_M_TRIM_THRESHOLD, -1 if of_any_size else 1 << 30)  # -1: never
+            mallopt(_M_MMAP_MAX, 0 if of_any_size else 65536)  # its default
 
 
 @contextlib.contextmanager
