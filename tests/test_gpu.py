@@ -126,3 +126,21 @@ def test_a_job_does_not_share_the_gpu_with_the_one_before(reviews, tmp_path):
     settings = brief(reviews, "model.hidden=1024")
     first, second = (train(tmp_path / name, *settings).results()["memory/gpu_peak_mb"] for name in ("a", "b"))
     assert second < first + 5  # the weights alone take over 20 MB
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="torch sees fewer than two CUDA GPUs")
+@MODELS
+def test_two_gpus_that_shard_the_model_train_like_ddp(reviews, tmp_path, model):
+    settings = brief(reviews, f"model={model}", "trainer=gpu", "trainer.precision=32", "trainer.devices=2")
+    ddp, fsdp = (train(tmp_path / name, *settings, f"trainer.strategy={name}") for name in ("ddp", "fsdp"))
+    np.testing.assert_allclose(probabilities(fsdp), probabilities(ddp), atol=1e-3)
+    assert fsdp.results()["memory/weights_share"] < 0.55 and fsdp.results()["memory/optimizer_share"] < 0.55
+
+
+def test_predict_and_evaluate_take_the_gpu_and_the_precision_of_the_test(reviews, tmp_path):
+    folder = train(tmp_path / "run", *own(reviews, "Watched", "trainer.precision=16-mixed", "trainer.max_epochs=1"))
+    for command in ("predict", "evaluate"):
+        for device, dtype in (([], torch.float16), (["--device", "cpu"], torch.float32)):  # a CPU has no 16-mixed
+            SEEN.clear()
+            succeed(command, folder.path, reviews, "--trust-code", *device)
+            assert SEEN[-1]["dtype"] == dtype

@@ -52,10 +52,21 @@ class TrainerSettings:
             )
             self.max_steps = int(self.fast_dev_run)
         require(
-            isinstance(self.strategy, dict) or self.strategy in ("auto", "ddp"),
-            f"trainer.strategy={self.strategy} is not supported. Use trainer.strategy=ddp, or name a class with "
-            "trainer.strategy={_target_:my_module.MyStrategy}.",
+            isinstance(self.strategy, dict) or self.strategy in ("auto", "ddp", "fsdp"),
+            f"trainer.strategy={self.strategy} is not supported. Use trainer.strategy=ddp or fsdp, or name a class "
+            "with trainer.strategy={_target_:my_module.MyStrategy}.",
         )
+        if self.strategy == "fsdp":
+            require(
+                self.precision != "16-mixed",
+                "trainer.precision=16-mixed cannot apply under trainer.strategy=fsdp: Lightning has no loss scaler for "
+                "sharded gradients. Set trainer.precision=auto.",
+            )
+            require(
+                not self.compile,
+                "trainer.compile cannot apply under trainer.strategy=fsdp, which gathers weights between the blocks of "
+                "the model. Set trainer.compile=false.",
+            )
         interval = self.val_check_interval
         require(interval != 0, "trainer.val_check_interval must be above 0.")
         require(

@@ -87,8 +87,8 @@ def choose_strategy(own: Any, ranks: Ranks) -> strategies.Strategy | str:
     is_ddp = isinstance(own, strategies.DDPStrategy) and not isinstance(own, strategies.DeepSpeedStrategy)
     require(
         is_ddp or isinstance(own, strategies.SingleDeviceStrategy),
-        f"trainer.strategy: {type(own).__name__} is not supported. Use trainer.strategy=ddp, or a subclass of "
-        "DDPStrategy or SingleDeviceStrategy.",
+        f"trainer.strategy: {type(own).__name__} is not supported. Use trainer.strategy=ddp or fsdp, or a subclass "
+        "of DDPStrategy or SingleDeviceStrategy.",
     )
     require(
         is_ddp == (ranks.count > 1),
