@@ -16,7 +16,7 @@ from runner.launch.results import ResultsFile, Run, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, settle_start
-from runner.runs.atomic import replacing
+from runner.runs.atomic import remove, replacing
 from runner.runs.folder import RunFolder, flatten, format_of, write_yaml
 from runner.runs.own_code import own_code
 from runner.runs.same_run import affects_results
@@ -154,7 +154,10 @@ def _make_job(
     with importing_lightning():
         import torch
 
-        from runner.training.job import Job
+        if prepared.experiment.trainer.strategy == "fsdp":
+            from runner.training.sharding.job import ShardedJob as Job
+        else:
+            from runner.training.job import Job  # type: ignore[assignment]
 
     if threads := earlier.get("threads"):  # sums come out a little differently with another number
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -196,7 +199,7 @@ def _train_in_folder(
             console.write_to(folder.path / "console.log", logger.log_console)
             job.run(folder, composed.config, stop)
         for surplus in folder.checkpoints[job.experiment.checkpoint.keep :]:  # only now can nothing need them
-            surplus.unlink(missing_ok=True)
+            remove(surplus)
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
             console.add(f"Error: {error}")
