@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from runner.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from pathlib import Path
 
     from runner.launch.results import Run
     from runner.training.plain_data import PlainDataModule
-
-__version__ = "0.1.0"
 
 # Imported on first use: most of them bring numpy or torch, and the command line must start without.
 _HOMES = {

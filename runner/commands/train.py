@@ -3,7 +3,6 @@
 import argparse
 import re
 
-import runner
 from runner.commands.completion import complete
 from runner.commands.flags import Flags, add_config_flags
 from runner.commands.summary import show_run, show_sweep
@@ -21,6 +20,7 @@ from runner.launch.provenance import command_line
 from runner.launch.run import run
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch
+from runner.version import __version__
 
 _HELP = """Train sequence models from YAML, and compare the runs.
 
@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> int:
         return 0
     flags = _read_flags(arguments)
     if flags.version:
-        print(f"runner {runner.__version__}")
+        print(f"runner {__version__}")
         return 0
     if flags.shell_completion:
         complete(flags.overrides)

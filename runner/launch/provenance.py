@@ -12,13 +12,13 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-import runner
 from runner.analysis.spelling import settings_of
 from runner.config.compose import Composed
 from runner.config.overrides import override_key
 from runner.launch.open_data import sample_name
 from runner.launch.start import Launch
 from runner.runs.same_run import REPEAT_KEYS, affects_results
+from runner.version import __version__
 
 _LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
 _GROUPS_IN_A_VARIANT = ("data", "model", "padding", "refresh")
@@ -62,7 +62,7 @@ def variant_name(config: dict[str, Any], data_digest: str) -> str:
 
 
 def provenance() -> dict[str, Any]:
-    facts: dict[str, Any] = {"version/runner": runner.__version__, "version/python": platform.python_version()}
+    facts: dict[str, Any] = {"version/runner": __version__, "version/python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts[f"version/{library}"] = importlib.metadata.version(library)
@@ -72,7 +72,7 @@ def provenance() -> dict[str, Any]:
 def _commit() -> str | None:
     """Name the commit of the user's project, or else of our own checkout."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    for place in (Path.cwd(), Path(runner.__file__).parent):
+    for place in (Path.cwd(), Path(__file__).parent):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             return subprocess.check_output(command, cwd=place, stderr=subprocess.DEVNULL, text=True, timeout=10).strip()
     return None

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,8 @@ def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
 
         from runner.training.plain_data import PlainDataModule
 
-        return PlainDataModule(partial(_prepare, spec.composed, opener), max_epochs)
+        settings = replace(spec.composed, source=None)  # Hydra's own objects do not pickle for spawned ranks
+        return PlainDataModule(partial(_prepare, settings, opener), max_epochs)
 
 
 def _prepare(composed: Composed, opener: OpenData) -> Prepared:

@@ -90,7 +90,7 @@ CHANGES = {
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
     f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",
     f"{BERT} seed=0": "model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true",
-    TABLE.removesuffix(" tokenizer=word"): f"init_from={TESTS}/format_1/finished",
+    TABLE.removesuffix(" tokenizer=word").replace("=8", "=4"): f"init_from={TESTS}/format_1/finished",
     TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",
     PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
@@ -103,7 +103,7 @@ CHANGES = {
     MIX: """data.weight=3 data.mix_by=tokens data.on_end=stop
         refresh.source_weights=runner.data.streams.weights.follow_validation_loss""",
     DOWN: "data.retries=0 data.retry_wait_s=0.5",
-    SPEECH: """data.audio=other data.clips=../louder data.duration=seconds data.sample_rate=4000 data.mel_bins=4
+    SPEECH: """data.audio=other data.clips=louder data.duration=seconds data.sample_rate=4000 data.mel_bins=4
         data.normalize={case:upper} model.subsample=3""",
     f"{SPEECH} data.path=../one_missing.tsv": "data.max_unusable=0",
     BERT: """model.name=../wide_bert model.revision=a tokenizer.name=../cased_bert tokenizer.revision=a
