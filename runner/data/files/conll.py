@@ -173,9 +173,10 @@ class RawSentences(RowFormat):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
+        if not _may_be_lines(request) or _wants_tags(request):
+            return False
         is_tsv = request.file.base_name.lower().endswith((".tsv", ".tab"))
-        as_table = request.options.describes_a_table or is_tsv or _names_columns(request)
-        return _may_be_lines(request) and not _wants_tags(request) and not as_table
+        return not (request.options.describes_a_table or is_tsv or _names_columns(request))
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

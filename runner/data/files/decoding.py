@@ -23,8 +23,10 @@ def count_lines(text: bytes) -> int:
 
 def text_start(request: Request) -> str:
     """Give the start of the text, by which the formats know their files. Lines end in LF; the last may be cut."""
-    text = request.start.decode(first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if request.decoded_start is None:
+        text = request.start.decode(first_encoding(request) or "utf-8", "replace").lstrip("\ufeff")
+        request.decoded_start = text.replace("\r\n", "\n").replace("\r", "\n")
+    return request.decoded_start
 
 
 def utf8_blocks(request: Request) -> Iterator[bytes]:
@@ -74,6 +76,8 @@ def _choose(request: Request, data: bytes, whole: bool) -> str | None:
     if b"\0" in data:
         sample = data if whole else data[: data.rfind(b"\n") + 1] or data
         sample, candidates = sample + bytes(-len(sample) % 4), _WITH_ZERO_BYTES
+    elif data.isascii():
+        return None
     else:
         lines = (data if whole else data.rstrip(_NOT_ASCII)).splitlines()
         sample = b"\n".join([line for line in lines if not line.isascii()][:_SAMPLE_LINES])

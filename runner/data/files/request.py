@@ -97,6 +97,7 @@ class Request:
     notices: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     encoding: str | None = None  # once it has been chosen
+    decoded_start: str | None = None  # kept by `text_start`, since every format looks at it
 
     def __post_init__(self) -> None:
         self.options = ReadOptions.of(self.options)

@@ -63,7 +63,7 @@ def survey_files(
     stride = -(-len(shards) // _SHARDS_AT_ONCE)
     waiting = deque(sorted(range(len(shards)), key=lambda number: number % stride))
     reading: deque[tuple[int, Texts, int]] = deque()  # shard, its texts, rows done
-    found: list[tuple[int, Survey]] = []
+    found: list[tuple[int, list[bytes], list[str]]] = []  # of each turn: its shard, texts and ids
     blank = rows = finished_bytes = 0
     with ExitStack() as stack:
         while (waiting or reading) and (size > 0 or rows < least_rows):
@@ -74,7 +74,7 @@ def survey_files(
                 number, texts, done = reading.popleft()
             turn, ended = _read(texts, reader, shards[number], _TURN_BYTES)
             ids = [row_id(reader.source, shards[number], row) for row, text in enumerate(turn, done + 1) if text]
-            found.append((number, survey_texts(reader, column, list(filter(None, turn)), ids, split_seed)))
+            found.append((number, list(filter(None, turn)), ids))
             rows, blank = rows + len(ids), blank + len(turn) - len(ids)
             size -= sum(map(len, turn)) + _ROW_OVERHEAD * len(turn)
             if ended:
@@ -83,15 +83,12 @@ def survey_files(
             else:
                 reading.append((number, texts, done + len(turn)))
         read = finished_bytes + sum(texts.bytes_read() for _, texts, _ in reading)
-    turns = [turn for _, turn in sorted(found, key=lambda each: each[0])]
+    found.sort(key=lambda turn: turn[0])
+    all_texts, all_ids = [text for turn in found for text in turn[1]], [name for turn in found for name in turn[2]]
     whole, total = not (waiting or reading), sum(shard.size or 0 for shard in shards)
-    return Survey(
-        pa.concat_tables(turn.rows for turn in turns),
-        np.concatenate([turn.hashes for turn in turns]),
-        blank,
-        whole,
-        1.0 if whole else read / total if total else None,
-    )
+    share_read = 1.0 if whole else read / total if total else None
+    survey = survey_texts(reader, column, all_texts, all_ids, split_seed)
+    return replace(survey, blank=blank, whole=whole, share_read=share_read)
 
 
 def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
