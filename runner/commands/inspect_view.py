@@ -27,6 +27,8 @@ def show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch |
         ),
         *(f"  {key}: {value:.4g}" for key, value in facts.items() if key.startswith("source/")),
     ]
+    if facts["epoch/idle_share"]:
+        lines.append(f"Ranks wait for the slowest of their step {_share(facts['epoch/idle_share'])} of the time")
     if "tokenizer/vocab_size" in facts:
         lines.append(
             f"Vocabulary: {facts['tokenizer/vocab_size']:,} tokens; {_share(facts['tokenizer/unknown_share'])} "

@@ -77,7 +77,7 @@ class GlooExchange:
         own = torch.zeros(max(sizes), dtype=torch.uint8, device="cpu")
         own.numpy().data[: len(payload)] = payload
         if len(senders) == 1:  # gathering a whole window would take its size once for every rank
-            distributed.broadcast(own, senders[0], group=self._group)
+            distributed.broadcast(own, group=self._group, group_src=senders[0])
             return {senders[0]: own}
         parts = [torch.empty_like(own) for _ in sizes]
         distributed.all_gather(parts, own, group=self._group)

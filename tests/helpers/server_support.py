@@ -59,7 +59,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.style, server.logins = {"/a.txt": PLAIN}, iter(()), "ranges", {}
-        server.sent = Counter()  # bytes, by path
+        server.sent = Counter()  # by path: the bytes of every answer, even one that the client cuts short
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -2,13 +2,19 @@
 
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rank_support import as_ranks, assert_same_run, succeed_as_ranks
+import torch
+from rank_support import LOOPBACK, as_ranks, assert_same_run, succeed_as_ranks, wait_until
 from server_support import server  # noqa: F401
 from support import train
+from torch import distributed
 
+from runner.data.sharing import RankFailed
 from runner.runs.folder import RunFolder
+from runner.training.exchange import GlooExchange
+from runner.training.ranks import Ranks
 
 
 @pytest.fixture
@@ -40,3 +46,27 @@ def test_two_ranks_fetch_once_train_like_one_process_and_resume_exactly(server, 
     assert [each.code for each in stopped] == [128 + signal.SIGTERM] * 2
     assert "Resuming at epoch 2" in succeed_as_ranks(2, "resume", parts.path)[0].err
     assert_same_run(parts, whole)
+
+
+def test_an_exchange_carries_unequal_values_and_ends_while_a_rank_waits(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK["GLOO_SOCKET_IFNAME"])
+    store = distributed.HashStore()
+
+    def group_of(rank):
+        group, backend = distributed.ProcessGroup(store, rank, 3), distributed.ProcessGroupGloo(store, rank, 3)
+        group._register_backend(torch.device("cpu"), distributed.ProcessGroup.BackendType.GLOO, backend)
+        return group
+
+    with ThreadPoolExecutor(4) as threads:
+        groups = iter(list(threads.map(group_of, range(3))))
+        monkeypatch.setattr(distributed, "new_group", lambda **options: next(groups))
+        exchanges = [GlooExchange(Ranks(rank, 3)) for rank in range(3)]
+        for values in [None, b"window" * 10**5, None], ["a" * 1000, None, [2]], [None] * 3:
+            assert list(threads.map(GlooExchange.gather, exchanges, values)) == [values] * 3
+
+        waiting = threads.submit(exchanges[1].gather, None)  # for a first rank that is still reading
+        assert wait_until(exchanges[1]._in_round.locked, 10) and not waiting.done()
+        list(threads.map(GlooExchange.leave, exchanges, timeout=10))
+        assert isinstance(waiting.exception(10), RankFailed)
+    with pytest.raises(RankFailed):
+        exchanges[0].gather("the rows, too late")
