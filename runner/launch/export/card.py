@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-import runner
 from runner.config.saved import SavedModel
 from runner.console import redacted
 from runner.runs.folder import RunFolder, flatten
+from runner.version import __version__
 
 ADAPTER_CONFIG_FOLDER = "base"  # a config.json beside an adapter would make transformers look for whole weights
 _PIPELINES = {
@@ -47,7 +47,7 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
     parts = [
         f"---\n{yaml.safe_dump({key: value for key, value in header.items() if value})}---",
         f"# {'An adapter for' if adapter else 'A model from'} {_code(base)}",
-        f"Trained with runner {runner.__version__}. The licence of the base model and that of the data apply.",
+        f"Trained with runner {__version__}. The licence of the base model and that of the data apply.",
         f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
         *_input_format(config["data"]),
         f"## Data\n\n{_listed(data)}",
