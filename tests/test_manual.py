@@ -61,6 +61,7 @@ def follow(reviews, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setattr("runner.training.settings._AUTO_EPOCHS", (2, 2))
+    monkeypatch.setattr("runner.training.settings._MOST_EPOCHS_FOR_STEPS", 2)
 
     def follow(page):
         commands = 0
