@@ -110,11 +110,11 @@ class Corpus(ABC):
         return {"": len(self.train)}
 
     def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
-        """Scores for what a language model wrote, where the data has a way to tell."""
+        """Return scores for what a language model wrote, where the data has a way to tell."""
         return {}
 
     def facts(self) -> dict[str, Any]:
-        """The `data/*` keys of results.json."""
+        """Return the `data/*` keys of results.json."""
         return {
             "data/origin": self.origin,
             "data/digest": self.digest,
@@ -129,7 +129,7 @@ class Corpus(ABC):
         }
 
     def _scored_digest(self, rows: pa.Table) -> str:
-        """Of what a score is measured against, whatever columns the model reads."""
+        """Digest what a score is measured against, whatever columns the model reads."""
         columns = [rows[name] for name in (ID, *(self.columns.target or self.columns.text))]
         return digest_texts(as_plain_text(column[part]) for column in columns for part in slices(len(rows)))[:16]
 

@@ -201,7 +201,7 @@ class Pipeline:
         return replace(collate(window.items, slot.step.batches[slot.index], window.stage.padding), position=slot)
 
     def transform_batch(self, batch: Batch) -> Batch:
-        """The last stage, on tensors."""
+        """Apply the last stage of transforms, which works on tensors."""
         slot: Slot = batch.position
         for number, transform in enumerate(slot.step.window.stage.batch_transforms):
             rng = generator(self.seed, Purpose.BATCH_TRANSFORM, *slot.key, number)

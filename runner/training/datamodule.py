@@ -145,7 +145,9 @@ class DataModule(lightning.LightningDataModule):
             return step.ends_epoch
         if isinstance(interval, int):
             return step.epoch_step * self.settings.accumulate_grad_batches % interval == 0
-        before, after = ((each - step.window.epoch) / interval + 1e-9 for each in (step.progress_before, step.progress))
+        before, after = (
+            (reached - step.window.epoch) / interval + 1e-9 for reached in (step.progress_before, step.progress)
+        )
         return int(after) > int(before)
 
     def trained(self) -> Slot:

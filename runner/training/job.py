@@ -84,18 +84,22 @@ class Job:
         batches = HeldOut.of(rows, prepared.encoding, prepared.eval_padding).batches()
         batch = next(batches).tensors()
         for stage in prepared.pipeline.refresh.stages:
-            for each in stage.batch_transforms:
-                each.check(batch.map(torch.clone), generator(0, Purpose.BATCH_TRANSFORM), **prepared.pipeline.offered)
+            for transform in stage.batch_transforms:
+                transform.check(
+                    batch.map(torch.clone), generator(0, Purpose.BATCH_TRANSFORM), **prepared.pipeline.offered
+                )
         scored = check_model(self.model, self.task, batch, prepared.sizes(self.task).packed)
         if corpus.class_weights is not None:
             check_class_weights(self.model, self.experiment.make_task, prepared.encoding, batch)
         check_baseline(prepared, self.task)
-        trainable = [each for each in self.model.parameters() if each.requires_grad]
+        trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         require(trainable, "The model has no parameters to train. Assign its layers to attributes in __init__.")
         self.experiment.optim.build(self.model)
         # A row that was split can be scored only with all its items, unless its score is a sum over tokens.
         others = (
-            [] if self.task.causal else [check_model(self.model, self.task, each.tensors(), False) for each in batches]
+            []
+            if self.task.causal
+            else [check_model(self.model, self.task, one_batch.tensors(), False) for one_batch in batches]
         )
         scored = self.task.join([scored, *others])
         known = ["loss", *self.task.metrics(scored, rows.take(scored.rows))]
@@ -163,7 +167,7 @@ class Job:
                 raise explained(error, data.last_batch) from None
             raise
         peaks = self.ranks.gather(self.peaks())
-        self.results |= {key: max(each[key] for each in peaks) for key in peaks[0]}
+        self.results |= {key: max(rank_peaks[key] for rank_peaks in peaks) for key in peaks[0]}
         module.model = self._whole_model()
         if self.ranks.first:
             row_outputs.write_split(self.prepared.corpus, folder)
@@ -300,7 +304,7 @@ class Job:
             "monitor": self.monitor.metric,
             "monitor/mode": self.monitor.mode,
             **{directions.PREFIX + name: mode for name, mode in self.task.all_directions.items()},
-            "model/parameters": sum(each.numel() for each in self.model.parameters()),
+            "model/parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             **self.model.facts,
             **({"optim/lr": self.experiment.optim.lr} if self.experiment.optim.lr_is_auto else {}),
             "device": self.device,

@@ -90,7 +90,7 @@ class Module(lightning.LightningModule):
         seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
 
     def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The sum over the batch, and what it is the sum of: items, or tokens."""
+        """Return the sum over the batch, and what it is the sum of: items, or tokens."""
         logits = self._forward(batch)
         with self._in_float32():
             logits = self.task.shaped(logits, batch)
@@ -142,7 +142,7 @@ class Module(lightning.LightningModule):
         """Lightning has averaged the gradients of summed losses over the batches. Make that the mean over all items."""
         if self._step_counts:
             count = self.ranks.sum(torch.stack(self._step_counts).sum())
-            gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+            gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
             torch._foreach_mul_(gradients, self.prepared.pipeline.batches_a_step / count.clamp(min=1))
             self._step_counts.clear()
 
@@ -180,7 +180,7 @@ class Module(lightning.LightningModule):
                 self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
 
     def collect_scored(self) -> Scored:
-        """Every row of the split that was just evaluated, once, from all ranks."""
+        """Return every row of the split that was just evaluated, once, from all ranks."""
         parts, self.scored = self.ranks.gather(self.scored), []
         joined = self.task.join([scored for of_rank in parts for scored in of_rank])
         for of_rank in self.ranks.gather(self._written):

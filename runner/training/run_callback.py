@@ -227,8 +227,10 @@ class RunCallback(lightning.Callback):
         self.module.trainer.save_checkpoint(path, weights_only=False, storage_options=options)
 
     def save_last_whole_step(self) -> None:
-        """When the data fails in the middle of an accumulation."""
-        self.module.losses = [each for each in self.module.losses if each[0].step.progress <= self.state.progress]
+        """Save the last whole step, for when the data fails in the middle of an accumulation."""
+        self.module.losses = [
+            batch_loss for batch_loss in self.module.losses if batch_loss[0].step.progress <= self.state.progress
+        ]
         del self.module.item_losses[len(self.module.item_losses) - self.data.batches_into_step :]
         self.save()
 
@@ -249,7 +251,7 @@ class RunCallback(lightning.Callback):
             )
 
     def _lap(self) -> float:
-        """The seconds since the last lap, which all count as training time."""
+        """Return the seconds since the last lap, which all count as training time."""
         now = time.monotonic()
         seconds, self._lapped_at = now - self._lapped_at, now
         self.state.train_seconds += seconds

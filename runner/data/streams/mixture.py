@@ -125,7 +125,7 @@ class Mixture(Corpus):
     def check_changes(self, changes: Mapping[str, Any]) -> None:
         others = [key for key in changes if key not in ("sources", "epoch_rows")]
         sources, names = changes.get("sources", {}), [part.name for part in self.parts]
-        if not isinstance(sources, Mapping) or not all(isinstance(each, Mapping) for each in sources.values()):
+        if not isinstance(sources, Mapping) or not all(isinstance(changed, Mapping) for changed in sources.values()):
             raise UsageError("refresh.stages: write a change of weight as data: {sources: {NAME: {weight: 0.2}}}.")
         for name, change in sources.items():
             if name not in names:

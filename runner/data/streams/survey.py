@@ -36,7 +36,7 @@ class Survey:
         return replace(self, rows=self.rows.take(places), hashes=self.hashes[places])
 
     def within(self, places: np.ndarray, rows: int | None, size: float) -> np.ndarray:
-        """Those of `places` that fit both caps, at least one, picked by hash and so evenly from all over."""
+        """Return those of `places` that fit both caps, at least one, picked by hash and so evenly from all over."""
         by_hash = places[np.argsort(self.hashes[places].byteswap(), kind="stable")]
         sizes = pc.binary_length(self.rows[0]).to_numpy()[by_hash]
         return np.sort(by_hash[: max(np.searchsorted(np.cumsum(sizes), size, "right"), 1)][:rows])
@@ -110,7 +110,7 @@ def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
 
 
 def _read(texts: Texts, reader: Reader, shard: DataFile, size: int) -> tuple[list[bytes], bool]:
-    """The next rows, and whether they are the shard's last."""
+    """Return the next rows, and whether they are the shard's last."""
     turn = []
     try:
         for text in texts:

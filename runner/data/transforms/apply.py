@@ -54,7 +54,7 @@ class Transform:
         return {"df": "pandas", "frame": "pandas", "table": "arrow"}.get(first.name, "row")
 
     def bound(self, **offered: Any) -> Callable[..., Any]:
-        """The function with its settings, and with those of `offered` that it has a parameter for."""
+        """Bind the function to its settings, and to those of `offered` that it has a parameter for."""
         parameters = inspect.signature(self.function).parameters
         arguments = {name: value for name, value in offered.items() if name in parameters} | dict(self.settings)
         return lambda first, rng, **feedback: self.function(first, rng, **arguments, **feedback)
@@ -199,7 +199,7 @@ def _hint_at_cells(transform: Transform, error: Exception) -> str:
 def _refuse_new_columns(transform: Transform, names: Iterable[str], rows: pa.Table) -> None:
     for name in names:
         if name not in rows.column_names:
-            known = [each for each in rows.column_names if not each.startswith("_")]
+            known = [column for column in rows.column_names if not column.startswith("_")]
             raise UsageError(
                 f"The transform {transform.name} gave a column '{name}' that nothing reads. {nearest(name, known)}"
             )
