@@ -10,7 +10,7 @@ max_time: null  # Stop after `DD:HH:MM:SS`. Such a run does not repeat exactly.
 accelerator: auto  # `cpu` or `gpu`. `auto` takes a GPU if there is one.
 devices: 1  # The ranks on each node. `auto` is one for each GPU.
 num_nodes: 1  # The number of machines.
-strategy: auto  # `ddp`, or the `_target_` of a Lightning strategy. `auto` is DDP on several ranks.
+strategy: auto  # `ddp`, `fsdp` to divide the model among the ranks, or a `_target_`. `auto` is DDP on several ranks.
 # `auto` is `bf16-mixed` on a GPU that has it, or to train a pretrained model on such a CPU. Otherwise it is `32-true`.
 precision: auto
 accumulate_grad_batches: 1  # The batches in one step.
