@@ -69,10 +69,11 @@ class RowWindow:
     start: float  # the share of the epoch's source rows that came before these
     end: float  # exactly 1.0 in the epoch's last window, and only there
     identity: tuple[int, ...]  # seeds the transforms: equal for windows that must give equal items
-    places: np.ndarray | None = None  # where the rows are in Corpus.train, if they are, so its encoding serves
+    places: np.ndarray | None = field(default=None, compare=False)  # in Corpus.train, whose encoding then serves
     cursor_after: Any = None  # plain JSON values; saved in checkpoints
     report: Mapping[str, float] = field(default_factory=dict)  # logged once the window has been trained on
-    numbers: np.ndarray | None = None  # of each row among those of `Corpus.row_counts`, where `places` does not say
+    # The number of each row among those of `Corpus.row_counts`, where `places` does not give it.
+    numbers: np.ndarray | None = field(default=None, compare=False)
 
 
 @dataclass(kw_only=True)
@@ -102,8 +103,8 @@ class Corpus(ABC):
 
     def check_changes(self, changes: Mapping[str, Any]) -> None:
         """Refuse, before training, a stage's `data` changes that `window` would not honour."""
-        for key in changes:
-            raise UsageError(f"A stage cannot change data.{key} for this data. Remove it from refresh.stages.")
+        if changes:
+            raise UsageError(f"A stage cannot change data.{min(changes)} for this data. Remove it from refresh.stages.")
 
     def row_counts(self) -> dict[str, int]:
         """Count the training rows of each source, so that each row can have a place for its loss."""

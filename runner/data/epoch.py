@@ -254,7 +254,7 @@ def _share_done(steps: list[list[BatchPlan]], source_rows: np.ndarray, sizes: np
 
 
 def steps_from(start: Position, windows: Iterator[Window]) -> Iterator[Step]:
-    """The steps after `start`, given `Pipeline.windows(start)`. They end early if a stream runs out for good."""
+    """Yield the steps after `start`, given `Pipeline.windows(start)`. They end early if a stream runs out."""
     window, skip, epoch_steps = next(windows, None), start.steps, start.epoch_steps
     while window is not None:
         following: Window | None = None

@@ -42,7 +42,7 @@ class Refresh:
     workers: int = 0
 
     def within(self, epochs: int) -> "Refresh":
-        """With every stage's epoch counted from the start, and checked to come within the run."""
+        """Count every stage's epoch from the start, and check that it comes within the run."""
         stages = [
             replace(stage, epoch=stage.epoch + epochs if stage.epoch < 0 else stage.epoch) for stage in self.stages
         ]
@@ -89,12 +89,12 @@ class Refresh:
         return replace(self, stages=stages)
 
     def draw(self, epoch: int) -> int:
-        """The epoch of the latest refresh. It is worked out and not counted, so a resumed run keeps the phase."""
+        """Return the epoch of the latest refresh. It is worked out, not counted, so a resumed run keeps the phase."""
         every = self.stage(epoch).every_n_epochs
         return epoch - epoch % every if every else 0
 
     def refreshes_at(self, epoch: int) -> bool:
-        """Do this epoch's items differ from those of the one before?"""
+        """Tell whether this epoch's items differ from those of the one before."""
         now, before = list(self.stage(epoch).transforms), list(self.stage(epoch - 1).transforms) if epoch else []
         return now != before or bool(now and self.draw(epoch) != self.draw(epoch - 1))
 
@@ -120,7 +120,7 @@ class Refresh:
         return [*dict.fromkeys(reasons), *(f"refresh.stages.{number} starts on a plateau" for number in waiting)]
 
     def is_known_in_advance(self, epoch: int) -> bool:
-        """Whether this epoch's batches are the same however training goes. Call it before a plateau starts a stage."""
+        """Tell whether this epoch's batches are the same however training goes, before any plateau starts a stage."""
         stage = self.stage(epoch)
         if epoch > stage.epoch and self.plateau_after(epoch) is not None:
             return False

@@ -107,7 +107,7 @@ class DataModule(lightning.LightningDataModule):
         return None if batch is None else batch.position.step.window
 
     def teardown(self, stage: str) -> None:
-        """Every rank comes here when the training has ended, while the next window may be half built."""
+        """Stop building windows. Every rank comes here when training has ended, while the next may be half built."""
         if stage == "fit" and self._exchange:
             self._exchange.leave()
 
@@ -135,7 +135,7 @@ class DataModule(lightning.LightningDataModule):
         return step.after.epoch >= self.prepared.epochs or number == self.settings.max_steps
 
     def validates_after(self, step: Step, number: int) -> bool:
-        """`number` counts the run's steps from 1."""
+        """Tell whether validation follows this step. `number` counts the run's steps from 1."""
         if self.is_final(step, number):
             return True
         if (step.window.epoch + 1) % self.settings.check_val_every_n_epoch:
@@ -218,7 +218,7 @@ class DataModule(lightning.LightningDataModule):
         return self.to_device(batch, device, batch.position and batch.position.step.window.stage)
 
     def to_device(self, batch: Batch, device: torch.device, stage: Stage | None) -> Batch:
-        """`stage` is None in evaluation."""
+        """Move a batch to the device. `stage` is None in evaluation."""
         shapes = {name: list(field.values.shape) for name, field in batch.fields.items()} or {"rows": [len(batch.rows)]}
         self.last_batch = (
             LastBatch(shapes, stage.padding, stage.epoch)

@@ -53,7 +53,7 @@ class FeedbackTracker:
         return self.active and self.pipeline.refresh.plateau_after(self.state.epoch) is not None
 
     def add_losses(self, batches: list[ItemLosses]) -> None:
-        """Every rank calls this with its own batches of the same steps."""
+        """Record the losses of a batch's items. Every rank calls this with its own batches of the same steps."""
         if self._sums is None:
             return
         # In the order of the batches, so that the rounding does not depend on how many were read at once.
@@ -72,7 +72,7 @@ class FeedbackTracker:
             pipeline.refresh_feedback = pipeline.feedback
 
     def _latest_losses(self) -> np.ndarray | None:
-        """A row that the epoch did not train on keeps the loss that it had."""
+        """Return each row's latest loss. A row that the epoch did not train on keeps the loss that it had."""
         if self._sums is None:
             return None
         losses = self.pipeline.feedback.losses_of(np.arange(len(self._sums)))

@@ -123,7 +123,7 @@ class Job:
         return settle_monitor(given, self.task.monitor, known, self.task.all_directions)
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
-        """`results` holds what is known so far, also when this raises."""
+        """Train, test and save. `results` holds what is known so far, also when this raises."""
         try:
             with lightning_quieted():
                 self._run(folder, config, stop)
@@ -196,7 +196,7 @@ class Job:
         return model
 
     def peaks(self) -> dict[str, float]:
-        """This rank's so far, or those of the fullest rank if they are known and higher."""
+        """Return this rank's peaks of memory so far, or those of the fullest rank if they are known and higher."""
         own = {"memory/peak_mb": host_peak_mb(), **gpu_peak(self.device)}
         return {key: max(value, self.results.get(key, 0)) for key, value in own.items()}
 
@@ -272,7 +272,7 @@ class Job:
             self.results |= outputs.write_generated(module, scored, rows, folder)
 
     def _calibrate(self, module: Module, device: torch.device) -> None:
-        """The first rank fits, since it alone has the best weights by now."""
+        """Fit the temperature and thresholds on the first rank, which alone has the best weights by now."""
         settings, prepared = self.experiment.calibrate, self.prepared
         if not (settings.temperature or settings.thresholds):
             return

@@ -42,7 +42,7 @@ def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
 
 
 def clip_by_norm(parameters: Iterable[Tensor], most: float) -> Tensor:
-    """Do as torch's `clip_grad_norm_`, but on a CPU, where looking makes nothing wait, do not multiply by 1."""
+    """Clip like torch's `clip_grad_norm_`. On a CPU, a norm under the limit spares the pass over the gradients."""
     parameters = list(parameters)
     norm = gradient_norm(parameters)
     if not (norm.is_cpu and most / (norm + 1e-6) >= 1):

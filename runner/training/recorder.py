@@ -17,8 +17,8 @@ from runner.data.padding.steps import padding_shares
 from runner.errors import RunError
 from runner.runs.atomic import writing
 from runner.runs.folder import AXIS, RunFolder, to_json
-from runner.training.lightning_loggers import ForwardingLogger
 from runner.training.loggers import LIGHTNING_STEP
+from runner.training.loggers.forwarding import ForwardingLogger
 from runner.training.module import Module
 from runner.training.peaks import gpu_peak
 from runner.training.refresh_log import training_refresh
@@ -90,7 +90,7 @@ class Recorder:
             self.logger.log(point)
 
     def _write_from_callback(self, metrics: Mapping[str, Any], step: int | None) -> None:
-        """Lightning hands the same metrics to the other loggers itself."""
+        """Write a callback's metrics to metrics.jsonl. Lightning hands them to the other loggers itself."""
         values = {key: value.tolist() if isinstance(value, Tensor) else value for key, value in metrics.items()}
         numbers = {
             key: value if isinstance(value, int) else float(value)

@@ -213,7 +213,7 @@ class RunCallback(lightning.Callback):
         self._saved_at = time.monotonic()
 
     def _write(self, path: Path, resumable: bool = True, previous: Path | None = None) -> None:
-        """Every rank calls this, since a strategy may need them all to gather or write the weights."""
+        """Write a checkpoint. Every rank calls this, since a strategy may need them all to gather the weights."""
         entries = {
             "epoch": self.state.epoch,
             "global_step": self.state.step,

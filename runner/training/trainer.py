@@ -74,7 +74,7 @@ class _Joined(LightningEnvironment):
         return self._node
 
     def teardown(self) -> None:
-        """The base class deletes WORLD_SIZE."""
+        """Leave the environment as it is. The base class would delete WORLD_SIZE."""
 
 
 def choose_strategy(own: Any, ranks: Ranks) -> strategies.Strategy | str:
@@ -107,7 +107,7 @@ def make_trainer(
     accelerator: str,
     precision: str,
 ) -> lightning.Trainer:
-    """`callbacks` are the user's. They come after ours, so that they see the step's rates and the latest scores."""
+    """Build the Trainer. The user's `callbacks` come after ours, so that they see the latest rates and scores."""
     settings, prepared, folder = run.experiment.trainer, run.module.prepared, run.folder.path
     profiler: Any = None
     if settings.profiler:

@@ -18,7 +18,7 @@ class ShardedModule(Module):
     sharded: ShardedModel
 
     def configure_model(self) -> None:
-        """Lightning asks for this hook. The model is sharded earlier, before the largest batches are tried."""
+        """Do nothing, though Lightning requires this hook: the model is sharded before the largest batches are tried."""
 
     def on_train_start(self) -> None:
         own = set(self.model.parameters())
