@@ -18,7 +18,7 @@ class ShardedModule(Module):
     sharded: ShardedModel
 
     def configure_model(self) -> None:
-        """Do nothing, though Lightning requires this hook: the model is sharded before the largest batches are tried."""
+        """Do nothing. Lightning requires this hook, but we shard before the largest batches are tried."""
 
     def on_train_start(self) -> None:
         own = set(self.model.parameters())
