@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 import pytorch_lightning as lightning
 import torch
+from chat_support import conversations, write_chats
 from rank_support import as_ranks, assert_same_run, succeed_as_ranks
 from scipy.stats import rankdata
 from support import TINY, inspect, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
@@ -257,6 +258,18 @@ def test_a_stream_that_is_not_held_in_memory_refuses_row_losses(streamed, tmp_pa
     text = ["data=text", f"data.path={path}", "tokenizer=char"]
     assert "its rows keep no `loss`" in refuse("inspect", *text, *QUICK, "refresh=hard_examples")
     assert inspect(*text, *QUICK, "refresh=hard_examples", "data.limit=20")["feedback"]
+
+
+def test_a_mixture_of_conversations_in_memory_keeps_row_losses(tmp_path):
+    paths = [write_chats(tmp_path / f"{seed}.jsonl", conversations(30, seed)) for seed in range(2)]
+    data = ["data=chat", f"data.path={paths[0]}", f"+data.sources.other.path={paths[1]}", "tokenizer=char"]
+    with prepare(*data, *QUICK, "refresh=hard_examples") as prepared:
+        window = prepared.pipeline.window(0, 0, None)
+    # All rows are fitted on here, source by source, which is how their losses are numbered too.
+    assert sorted(window.table["_id"].to_pylist()) == sorted(
+        prepared.corpus.train["_id"].take(window.row_numbers).to_pylist()
+    )
+    assert len(set(zip(window.table["_id"].to_pylist(), window.row_numbers, strict=True))) == len({*window.row_numbers})
 
 
 def test_a_datamodule_gives_the_epoch_and_refuses_the_rest(reviews):

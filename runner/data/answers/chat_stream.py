@@ -117,6 +117,10 @@ class _Conversations(Texts):
 class _InTwoColumns:
     texts: Passes
 
+    @property
+    def in_memory(self) -> bool:
+        return self.texts.in_memory
+
     def rows(self, order: np.random.Generator, shard: int, row: int) -> Generator[Row, None, None]:
         return self.texts.rows(order, shard, row)
 

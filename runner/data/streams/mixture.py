@@ -17,7 +17,7 @@ import xxhash
 from runner.console import notice
 from runner.data.corpus import ID, Corpus, RowWindow, WindowRequest
 from runner.data.seeds import Purpose, generator
-from runner.data.streams.passes import Passes, Row, TablePasses
+from runner.data.streams.passes import Passes, Row
 from runner.data.streams.settings import OnEnd, check_count, check_weights
 from runner.errors import UsageError, nearest
 
@@ -185,7 +185,7 @@ class Mixture(Corpus):
 
     def row_counts(self) -> dict[str, int]:
         for part in self.parts:
-            if not isinstance(part.passes, TablePasses):
+            if not part.passes.in_memory:
                 raise UsageError(
                     f"Source {part.name} is too large for memory and is read as training goes, so its rows keep no "
                     "`loss`. Ask for `scores` instead, as refresh=hard_sources does, or set data.limit."
@@ -194,7 +194,7 @@ class Mixture(Corpus):
 
     def _numbers(self, items: list[list[Any]]) -> np.ndarray | None:
         """An item of a source in memory is its row's place there. The sources are numbered one after the other."""
-        if not all(isinstance(part.passes, TablePasses) for part in self.parts):
+        if not all(part.passes.in_memory for part in self.parts):
             return None
         starts = np.cumsum([0, *self.row_counts().values()])
         return np.concatenate([np.array(own, np.int64) + start for own, start in zip(items, starts, strict=False)])

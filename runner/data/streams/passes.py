@@ -27,6 +27,10 @@ class Row(NamedTuple):
 
 
 class Passes(Protocol):
+    @property
+    def in_memory(self) -> bool:
+        """Whether the source holds all its rows, so that a `Row.item` is that row's place among them."""
+
     def rows(self, order: np.random.Generator, shard: int, row: int) -> Generator[Row, None, None]: ...
 
     def table(self, items: Sequence[Any]) -> pa.Table: ...
@@ -47,6 +51,8 @@ def row_id(source: str, shard: DataFile, row: int) -> str:
 
 class TablePasses:
     """Rows in memory, shuffled anew for each pass."""
+
+    in_memory = True
 
     def __init__(self, rows: pa.Table, text: Sequence[str]) -> None:
         self._rows = rows.combine_chunks()  # `take` would join the chunks on every call
@@ -69,6 +75,8 @@ class FilePasses:
     column: str
     held_out: frozenset[int]  # content hashes
     split_seed: int
+
+    in_memory = False
 
     def rows(self, order: np.random.Generator, shard: int, row: int) -> Generator[Row, None, None]:
         blank = held_out = 0
