@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 import torch
 from own_sharded import Awkward
-from rank_support import as_ranks, assert_same_run, succeed_as_ranks
+from rank_support import LOOPBACK, as_ranks, assert_same_run, succeed_as_ranks
 from safetensors.torch import load_file
 from support import prepare, read_csv, refuse, repeatable, succeed, table
 from tiny_checkpoints import write_checkpoint
+from torch.distributed.device_mesh import init_device_mesh
 
 from runner.errors import UsageError
+from runner.models.base import Model, unpadded
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
 from runner.training.ranks import Ranks
 from runner.training.sharding import checks
 from runner.training.sharding.blocks import find_blocks
+from runner.training.sharding.model import ShardedModel
 from runner.training.sharding.strategy import settle_interrupted_save
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false", "trainer.log_every_n_steps=1"]
@@ -103,6 +106,25 @@ def test_a_folder_that_was_replaced_does_not_come_back(tmp_path):
         (tmp_path / name / "rank-0.pt").write_text(name)
     settle_interrupted_save(tmp_path / "best.ckpt")
     assert [file.read_text() for file in tmp_path.glob("*/*")] == ["best.ckpt"]
+
+
+def test_the_model_gets_its_batchs_position_and_fsdp_does_not_search_it(monkeypatch):
+    class Noting(Model):
+        def forward(self, batch):
+            self.position = batch.position
+            return self.embedding(batch.fields["text"].values)
+
+    model, batch = Noting(), unpadded("text", torch.zeros(1, 2, dtype=torch.long))
+    model.embedding, batch.position = torch.nn.Embedding(2, 2), []
+    batch.position.append(batch.position)  # a search of it has no end
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK["GLOO_SOCKET_IFNAME"])
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        ShardedModel(model, [], init_device_mesh("cpu", (1,)), Ranks())
+        model(batch).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert model.position is batch.position
 
 
 def awkward(reviews):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 
+from runner.data.batch import Batch
 from runner.errors import UsageError, require
 from runner.models.base import Model
 from runner.training.ranks import Ranks
@@ -49,6 +51,7 @@ class ShardedModel:
         self._blocks: Sequence[Any] = blocks
         self._outline = _without_weights(model)
         self._may_take_turns: bool | None = None  # None outside the model's forward pass
+        self._batch: Batch | None = None  # while FSDP is shown a copy of it
         self._got_gradient: dict[str, bool] = {}  # on this rank, in this step
         for weight in model.parameters():
             weight.data = weight.data.contiguous()
@@ -63,6 +66,7 @@ class ShardedModel:
             block.register_forward_pre_hook(partial(self._watch_gradients, names[block]))
         # A rank that did not use a weight has to take part in adding up its gradients all the same.
         fully_shard(model, mesh=mesh, reshard_after_forward=False).set_reduce_scatter_unused_params(True)
+        model.register_forward_pre_hook(self._hide_position, prepend=True)
         model.register_forward_pre_hook(partial(self._watch_gradients, ""))
         model.register_forward_pre_hook(self._before_pass)
         model.register_forward_hook(self._after_pass)
@@ -109,8 +113,15 @@ class ShardedModel:
     def _note_gradient(self, name: str, weight: Tensor) -> None:
         self._got_gradient[name] = True
 
-    def _before_pass(self, model: Any, inputs: Any) -> None:
+    def _hide_position(self, model: Any, inputs: tuple[Batch]) -> tuple[Batch]:
+        """FSDP searches its inputs for tensors, and from the position would walk the plan of the whole window."""
+        (self._batch,) = inputs
+        return (replace(self._batch, position=None),)
+
+    def _before_pass(self, model: Any, inputs: Any) -> tuple[Any]:
         self._may_take_turns = not torch.is_grad_enabled()
+        batch, self._batch = self._batch, None
+        return (batch,)
 
     def _before_block(self, number: int, block: Any, inputs: Any) -> None:
         if self._may_take_turns is not None:  # gradient checkpointing calls blocks again in the backward pass
