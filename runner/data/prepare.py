@@ -10,7 +10,7 @@ from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoders.encoding import Encoding
-from runner.data.feedback import Feedback
+from runner.data.feedback import FROM_TRAINING, Feedback
 from runner.data.fields.base import Fitting
 from runner.data.fields.pair import PairField
 from runner.data.fields.target import TargetField
@@ -97,6 +97,20 @@ def check_feedback(refresh: Refresh, corpus: Corpus, epochs: int) -> None:
             f"Warning: {' and '.join(refresh.depends_on_training)}, but feedback comes between epochs and the run has "
             "one. Raise trainer.max_epochs; data.epoch_rows makes the epochs shorter."
         )
+    if epochs > 1 and not any(stage.plateau for stage in refresh.stages):  # a plateau may bring a refresh at any epoch
+        _tell_of_feedback_that_never_comes(refresh, epochs)
+
+
+def _tell_of_feedback_that_never_comes(refresh: Refresh, epochs: int) -> None:
+    """Only the first stage's transforms can miss it, since those of a later one are drawn when it starts."""
+    for transform in refresh.stage(0).transforms:
+        asked = [name for name in transform.asks if name in FROM_TRAINING]
+        refreshes = filter(refresh.refreshes_at, range(1, epochs))
+        if asked and not any(transform in refresh.stage(epoch).transforms for epoch in refreshes):
+            notice(
+                f"Warning: {transform.name} asks for `{asked[0]}`, but in this run it is drawn only before training. "
+                "Lower refresh.every_n_epochs, or let it run for more epochs."
+            )
 
 
 def drop_unusable_rows(corpus: Corpus, encoding: Encoding, refresh: Refresh) -> Corpus:

@@ -245,6 +245,12 @@ def test_feedback_that_cannot_come_is_refused(reviews, settings, message):
     assert message in refuse("inspect", *table(reviews), *QUICK, *settings.split())
 
 
+@pytest.mark.parametrize(("every", "warns"), [(2, False), (3, True)])
+def test_a_run_that_ends_before_its_first_refresh_warns_that_no_feedback_comes(reviews, every, warns):
+    outcome = succeed("inspect", *table(reviews), *QUICK, "refresh=hard_examples", f"refresh.every_n_epochs={every}")
+    assert ("it is drawn only before training" in outcome.err) == warns
+
+
 def test_faults_of_a_users_function_are_explained_before_training(reviews, mix):
     settings = [*table(reviews), *QUICK, *each_epoch("own_feedback.forget_the_start")]
     with pytest.raises(TransformError, match="`loss` is None"), prepare(*settings):
