@@ -14,8 +14,9 @@ install: .venv/installed
 run: install
 	$(BIN)/python -m runner data=toxic padding=bucketed $(ARGS)
 
+# Three processes keep two cores busy, since some tests wait for servers and signals.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-gpu: install
 	$(BIN)/python -m pytest tests/test_gpu.py $(ARGS)

@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import signal
 from pathlib import Path
 
 # Before torch is imported. Tests run side by side, and tiny models gain nothing from threads.
@@ -12,6 +14,13 @@ from stream_support import streamed  # noqa: F401
 from support import write_reviews
 
 from runner.config import loader
+
+
+def pytest_collection_finish():
+    # The libraries' objects all stay, so looking for garbage among them only slows the tests.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
 
 @pytest.fixture(scope="session", autouse=True)

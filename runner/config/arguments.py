@@ -207,4 +207,5 @@ def convert(value: Any, hint: Any, key: str) -> Any:
 
 def refuse_unknown(values: dict[str, Any], known: Collection[str], key: str) -> None:
     for name in values:
-        require(name in known, f"{key}{name} is not a key. {nearest(name, known)}")
+        if name not in known:
+            raise UsageError(f"{key}{name} is not a key. {nearest(name, known)}")

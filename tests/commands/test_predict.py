@@ -100,7 +100,7 @@ def test_a_model_holds_no_pickle_and_one_with_a_file_missing_is_refused(moved, r
     assert {each.suffix for each in files} == {".json", ".yaml", ".safetensors"}
     for number, file in enumerate(files):
         folder = shutil.copytree(moved[0], tmp_path / str(number))
-        (folder / file).write_bytes((folder / file).read_bytes()[:40])
+        (folder / file).write_bytes((folder / file).read_bytes()[:10])
         assert str(folder) in refuse("predict", folder, reviews)
         (folder / file).unlink()
         assert str(folder) in refuse("predict", folder, reviews)

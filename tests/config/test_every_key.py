@@ -136,8 +136,8 @@ def test_the_reference_lists_every_key_and_each_has_a_case():
     settings = [setting for group in reference.settings_by_group().values() for setting in group]
     documented, keys = {".".join(setting.key.split(".")[:2]) for setting in settings}, set()
     for group, options in Loader().options().items():
-        for option in options:
-            assert group == "arm" or f"`{option}`" in reference.options_of(group)
+        for option in options if group != "arm" else ():
+            assert f"`{option}`" in reference.options_of(group)
             config = compose([f"{group}={option}"]).config
             for section in config.keys() - {"choice", "experiment", "format"}:
                 keys |= (

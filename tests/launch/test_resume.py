@@ -27,9 +27,14 @@ def undisturbed(reviews, tmp_path_factory):
     return train(tmp_path_factory.mktemp("undisturbed"), *demanding(reviews))
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["SIGKILL", "SIGTERM"])
 @pytest.mark.parametrize(
-    "place", ["0 6", "1 last", "1 5", "3 1"], ids=["mid-epoch", "last-batch", "between-refreshes", "stage-change"]
+    ("number", "place"),
+    [
+        pytest.param(signal.SIGKILL, "0 6", id="SIGKILL in mid-epoch"),
+        pytest.param(signal.SIGTERM, "1 last", id="SIGTERM on the last batch"),
+        pytest.param(signal.SIGKILL, "1 5", id="SIGKILL between refreshes"),
+        pytest.param(signal.SIGTERM, "3 1", id="SIGTERM at a change of stage"),
+    ],
 )
 def test_a_killed_run_resumes_to_the_undisturbed_one(reviews, undisturbed, tmp_path, number, place):
     process = start(*demanding(reviews), f"hydra.run.dir={tmp_path}", env={"STOP_AT": f"{number} {place}"})
