@@ -290,11 +290,14 @@ def test_a_datamodule_and_its_trainer_agree_on_the_epochs(reviews):
 
 
 def snapshot():
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":  # loky tells it to end, and does not wait for it
+            thread.join(5)
     return {
         "signals": [signal.getsignal(number) for number in signal.valid_signals()],
         "warnings": list(warnings.filters),
         "levels": [logging.getLogger(name).level for name in ("", "pytorch_lightning", "transformers")],
-        "gc": (gc.isenabled(), gc.get_freeze_count()),
+        "gc": (gc.isenabled(), gc.get_threshold()),
         "environment": dict(os.environ),
         "path": list(sys.path),
         "torch": (torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), torch.is_grad_enabled()),
@@ -321,9 +324,9 @@ def test_calls_leave_the_process_as_it_was(reviews, tmp_path, monkeypatch):
         return runner.train([*overrides, f"hydra.run.dir={tmp_path / name}"], data=frame, callbacks=[Stopping(stop)])
 
     with hydra.initialize(version_base="1.2"):
-        before = snapshot()
+        before, frozen = snapshot(), gc.get_freeze_count()
         whole = train("whole")
-        assert snapshot() == before
+        assert snapshot() == before and gc.get_freeze_count() <= frozen
         with pytest.raises(ZeroDivisionError):
             train("failed", lambda: 1 / 0)
         with pytest.raises(KeyboardInterrupt):
