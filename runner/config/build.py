@@ -103,8 +103,9 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     sections = {name: section(config.get(name), name) for name in _SECTIONS}
     for name, instead in _INSTEAD_OF_TRAINER_KEY.items():
         require(name not in sections["trainer"], f"trainer.{name} {instead}")
+    asks_for_steps = "trainer.auto_steps" in given and sections["trainer"].get("auto_steps") is not None
     require(
-        "trainer.auto_steps" not in given or sections["trainer"].get("max_epochs") == "auto",
+        not asks_for_steps or sections["trainer"].get("max_epochs") == "auto",
         "trainer.auto_steps cannot apply without trainer.max_epochs=auto.",
     )
     fit_fraction = convert(sections["tokenizer"].get("fit_fraction", 1.0), float, "tokenizer.fit_fraction")
