@@ -9,6 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 import yaml
+from remembered_configs import remember_what_is_parsed
 from server_support import server, waits  # noqa: F401
 from stream_support import streamed  # noqa: F401
 from support import write_reviews
@@ -34,6 +35,13 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         for name in ("RUNNER_DATA", "WANDB_DIR", "WANDB_PROJECT"):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def configs_are_parsed_once():
+    with pytest.MonkeyPatch.context() as patch:
+        remember_what_is_parsed(patch)
         yield
 
 

@@ -20,7 +20,8 @@ from chat_support import (
     write_lines,
     write_model,
 )
-from support import hub_model, inspect, launch, prepare, read_csv, refuse, succeed, train
+from forks import forked
+from support import hub_model, inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
 from runner.data.answers.chat import Chat
@@ -320,7 +321,7 @@ def test_a_killed_lora_run_resumes_to_the_same_weights_and_stops_its_answers(tmp
         "refresh.batch_transforms=[own_batch_code.send_signal]",
     ]  # fmt: skip
     undisturbed, killed = train(tmp_path / "undisturbed", *arguments), RunFolder(tmp_path / "killed")
-    outcome = launch(*arguments, f"hydra.run.dir={killed.path}", env={"STOP_AT": f"{signal.SIGKILL} 1 5"})
+    outcome = forked(*arguments, f"hydra.run.dir={killed.path}", env={"STOP_AT": f"{signal.SIGKILL} 1 5"})
     assert outcome.code == -signal.SIGKILL, outcome.err
     assert "after step" in succeed("resume", killed.path).err
     results = killed.results()

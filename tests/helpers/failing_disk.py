@@ -31,9 +31,12 @@ sys.addaudithook(_watch)
 def failing_at(name, skip, room):
     """After `skip` good writes to paths that hold `name`, files may grow to `room` bytes. None: read-only."""
     _armed.update(name=name, skip=skip, room=room)
+    # A module that is first imported under the limit would leave half a .pyc file, which breaks every later import.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     finally:
+        sys.dont_write_bytecode = before
         _armed.clear()
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
 

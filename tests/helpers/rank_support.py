@@ -1,19 +1,16 @@
-"""Ranks as torchrun would start them, but forked from one process that has done the imports, which take 6 s each."""
+"""Ranks as torchrun would start them, and what tests of whole processes wait for and compare."""
 
 import json
-import multiprocessing
 import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
-from support import Outcome, repeatable
-
-from runner.__main__ import main
+from forks import forked_together
+from support import repeatable
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -24,43 +21,20 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _be_a_rank(arguments, environment, log):
-    os.environ.clear()
-    os.environ.update(environment)
-    for descriptor, suffix in ((1, ".out"), (2, ".err")):
-        os.dup2(os.open(log + suffix, os.O_WRONLY | os.O_CREAT), descriptor)
-    sys.exit(main(arguments))
-
-
 def as_ranks(count, *arguments, env=None, slurm=False):
     """Each rank's Outcome. {rank} in an argument is filled in."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["runner.training.job", "runner.commands.train", "torch._dynamo"])
-    shared = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), **(env or {})}
-    with tempfile.TemporaryDirectory() as logs:
-        processes = []
-        for rank in range(count):
-            place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-            if slurm:
-                place = {
-                    "SLURM_PROCID": rank,
-                    "SLURM_LOCALID": rank,
-                    "SLURM_STEP_NUM_TASKS": count,
-                    "SLURM_STEP_NUM_NODES": 1,
-                }
-            environment = {key: str(value) for key, value in (shared | place).items()}
-            own = [str(each).replace("{rank}", str(rank)) for each in arguments]
-            processes.append(context.Process(target=_be_a_rank, args=(own, environment, f"{logs}/{rank}")))
-            processes[-1].start()
-        try:
-            for process in processes:
-                process.join(240)
-                assert process.exitcode is not None, "a rank hangs"
-        finally:
-            for process in processes:
-                process.kill()
-        texts = [[Path(f"{logs}/{rank}{suffix}").read_text() for suffix in (".out", ".err")] for rank in range(count)]
-    return [Outcome(process.exitcode, *text) for process, text in zip(processes, texts, strict=True)]
+    shared, commands = {**LOOPBACK, "MASTER_PORT": free_port(), **(env or {})}, []
+    for rank in range(count):
+        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+        if slurm:
+            place = {
+                "SLURM_PROCID": rank,
+                "SLURM_LOCALID": rank,
+                "SLURM_STEP_NUM_TASKS": count,
+                "SLURM_STEP_NUM_NODES": 1,
+            }
+        commands.append(([str(each).replace("{rank}", str(rank)) for each in arguments], shared | place))
+    return forked_together(commands)
 
 
 def succeed_as_ranks(count, *arguments, **options):

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 import torch
+from forks import forked
 from rank_support import assert_same_run, session_ends
 from support import TINY, launch, refuse, run, start, succeed, table, train, write_reviews
 
@@ -98,7 +99,7 @@ def test_data_may_move_but_not_change(reviews, stopped, undisturbed, tmp_path):
 
 def test_two_processes_cannot_hold_one_folder(stopped):
     with stopped.held():
-        outcome = launch("resume", stopped.path)
+        outcome = forked("resume", stopped.path)
     assert outcome.code == 2 and "Another process" in outcome.err
 
 
@@ -129,6 +130,6 @@ def test_the_best_score_and_the_early_stopping_count_carry_over(reviews, tmp_pat
 
 def test_time_alone_brings_checkpoints(reviews, tmp_path):
     command = [*table(reviews), *TINY, "padding.batch_size=8", "refresh.batch_transforms=[own_batch_code.send_signal]"]
-    launch(*command, "checkpoint.every_n_minutes=0", f"hydra.run.dir={tmp_path}", env={"STOP_AT": "9 0 5"})
+    forked(*command, "checkpoint.every_n_minutes=0", f"hydra.run.dir={tmp_path}", env={"STOP_AT": "9 0 5"})
     assert torch.load(RunFolder(tmp_path).last_checkpoint, weights_only=True)["global_step"] == 4
     assert json.loads(RunFolder(tmp_path).results_file.read_text())["status"] == "running"

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 import torch
-from support import hub_model, inspect, launch, prepare, read_csv, refuse, repeatable, succeed, train
+from forks import forked
+from support import hub_model, inspect, prepare, read_csv, refuse, repeatable, succeed, train
 
 QUIET = ["logger=none", "trainer=cpu"]
 SMALL = [*QUIET, "model.hidden=16", "model.layers=1", "tokenizer=word", "padding.max_length=24"]
@@ -135,7 +136,7 @@ def test_a_killed_run_on_a_mixture_resumes_to_the_undisturbed_one(mixture, tmp_p
     ]
     settings += ["checkpoint.every_n_steps=2", "refresh.batch_transforms=[own_batch_code.send_signal]"]
     undisturbed = train(tmp_path / "undisturbed", *settings)
-    killed = launch(*settings, f"hydra.run.dir={tmp_path / 'killed'}", env={"STOP_AT": f"{int(signal.SIGKILL)} 1 6"})
+    killed = forked(*settings, f"hydra.run.dir={tmp_path / 'killed'}", env={"STOP_AT": f"{int(signal.SIGKILL)} 1 6"})
     assert killed.code == -signal.SIGKILL, killed.err
     assert "Resuming at epoch 1." in succeed("resume", tmp_path / "killed").err
     resumed = type(undisturbed)(tmp_path / "killed")

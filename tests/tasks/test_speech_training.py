@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from forks import forked
 from speech_support import SMALL, audio, built, first_batch, tones, write_clips, write_table
-from support import launch, prepare, read_csv, refuse, repeatable, succeed, train
+from support import prepare, read_csv, refuse, repeatable, succeed, train
 
 import runner
 from runner.data.batch import Batch, Padded
@@ -142,7 +143,7 @@ def test_a_killed_run_with_augmentation_resumes_to_the_same_weights(data, tmp_pa
         "refresh.batch_transforms=[own_batch_code.send_signal,runner.data.transforms.audio.spec_augment]",
     ]  # fmt: skip
     killed = RunFolder(tmp_path / "killed")
-    outcome = launch(*settings, f"hydra.run.dir={killed.path}", env={"STOP_AT": f"{signal.SIGKILL:d} 1 5"})
+    outcome = forked(*settings, f"hydra.run.dir={killed.path}", env={"STOP_AT": f"{signal.SIGKILL:d} 1 5"})
     assert outcome.code == -signal.SIGKILL, outcome.err
     assert "after step 10" in succeed("resume", killed.path).err
     undisturbed = train(tmp_path / "undisturbed", *settings)
