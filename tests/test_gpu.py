@@ -15,7 +15,7 @@ from runner.training.devices import choose_device
 from runner.training.settings import TrainerSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
-MODELS = pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
+MODELS = pytest.mark.parametrize("model", ["model=gru", "model=lstm", "model=transformer", "tokenizer=backoff"])
 
 
 @pytest.fixture(autouse=True)
@@ -40,8 +40,8 @@ def probabilities(folder):
 
 @MODELS
 def test_the_gpu_predicts_like_the_cpu(reviews, tmp_path, model):
-    cpu = train(tmp_path / "cpu", *brief(reviews, f"model={model}", "trainer=cpu"))
-    gpu = train(tmp_path / "gpu", *brief(reviews, f"model={model}", "trainer.precision=32"))
+    cpu = train(tmp_path / "cpu", *brief(reviews, model, "trainer=cpu"))
+    gpu = train(tmp_path / "gpu", *brief(reviews, model, "trainer.precision=32"))
     assert gpu.results()["device"] == "cuda" and gpu.results()["memory/gpu_peak_mb"] > 0
     np.testing.assert_allclose(probabilities(gpu), probabilities(cpu), atol=1e-3)
 
@@ -50,15 +50,15 @@ def test_the_gpu_predicts_like_the_cpu(reviews, tmp_path, model):
 def test_bf16_is_the_default_and_stays_close(reviews, tmp_path, model):
     if not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this GPU has no fast bf16")
-    full = train(tmp_path / "full", *brief(reviews, f"model={model}", "trainer.precision=32"))
-    mixed = train(tmp_path / "mixed", *brief(reviews, f"model={model}"))
+    full = train(tmp_path / "full", *brief(reviews, model, "trainer.precision=32"))
+    mixed = train(tmp_path / "mixed", *brief(reviews, model))
     assert mixed.results()["precision"] == "bf16-mixed"
     np.testing.assert_allclose(probabilities(mixed), probabilities(full), atol=0.05)
 
 
-@pytest.mark.parametrize("more", [["model=gru"], ["model=transformer"], ["trainer.precision=16-mixed"]], ids=str)
+@pytest.mark.parametrize("more", ["model=gru", "model=transformer", "tokenizer=backoff", "trainer.precision=16-mixed"])
 def test_a_deterministic_run_resumes_exactly(reviews, tmp_path, more):
-    settings = brief(reviews, *more, "model.dropout=0.3", "trainer.deterministic=true", "checkpoint.every_n_steps=2")
+    settings = brief(reviews, more, "model.dropout=0.3", "trainer.deterministic=true", "checkpoint.every_n_steps=2")
     settings.append("refresh.batch_transforms=[own_batch_code.send_signal]")
     whole = train(tmp_path / "whole", *settings)
     assert launch(*settings, f"hydra.run.dir={tmp_path / 'parts'}", env={"STOP_AT": "9 1 4"}).code == -signal.SIGKILL
@@ -131,7 +131,7 @@ def test_a_job_does_not_share_the_gpu_with_the_one_before(reviews, tmp_path):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="torch sees fewer than two CUDA GPUs")
 @MODELS
 def test_two_gpus_that_shard_the_model_train_like_ddp(reviews, tmp_path, model):
-    settings = brief(reviews, f"model={model}", "trainer=gpu", "trainer.precision=32", "trainer.devices=2")
+    settings = brief(reviews, model, "trainer=gpu", "trainer.precision=32", "trainer.devices=2")
     ddp, fsdp = (train(tmp_path / name, *settings, f"trainer.strategy={name}") for name in ("ddp", "fsdp"))
     np.testing.assert_allclose(probabilities(fsdp), probabilities(ddp), atol=1e-3)
     assert fsdp.results()["memory/weights_share"] < 0.55 and fsdp.results()["memory/optimizer_share"] < 0.55

@@ -8,7 +8,7 @@ defaults:
 data:
   how_to_get: Give your file, as in data.path=reviews.csv.
   suggested:
-    lr: 5e-3
+    lr: 8e-3
     batch_size: 32
     dropout: 0.5
     auto_steps: 400

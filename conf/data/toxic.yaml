@@ -3,6 +3,7 @@
 defaults:
   - _table
   - _self_
+  - override /tokenizer: backoff
 
 data:
   name: toxic
@@ -19,5 +20,6 @@ data:
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:
     lr: 8e-3
+    embedding: ${when:model.vectors,null,64,128}  # A file of word vectors has to fit the usual width.
     dropout: 0.5
     monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.

@@ -8,6 +8,7 @@
 defaults:
   - /arm: sorted
   - override /data: toxic
+  - override /tokenizer: word
 
 data:
   limit: 12000

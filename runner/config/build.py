@@ -71,7 +71,7 @@ _PADDING_OF_TEXT = [
 ]
 _MODEL_OF_TEXT = [
     *(f"model.{key}" for key in ("name", "cell", "embedding", "hidden", "layers", "heads")),
-    *(f"model.{key}" for key in ("dropout", "bidirectional", "pooling", "vectors")),
+    *(f"model.{key}" for key in ("dropout", "bidirectional", "pooling", "vectors", "ngram_heads")),
 ]
 _AUTO_SMOOTHING = 0.1
 _TASKS_THAT_WRITE = ("seq2seq", "chat")

@@ -154,15 +154,18 @@ def _make_job(
     with importing_lightning():
         import torch
 
+        from runner.training.job import Job
+
+        kind = Job
         if prepared.experiment.trainer.strategy == "fsdp":
-            from runner.training.sharding.job import ShardedJob as Job
-        else:
-            from runner.training.job import Job  # type: ignore[assignment]
+            from runner.training.sharding.job import ShardedJob
+
+            kind = ShardedJob
 
     if threads := earlier.get("threads"):  # sums come out a little differently with another number
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-    job = Job(prepared, ranks, launch.callbacks)
+    job = kind(prepared, ranks, launch.callbacks)
     keep_freed_memory(of_any_size=job.device == "cpu" and prepared.experiment.model_needs.pretrained is not None)
     job.results |= {key: earlier[key] for key in job.peaks() if key in earlier}
     device, precision = earlier.get("device", job.device), earlier.get("precision", job.precision)

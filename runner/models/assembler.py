@@ -35,35 +35,38 @@ class Assembler(Model):
         pooling: Sequence[str] | str | None,
         dropout: float,
         head_hidden: int | None,
+        shortcut: bool = True,
     ) -> None:
         super().__init__()
         require(pooling is None or not sizes.per_step, "model.pooling cannot apply: this task scores every step.")
         require(pooling is None or pooling, f"model.pooling is empty. List some of {', '.join(_POOLS)}.")
-        encoding = sizes.encoding
         self.pooling = () if sizes.per_step else [pooling] if isinstance(pooling, str) else pooling or _DEFAULT_POOLING
         self.front = front or nn.Identity()
         self.facts = getattr(front, "facts", {})
-        backbones = [backbone() for _ in encoding.sequences]
+        backbones = [backbone() for _ in sizes.encoding.sequences]
         self.backbones = nn.ModuleList(backbones)
         category_sizes = sizes.of_fields["categorical_sizes"]
         category_widths = [min(16, size) for size in category_sizes]
         self.categories = nn.ModuleList(map(nn.Embedding, category_sizes, category_widths))
         for table in self.categories.parameters():
             nn.init.normal_(table, std=0.1)
-        column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
-        width = sum(backbone.width for backbone in backbones) * max(len(self.pooling), 1) + column_width
+        self._column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
+        width = sum(backbone.width for backbone in backbones) * max(len(self.pooling), 1)
         # The pooled embeddings go around the backbone too, so the model holds a linear one over its n-grams.
         has_backbone = not any(isinstance(backbone, NoBackbone) for backbone in backbones)
-        self.shortcut_width = getattr(front, "pooled_width", 0) if self.pooling and has_backbone else 0
-        width += self.shortcut_width * len(backbones)
-        head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if column_width else None)
+        self.shortcut_width = getattr(front, "pooled_width", 0) if shortcut and self.pooling and has_backbone else 0
         self.dropout = nn.Dropout(dropout / 2)
+        self.head = self._new_head(sizes, width + self.shortcut_width * len(backbones), head_hidden)
+
+    def _new_head(self, sizes: Sizes, pooled_width: int, head_hidden: int | None) -> nn.Module:
+        """Return layers from pooled features of this width, followed by the other columns, to logits."""
+        width = pooled_width + self._column_width
+        head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if self._column_width else None)
         hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
         output = nn.Linear(head_hidden or width, sizes.num_outputs)
-        if rates := sizes.of_fields["label_rates"]:  # start from how common each label is
-            prior = torch.tensor(rates[-sizes.num_outputs :]).clamp(1e-4, 1 - 1e-4)
-            output.bias.data = prior.log() if encoding.task == "multiclass" else prior.logit()
-        self.head = nn.Sequential(*hidden, output)
+        if sizes.of_fields["label_rates"]:
+            output.bias.data = prior_logits(sizes)
+        return nn.Sequential(*hidden, output)
 
     def forward(self, batch: Batch) -> Tensor:
         features = []
@@ -72,13 +75,19 @@ class Assembler(Model):
             hidden = backbone(embedded)
             if not self.pooling:
                 return self.head(self.dropout(hidden.values))
-            features += [self.dropout(_POOLS[name](hidden)) for name in self.pooling]
+            features += self._pooled(hidden)
             if self.shortcut_width:
                 features.append(self.dropout(_scaled_sum(embedded)))
-        features += [table(batch.dense["categorical"][:, column]) for column, table in enumerate(self.categories)]
+        return self.head(torch.cat(features + self._columns(batch), dim=-1))
+
+    def _pooled(self, hidden: Padded) -> list[Tensor]:
+        return [self.dropout(_POOLS[name](hidden)) for name in self.pooling]
+
+    def _columns(self, batch: Batch) -> list[Tensor]:
+        features = [table(batch.dense["categorical"][:, column]) for column, table in enumerate(self.categories)]
         if "numeric" in batch.dense:
             features.append(batch.dense["numeric"].to(next(self.head.parameters()).dtype))
-        return self.head(torch.cat(features, dim=-1))
+        return features
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         backbone: Any = self.backbones[0]
@@ -92,6 +101,12 @@ class Assembler(Model):
     def save_extras(self, folder: Path) -> None:
         for backbone in self.backbones[:1]:
             getattr(backbone, "save_extras", lambda folder: None)(folder)
+
+
+def prior_logits(sizes: Sizes) -> Tensor:
+    """Return the logits that predict how common each label is, for a classifier to start from."""
+    prior = torch.tensor(sizes.of_fields["label_rates"][-sizes.num_outputs :]).clamp(1e-4, 1 - 1e-4)
+    return prior.log() if sizes.encoding.task == "multiclass" else prior.logit()
 
 
 def _mean(hidden: Padded) -> Tensor:

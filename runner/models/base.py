@@ -24,6 +24,7 @@ class Model(nn.Module):
     default_lr = 5e-5  # what optim.lr=auto means
     positions: int | None = None  # the most tokens that a causal model reads; None: any number
     gives_losses = False  # whether `model(batch, as_losses=True)` may give StepLosses in place of logits
+    has_parts = False  # whether `model(batch, with_parts=True)` gives the logits and then more, each to be trained on
 
     def take_extra_loss(self) -> Tensor | None:
         """Return and forget what the last forward pass in training adds to the task's loss, as a mean for its batch."""

@@ -13,7 +13,7 @@ from runner.data.encoders.tokenizer import SPECIAL_TOKENS
 from runner.data.files import DataFile
 from runner.data.files.word_vectors import read_word_vectors
 from runner.errors import require
-from runner.models.ngrams import NgramEmbedding
+from runner.models.ngrams import NgramEmbedding, Ngrams
 from runner.models.sizes import Sizes
 
 # Rare tokens are hardly trained, so torch's unit variance would leave them as loud noise.
@@ -27,7 +27,9 @@ class TokenEmbedding(nn.Module):
     tokens, so a language model goes without, and they would drown pretrained word vectors.
     """
 
-    def __init__(self, sizes: Sizes, width: int, dropout: float, vectors: str | None, freeze: bool) -> None:
+    def __init__(
+        self, sizes: Sizes, width: int, dropout: float, vectors: str | None, freeze: bool, scaled_ngrams: bool = False
+    ) -> None:
         super().__init__()
         require(vectors or not freeze, "model.freeze_vectors needs model.vectors.")
         self.table = nn.Embedding(sizes.encoding.tokenizer.size, width)
@@ -45,13 +47,14 @@ class TokenEmbedding(nn.Module):
         self.table.weight.requires_grad_(not freeze)
         tokenizer = sizes.encoding.tokenizer
         spellings = None if sizes.causal or vectors else tokenizer.spellings()
-        self.ngrams = NgramEmbedding(spellings, tokenizer.pad_id, width) if spellings else None
+        self.ngrams = NgramEmbedding(spellings, tokenizer.pad_id, width, scaled_ngrams) if spellings else None
         self.pooled_width = width if spellings else 0  # not 0: the head should see these vectors beside the backbone's
 
-    def forward(self, tokens: Padded) -> Padded:
+    def forward(self, tokens: Padded, ngrams: Ngrams | None = None) -> Padded:
+        """A caller that has found the tokens' n-grams already can pass them in."""
         vectors = self.table(tokens.values)
         if self.ngrams is not None:
-            vectors = vectors + self.ngrams(tokens)
+            vectors = vectors + self.ngrams(ngrams or self.ngrams.find(tokens))
         if self.spatial and self.training:  # the same channels are dropped all along a row, whatever its width
             vectors = vectors * functional.dropout(torch.ones_like(vectors[:, :1]), self.dropout)
         else:

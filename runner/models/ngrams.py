@@ -1,5 +1,7 @@
 """Vectors for the character n-grams of a text, as in fastText, read off its token ids."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,12 @@ _ROWS_A_TOKEN, _MOST_WEIGHTS = 8, 1 << 22
 _INITIAL_SPREAD = 0.01
 
 
+@dataclass
+class Ngrams:
+    hashes: Tensor  # of all n-grams in a batch, in the order of the texts
+    counts: Tensor  # [B, T + 1]: how many of them start in each token
+
+
 class NgramEmbedding(nn.Module):
     """Gives each step the sum of the hashed n-grams that start in its token.
 
@@ -26,10 +34,13 @@ class NgramEmbedding(nn.Module):
     lengths: Tensor
     starts: Tensor
 
-    def __init__(self, spellings: list[str], pad_id: int, width: int) -> None:
-        """`spellings` has the text of each token id. That of `pad_id` is a space."""
+    def __init__(self, spellings: list[str], pad_id: int, width: int, scaled: bool = False) -> None:
+        """`spellings` has the text of each token id. That of `pad_id` is a space.
+
+        `scaled` divides each sum by the root of its number of n-grams, or long words would win every max pooling.
+        """
         super().__init__()
-        self.pad_id = pad_id
+        self.pad_id, self.scaled = pad_id, scaled
         self.weight = nn.Parameter(
             torch.randn(min(_ROWS_A_TOKEN * len(spellings), _MOST_WEIGHTS // width), width) * _INITIAL_SPREAD
         )
@@ -39,15 +50,18 @@ class NgramEmbedding(nn.Module):
         self.register_buffer("lengths", lengths, persistent=False)
         self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
 
-    def forward(self, tokens: Padded) -> Tensor:
-        # A last column of padding ends each row's last word, and keeps it apart from the next row.
-        ids = functional.pad(tokens.values.masked_fill(~tokens.mask, self.pad_id), (0, 1), value=self.pad_id)
-        rows, counts = self._ngrams(ids.flatten())
+    def forward(self, ngrams: Ngrams) -> Tensor:
+        counts = ngrams.counts.flatten()
+        rows = ngrams.hashes % len(self.weight)
         sums = functional.embedding_bag(rows, self.weight, counts.cumsum(0) - counts, mode="sum")
-        return sums.view(*ids.shape, -1)[:, :-1]
+        if self.scaled:
+            sums = sums * counts.clamp(min=1).to(sums.dtype).rsqrt()[:, None]
+        return sums.view(*ngrams.counts.shape, -1)[:, :-1]
 
-    def _ngrams(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the table's rows for all n-grams in the order of the text, and how many start in each token."""
+    def find(self, tokens: Padded) -> Ngrams:
+        # A last column of padding ends each row's last word, and keeps it apart from the next row.
+        padded = functional.pad(tokens.values.masked_fill(~tokens.mask, self.pad_id), (0, 1), value=self.pad_id)
+        ids = padded.flatten()
         lengths = self.lengths[ids]
         ends = lengths.cumsum(0)
         shifts = (self.starts[ids] - ends + lengths).repeat_interleave(lengths)
@@ -65,4 +79,4 @@ class NgramEmbedding(nn.Module):
             in_one_word = in_one_word & (last != _SPACE)
         valid = torch.stack(all_valid, dim=1)
         counts = valid.sum(1).cumsum(0)[ends - 1].diff(prepend=ends.new_zeros(1))
-        return torch.stack(all_hashes, dim=1)[valid] % len(self.weight), counts
+        return Ngrams(torch.stack(all_hashes, dim=1)[valid], counts.view(padded.shape))

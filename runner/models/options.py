@@ -63,6 +63,12 @@ def _refuse_for_decoder(settings: Mapping[str, Any]) -> None:
         require(value is None, f"model.{key} cannot apply to an encoder-decoder. Remove it.")
 
 
+def _classifies_spelled_texts(sizes: Sizes) -> bool:
+    has_text = sizes.encoding.sequences and not sizes.features
+    classifies = sizes.of_fields["label_rates"] and not sizes.per_step
+    return bool(has_text and classifies and sizes.encoding.tokenizer.spellings())
+
+
 @needs(_built_in_needs)
 def recurrent(
     sizes: Sizes,
@@ -77,6 +83,7 @@ def recurrent(
     vectors: str | None = None,
     freeze_vectors: bool = False,
     subsample: Count | None = None,
+    ngram_heads: bool | Literal["auto"] = False,
 ) -> Any:
     from runner.models.decoders import RecurrentDecoder
     from runner.models.recurrent import Recurrent
@@ -91,9 +98,13 @@ def recurrent(
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
     decoder = partial(RecurrentDecoder, cell, embedding, hidden * (1 + both_ways), layers, dropout)
-    return _around(
-        backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, subsample, decoder
+    fits = _classifies_spelled_texts(sizes) and not vectors
+    require(
+        fits or ngram_heads is not True,
+        "model.ngram_heads is for classifying texts with tokenizer=backoff and without model.vectors. Remove it.",
     )
+    settings = (dropout, pooling, head_hidden, vectors, freeze_vectors, subsample)
+    return _around(backbone, sizes, embedding, *settings, decoder, ngram_heads=fits and bool(ngram_heads))
 
 
 @needs(_built_in_needs)
@@ -151,11 +162,13 @@ def _around(
     freeze_vectors: bool,
     subsample: int | None,
     decoder: Callable[[], Any] | None = None,
+    ngram_heads: bool = False,
 ) -> Any:
     """Put the backbone between the front end and the head that the data calls for."""
     from runner.models.assembler import Assembler
     from runner.models.embedding import TokenEmbedding
     from runner.models.encoder_decoder import EncoderDecoder
+    from runner.models.ngram_heads import NgramHeads
     from runner.models.speech import Transcriber
     from runner.models.tagger import WordTagger
 
@@ -166,8 +179,8 @@ def _around(
         return EncoderDecoder(sizes, width, backbone(), decoder(), dropout)
     if sizes.features:
         return Transcriber(sizes, width, backbone(), dropout)
-    front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors)
-    assembler = WordTagger if sizes.of_fields.get("marks_words") else Assembler
+    front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors, scaled_ngrams=ngram_heads)
+    assembler = NgramHeads if ngram_heads else WordTagger if sizes.of_fields.get("marks_words") else Assembler
     return assembler(sizes, front, backbone, pooling, dropout, head_hidden)
 
 

@@ -63,7 +63,9 @@ class Module(lightning.LightningModule):
         self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
         self.scores_in_float32 = False  # the model too, whatever the precision of training
         self._step_counts: list[Tensor] = []
-        self._forward: Callable[[Batch], Any] = lambda batch: task.run_model(model, batch)
+        self._forward: Callable[[Batch], tuple[Any, ...]] = lambda batch: (
+            model(batch, with_parts=True) if model.has_parts else (task.run_model(model, batch),)
+        )
         if prepared.experiment.trainer.compile:
             torch.compiler.reset()  # the graphs of a sweep's earlier jobs count towards the limit on recompiling
             # For any height and width, so that neither a new width nor a resume brings another graph.
@@ -91,10 +93,13 @@ class Module(lightning.LightningModule):
 
     def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the sum over the batch, and what it is the sum of: items, or tokens."""
-        logits = self._forward(batch)
+        logits, *parts = self._forward(batch)
         with self._in_float32():
             logits = self.task.shaped(logits, batch)
             losses, counts = self.task.training_losses(logits, batch)
+            for part in parts:  # each adds its gradient and not its value, so that train/loss is the prediction's
+                own = self.task.training_losses(self.task.shaped(part, batch), batch)[0] / len(parts)
+                losses = losses + (own - own.detach())
         if batch.position is not None:  # a trial batch has none
             self._note_skipped_rows(logits, batch)
             if batch.position.step.window.row_numbers is not None:

@@ -86,6 +86,7 @@ CHANGES = {
     f"{TABLE} data.path=../quoted.tsv": "data.quoting=false",
     f"{TABLE} padding.max_length=9 padding.mask=false": "padding.truncate=tail padding.side=left",
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
+    f"{TABLE} tokenizer=backoff": "model.ngram_heads=false",
     f"{TABLE} model=transformer": "model.heads=2",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
     f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",

@@ -80,13 +80,13 @@ def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(stopped, undistur
 
 def test_changed_settings_are_refused_with_what_differs(reviews, stopped):
     before = stopped.results_file.read_bytes()
-    assert "optim.lr: 0.005 then, 0.5 now" in refuse(
+    assert "optim.lr: 0.008 then, 0.5 now" in refuse(
         *demanding(reviews), "optim.lr=0.5", f"hydra.run.dir={stopped.path}"
     )
     assert "seed: 0 then, 1 now" in refuse("resume", stopped.path, "seed=1")
     assert stopped.results_file.read_bytes() == before
-    stopped.config_file.write_text(stopped.config_file.read_text().replace("lr: 0.005", "lr: 0.5"))
-    assert "optim.lr: 0.005 then, 0.5 now" in refuse("resume", stopped.path)
+    stopped.config_file.write_text(stopped.config_file.read_text().replace("lr: 0.008", "lr: 0.5"))
+    assert "optim.lr: 0.008 then, 0.5 now" in refuse("resume", stopped.path)
 
 
 def test_data_may_move_but_not_change(reviews, stopped, undisturbed, tmp_path):

@@ -115,7 +115,7 @@ def test_a_step_is_the_sum_of_the_ngrams_that_start_in_its_token():
         return ngrams.weight[number % len(ngrams.weight)]
 
     ids = torch.tensor([row + [5] * (4 - len(row)) for row in rows])
-    sums = ngrams(Padded(ids, torch.arange(4) < torch.tensor(list(map(len, rows)))[:, None]))
+    sums = ngrams(ngrams.find(Padded(ids, torch.arange(4) < torch.tensor(list(map(len, rows)))[:, None])))
     for row, of_row in zip(rows, sums, strict=True):
         text = "".join(spellings[token] for token in row) + " "
         owners = [step for step, token in enumerate(row) for _ in spellings[token]]
