@@ -21,5 +21,5 @@ data:
   suggested:
     lr: 8e-3
     embedding: ${when:model.vectors,null,64,128}  # A file of word vectors has to fit the usual width.
-    dropout: 0.5
+    dropout: 0.3
     monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.

@@ -52,8 +52,9 @@ class CountsHead(nn.Module):
 class NgramHeads(Assembler):
     """Each head is trained by a loss of its own, and the prediction is a weighted mean of their logits.
 
-    Under one loss, whichever head first fits a small table would leave the others nothing to learn. The weights are
-    learned, so the heads without a backbone fade out on a task that depends on the order of the words.
+    Under one loss, whichever head first fits a small table would leave the others nothing to learn. The backbone's
+    share is learned, so that it can take over where the order of the words matters. It cannot fall below a third, since
+    the training loss would favour the linear head, which learns the rows by heart.
     """
 
     has_parts = True
@@ -73,7 +74,12 @@ class NgramHeads(Assembler):
         # Named so that a pattern such as optim.groups.head means all the heads.
         self.on_embeddings = nn.ModuleDict({"head": self._new_head(sizes, width, head_hidden)})
         self.on_counts = nn.ModuleDict({"head": CountsHead(sizes)})
-        self.shares = nn.Parameter(torch.zeros(3))  # before a softmax
+        self.balance = nn.Parameter(torch.zeros(1))
+
+    def shares(self) -> Tensor:
+        """Return the weights of the three heads. They start at about 0.4, 0.2 and 0.4."""
+        others = 2 / 3 * (2 - 3 * self.balance).sigmoid()
+        return torch.cat([1 - others, others / 3, others * 2 / 3])
 
     def forward(self, batch: Batch, with_parts: bool = False) -> Any:
         """Return the logits. `with_parts` adds those of each head, which are then all that trains the heads."""
@@ -91,5 +97,5 @@ class NgramHeads(Assembler):
             self.on_counts["head"](ngrams),
         )
         stacked = torch.stack([part.float() for part in parts], -1)
-        logits = ((stacked.detach() if with_parts else stacked) * self.shares.softmax(0)).sum(-1)
+        logits = ((stacked.detach() if with_parts else stacked) * self.shares()).sum(-1)
         return (logits, *parts) if with_parts else logits

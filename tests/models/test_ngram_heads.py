@@ -67,12 +67,12 @@ def test_each_head_learns_from_its_own_loss_and_the_logged_loss_is_the_predictio
         return functional.cross_entropy(logits, batch.target, reduction="sum")
 
     _, *parts = model(batch, with_parts=True)
-    mixed = sum(share * part for share, part in zip(model.shares.softmax(0), parts, strict=True))
+    mixed = sum(share * part for share, part in zip(model.shares(), parts, strict=True))
     torch.testing.assert_close(model(batch), mixed)
     torch.testing.assert_close(total, loss(mixed))
-    others = [weight for weight in model.parameters() if weight is not model.shares]
-    found = torch.autograd.grad(total, [model.shares, *others])
-    torch.testing.assert_close(found[0], torch.autograd.grad(loss(mixed), model.shares, retain_graph=True)[0])
+    others = [weight for weight in model.parameters() if weight is not model.balance]
+    found = torch.autograd.grad(total, [model.balance, *others])
+    torch.testing.assert_close(found[0], torch.autograd.grad(loss(mixed), model.balance, retain_graph=True)[0])
     torch.testing.assert_close(found[1:], torch.autograd.grad(sum(map(loss, parts)) / 3, others))
 
 
@@ -84,14 +84,14 @@ def test_the_heads_that_ignore_order_fade_where_only_order_tells(tmp_path):
     (tmp_path / "rows.csv").write_text("\n".join(lines))
     quick = ["optim.lr=0.03", "model.dropout=0", "trainer.max_epochs=8", "monitor.metric=val/loss"]
     folder = train(tmp_path / "run", *settings(tmp_path / "rows.csv", "label", "text"), *quick)
-    shares = safetensors.torch.load_file(folder.model_dir / "model.safetensors")["shares"].softmax(0)
-    assert shares[0] > 2 / 3 and folder.results()["test/accuracy"] == 1 and folder.results()["test/loss"] < 0.05
+    balance = safetensors.torch.load_file(folder.model_dir / "model.safetensors")["balance"]
+    assert balance > 0.7 and folder.results()["test/accuracy"] == 1 and folder.results()["test/loss"] < 0.05
 
 
 @pytest.mark.parametrize("other", ["tokenizer=word", "data.target=price"])
 def test_only_classifiers_of_spelled_tokens_get_the_heads(reviews, tmp_path, other):
     with prepare(*settings(reviews), other) as prepared:
-        assert "shares" not in built(prepared)[0].state_dict()
+        assert "balance" not in built(prepared)[0].state_dict()
     asked = ["model.ngram_heads=true", f"hydra.run.dir={tmp_path}"]
     assert "model.ngram_heads is for classifying texts" in refuse(*settings(reviews), other, *asked)
 

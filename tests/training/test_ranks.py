@@ -245,7 +245,9 @@ def test_the_imbalance_on_real_lengths_is_what_the_manual_says(real_data):
     """With -s, this prints the manual's table."""
     idle = {}
     for limit in ("batch_size=64", "batch_tokens=4096"):
-        with prepare("data=toxic", f"data.path={real_data / 'toxic'}", f"padding.{limit}") as prepared:
+        with prepare(
+            "data=toxic", f"data.path={real_data / 'toxic'}", "tokenizer=word", f"padding.{limit}"
+        ) as prepared:
             padding = prepared.pipeline.refresh.stages[0].padding
             real = prepared.encoding.encode(prepared.corpus.train).lengths
         for rows in (100_000, 2_000_000):

@@ -68,7 +68,7 @@ def test_the_ngram_heads_train_alike_sharded_or_not(reviews, tmp_path):
     small = ["tokenizer=backoff", "model.embedding=8", "model.hidden=8", "padding.batch_size=7", "trainer.max_epochs=2"]
     ddp, fsdp = both_ways(tmp_path, *table(reviews, "stars"), *QUIET, *small)
     torch.testing.assert_close(weights_of(fsdp), weights_of(ddp), atol=1e-3, rtol=0)
-    assert weights_of(fsdp)["shares"].any() and weights_of(fsdp)["on_counts.head.weight"].abs().max() > 0.005
+    assert weights_of(fsdp)["balance"].any() and weights_of(fsdp)["on_counts.head.weight"].abs().max() > 0.005
 
 
 def test_a_sharded_run_trains_like_ddp_and_leaves_an_ordinary_model(runs, reviews, tmp_path):

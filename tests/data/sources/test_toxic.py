@@ -79,7 +79,7 @@ def test_kaggles_folder_and_its_zip_of_zips_are_the_same_data(kaggle, tmp_path):
 
 
 def test_the_vocabulary_knows_training_rows_only(kaggle):
-    with prepare("data=toxic", f"data.path={kaggle}", "tokenizer.min_count=1") as prepared:
+    with prepare("data=toxic", f"data.path={kaggle}", "tokenizer=word", "tokenizer.min_count=1") as prepared:
         trained_on = {word for text in prepared.corpus.train["comment_text"].to_pylist() for word in text.split()}
         assert set(prepared.encoding.tokenizer.words()[4:]) == trained_on and "heldout" not in trained_on
 
