@@ -249,7 +249,7 @@ def test_a_dead_wandb_service_costs_neither_the_job_nor_the_next_ones_log(review
                     killed.append(child)
 
     after_the_first_point(monkeypatch, kill_the_service)
-    outcome = succeed("-m", *brief(reviews), "optim.lr=0.005,0.01", f"hydra.sweep.dir={tmp_path}")
+    outcome = succeed("-m", *brief(reviews), "optim.lr=0.008,0.01", f"hydra.sweep.dir={tmp_path}")
     assert killed and outcome.err.count("W&B failed") == 1
     assert_same_run(RunFolder(tmp_path / "0"), unlogged)
     second = RunFolder(tmp_path / "1").results()
