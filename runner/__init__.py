@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from runner.launch.results import Run
-    from runner.training.plain_data import PlainDataModule
+    from runner.training.user_datamodule import PlainDataModule
 
 # Imported on first use: most of them bring numpy or torch, and the command line must start without.
 _HOMES = {
@@ -43,7 +43,7 @@ def datamodule(overrides: "Sequence[str]", data: Any = None) -> "PlainDataModule
 
 def load(folder: "Path | str", trust_code: bool = False) -> Any:
     """The model of a run, or of its model/ folder, with `predict`, `sample` and `labels`."""
-    saved = importlib.import_module("runner.config.saved")
+    saved = importlib.import_module("runner.inference.saved")
     return saved.load_predictor(saved.SavedModel.read(folder), trust_code)
 
 

@@ -15,7 +15,7 @@ from runner.data.corpus import take_rising
 from runner.data.split import hash_rows
 from runner.models.base import reorder
 from runner.models.recurrent import Recurrent
-from runner.training.module import clip_by_norm
+from runner.training.loop.module import clip_by_norm
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +111,7 @@ def test_a_table_of_many_chunks_is_split_like_one(reviews, monkeypatch):
     with prepare(*table(reviews)) as whole:
         pass
     monkeypatch.setattr("runner.data.files.decoding.BLOCK_BYTES", 1000)
-    monkeypatch.setattr("runner.data.files.delimited.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("runner.data.files.formats.delimited.CHUNK_BYTES", 1000)
     with prepare(*table(reviews)) as chunked:
         assert chunked.corpus.train["review"].num_chunks > 5
     for split in ("train", "val", "test", "head"):

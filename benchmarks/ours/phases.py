@@ -12,9 +12,9 @@ from torch.optim import adam
 from benchmarks.clock import own_time
 from benchmarks.ours.training import train
 from runner.models.recurrent import Recurrent
-from runner.training.datamodule import DataModule
-from runner.training.module import Module
-from runner.training.run_callback import RunCallback
+from runner.training.loop.callback import RunCallback
+from runner.training.loop.datamodule import DataModule
+from runner.training.loop.module import Module
 
 _PHASES = {
     "making the batch": (DataModule, "_fetch"),

@@ -13,9 +13,9 @@ from runner.data.batch import Batch
 from runner.data.seeds import Purpose, integer_seed
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
-from runner.training.module import clip_by_norm
-from runner.training.ranks import Ranks
-from runner.training.state import weights_digest
+from runner.training.loop.module import clip_by_norm
+from runner.training.loop.state import weights_digest
+from runner.training.ranks.group import Ranks
 
 
 def tell_meter(batch: Batch, rng: np.random.Generator) -> Batch:

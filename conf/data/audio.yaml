@@ -26,7 +26,7 @@ data:
     replace: {}  # Replacements, as `{old: new}`, made first and only in the references.
     language: null  # `tr` or `az` lowercases I as in Turkish. By default this is detected.
   suggested:
-    pretrained_tokenizer: runner.data.${when:data.task,seq2seq,encoders.subwords.Pretrained,audio.alphabet.Alphabet}
+    pretrained_tokenizer: runner.data.${when:data.task,seq2seq,tokenizers.subwords.Pretrained,audio.alphabet.Alphabet}
     pretrained_tokenizers: [pretrained, char, bpe]
     lowercase: false
     max_length: null

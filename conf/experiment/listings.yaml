@@ -13,7 +13,7 @@ data:
   categorical: [neighbourhood_cleansed, property_type, room_type, bathrooms_text, instant_bookable]
   numeric: [accommodates, bedrooms, beds, minimum_nights, number_of_reviews, review_scores_rating]
   target: price
-  task: {_target_: runner.tasks.regress.Regression, huber: 1.0}  # prices run from 0 to a million
+  task: {_target_: runner.tasks.regression.task.Regression, huber: 1.0}  # prices run from 0 to a million
   target_scale: log
   how_to_get: Give a listings.csv from insideairbnb.com, with plain numbers as prices, as data.path.
   suggested:

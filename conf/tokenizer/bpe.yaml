@@ -1,4 +1,4 @@
-_target_: runner.data.encoders.subwords.BytePairs
+_target_: runner.data.tokenizers.subwords.BytePairs
 vocab_size: ${suggested:bpe_size,8000}
 min_count: 2
 lowercase: ${suggested:lowercase,auto}

@@ -1,4 +1,4 @@
-_target_: runner.data.encoders.vocabulary.Characters
+_target_: runner.data.tokenizers.vocabulary.Characters
 vocab_size: 1000
 min_count: 1
 lowercase: false

@@ -1,3 +1,3 @@
-_target_: ${suggested:pretrained_tokenizer,runner.data.encoders.subwords.Pretrained}
+_target_: ${suggested:pretrained_tokenizer,runner.data.tokenizers.subwords.Pretrained}
 name: ${oc.select:model.name,null}  # A hub id or a folder. For `spacy`, it is the language.
 revision: ${oc.select:model.revision,null}  # The hub commit.

@@ -1,4 +1,4 @@
-_target_: runner.data.encoders.vocabulary.Atoms
+_target_: runner.data.tokenizers.vocabulary.Atoms
 vocab_size: null
 min_count: 1
 fit_fraction: 1.0

@@ -1,4 +1,4 @@
-_target_: runner.data.encoders.vocabulary.Spacy
+_target_: runner.data.tokenizers.vocabulary.Spacy
 name: en
 vocab_size: 30000
 min_count: 2

@@ -11,7 +11,7 @@ from runner.analysis.contrasts import Contrast, Question, find_baselines, judge,
 from runner.analysis.effects import Effect, grid_effects
 from runner.analysis.metric import Metric, choose_metric
 from runner.analysis.records import LeftOut, Run, read_runs
-from runner.analysis.spelling import key_of
+from runner.analysis.settings import key_of
 from runner.analysis.variants import Variant, group
 from runner.errors import UsageError
 from runner.runs.folder import FORMAT

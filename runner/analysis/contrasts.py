@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.resampling import RowBootstrap
-from runner.analysis.spelling import is_inert, key_of, spellings
+from runner.analysis.settings import is_inert, key_of, spellings
 from runner.analysis.statistics import (
     ALPHA,
     Estimate,

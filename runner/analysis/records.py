@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.spelling import key_of, settings_of
+from runner.analysis.settings import key_of, settings_of
 from runner.console import excerpt
 from runner.errors import UsageError
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned

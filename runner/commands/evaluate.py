@@ -8,10 +8,10 @@ from pathlib import Path
 from runner.commands.flags import Flags, add_model_flags
 from runner.config.compose import with_values
 from runner.config.overrides import quote_overrides
-from runner.config.saved import SavedModel, load_predictor, refuse_foreign_code
 from runner.console import notice, printable
 from runner.errors import require
-from runner.launch.labelled_rows import LabelledFile
+from runner.inference.evaluate import LabelledFile
+from runner.inference.saved import SavedModel, load_predictor, refuse_foreign_code
 from runner.runs.folder import to_json
 from runner.training.process import keep_freed_memory
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from runner.commands.flags import Flags
-from runner.config.saved import SavedModel
 from runner.console import printable
 from runner.errors import require
-from runner.launch.export.folder import check_free
+from runner.inference.export.folder import check_free
+from runner.inference.saved import SavedModel
 
 
 def main(arguments: list[str]) -> int:
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     require(out != Path.cwd(), "--out is the folder that you run from. Name a new folder in it.")
     check_free(out)
 
-    from runner.launch.export.write import export  # imports torch, which the checks above do without
+    from runner.inference.export.write import export  # imports torch, which the checks above do without
 
     difference = export(saved, out, flags.adapter, flags.trust_code)
     print(printable(f"Exported to {flags.out}. Loaded from there, its outputs differ by {difference:.1e} at most."))

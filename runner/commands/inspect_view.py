@@ -7,8 +7,8 @@ import numpy as np
 
 from runner.console import excerpt, printable
 from runner.data.batch import Batch
-from runner.data.encoders.encoding import Encoding
-from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.encoding import Encoding
+from runner.data.tokenizers.base import Tokenizer
 
 _BAR = 40
 _BATCH_ROWS, _BATCH_STEPS = 4, 6

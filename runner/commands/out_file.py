@@ -45,7 +45,7 @@ def _training_files(path: str, texts: bool) -> set[Path]:
 
     Beside a train.csv, only the files that are named after a split are data, so submission.csv may be replaced.
     """
-    from runner.data.files.splits import TRAIN, split_named_by
+    from runner.data.files.locate.split_names import TRAIN, split_named_by
 
     files = _files_at(path, texts)
     if os.path.isdir(path) and not texts and TRAIN in {split_named_by(file.name) for file in files}:
@@ -55,7 +55,7 @@ def _training_files(path: str, texts: bool) -> set[Path]:
 
 
 def _files_at(path: str, texts: bool = False) -> set[Path]:
-    from runner.data.files.locate import find_tables, find_texts
+    from runner.data.files.locate.paths import find_tables, find_texts
     from runner.data.files.transport import is_remote
 
     if os.path.isfile(path := os.path.expanduser(path)):

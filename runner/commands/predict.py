@@ -10,14 +10,14 @@ from typing import Any, TextIO
 from runner.commands import out_file
 from runner.commands.flags import Flags, add_model_flags, count
 from runner.config.overrides import quote_overrides
-from runner.config.saved import SavedModel, load_predictor
 from runner.console import notice, printable
 from runner.errors import require
-from runner.launch.averaging import averaged, find_models, holds_models
-from runner.launch.predict import Answers, PredictionInput
-from runner.launch.submission import Submission
+from runner.inference.averaging import averaged, find_models, holds_models
+from runner.inference.predict import Answers, PredictionInput
+from runner.inference.saved import SavedModel, load_predictor
+from runner.inference.submission import Submission
 from runner.runs.spreadsheet import write_rows
-from runner.tasks.decisions import checked_decisions
+from runner.tasks.classification.decisions import checked_decisions
 from runner.training.process import keep_freed_memory
 
 _MOST_SAMPLES = 1_000_000

@@ -13,6 +13,7 @@ from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
 from runner.runs.folder import format_of
+from runner.runs.migrate import moved
 from runner.training.other_lightning import refuse_other_lightning
 
 # `_convert_` changes nothing here, since arguments are always plain lists and dicts.
@@ -58,7 +59,7 @@ def locate(name: Any, key: str) -> Callable[..., Any]:
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")
     if name.startswith("lightning.pytorch."):  # before the import, since that package may not be installed
         refuse_other_lightning(name, key)
-    module_name, _, attribute = name.rpartition(".")
+    module_name, _, attribute = moved(name).rpartition(".")
     try:
         module = _module_or_class(module_name)
     except (ModuleNotFoundError, ValueError) as error:

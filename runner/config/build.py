@@ -24,15 +24,15 @@ from runner.config.refresh import build_eval_padding, build_refresh
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Corpus
-from runner.data.encoders.encoding import Encoding
-from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.encoding import Encoding
 from runner.data.fields.target import TargetField
+from runner.data.tokenizers.base import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
 from runner.runs.folder import flatten, format_of
-from runner.tasks.calibration import Calibrate
-from runner.tasks.class_loss import ClassLoss
+from runner.tasks.classification.calibration import Calibrate
+from runner.tasks.classification.loss import ClassLoss
 from runner.tasks.kinds import KINDS
 from runner.training.experiment import Experiment, Source
 from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
@@ -280,7 +280,7 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         from runner.models.base import Model
         from runner.models.freezing import freeze
         from runner.models.pretrained.speed import speed_up
-        from runner.models.whole import WholeModel, refuse_own_training
+        from runner.models.user_model import WholeModel, refuse_own_training
 
         wanted = inspect.signature(target).parameters
         offered = {name: value for name, value in sizes.offered().items() if name in wanted}

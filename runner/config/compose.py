@@ -25,7 +25,7 @@ from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.snapshot import find_snapshot
 from runner.config.variables import variables_in_use
 from runner.console import notice
-from runner.data.files.listing import check_url
+from runner.data.files.locate.listing import check_url
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError, require
 from runner.runs.folder import flatten

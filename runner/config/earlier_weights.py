@@ -6,9 +6,9 @@ from typing import Any
 
 from runner.config.build import build_tokenizer, model_maker
 from runner.config.init_from import EarlierRun
-from runner.config.saved import SavedModel, load_predictor
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.errors import require
+from runner.inference.saved import SavedModel, load_predictor
 from runner.models.options import pretrained
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER
 from runner.models.sizes import Sizes

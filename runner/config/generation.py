@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.config.arguments import arguments_for, convert, locate, section
 from runner.errors import UsageError, require
-from runner.tasks.generation import Generation
+from runner.tasks.answers.settings import Generation
 
 
 def build_generation(config: Mapping[str, Any], with_own_metrics: bool) -> Generation:

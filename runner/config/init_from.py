@@ -8,8 +8,8 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.overrides import escaped
-from runner.config.saved import OWN_TARGETS
 from runner.errors import UsageError, require
+from runner.inference.saved import OWN_TARGETS
 from runner.runs.folder import MODEL_FACTS, read_versioned, read_yaml
 
 SECTIONS = ("model", "tokenizer")

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 from runner.config.arguments import arguments_for, convert, locate, section
 from runner.errors import require
 from runner.runs.folder import format_of
-from runner.training.optim import Optim, Scheduler
+from runner.training.loop.optim import Optim, Scheduler
 
 _KEY = "optim.schedule"
 

@@ -22,7 +22,8 @@ from runner.data.background import Workers
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus, RowWindow, WindowRequest
-from runner.data.encoders.encoding import Encoding
+from runner.data.distributed import Exchange, SharedWork
+from runner.data.encoding import Encoding
 from runner.data.feedback import Feedback
 from runner.data.items import Items
 from runner.data.padding import BatchPlan
@@ -30,7 +31,6 @@ from runner.data.padding.collate import collate
 from runner.data.padding.steps import count_positions, plan_steps
 from runner.data.refresh import Refresh, Stage
 from runner.data.seeds import Purpose, generator
-from runner.data.sharing import Exchange, SharedWork
 from runner.data.streams.mixture import Mixture
 from runner.data.transforms.apply import Transform, apply_transforms
 from runner.data.window_size import window_scale

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runner.data.batch import Batch
 from runner.data.cache import Cache
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.data.items import Items
 from runner.data.padding import BatchPlan, Padding
 from runner.data.padding.collate import collate

@@ -9,7 +9,7 @@ import pyarrow as pa
 from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.data.feedback import FROM_TRAINING, Feedback
 from runner.data.fields.base import Fitting
 from runner.data.fields.pair import PairField

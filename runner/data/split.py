@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from runner.data.files.splits import TEST, TRAIN, VAL
+from runner.data.files.locate.split_names import TEST, TRAIN, VAL
 from runner.data.files.strings import as_strings
 from runner.data.scratch import Scratch, slices
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from runner.console import notice
 from runner.data.corpus import Corpus
-from runner.data.encoders.encoding import Encoding
-from runner.data.fields.next_token import NextTokenField
+from runner.data.encoding import Encoding
 from runner.data.padding import Padding
 from runner.data.streams import mixture
+from runner.tasks.language_model.target import NextTokenField
 
 _STEPS_A_WINDOW = 32
 LARGEST_SCALE = 256  # 1 GB of text, which every rank holds with its tokens

@@ -12,7 +12,7 @@ from runner.data.corpus import Corpus
 from runner.data.streams.text import Text, TextMix
 from runner.errors import require
 from runner.launch.spec import RunSpec
-from runner.training.ranks import Ranks
+from runner.training.ranks.group import Ranks
 
 
 class OpenData:

@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.spelling import settings_of
+from runner.analysis.settings import settings_of
 from runner.config.compose import Composed
 from runner.config.overrides import override_key
 from runner.launch.open_data import sample_name

@@ -23,7 +23,7 @@ from runner.training.peaks import free_gpu_memory
 from runner.training.process import left_as_found
 
 if TYPE_CHECKING:
-    from runner.training.plain_data import PlainDataModule
+    from runner.training.user_datamodule import PlainDataModule
 
 _DATA_SECTIONS = ("data", "tokenizer", "padding", "refresh", "seed", "cache_dir", "experiment")
 # A pretrained model brings its tokenizer or its audio features.
@@ -62,7 +62,7 @@ def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
         is_fixed = counts_from_end or "trainer.max_epochs" in composed.given
         max_epochs = spec.experiment.epochs(corpus) if is_fixed else None
 
-        from runner.training.plain_data import PlainDataModule
+        from runner.training.user_datamodule import PlainDataModule
 
         settings = replace(spec.composed, source=None)  # Hydra's own objects do not pickle for spawned ranks
         return PlainDataModule(partial(_prepare, settings, opener), max_epochs)

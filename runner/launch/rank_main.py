@@ -14,9 +14,9 @@ from runner.launch.run import run_rank
 from runner.launch.spawn import Report
 from runner.launch.spec import RunSpec
 from runner.runs.atomic import replacing
-from runner.training.ranks import is_lost_rank, joined
-from runner.training.signals import REQUEUE, STOPPING
-from runner.training.topology import find_topology
+from runner.training.loop.signals import REQUEUE, STOPPING
+from runner.training.ranks.group import is_lost_rank, joined
+from runner.training.ranks.topology import find_topology
 
 
 def main(mailbox: Path, parent: int) -> int:

@@ -12,7 +12,7 @@ from runner.console import notice, redacted
 from runner.errors import Interrupted, RunError, UsageError
 from runner.runs.folder import RunFolder, format_of
 from runner.runs.own_code import PREFIX
-from runner.training.ranks import LOST, is_lost_rank
+from runner.training.ranks.group import LOST, is_lost_rank
 
 _KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "commit", "time/prepare_s")
 

@@ -23,11 +23,11 @@ from runner.runs.same_run import affects_results
 from runner.training.console_log import ConsoleLog
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
+from runner.training.loop.signals import StopRequest
 from runner.training.peaks import reset_peaks
 from runner.training.process import importing_lightning, keep_freed_memory
-from runner.training.ranks import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined, set_rank_environment
-from runner.training.signals import StopRequest
-from runner.training.topology import Topology, find_topology
+from runner.training.ranks.group import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined, set_rank_environment
+from runner.training.ranks.topology import Topology, find_topology
 
 if TYPE_CHECKING:
     from runner.training.job import Job
@@ -158,7 +158,7 @@ def _make_job(
 
         kind = Job
         if prepared.experiment.trainer.strategy == "fsdp":
-            from runner.training.sharding.job import ShardedJob
+            from runner.training.ranks.sharding.job import ShardedJob
 
             kind = ShardedJob
 

@@ -35,8 +35,8 @@ from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
 from runner.training.loggers import LightningLogger, Loggers, RunIdentity, Wandb
-from runner.training.signals import StopRequest
-from runner.training.topology import find_topology
+from runner.training.loop.signals import StopRequest
+from runner.training.ranks.topology import find_topology
 
 if TYPE_CHECKING:
     from runner.analysis.comparison import Comparison

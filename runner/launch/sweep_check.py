@@ -12,10 +12,10 @@ from runner.errors import UsageError, require
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_foreign_files, refuse_other_run
 from runner.runs.folder import SWEEP_FILE, WRITTEN_BY_A_SWEEP, RunFolder
-from runner.training.best import mode_of
 from runner.training.experiment import Experiment, Prepared
+from runner.training.loop.best import mode_of
+from runner.training.ranks.topology import Topology, find_topology, settle_ranks
 from runner.training.settings import TrainerSettings
-from runner.training.topology import Topology, find_topology, settle_ranks
 
 
 def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experiment:

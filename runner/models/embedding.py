@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from runner.console import notice
 from runner.data.batch import Padded
-from runner.data.encoders.tokenizer import SPECIAL_TOKENS
 from runner.data.files import DataFile
-from runner.data.files.word_vectors import read_word_vectors
+from runner.data.files.formats.word_vectors import read_word_vectors
+from runner.data.tokenizers.base import SPECIAL_TOKENS
 from runner.errors import require
 from runner.models.ngrams import NgramEmbedding, Ngrams
 from runner.models.sizes import Sizes

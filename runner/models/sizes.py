@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from runner.data.batch import Batch, Padded
-from runner.data.fields.tags import WORD_STARTS
 from runner.models.assembler import Assembler
 from runner.models.base import as_told
+from runner.tasks.tagging.target import WORD_STARTS
 
 
 class WordTagger(Assembler):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.console import excerpt, notice
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.errors import require
 
 

@@ -12,15 +12,15 @@ from torch import Tensor
 
 from runner.data.batch import Batch
 from runner.data.corpus import SOURCE
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.data.fields.target import Skipped, TargetField
 from runner.data.split import as_plain_text
 from runner.errors import UsageError
 from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.calibration import Calibration
 from runner.tasks.class_counts import ClassCounts
-from runner.tasks.class_loss import ClassLoss
+from runner.tasks.classification.calibration import Calibration
+from runner.tasks.classification.loss import ClassLoss
 
 Metrics = dict[str, float | None]
 

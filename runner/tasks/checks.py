@@ -7,12 +7,12 @@ from dataclasses import replace
 import torch
 
 from runner.data.batch import Batch
-from runner.data.encoders.encoding import Encoding
-from runner.data.fields.label import FlagsField, LabelField
+from runner.data.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.base import Model, unpadded
-from runner.models.whole import WholeModel
+from runner.models.user_model import WholeModel
 from runner.tasks.base import Scored, Task
+from runner.tasks.classification.target import FlagsField, LabelField
 
 _TOLERANCE = 1e-3
 

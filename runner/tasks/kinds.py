@@ -5,14 +5,14 @@ A task from outside the package needs no entry: `data.task._target_` names its c
 
 from typing import NamedTuple
 
-from runner.data.fields.answer import AnswerField
-from runner.data.fields.label import ClassField, FlagsField
-from runner.data.fields.next_token import NextTokenField
-from runner.data.fields.quantity import QuantityField
-from runner.data.fields.seq2seq import Seq2SeqField
-from runner.data.fields.tags import TagsField
 from runner.data.fields.target import TargetField
-from runner.data.fields.transcript import TranscriptField
+from runner.tasks.answers.prompted import AnswerField
+from runner.tasks.answers.target import Seq2SeqField
+from runner.tasks.classification.target import ClassField, FlagsField
+from runner.tasks.ctc.target import TranscriptField
+from runner.tasks.language_model.target import NextTokenField
+from runner.tasks.regression.target import QuantityField
+from runner.tasks.tagging.target import TagsField
 
 
 class Kind(NamedTuple):
@@ -21,13 +21,13 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "binary": Kind("runner.tasks.classify.Binary", ClassField),
-    "multiclass": Kind("runner.tasks.classify.Multiclass", ClassField),
-    "multilabel": Kind("runner.tasks.classify.Multilabel", FlagsField),
-    "regression": Kind("runner.tasks.regress.Regression", QuantityField),
-    "language_model": Kind("runner.tasks.language_model.LanguageModel", NextTokenField),
-    "seq2seq": Kind("runner.tasks.seq2seq.Seq2Seq", Seq2SeqField),  # type: ignore[type-abstract]
-    "chat": Kind("runner.tasks.seq2seq.Chat", AnswerField),
-    "ctc": Kind("runner.tasks.ctc.Ctc", TranscriptField),
-    "tagging": Kind("runner.tasks.tagging.Tagging", TagsField),
+    "binary": Kind("runner.tasks.classification.task.Binary", ClassField),
+    "multiclass": Kind("runner.tasks.classification.task.Multiclass", ClassField),
+    "multilabel": Kind("runner.tasks.classification.task.Multilabel", FlagsField),
+    "regression": Kind("runner.tasks.regression.task.Regression", QuantityField),
+    "language_model": Kind("runner.tasks.language_model.task.LanguageModel", NextTokenField),
+    "seq2seq": Kind("runner.tasks.answers.task.Seq2Seq", Seq2SeqField),  # type: ignore[type-abstract]
+    "chat": Kind("runner.tasks.answers.task.Chat", AnswerField),
+    "ctc": Kind("runner.tasks.ctc.task.Ctc", TranscriptField),
+    "tagging": Kind("runner.tasks.tagging.task.Tagging", TagsField),
 }

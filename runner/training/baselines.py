@@ -22,10 +22,10 @@ from runner.data.split import as_plain_text
 from runner.data.targets import RowTarget
 from runner.errors import require
 from runner.tasks.base import Metrics, Task
-from runner.tasks.classify import Binary, Multiclass, Multilabel
-from runner.tasks.language_model import LanguageModel
-from runner.tasks.regress import Regression
-from runner.tasks.tagging import Tagging
+from runner.tasks.classification.task import Binary, Multiclass, Multilabel
+from runner.tasks.language_model.task import LanguageModel
+from runner.tasks.regression.task import Regression
+from runner.tasks.tagging.task import Tagging
 from runner.training.experiment import Prepared
 
 # The bounds of baseline.linear=auto. Features cost by the character, and fitting by the character and the output.

@@ -6,10 +6,16 @@ import torch
 
 from runner.console import excerpt, notice
 from runner.errors import require
+from runner.inference.predictor import Predictor
 from runner.tasks.base import Task
-from runner.tasks.calibration import TEMPERATURES, Calibrate, Calibration, best_temperature, best_threshold
-from runner.tasks.classify import Binary, Multiclass, Multilabel
-from runner.tasks.predictor import Predictor
+from runner.tasks.classification.calibration import (
+    TEMPERATURES,
+    Calibrate,
+    Calibration,
+    best_temperature,
+    best_threshold,
+)
+from runner.tasks.classification.task import Binary, Multiclass, Multilabel
 
 
 def check_calibrate(settings: Calibrate, task: Task, val: pa.Table) -> None:

@@ -10,8 +10,7 @@ from typing import Any, Protocol
 from runner.data.background import Workers
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus
-from runner.data.encoders.encoding import Encoding
-from runner.data.encoders.tokenizer import Tokenizer
+from runner.data.encoding import Encoding
 from runner.data.epoch import Pipeline
 from runner.data.fields.base import Fitting
 from runner.data.fields.needs import ModelNeeds
@@ -21,12 +20,13 @@ from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
 from runner.data.prepare import check_feedback, drop_unusable_rows, fit_encoding, fit_stages
 from runner.data.refresh import Refresh
+from runner.data.tokenizers.base import Tokenizer
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
 from runner.models.sizes import Sizes
-from runner.tasks.calibration import Calibrate
+from runner.tasks.classification.calibration import Calibrate
 from runner.training.loggers import Loggers
-from runner.training.optim import Optim
+from runner.training.loop.optim import Optim
 from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
 
 _DEV_RUN_ROWS = 32  # of each held-out split, for each step of trainer.fast_dev_run

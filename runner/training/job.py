@@ -16,36 +16,41 @@ from runner.data.held_out import HeldOut
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, generator, integer_seed
 from runner.errors import UsageError, require
+from runner.inference.predictor import Predictor
 from runner.models.base import Model
 from runner.models.precision import kernels_for
 from runner.runs import directions
 from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
-from runner.tasks.calibration import Calibration
 from runner.tasks.checks import check_class_weights, check_model
-from runner.tasks.predictor import Predictor
+from runner.tasks.classification.calibration import Calibration
 from runner.training import outputs, row_outputs
 from runner.training.baselines import check_baseline, score_baselines
-from runner.training.best import settle_monitor
 from runner.training.calibrating import check_calibrate, fit_calibration
-from runner.training.callbacks import check_callbacks, class_names, place_model_checkpoints, refuse_other_callbacks
-from runner.training.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
-from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
+from runner.training.loop.best import settle_monitor
+from runner.training.loop.callback import RunCallback
+from runner.training.loop.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
+from runner.training.loop.datamodule import DataModule
+from runner.training.loop.module import Module, seed_everything
+from runner.training.loop.out_of_memory import explained, is_out_of_memory
+from runner.training.loop.probe import probe
+from runner.training.loop.signals import StopRequest
+from runner.training.loop.state import RunState, state_of, weights_digest
+from runner.training.loop.trainer import choose_strategy, lightning_quieted, make_trainer
+from runner.training.loop.user_callbacks import (
+    check_callbacks,
+    class_names,
+    place_model_checkpoints,
+    refuse_other_callbacks,
+)
 from runner.training.lost_tokens import tell_of_lost_tokens
-from runner.training.module import Module, seed_everything
-from runner.training.out_of_memory import explained, is_out_of_memory
 from runner.training.peaks import gpu_peak, host_peak_mb
-from runner.training.probe import probe
 from runner.training.process import keep_freed_memory
-from runner.training.ranks import Ranks
-from runner.training.run_callback import RunCallback
+from runner.training.ranks.group import Ranks
 from runner.training.settings import Monitor
-from runner.training.signals import StopRequest
-from runner.training.state import RunState, state_of, weights_digest
-from runner.training.trainer import choose_strategy, lightning_quieted, make_trainer
 
 _ROWS_TO_CHECK = 3
 

@@ -11,14 +11,14 @@ import safetensors.torch
 from runner.console import excerpt, notice
 from runner.data.corpus import ID
 from runner.data.seeds import Purpose, integer_seed
+from runner.inference.predictor import Predictor
 from runner.runs.atomic import replacing, write_text
 from runner.runs.folder import FORMAT, MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
 from runner.runs.own_code import own_code
 from runner.runs.spreadsheet import write_csv
+from runner.tasks.answers.task import Seq2Seq
 from runner.tasks.base import Scored
-from runner.tasks.predictor import Predictor
-from runner.tasks.seq2seq import Seq2Seq
-from runner.training.module import Module
+from runner.training.loop.module import Module
 
 _WORST_ROWS = 20
 _ROWS_AT_ONCE = 1000

@@ -14,7 +14,7 @@ from support import TESTS, TINY, read_csv, refuse, succeed, table, train, write_
 from tagging_support import sentences, write_conll
 
 import runner
-from runner.tasks.calibration import best_threshold
+from runner.tasks.classification.calibration import best_threshold
 
 QUICK = [*TINY, "trainer.max_epochs=1"]
 

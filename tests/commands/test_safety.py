@@ -22,8 +22,8 @@ from support import HELPERS, TESTS, TINY, read_csv, refuse, run, start, succeed,
 from runner.__main__ import main
 from runner.data.streams import text_corpus
 from runner.errors import closest
+from runner.inference import predictor
 from runner.runs.folder import RunFolder
-from runner.tasks import predictor
 
 QUICK = [*TINY, "trainer.max_epochs=1"]
 WITH_CSV = [word.replace("logger=none", "logger=csv") for word in QUICK]
@@ -155,7 +155,7 @@ def test_a_closed_terminal_saves_and_stops_a_sweep(reviews, tmp_path):
 
 
 def test_a_hangup_stays_ignored_under_nohup():
-    code = "import signal\nfrom runner.training.signals import *\n"
+    code = "import signal\nfrom runner.training.loop.signals import *\n"
     code += "with StopRequest() as stop: signal.raise_signal(signal.SIGHUP)\nraise SystemExit(stop.number)"
     assert subprocess.run(["nohup", sys.executable, "-c", code], capture_output=True, cwd=TESTS.parent).returncode == 0
 

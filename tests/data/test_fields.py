@@ -17,18 +17,18 @@ from runner.analysis.metric import choose_metric
 from runner.analysis.records import read_runs
 from runner.config.build import build_tokenizer
 from runner.data import fields, scratch
-from runner.data.encoders.encoding import Encoding
+from runner.data.encoding import Encoding
 from runner.data.fields.stored import store_field
 from runner.data.held_out import HeldOut
 from runner.data.items import Items, Tokens
 from runner.data.padding import BatchPlan, Longest
 from runner.data.padding.collate import collate
 from runner.data.targets import RowTarget, SequenceTarget
+from runner.inference.predictor import Predictor
 from runner.runs.folder import read_yaml
 from runner.tasks.base import mean_over_cells
 from runner.tasks.kinds import KINDS
-from runner.tasks.predictor import Predictor
-from runner.training.module import Module
+from runner.training.loop.module import Module
 
 COLUMNS = ["data.text=[review,title]", "data.categorical=[shop]", "data.numeric=[weight]"]
 

@@ -16,11 +16,12 @@ from support import hub_model, prepare, refuse, table
 
 from runner.config.build import build_tokenizer
 from runner.config.compose import compose
-from runner.data.encoders import pieces, tokenizer
-from runner.data.encoders.backoff import Backoff
-from runner.data.encoders.subwords import BytePairs, Pretrained
-from runner.data.encoders.tokenizer import SPECIAL_TOKENS
-from runner.data.encoders.vocabulary import Atoms, Characters, Spacy, Words
+from runner.data.tokenizers import base as tokenizer
+from runner.data.tokenizers import word_cache
+from runner.data.tokenizers.backoff import Backoff
+from runner.data.tokenizers.base import SPECIAL_TOKENS
+from runner.data.tokenizers.subwords import BytePairs, Pretrained
+from runner.data.tokenizers.vocabulary import Atoms, Characters, Spacy, Words
 from runner.errors import UsageError
 
 NOTHING = pa.chunked_array([], pa.large_string())
@@ -176,9 +177,9 @@ def test_added_tokens(added, tmp_path):
 def test_a_full_memo_changes_nothing(monkeypatch):
     texts, fitted = awkward_texts(300), BytePairs(vocab_size=400)
     fitted.fit(column(texts), NOTHING)
-    monkeypatch.setattr(pieces, "_MOST_REMEMBERED", 10)
+    monkeypatch.setattr(word_cache, "_MOST_REMEMBERED", 10)
     with_little_room = encoded(fitted, texts)
-    monkeypatch.setattr(pieces, "_MOST_REMEMBERED", 10**6)
+    monkeypatch.setattr(word_cache, "_MOST_REMEMBERED", 10**6)
     assert with_little_room == encoded(fitted, texts) == encoded(fitted, texts)
 
 

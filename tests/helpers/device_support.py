@@ -6,7 +6,7 @@ import torch
 from pytorch_lightning import Callback
 from torch import nn
 
-from runner.tasks.classify import Binary
+from runner.tasks.classification.task import Binary
 
 SEEN = []
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from runner.tasks.regress import Regression
+from runner.tasks.regression.task import Regression
 
 
 class Bag(nn.Module):

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import torch
 
-from runner.tasks.classify import Multiclass
+from runner.tasks.classification.task import Multiclass
 
 
 class Focal(Multiclass):

@@ -270,7 +270,9 @@ def test_a_datamodule_refuses_what_it_would_ignore(reviews, override):
 
 def test_a_datamodule_refuses_the_settings_of_a_tasks_loss(reviews):
     with pytest.raises(runner.UsageError, match="data.task.huber cannot apply"):
-        runner.datamodule([*table(reviews, "price"), "data.task={_target_: runner.tasks.regress.Regression, huber: 1}"])
+        runner.datamodule(
+            [*table(reviews, "price"), "data.task={_target_: runner.tasks.regression.task.Regression, huber: 1}"]
+        )
 
 
 def test_a_datamodule_tells_once_of_what_the_users_loss_has_to_apply(capsys):

@@ -6,8 +6,8 @@ import yaml
 from rank_support import assert_same_run, session_ends, wait_until
 from support import TINY, launch, refuse, repeatable, run, start, succeed, table, train
 
-from runner.data.encoders.vocabulary import Words
 from runner.data.sources.table import Table
+from runner.data.tokenizers.vocabulary import Words
 from runner.launch.parallel import deal_gpus
 from runner.runs.folder import RunFolder
 from runner.training.peaks import host_peak_mb, reset_peaks

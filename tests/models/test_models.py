@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
+from runner.inference.predictor import Predictor
 from runner.models.ngrams import NgramEmbedding
 from runner.models.recurrent import Recurrent
-from runner.tasks.predictor import Predictor
 from runner.training.settings import TrainerSettings
 
 MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]

@@ -13,7 +13,7 @@ from support import TINY, prepare, refuse, train
 from torch.nn import functional
 
 from runner.data.held_out import HeldOut
-from runner.training.module import Module
+from runner.training.loop.module import Module
 
 
 def settings(path, target="stars", text="review"):

@@ -14,7 +14,7 @@ from runner.data.batch import Padded
 from runner.models.base import StepLosses
 from runner.models.pretrained import dropout, speed, step_losses
 from runner.models.pretrained.dropout import QuickDropout, draw_mask
-from runner.tasks.language_model import LanguageModel
+from runner.tasks.language_model.task import LanguageModel
 
 
 def gradients(output, tensors):

@@ -102,7 +102,7 @@ def test_gpt2_scores_like_a_plain_loop_under_every_strategy(real_data, tmp_path)
     del model
 
     from runner.training.job import Job
-    from runner.training.ranks import Ranks
+    from runner.training.ranks.group import Ranks
 
     settings = [
         "data=text",

@@ -19,9 +19,9 @@ from tagging_support import FILLER, conll, sentences, write_conll
 import runner
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.held_out import HeldOut
-from runner.data.spans import RULES, Decoder
-from runner.tasks.predictor import Predictor
-from runner.tasks.tagging import entity_scores
+from runner.inference.predictor import Predictor
+from runner.tasks.tagging.spans import RULES, Decoder
+from runner.tasks.tagging.task import entity_scores
 
 TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
 

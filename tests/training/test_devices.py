@@ -15,14 +15,14 @@ import runner
 from runner.errors import UsageError
 from runner.models.base import unpadded
 from runner.models.cudnn import keep_rnns_out_of_float16
-from runner.models.whole import WholeModel
+from runner.models.user_model import WholeModel
 from runner.runs.folder import RunFolder
-from runner.training.datamodule import DataModule
 from runner.training.devices import choose_device
 from runner.training.job import Job
-from runner.training.module import Module
+from runner.training.loop.datamodule import DataModule
+from runner.training.loop.module import Module
 from runner.training.peaks import reset_peaks
-from runner.training.ranks import Ranks
+from runner.training.ranks.group import Ranks
 from runner.training.settings import TrainerSettings
 
 
@@ -249,7 +249,9 @@ def test_sgd_keeps_a_sound_momentum_when_the_scaler_skips_the_first_step(reviews
 
 def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_copies_nothing_back(reviews, tmp_path, monkeypatch):
     moved, asked = [], []
-    monkeypatch.setattr("runner.training.trainer.keep_rnns_out_of_float16", lambda model, *where: asked.append(where))
+    monkeypatch.setattr(
+        "runner.training.loop.trainer.keep_rnns_out_of_float16", lambda model, *where: asked.append(where)
+    )
     monkeypatch.setattr(Module, "cpu", lambda module: moved.append("weights"))
     monkeypatch.setattr(
         "pytorch_lightning.strategies.strategy._optimizers_to_device",

@@ -24,8 +24,8 @@ from runner.data.epoch import Pipeline
 from runner.data.transforms.apply import TransformError
 from runner.data.transforms.losses import hard_examples
 from runner.runs.folder import RunFolder
-from runner.training.feedback import ItemLosses
-from runner.training.module import Module
+from runner.training.loop.feedback import ItemLosses
+from runner.training.loop.module import Module
 
 QUICK = [*TINY[1:], "refresh.workers=0", "baseline.linear=false", "padding.batch_size=14", "trainer.max_epochs=3"]
 HARD = "runner.data.transforms.losses.hard_examples"

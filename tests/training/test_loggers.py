@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from runner.runs.folder import RunFolder
 from runner.training.console_log import ConsoleLog
-from runner.training.module import Module
+from runner.training.loop.module import Module
 
 REPORTER = "+callbacks.reporter._target_=own_loggers.Reporter"
 

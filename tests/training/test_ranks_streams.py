@@ -11,10 +11,10 @@ from server_support import server  # noqa: F401
 from support import train
 from torch import distributed
 
-from runner.data.sharing import RankFailed
+from runner.data.distributed import RankFailed
 from runner.runs.folder import RunFolder
-from runner.training.exchange import GlooExchange
-from runner.training.ranks import Ranks
+from runner.training.ranks.collectives import GlooExchange
+from runner.training.ranks.group import Ranks
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support import TINY, read_csv, succeed, table, train, write_reviews
 
 from runner.runs.folder import RunFolder
 from runner.runs.row_metrics import RowMetric, read_row_metric
-from runner.tasks.text_metrics import chrf_by_row
+from runner.tasks.answers.metrics import chrf_by_row
 
 
 @pytest.fixture(scope="module")

@@ -17,11 +17,11 @@ from runner.errors import UsageError
 from runner.models.base import Model, unpadded
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
-from runner.training.ranks import Ranks
-from runner.training.sharding import checks
-from runner.training.sharding.blocks import find_blocks
-from runner.training.sharding.model import ShardedModel
-from runner.training.sharding.strategy import settle_interrupted_save
+from runner.training.ranks.group import Ranks
+from runner.training.ranks.sharding import checks
+from runner.training.ranks.sharding.blocks import find_blocks
+from runner.training.ranks.sharding.model import ShardedModel
+from runner.training.ranks.sharding.strategy import settle_interrupted_save
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false", "trainer.log_every_n_steps=1"]
 FSDP = "trainer.strategy=fsdp"

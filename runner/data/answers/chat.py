@@ -15,7 +15,7 @@ from runner.console import notice
 from runner.data.answers.chat_stream import ChatSource, ChatStream
 from runner.data.corpus import ID, Columns, Corpus, TaskName
 from runner.data.files import DataFile, TableReader, Wanted
-from runner.data.files.splits import FilesBySplit
+from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.sources.cells import Cells, Part
 from runner.data.sources.conversations import ANSWER, PROMPT, Form, Role, Unusable, as_cell, opening, up_to_last_answer
 from runner.data.sources.file_cells import open_reader

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runner.data.audio.source import Audio
 from runner.data.corpus import Columns, Corpus, TaskName
-from runner.data.files.splits import FilesBySplit
+from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.sources.cells import is_blank
 from runner.data.sources.origin import Origin
 from runner.data.sources.table import Table, listed

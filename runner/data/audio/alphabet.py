@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.audio.features import has_ctc_head, speech_config
-from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.pretrained import load_pretrained
+from runner.data.tokenizers.base import Tokenizer
 from runner.errors import require
 
 _FILE = "alphabet.json"

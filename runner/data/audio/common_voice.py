@@ -13,7 +13,7 @@ from runner.data.audio.source import Audio
 from runner.data.corpus import Columns, Corpus
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import with_column
-from runner.data.files.locate import Found
+from runner.data.files.locate.paths import Found
 from runner.data.sources.cells import Cells
 from runner.errors import UsageError
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from runner.data.files import DataFile
-from runner.data.files.arrow import ARROW_MAGIC, open_arrow
+from runner.data.files.formats.arrow import ARROW_MAGIC, open_arrow
 from runner.data.files.objects import LoadedRows, as_file
 from runner.errors import UsageError
 from runner.runs.atomic import replacing

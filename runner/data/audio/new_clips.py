@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from runner.data.audio.embedded import unpack_file
-from runner.data.audio.places import folders_to_search, with_full_paths
+from runner.data.audio.paths import folders_to_search, with_full_paths
 from runner.data.audio.sound import ENDINGS, measure_clips
 from runner.data.corpus import ID, Columns
 from runner.data.files import find_files

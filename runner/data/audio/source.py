@@ -14,14 +14,15 @@ from runner.data.audio import embedded
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
-from runner.data.audio.places import folders_to_search, full_paths, with_full_paths
+from runner.data.audio.paths import folders_to_search, full_paths, with_full_paths
 from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, measure_clips
 from runner.data.cache import CLIPS
 from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
-from runner.data.files import DataFile, TableReader, Wanted, folder_tables
+from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import fold, with_column
-from runner.data.files.locate import Found
-from runner.data.files.splits import FilesBySplit
+from runner.data.files.locate import folder_tables
+from runner.data.files.locate.paths import Found
+from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.sources.cells import Cells
 from runner.data.sources.hub import HubData
 from runner.data.sources.origin import Origin

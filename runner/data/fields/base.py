@@ -12,12 +12,12 @@ import pyarrow as pa
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
-from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.fields.needs import ModelNeeds
 from runner.data.files import as_strings
 from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.scratch import slices
+from runner.data.tokenizers.base import Tokenizer
 
 
 @dataclass(frozen=True)

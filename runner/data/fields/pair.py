@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.cache import Cache
-from runner.data.encoders.template import PairTemplate, pair_template
-from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.text import count_empty, tokenize
 from runner.data.items import Items, Tokens, Truncate, steps_within
 from runner.data.padding import Padding
+from runner.data.tokenizers.base import Tokenizer
+from runner.data.tokenizers.template import PairTemplate, pair_template
 from runner.errors import require
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from runner.data.fields.base import Field
 from runner.errors import UsageError
+from runner.runs.migrate import moved
 
 _PACKAGE = "runner.data.fields."
 
@@ -19,8 +20,9 @@ def restore_field(stored: dict[str, Any]) -> Field:
 
     A model may be a stranger's, so only our own fields are imported. Any other came in with its task.
     """
-    module_name, _, name = stored["class"].rpartition(".")
-    module = importlib.import_module(module_name) if module_name.startswith(_PACKAGE) else sys.modules.get(module_name)
+    module_name, _, name = moved(stored["class"]).rpartition(".")
+    is_ours = module_name.startswith((_PACKAGE, "runner.tasks."))
+    module = importlib.import_module(module_name) if is_ours else sys.modules.get(module_name)
     kind = getattr(module, name, None)
     if not (isinstance(kind, type) and issubclass(kind, Field)):
         raise UsageError(

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.cache import Cache, digest_texts
-from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.fields.base import Field, Fitting
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
+from runner.data.tokenizers.base import Tokenizer
 from runner.errors import require
 
 Frame = tuple[list[int], list[int]]  # the special tokens before and after each text

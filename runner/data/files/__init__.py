@@ -1,6 +1,6 @@
 """Finds, opens and reads data files as people save them, for every kind of source. docs/files.md has the rules."""
 
-from runner.data.files.locate import find_files
+from runner.data.files.locate.paths import find_files
 from runner.data.files.open import DataFile
 from runner.data.files.reader import TableReader
 from runner.data.files.request import ReadOptions, Wanted

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.data.files.clutter import may_be_data, unzipped, with_zips_opened
-from runner.data.files.listing import list_files
+from runner.data.files.locate.ignored import may_be_data, unzipped, with_zips_opened
+from runner.data.files.locate.listing import list_files
+from runner.data.files.locate.split_names import TEST, TEST_LABELS, TRAIN, VAL, FilesBySplit
 from runner.data.files.open import DataFile
-from runner.data.files.splits import TEST, TEST_LABELS, TRAIN, VAL, FilesBySplit
 from runner.errors import require
 
 _TABLE = re.compile(r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|xlsx|xlsm|xlsb|xls|ods|smi|smiles)$", re.I)

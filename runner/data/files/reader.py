@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from runner.console import notice
-from runner.data.files.arrow import Arrow
 from runner.data.files.columns import distinct_names, find_column
-from runner.data.files.conll import Conll, ConllU, RawSentences
-from runner.data.files.delimited import Delimited
-from runner.data.files.excel import Excel
-from runner.data.files.format import Format
-from runner.data.files.json_rows import Json
-from runner.data.files.labelled_lines import CoarseAndFine, FastText
+from runner.data.files.formats.arrow import Arrow
+from runner.data.files.formats.base import Format
+from runner.data.files.formats.conll import Conll, ConllU, RawSentences
+from runner.data.files.formats.delimited import Delimited
+from runner.data.files.formats.excel import Excel
+from runner.data.files.formats.json_rows import Json
+from runner.data.files.formats.labelled_lines import CoarseAndFine, FastText
+from runner.data.files.formats.parquet import Parquet
+from runner.data.files.formats.plain_text import PlainText
+from runner.data.files.formats.smiles import Smiles
 from runner.data.files.numbers import Numbers, looks_numeric
 from runner.data.files.open import DataFile
-from runner.data.files.parquet import Parquet
-from runner.data.files.plain_text import PlainText
 from runner.data.files.request import ReadOptions, Request, Unit, Wanted
-from runner.data.files.smiles import Smiles
 from runner.data.files.strings import as_strings
 from runner.errors import UsageError
 from runner.runs.folder import FORMAT

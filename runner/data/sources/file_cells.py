@@ -13,9 +13,9 @@ from runner.console import notice
 from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import ReadOptions, TableReader, Wanted
-from runner.data.files.features import Classes
+from runner.data.files.formats.features import Classes
+from runner.data.files.locate.split_names import PATH_KEYS, TEST_LABELS
 from runner.data.files.open import DataFile
-from runner.data.files.splits import PATH_KEYS, TEST_LABELS
 from runner.data.files.strings import as_strings
 from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL

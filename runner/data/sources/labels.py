@@ -13,12 +13,12 @@ from runner.data.corpus import BUILT_IN_TASKS, TaskName
 from runner.data.files import as_strings
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, is_numeric, tidy_names
-from runner.data.sources.classes import read_classes
-from runner.data.sources.label_lists import LabelLists, in_label_order
 from runner.data.sources.target_shape import find_lists, is_quantity
 from runner.data.split import TEST, TRAIN, VAL, as_plain_text, rarest_labels
 from runner.errors import UsageError, require
 from runner.runs.folder import FORMAT
+from runner.tasks.classification.classes import read_classes
+from runner.tasks.classification.label_lists import LabelLists, in_label_order
 
 
 @dataclass

@@ -10,12 +10,12 @@ import pyarrow as pa
 from runner.console import notice
 from runner.data.context import Context
 from runner.data.corpus import Columns
-from runner.data.files import DataFile, folder_tables, format_1
-from runner.data.files.clutter import with_zips_opened
-from runner.data.files.listing import check_url
-from runner.data.files.locate import Found, announce, choose_files, find_tables, named_splits
-from runner.data.files.objects import as_splits
-from runner.data.files.splits import (
+from runner.data.files import DataFile, format_1
+from runner.data.files.locate import folder_tables
+from runner.data.files.locate.ignored import with_zips_opened
+from runner.data.files.locate.listing import check_url
+from runner.data.files.locate.paths import Found, announce, choose_files, find_tables, named_splits
+from runner.data.files.locate.split_names import (
     PATH_KEYS,
     SPLIT_NAMES,
     TRAIN,
@@ -24,6 +24,7 @@ from runner.data.files.splits import (
     sort_into_splits,
     split_named_by,
 )
+from runner.data.files.objects import as_splits
 from runner.data.sources.hub import HubData
 from runner.data.sources.origin import Origin, from_python, settle
 from runner.errors import UsageError, nearest, require

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 from runner.console import notice
 from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, WEIGHT, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
-from runner.data.files.splits import FilesBySplit
+from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
-from runner.data.sources.classes import with_positive
 from runner.data.sources.file_cells import read_files
 from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.location import TableLocation
@@ -27,6 +26,7 @@ from runner.data.sources.table_cache import Parsed, Stored, Summary, in_cache, i
 from runner.data.sources.table_corpus import TableCorpus
 from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.errors import UsageError, require
+from runner.tasks.classification.classes import with_positive
 
 ColumnNames = str | int | list[str | int] | None
 _HEAD_ROWS = 1000

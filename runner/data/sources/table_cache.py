@@ -117,8 +117,8 @@ def _version(file: DataFile, made_in: Path) -> list[Any]:
 @cache
 def _code_version() -> list[str]:
     """Return the checksums of the code that reads and splits, so that another release parses again."""
-    data = Path(__file__).parents[1]
-    return [checksum(path) for pattern in ("*.py", "files/*.py", "sources/*.py") for path in sorted(data.glob(pattern))]
+    package = Path(__file__).parents[2]
+    return [checksum(path) for folder in ("data", "tasks") for path in sorted((package / folder).rglob("*.py"))]
 
 
 def _write(path: Path, chunks: Iterable[pa.Table]) -> None:

@@ -17,10 +17,10 @@ from runner.data.scratch import slices
 from runner.data.sources.cells import Cells
 from runner.data.sources.table import Table, listed
 from runner.data.sources.table_cache import Parsed
-from runner.data.spans import are_spans, is_span_tag
 from runner.data.split import TRAIN
 from runner.data.words import LISTS, parse_word_list
 from runner.errors import UsageError, require
+from runner.tasks.tagging.spans import are_spans, is_span_tag
 
 _NOT_FOR_TAGS = ("categorical", "numeric", "drop_labels", "class_weights", "pair", "label_separator", "positive")
 _ROWS_AT_ONCE = 10_000

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from runner.console import excerpt, notice
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_numeric
-from runner.data.sources.label_lists import LabelLists, is_vector, parse_list
 from runner.errors import UsageError
+from runner.tasks.classification.label_lists import LabelLists, is_vector, parse_list
 
 MOST_INTEGER_CLASSES = 20  # more whole numbers than this are classes only if they look like class ids
 _MOST_CLASS_IDS = 1_000_000

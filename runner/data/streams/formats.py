@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.console import excerpt, notice
 from runner.data.files import DataFile, ReadOptions, TableReader, Wanted
-from runner.data.files.format import EmptyFile
+from runner.data.files.formats.base import EmptyFile
 from runner.data.files.request import Unit
 from runner.data.files.strings import as_text
 from runner.data.files.transport import ReadFailure, RetryPolicy

@@ -11,14 +11,14 @@ import xxhash
 
 from runner.data.corpus import ID, SOURCE, WEIGHT, Columns, Corpus, TaskName
 from runner.data.files import ReadOptions
-from runner.data.sources.classes import with_positive
-from runner.data.sources.label_lists import in_label_order
 from runner.data.sources.table import ColumnNames, Table
 from runner.data.split import hash_rows
 from runner.data.streams.mixture import Mixture, Part, in_turns
 from runner.data.streams.passes import TablePasses
 from runner.data.streams.settings import MixSettings, OnEnd
 from runner.errors import UsageError, require
+from runner.tasks.classification.classes import with_positive
+from runner.tasks.classification.label_lists import in_label_order
 
 Label = str | int | bool
 _CLASSES = {"binary", "multiclass"}

@@ -8,11 +8,11 @@ from typing import Literal
 from runner.console import notice
 from runner.data.corpus import Corpus
 from runner.data.files import ReadOptions, format_1
-from runner.data.files.listing import check_url, is_http
-from runner.data.files.locate import announce, choose_files, find_texts, named_splits, without_named
+from runner.data.files.locate.listing import check_url, is_http
+from runner.data.files.locate.paths import announce, choose_files, find_texts, named_splits, without_named
+from runner.data.files.locate.split_names import PATH_KEYS, SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
 from runner.data.files.objects import as_splits
 from runner.data.files.request import Unit
-from runner.data.files.splits import PATH_KEYS, SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
 from runner.data.files.transport import RetryPolicy
 from runner.data.sources.hub import HubData
 from runner.data.sources.origin import Origin, from_python, is_hub_id, settle

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.data.batch import Batch, tensor_like
-from runner.data.encoders.tokenizer import Tokenizer
 from runner.data.feedback import Feedback
+from runner.data.tokenizers.base import Tokenizer
 from runner.data.transforms.apply import Transform
 from runner.errors import Between, require
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from runner.data.batch import Batch
-from runner.data.encoders.template import closing_types
 from runner.data.pretrained import transformers
+from runner.data.tokenizers.template import closing_types
 from runner.errors import require
 from runner.models.base import as_told
 from runner.models.pretrained.base import text_inputs

@@ -90,7 +90,7 @@ class AnyLightningLogger(LightningLogger):
     def make(self, identity: RunIdentity) -> Any:
         from pytorch_lightning import loggers
 
-        from runner.training.callbacks import require_lightning_object
+        from runner.training.loop.user_callbacks import require_lightning_object
 
         defaults: dict[str, Any] = {"save_dir": str(identity.folder)} if self.in_run_folder else {}
         if self.target is loggers.WandbLogger:  # the id lets a resumed run go on in the same W&B run

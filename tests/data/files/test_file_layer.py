@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.data.files import DataFile, TableReader, Wanted, limits
+from runner.data.files.formats.word_vectors import read_word_vectors
 from runner.data.files.transport import RetryPolicy
-from runner.data.files.word_vectors import read_word_vectors
 from runner.errors import UsageError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)

@@ -16,8 +16,8 @@ from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import DataFile
-from runner.data.files.locate import choose_files, find_tables, find_texts
-from runner.data.files.splits import sort_into_splits
+from runner.data.files.locate.paths import choose_files, find_tables, find_texts
+from runner.data.files.locate.split_names import sort_into_splits
 from runner.data.sources.table import Table
 from runner.data.streams.tables import TableMix, TableSource
 from runner.data.streams.text import Text

@@ -14,12 +14,12 @@ from runner.data import cache as cache_module
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
-from runner.data.encoders.vocabulary import Words
 from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
 from runner.data.sources.table import Table
 from runner.data.sources.table_cache import in_scratch
 from runner.data.split import TEST, TRAIN, choose_rows, lowest_rows
+from runner.data.tokenizers.vocabulary import Words
 from runner.errors import UsageError
 
 HEADER = ["text", "label", "stars", "price", "a", "b", "shop", "colour"]
@@ -158,8 +158,8 @@ def test_rows_without_files_are_split_and_keep_their_lists(tmp_path):
 @pytest.mark.parametrize("vocab_size", [None, 24])
 def test_tokens_counted_in_buckets_give_the_vocabulary_of_a_plain_count(monkeypatch, vocab_size):
     make_everything_large(monkeypatch)
-    monkeypatch.setattr("runner.data.encoders.counting.COUNTS_SUMMED_AT_ONCE", 100)
-    monkeypatch.setattr("runner.data.encoders.tokenizer._CHUNK_BYTES", 500)
+    monkeypatch.setattr("runner.data.tokenizers.counting.COUNTS_SUMMED_AT_ONCE", 100)
+    monkeypatch.setattr("runner.data.tokenizers.base._CHUNK_BYTES", 500)
     texts = [" ".join(f"w{n}" for n in row) for row in np.random.default_rng(0).zipf(1.3, (300, 8))]
     tokenizer = Words(vocab_size=vocab_size, min_count=2)
     tokenizer.fit(*(pa.chunked_array([rows], pa.large_string()) for rows in (texts, ["w1 w2 new new"])))

@@ -16,7 +16,7 @@ from server_support import PLAIN, ROWS, remote
 from stream_support import lines, run, texts, walk
 
 from runner.data.files import decoding
-from runner.data.files.locate import find_tables, find_texts
+from runner.data.files.locate.paths import find_tables, find_texts
 from runner.errors import RunError, UsageError
 
 

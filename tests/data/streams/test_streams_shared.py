@@ -17,8 +17,8 @@ from support import inspect, prepare, write_reviews
 from runner.config.build import build_experiment
 from runner.config.compose import compose
 from runner.data import window_size
+from runner.data.distributed import RankFailed
 from runner.data.epoch import Position, Slot, steps_from
-from runner.data.sharing import RankFailed
 from runner.data.streams import mixture, survey, text_corpus
 from runner.errors import RunError
 from runner.training.experiment import Prepared

@@ -1,0 +1,1 @@
+"""All that uses a saved model: loading, predicting, evaluating, averaging and exporting."""

@@ -1,0 +1,114 @@
+"""The mean of several models' predictions. One model is in memory at a time, and the sums so far lie in a file."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from runner.analysis.records import read_runs
+from runner.console import excerpt, muted, notice
+from runner.errors import require
+from runner.inference.predict import Answers, OutputRows
+from runner.inference.saved import SavedModel
+from runner.runs.folder import MODEL_FACTS, SWEEP_FILE
+from runner.tasks.classification.decisions import Decisions
+
+_OTHER_ROWS = "These models have different test rows, so their predictions cannot be averaged. Give a FILE to predict."
+
+
+def holds_models(path: str) -> bool:
+    """Tell a run, a model/ or a sweep from a folder of data."""
+    folder = Path(path).expanduser()
+    is_run = (folder / "config.yaml").is_file() and (folder / "checkpoints").is_dir()
+    return is_run or any((folder / name).is_file() for name in (MODEL_FACTS, f"model/{MODEL_FACTS}", SWEEP_FILE))
+
+
+def find_models(paths: Sequence[str]) -> list[SavedModel]:
+    """Read the models at these paths. A sweep stands for its finished runs. A model that is named twice counts once."""
+    folders: list[Path | str] = []
+    for path in paths:
+        if not (Path(path).expanduser() / SWEEP_FILE).is_file():
+            folders.append(path)
+            continue
+        runs, left_out = read_runs([Path(path)])
+        require(runs, f"The sweep in {path} has no finished run. Run: python -m runner resume {path}")
+        for run in left_out:
+            notice(f"Left out of the mean: {run.path} ({run.status}).")
+        folders += [run.path for run in runs]
+    return list({saved.folder.resolve(): saved for saved in map(SavedModel.read, folders)}.values())
+
+
+@dataclass
+class _Sums:
+    file: Path  # a line of JSON for each row: its id, and the sums
+    first: Answers
+    header: list[str]
+    count: int = 0
+
+    def add(self, rows: OutputRows, order: list[int]) -> None:
+        draft = self.file.with_suffix(".new")
+        with self.file.open() as earlier, draft.open("w") as out:
+            for row, line in zip_longest(rows, earlier):
+                require(row is not None and (line is not None or not self.count), _OTHER_ROWS)
+                row_id, sums = json.loads(line) if line else (row[0], [0.0] * len(order))
+                require(row_id == row[0], _OTHER_ROWS)
+                sums = [total + row[1 + place] for total, place in zip(sums, order, strict=True)]
+                print(json.dumps([row_id, sums]), file=out)
+        draft.replace(self.file)
+        self.count += 1
+
+    def means(self) -> OutputRows:
+        yield self.header
+        with self.file.open() as lines:
+            for row_id, sums in map(json.loads, lines):
+                yield [row_id, *(total / self.count for total in sums)]
+
+
+@contextlib.contextmanager
+def averaged(
+    models: Sequence[SavedModel], answers_of: Callable[[SavedModel], contextlib.AbstractContextManager[Answers]]
+) -> Iterator[Answers]:
+    """Yield the mean of the models' answers, in the first model's columns. The others are matched by label."""
+    sums, thresholds = None, []
+    with tempfile.TemporaryDirectory(prefix="runner-") as scratch:
+        for saved in models:
+            with muted(sums is not None), answers_of(saved) as answers:  # the first has told of the file's faults
+                require(
+                    answers.decisions or answers.kind == "regression",
+                    f"{saved.folder} is a {answers.kind} model, and only probabilities and quantities can be averaged. "
+                    "Name one run.",
+                )
+                first = sums.first if sums else answers
+                _require_alike(first, answers, models[0].folder, saved.folder)
+                header = list(next(answers.rows))
+                if sums is None:
+                    sums = _Sums(Path(scratch, "sums"), replace(answers, rows=iter(())), header)
+                    sums.file.touch()
+                order = [answers.labels.index(label) for label in first.labels]
+                require(len(header) == 1 + len(order), f"{saved.folder} does not give one number for each label.")
+                sums.add(answers.rows, order)
+                thresholds += [answers.decisions.thresholds[order]] if answers.decisions else []
+            del answers  # its rows hold the model
+        assert sums is not None
+        notice(f"This is the mean of {sums.count} models.")
+        decisions = sums.first.decisions
+        if decisions:
+            decisions = Decisions(decisions.kind, decisions.labels, np.mean(thresholds, axis=0))
+        yield replace(sums.first, rows=sums.means(), decisions=decisions)
+
+
+def _require_alike(first: Answers, other: Answers, first_folder: Path, folder: Path) -> None:
+    require(
+        first.kind == other.kind,
+        f"{first_folder} is a {first.kind} model and {folder} a {other.kind} model, so they cannot be averaged.",
+    )
+    require(
+        set(first.labels) == set(other.labels),
+        f"{first_folder} and {folder} cannot be averaged, since only one of them has the labels "
+        f"{excerpt(sorted(set(first.labels) ^ set(other.labels)), 200)}. Name runs that predict the same labels.",
+    )

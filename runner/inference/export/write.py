@@ -1,0 +1,121 @@
+"""Write an export, load it as its users will, and keep it only if it gives the trained model's outputs."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.console import notice
+from runner.data.pretrained import load_pretrained, quiet
+from runner.errors import RunError, UsageError, import_extra, require
+from runner.inference.export.card import ADAPTER_CONFIG_FOLDER, model_card
+from runner.inference.export.examples import Examples
+from runner.inference.export.folder import check_free, write_manifest
+from runner.inference.export.preprocessing import write_preprocessing
+from runner.inference.predictor import Predictor
+from runner.inference.saved import SavedModel, load_predictor
+from runner.models.precision import FLOAT32
+from runner.models.pretrained.base import PretrainedModel
+from runner.runs.atomic import replacing
+from runner.runs.folder import MODEL_FACTS
+from runner.tasks.classification.calibration import Calibration
+
+_TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
+
+
+def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> float:
+    """Return the largest difference between the outputs of the export and of the trained model."""
+    predictor = load_predictor(saved, trust_code)
+    task, model = predictor.task, _exportable(predictor, adapter)
+    require(
+        not adapter or not saved.config.get("init_from"),
+        "--adapter cannot apply: this adapter was trained on an earlier run's weights (init_from), and does not fit "
+        f"{model.checkpoint.name}. Leave the flag out, or train on an export of that run as model.name.",
+    )
+    sizes = saved.sizes(task)
+    model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
+    fitted = task.calibration
+    predictor.precision, task.calibration = FLOAT32, Calibration()
+    examples = Examples(predictor, sizes)
+    with contextlib.closing(task.encoding.tokenizer), quiet(), replacing(out) as draft:
+        ours = examples.ours()
+        draft.mkdir()
+        if not adapter and _has_adapter(model):
+            model.network = model.network.merge_and_unload()
+        model.prepare_export(sizes)
+        if stop_ids := getattr(task.target, "stop_ids", None):
+            model.network.generation_config.eos_token_id = list(stop_ids)
+        write_preprocessing(predictor, sizes, draft)
+        if adapter:
+            _write_adapter(model, draft)
+        else:
+            model.network.save_pretrained(draft)
+        theirs = examples.theirs(_load(model, draft, adapter), load_pretrained("AutoTokenizer", str(draft)))
+        difference = float(np.abs(theirs - ours).max())
+        if not difference <= _TOLERANCE * max(1.0, float(np.abs(ours).max())):
+            why = " An adapter leaves out other trained weights: try without --adapter." if adapter else ""
+            raise RunError(
+                f"Nothing was exported: the outputs differ from the trained model's by {difference:.2g}.{why}"
+            )
+        (draft / "README.md").write_text(model_card(saved, model, predictor.labels, adapter), encoding="utf-8")
+        write_manifest(draft)
+        check_free(out)
+    if predictor.padding.truncate == "both":
+        notice("transformers has no padding.truncate=both: it keeps the start of a text that is too long.")
+    if fitted.temperature:
+        notice(f"The export leaves out the fitted temperature. Divide its logits by {fitted.temperature:.6g}.")
+    if fitted.thresholds:
+        notice(f"The export leaves out the fitted thresholds. They are in {saved.folder / MODEL_FACTS}.")
+    return difference
+
+
+def _exportable(predictor: Predictor, adapter: bool) -> PretrainedModel:
+    model, encoding = predictor.model, predictor.task.encoding
+    if not isinstance(model, PretrainedModel):
+        if len(encoding.inputs) > 1:
+            raise UsageError(
+                f"This model cannot be exported: it reads the columns {', '.join(encoding.columns.inputs)} apart, and "
+                "a transformers model takes one input. Train on one column under data.text, or two under data.pair."
+            )
+        raise UsageError(
+            "This model cannot be exported: it has runner's own pooling and head. Train it again with "
+            "model.head=auto, and without model.pooling and model.head_hidden."
+        )
+    require(
+        predictor.padding.mask,
+        "This model cannot be exported: with padding.mask=false, its answers depend on the padding.",
+    )
+    require(
+        not adapter or _has_adapter(model),
+        "--adapter cannot apply: this model has no adapter. Leave the flag out, or train with model.lora.rank=8.",
+    )
+    return model
+
+
+def _has_adapter(model: PretrainedModel) -> bool:
+    return hasattr(model.network, "merge_and_unload")
+
+
+def _write_adapter(model: PretrainedModel, folder: Path) -> None:
+    settings, name = model.network.active_peft_config, model.checkpoint.name
+    settings.base_model_name_or_path = str(Path(name).resolve()) if Path(name).is_dir() else name
+    settings.revision = model.checkpoint.revision
+    model.network.save_pretrained(folder, save_embedding_layers=False)  # "auto" would ask the hub
+    model.network.config.save_pretrained(folder / ADAPTER_CONFIG_FOLDER)
+
+
+def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
+    """Load an export in the way that its model card shows."""
+    if not adapter:
+        return load_pretrained(model.auto_class, str(folder))
+    base = load_pretrained(
+        model.auto_class,
+        model.checkpoint.name,
+        revision=model.checkpoint.revision,
+        config=load_pretrained("AutoConfig", str(folder), subfolder=ADAPTER_CONFIG_FOLDER),
+        dtype=model.checkpoint.dtype,  # the adapter was trained on weights that were rounded to it
+        ignore_mismatched_sizes=True,
+    ).float()
+    return import_extra("peft", "lora").PeftModel.from_pretrained(base, folder, torch_device="cpu").eval()

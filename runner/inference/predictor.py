@@ -1,0 +1,236 @@
+"""A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from runner.data.batch import Batch
+from runner.data.held_out import HeldOut
+from runner.data.padding import Padding
+from runner.errors import UsageError, nearest, require
+from runner.models.base import Model
+from runner.models.precision import FLOAT32, in_precision
+from runner.models.search import Search
+from runner.tasks.answers.task import Seq2Seq
+from runner.tasks.answers.writing import group_inputs
+from runner.tasks.base import Scored, Task
+from runner.tasks.classification.decisions import Decisions, checked_decisions
+from runner.tasks.language_model.task import LanguageModel
+
+_ROWS_AT_ONCE = 50_000
+_CELLS_AT_ONCE = 1_000_000  # rows times labels; each costs about 60 bytes on its way to the output
+_LONGEST_SAMPLE = 256
+
+
+@dataclass
+class Predictor:
+    model: Model
+    task: Task
+    padding: Padding
+    search: Search | None = None  # set by `decoding`; None is the run's own way
+    generator: torch.Generator | None = None  # gives the seed of each part that is sampled
+    precision: str = FLOAT32  # of the model; losses and probabilities are never below float32
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.task.target.labels)
+
+    def predict(
+        self, inputs: Iterable[Any], labels: bool = False, top_k: int | None = None, **decoding: Any
+    ) -> list[Any]:
+        """Return {label: probability}, or the one prediction, for each input.
+
+        `inputs` is a list or Series of texts or paths of clips, a list of dicts, or a table: a DataFrame, an Arrow
+        table, a Dataset or a dict of columns. A model that writes takes the keywords of `decoding`, and given any of
+        them a language model continues each text instead of scoring it. With `labels`, a classifier gives its label,
+        or a list of them if a row may have several. With `top_k`, it gives only so many of the likeliest.
+        """
+        if labels or top_k is not None:
+            require(not labels or top_k is None, "Give either labels=True or top_k, and not both.")
+            decisions = checked_decisions(Decisions.of(self.task), "labels=True" if labels else "top_k", top_k)
+            by_row = [list(answer.values()) for answer in self.predict(inputs, **decoding)]
+            return [decisions.top(row, top_k) if top_k else decisions.label(row) for row in by_row]
+        if decoding:
+            return self.decoding(**decoding).predict(inputs)
+        rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
+        answers = []
+        for part in self.parts(rows):
+            scored = self.score(part)
+            if unread := self.task.unanswered(scored, part):
+                raise UsageError(
+                    f"{unread[0]} is missing, empty or corrupt. Give the path of a WAV, FLAC, MP3 or Ogg file."
+                )
+            header, values = self.answer_table(scored, part)
+            answers += [row[0] if header == ["prediction"] else dict(zip(header, row, strict=True)) for row in values]
+        return answers
+
+    def decoding(
+        self,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        beams: int | None = None,
+        max_length: int | None = None,
+        seed: int | None = None,
+    ) -> "Predictor":
+        """Return this model set to write in another way. It samples with a `top_p`, or a `temperature` above 0."""
+        if not isinstance(self.task, Seq2Seq | LanguageModel):
+            raise UsageError(f"A {self.task.kind} model writes no text, so a prompt or a way to decode cannot apply.")
+        require(temperature is None or 0 <= temperature < np.inf, "The temperature must be 0 or more.")
+        require(top_p is None or 0 < top_p <= 1, "Top-p must be above 0, and 1 at most.")
+        require(top_p is None or temperature != 0, "Top-p cannot apply at a temperature of 0. Remove one of them.")
+        require(beams is None or beams >= 1, "The number of beams must be 1 or more.")
+        require(max_length is None or max_length >= 1, "The maximum length must be 1 or more.")
+        samples = bool(temperature or top_p)
+        require(not samples or beams in (None, 1), "Beams cannot apply when sampling. Remove them, or the temperature.")
+        require(samples or seed is None, "A seed applies only to sampling. Give a temperature too.")
+        own = self.task.search()
+        search = replace(own, beams=beams or own.beams, max_length=max_length or own.max_length)
+        if samples:
+            search = replace(search, beams=1, temperature=temperature or 1.0, top_p=top_p or 1.0)
+        return replace(self, search=search, generator=torch.Generator().manual_seed(seed or 0))
+
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Return the header and the rows that `predict` gives."""
+        if self.search is not None:
+            return ["prediction"], [[output.text] for output in scored.predictions]
+        return self.task.answer_table(scored, rows)
+
+    def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
+        """Return texts that a language model writes from nothing, of at most padding.max_length tokens."""
+        if not isinstance(self.task, LanguageModel):
+            raise UsageError(f"Only a language model can write samples, and this is a {self.task.kind} model.")
+        require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
+        length = min(max_length or _LONGEST_SAMPLE, int(self.padding.limits[0]))
+        return self.task.sample(self.model.eval(), count, length, temperature, seed)
+
+    def parts(self, rows: pa.Table) -> Iterator[pa.Table]:
+        """Cut rows into parts to `score`, so that memory grows neither with the rows nor with the labels."""
+        size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // max(1, len(self.labels))))
+        return (rows.slice(start, size) for start in range(0, len(rows), size))
+
+    @torch.no_grad()
+    def score(self, rows: pa.Table) -> Scored:
+        """Return the predictions for these rows, and their losses if the rows have their targets."""
+        if self.search is None and not isinstance(self.task, Seq2Seq):
+            return self._forward(rows)
+        places, zeros = np.arange(len(rows)), np.zeros(len(rows))
+        has_loss = self.search is None and self.task.target.is_labelled(rows)
+        scored = self._forward(rows) if has_loss else Scored(places, zeros, zeros, zeros, places)
+        return replace(scored, predictions=self._write(rows))
+
+    @torch.no_grad()
+    def test(self, rows: pa.Table) -> dict[str, Any]:
+        """Score labelled rows as a run scores its test rows, and return the keys that results.json has for that."""
+        scored, signatures = self._forward(rows), dict[str, str]()
+        if isinstance(self.task, Seq2Seq):
+            with in_precision(self.model, self._device, self.precision):
+                outputs = self.task.decode_split(self.model, rows, self.padding, "test", (0, 1))
+            for row, output in outputs.items():
+                scored.predictions[row] = output
+            signatures = self.task.written(scored, rows)[1]
+        scores = {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
+        return {"data/test_rows": len(rows), **scores, **signatures, **self.task.calibration.results()}
+
+    def outputs(self, rows: pa.Table) -> Iterator[tuple[Any, Batch]]:
+        """Yield what the model gives for each batch of these rows, with that batch."""
+        device = self._device
+        self.model.eval()
+        for padded in HeldOut.of(rows, self.task.encoding, self.padding).batches():
+            batch = padded.tensors().map(lambda tensor: tensor.to(device))
+            with in_precision(self.model, device, self.precision):
+                output = self.model(batch)
+            yield output, batch
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    def _write(self, rows: pa.Table) -> np.ndarray:
+        """Decode each distinct input once, unless it is sampled. The caller's generator is left as it was."""
+        assert isinstance(self.task, Seq2Seq | LanguageModel)
+        search, outputs = self.search or self.task.search(), np.empty(len(rows), dtype=object)
+        alone = [[place] for place in range(len(rows))]
+        groups = alone if search.temperature else group_inputs(rows, self.task.encoding.columns.inputs)
+        distinct = rows.take([group[0] for group in groups])
+        device = self._device
+        with (
+            torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+            in_precision(self.model, device, self.precision),
+        ):
+            if self.generator is not None:
+                torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
+            written = self.task.write(self.model.eval(), distinct, self.padding, search)
+        for number, output in written.items():
+            outputs[groups[number]] = output
+        return outputs
+
+    def _forward(self, rows: pa.Table) -> Scored:
+        return self.task.join([self.task.score(output, batch) for output, batch in self.outputs(rows)])
+
+    def _table(self, inputs: list[Any]) -> pa.Table:
+        columns = self.task.encoding.columns
+        rows = []
+        for number, row in enumerate(inputs):
+            if not isinstance(row, Mapping):
+                require(
+                    len(columns.inputs) == 1, f"This model reads {', '.join(columns.inputs)}. Give a dict for each row."
+                )
+                row = {columns.inputs[0]: row}
+            if missing := [name for name in columns.inputs if name not in row]:
+                offer = nearest(missing[0], row)
+                raise UsageError(f"Input {number} has no '{missing[0]}'; give None where it is missing. {offer}")
+            rows.append(row)
+        readers = {name: field.from_python for field in self.task.encoding.fields for name in field.columns}
+        table = {}
+        for name in columns.inputs:
+            read = readers.get(name, self.task.target.from_python)  # a target may lay out the input itself
+            try:
+                table[name] = read([row[name] for row in rows])
+            except (pa.ArrowException, TypeError) as error:
+                raise UsageError(f"The values of '{name}' are not all numbers, or not all text: {error}") from None
+        return pa.table(table)
+
+
+def _listed(inputs: Any, wanted: Sequence[str]) -> list[Any]:
+    """Return an entry for each row. Iterating over most kinds of table would give their columns instead."""
+    single = "predict takes a list. Put a single input in one: predict([text])."
+    is_many = isinstance(inputs, Iterable) or hasattr(inputs, "__len__")
+    require(is_many and not isinstance(inputs, str | bytes | os.PathLike), single)
+    if isinstance(inputs, pa.Array | pa.ChunkedArray):
+        return list(inputs.to_pylist())
+    if hasattr(inputs, "features"):  # a Dataset or an IterableDataset; a DataFrame only if it has such a column
+        import datasets
+
+        if isinstance(inputs, datasets.Dataset | datasets.IterableDataset):
+            return _rows_of_dataset(inputs, wanted)
+    names = inputs if isinstance(inputs, Mapping) else getattr(inputs, "column_names", getattr(inputs, "columns", None))
+    if names is None:
+        return list(inputs)
+    _require_columns(wanted, list(names))
+    columns = [_listed(inputs[name], ()) for name in wanted]
+    require(len(set(map(len, columns))) == 1, f"The columns {', '.join(wanted)} must have the same length.")
+    return [dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+
+def _rows_of_dataset(dataset: Any, wanted: Sequence[str]) -> list[Any]:
+    """Return the rows, with the numbers of a ClassLabel column turned into its names, as training reads them."""
+    features = dataset.features or {}  # those of a stream may be unknown
+    if features:
+        _require_columns(wanted, features)
+        dataset = dataset.select_columns(list(wanted))
+    rows = list(dataset.with_format(None))
+    for name in wanted:
+        if classes := getattr(features.get(name), "names", None):
+            for row in rows:
+                row[name] = None if row[name] is None or row[name] < 0 else classes[row[name]]
+    return rows
+
+
+def _require_columns(wanted: Sequence[str], names: Collection[Any]) -> None:
+    for name in wanted:
+        require(name in names, f"The table has no '{name}', which this model reads. {nearest(name, names)}")

@@ -1,0 +1,140 @@
+"""Loading a model/ folder. It may be a stranger's, so it holds no pickle, and other code runs only if it is trusted."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from runner.config.arguments import with_its_formats_targets
+from runner.config.build import build_tokenizer, model_maker, task_maker
+from runner.config.frozen import freeze
+from runner.config.refresh import build_eval_padding
+from runner.console import notice
+from runner.data.encoding import Encoding
+from runner.errors import UsageError, require
+from runner.models.sizes import Sizes
+from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
+from runner.runs.migrate import moved
+from runner.runs.own_code import tell_of_edits
+from runner.tasks.classification.calibration import Calibration
+from runner.tasks.kinds import KINDS
+
+# All that a saved config may call, with arguments of its choice, without --trust-code.
+OWN_TARGETS = {
+    "tokenizer": {
+        *(f"runner.data.tokenizers.vocabulary.{name}" for name in ("Words", "Characters", "Atoms", "Spacy")),
+        *(f"runner.data.tokenizers.subwords.{name}" for name in ("BytePairs", "Pretrained")),
+        "runner.data.tokenizers.backoff.Backoff",
+        "runner.data.audio.alphabet.Alphabet",
+    },
+    "padding": {f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Bucketed", "Packed")},
+    "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
+    "data": {
+        *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules", "tagged.TaggedSentences")),
+        *(f"runner.data.streams.{name}" for name in ("text.Text", "text.TextMix", "tables.TableMix")),
+        *(f"runner.data.audio.{name}" for name in ("source.Audio", "common_voice.CommonVoice")),
+        *(f"runner.data.answers.{name}" for name in ("seq2seq.Seq2Seq", "chat.Chat")),
+    },
+    "sample": {
+        f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")
+    },
+    "task": {*KINDS, *(kind.task for kind in KINDS.values())},
+}
+
+
+def _find_model(path: Path | str) -> Path:
+    folder = RunFolder(path)
+    for candidate in (folder.model_dir, folder.path):
+        if (candidate / MODEL_WEIGHTS).is_file():
+            return candidate
+    require(
+        not folder.exists(),
+        f"The run in {path} has not finished, so it has no model/ yet. Run: python -m runner resume {path}",
+    )
+    raise UsageError(f"{path} is neither a run's folder nor its model/. Give one of those.")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A model/ folder with its config and the facts of model.json. Reading one needs no torch, and runs no code."""
+
+    folder: Path
+    config: dict[str, Any]
+    facts: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path | str) -> "SavedModel":
+        """Read a model, given its model/ or its run's folder."""
+        folder = _find_model(path)
+        facts = read_versioned(folder / MODEL_FACTS)  # first, since a newer format may have keys that we lack
+        file = folder / "config.yaml"
+        config = read_yaml(file)
+        for name in ("data", "tokenizer", "padding", "model", "samples"):
+            require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
+        return cls(folder, freeze(config), facts)
+
+    def sizes(self, task: Any) -> Sizes:
+        """Return the sizes that the model was built with, for its task as loaded."""
+        return Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **self.facts["sizes"])
+
+    @property
+    def test_precision(self) -> str | None:
+        """A model of format 1 does not say, but its run does, as long as the model lies in it."""
+        in_run = "precision" not in self.facts and self.folder.resolve().name == "model"
+        return (RunFolder(self.folder.resolve().parent).results() if in_run else self.facts).get("precision")
+
+
+def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
+    named = [(config[section].get("_target_"), section) for section in sections]
+    if isinstance(evaluation := config["padding"].get("eval"), dict) and "_target_" in evaluation:
+        named.append((evaluation["_target_"], "padding"))
+    if "data" in sections:
+        sources = config["data"].get("sources")
+        for source in [config["data"], *(sources.values() if isinstance(sources, dict) else [])]:
+            named += [(source["sample"], "sample")] if isinstance(source, dict) and source.get("sample") else []
+    if (task := config["data"].get("task")) is not None:
+        named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
+    if foreign := [str(name) for name, kind in named if moved(str(name)) not in OWN_TARGETS[kind]]:
+        raise UsageError(
+            f"This model needs code from outside runner: {', '.join(foreign)}. If you trust it, run from the folder "
+            "that holds it, with --trust-code (in Python: trust_code=True)."
+        )
+
+
+def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = None) -> Any:
+    folder, config, facts = saved.folder, with_its_formats_targets(saved.config), saved.facts
+    if not trust_code:
+        refuse_foreign_code(config, ("tokenizer", "padding", "model"))
+    import safetensors.torch
+    import torch
+
+    from runner.inference.predictor import Predictor
+    from runner.models.precision import FLOAT32, can_run, find_device
+
+    place, precision = find_device(device), saved.test_precision or FLOAT32
+    if not can_run(place, precision):
+        notice(f"The run was tested in {precision}, which {place} cannot do. Float32 gives slightly other numbers.")
+        precision = FLOAT32
+    tokenizer = build_tokenizer(config)
+    make_task = task_maker(config, with_own_metrics=trust_code)  # first, since this imports an own task's target field
+    try:
+        encoding = Encoding.load(folder, tokenizer)
+        require("sizes" in facts, f"{folder / MODEL_FACTS} is damaged: it has no sizes. Copy the whole folder again.")
+        weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
+    except UsageError:
+        raise
+    except Exception as error:  # `tokenizers` raises nothing narrower
+        raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
+    task = make_task(encoding)
+    task.calibration = Calibration(**facts.get("calibration", {}))
+    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
+        model = model_maker(config)(replace(saved.sizes(task), saved=folder))
+    tell_of_edits(facts, config)
+    own = model.state_dict()
+    by_memory = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}
+    tied = {name: by_memory[tensor.data_ptr()] for name, tensor in own.items() if tensor.data_ptr() in by_memory}
+    try:
+        model.load_state_dict(tied | weights)
+    except RuntimeError as error:
+        raise UsageError(f"The weights in {folder} do not fit the model. Has its code changed?\n{error}") from None
+    model.to(place).eval()
+    return Predictor(model, task, encoding.fit_padding(build_eval_padding(config)), precision=precision)

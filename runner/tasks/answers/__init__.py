@@ -1,0 +1,1 @@
+"""Answering with a text, for `data=seq2seq` and `data=chat`."""

@@ -1,0 +1,210 @@
+"""Answering with a text, by a decoder or as the rest of a prompt. It is scored on its loss and on what it writes."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+from torch.nn import functional
+
+from runner.console import notice
+from runner.data.audio.normalize import Normalizer
+from runner.data.batch import Batch, Padded
+from runner.data.corpus import ID
+from runner.data.encoding import Encoding
+from runner.data.fields.target import IGNORED, Skipped
+from runner.data.padding import Padding
+from runner.data.split import choose_rows, hash_rows
+from runner.errors import UsageError, require
+from runner.models.base import Model
+from runner.models.search import Search
+from runner.runs.row_metrics import RowMetric
+from runner.tasks.answer_loss import answer_losses, checked_output, token_metrics
+from runner.tasks.answers.decoder import DecoderField
+from runner.tasks.answers.metrics import (
+    bleu_by_row,
+    chrf_by_row,
+    exact_match,
+    sacrebleu_scores,
+    wer_by_row,
+    word_error_rate,
+)
+from runner.tasks.answers.references import group_references
+from runner.tasks.answers.settings import Generation
+from runner.tasks.answers.writing import Output, RankShare, answer_rows, continue_prompts, group_inputs
+from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.ctc.task import clip_paths, intact_rows
+
+_OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
+_OTHER_RESULTS = ("loss", "wer", "tokens", "not_in_loss", "inputs", "decoded")
+
+
+class Seq2Seq(Task):
+    """A prediction is an Output, or None for a row that generate.rows left out."""
+
+    kind = "seq2seq"
+    directions = {**dict.fromkeys(_OF_TEXTS, "max"), "perplexity": "min", "hit_limit": "min"}
+    per_step = True
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__(encoding)
+        self.causal = not isinstance(self.target, DecoderField)
+        self.skipped_key = "data/skipped_clips" if encoding.columns.audio else None
+        self.generation = Generation()
+
+    def use_generation(self, generation: Generation) -> None:
+        for name in generation.metrics:
+            is_taken = name in self.directions or name in _OTHER_RESULTS
+            require(not is_taken, f"generate.metrics.{name} would replace a built-in result. Choose another name.")
+        self.generation = generation
+        if generation.rows != 0 and self.encoding.columns.audio:
+            self.monitor = "wer"
+        elif generation.rows != 0 and not self.causal and self.target.start is None:
+            self.monitor = "chrf"  # from nothing, a model's loss turns up while its answers still improve
+
+    @property
+    def all_directions(self) -> dict[str, Any]:
+        own = {name: getattr(metric, "direction", None) for name, metric in self.generation.metrics.items()}
+        stated = {name: way for name, way in own.items() if way in ("min", "max")}
+        return super().all_directions | ({"wer": "min"} if self.encoding.columns.audio else {}) | stated
+
+    @property
+    def num_outputs(self) -> int:
+        return self.encoding.tokenizer.size
+
+    def shaped(self, logits: Any, batch: Batch) -> Any:
+        return checked_output(logits, batch, self.num_outputs) if self.causal else logits.float()
+
+    def losses(self, logits: Any, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.causal:
+            return answer_losses(logits, batch)
+        target = batch.target
+        assert isinstance(target, Padded)
+        counted = target.mask & intact_rows(batch)[:, None]
+        wanted = target.values.masked_fill(~counted, IGNORED)
+        losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
+        return losses.view_as(wanted).sum(1), counted.sum(1)
+
+    def skipped_rows(self, logits: Any, batch: Batch) -> list[Skipped]:
+        if not self.encoding.columns.audio or (intact := intact_rows(batch)).all():
+            return []
+        paths = clip_paths(self.encoding, batch.position.step.window.table, batch.rows[~intact].tolist())
+        return [Skipped(paths, "left out of the loss (cannot be decoded)", "Replace the files")]
+
+    def predict(self, logits: Any, batch: Batch) -> np.ndarray:
+        return np.full(len(batch.rows), None, dtype=object)
+
+    def search(self) -> Search:
+        return Search(self.generation.max_length, list(self.target.stop_ids), self.generation.beams)
+
+    def write(
+        self, model: Model, rows: pa.Table, padding: Padding, settings: Search, share: RankShare = (0, 1)
+    ) -> dict[int, Output]:
+        if not self.causal:
+            return answer_rows(model, self.encoding, rows, padding, settings, share)
+        prompts = self.target.prompts(rows, padding, settings.max_length)
+        return continue_prompts(model, prompts, padding, settings, self.target.decode, share)
+
+    def decode_split(
+        self, model: Model, rows: pa.Table, padding: Padding, split: str, share: RankShare
+    ) -> dict[int, Any]:
+        """Decode each chosen input once. The choice goes by the inputs alone, so all runs are scored on the same."""
+        most = self.generation.most_rows(split, pretrained=self.causal or self.target.start is not None)
+        if most == 0 or not len(rows):
+            return {}
+        columns = self.encoding.columns
+        groups = group_inputs(rows, columns.inputs)
+        distinct = rows.take([group[0] for group in groups])
+        # A clip goes by its transcript, since its path changes when the data is moved.
+        chosen = choose_rows(hash_rows(distinct.select(columns.text or columns.target).columns, 0), most)
+        outputs = self.write(model, distinct.take(chosen), padding, self.search(), share)
+        return {place: output for number, output in outputs.items() for place in groups[chosen[number]]}
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        metrics = token_metrics(scored) | {"not_in_loss": int((scored.counts == 0).sum())}
+        if self.generation.rows == 0:
+            return metrics
+        _, outputs, references = self._decoded(scored, rows)
+        metrics |= {"inputs": len(group_references(rows, self.encoding.columns)[0]), "decoded": len(outputs)}
+        if not outputs:
+            of_speech = ["wer"] if self.encoding.columns.audio else []
+            return metrics | dict.fromkeys([*_OF_TEXTS, *of_speech, "hit_limit", *self.generation.metrics])
+        texts = [output.text for output in outputs]
+        metrics["exact"] = exact_match(texts, references)
+        metrics |= {name: score for name, (score, _) in sacrebleu_scores(texts, references).items()}
+        if self.encoding.columns.audio:
+            metrics["wer"] = word_error_rate(texts, references, Normalizer(**self.target.normalizer))
+        metrics["hit_limit"] = sum(output.hit_limit for output in outputs) / len(outputs)
+        for name, metric in self.generation.metrics.items():
+            value = metric(list(texts), [list(own) for own in references])
+            if not hasattr(value, "__float__"):
+                raise UsageError(f"generate.metrics.{name} gave a {type(value).__name__}. It has to return one number.")
+            metrics[name] = float(value)
+        return metrics
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        metrics = super().row_metrics(scored, rows)
+        _, outputs, references = self._decoded(scored, rows)
+        if texts := [output.text for output in outputs]:
+            hits = [exact_match([text], [own]) == 1 for text, own in zip(texts, references, strict=True)]
+            metrics |= {
+                "exact": RowMetric.mean(np.array(hits)),
+                "bleu": bleu_by_row(texts, references),
+                "bleu_lowercase": bleu_by_row(texts, references, lowercase=True),
+                "chrf": chrf_by_row(texts, references),
+            }
+            if self.encoding.columns.audio:
+                metrics["wer"] = wer_by_row(texts, references, Normalizer(**self.target.normalizer))
+        return metrics
+
+    def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
+        places = [place for place, output in enumerate(scored.predictions) if output and not output.readable]
+        return clip_paths(self.encoding, rows, places)
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        return ["prediction"], [[output.text if output else ""] for output in scored.predictions]
+
+    def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        """Rank the rows by their loss, with those that were not decoded last."""
+        losses = super().badness(scored, rows)
+        return np.where(scored.predictions.astype(bool), losses, -1 / (1 + losses))
+
+    def written(self, scored: Scored, rows: pa.Table) -> tuple[list[dict[str, Any]], dict[str, str]]:
+        """Return a record for each decoded input, and the signatures of the scores. Say what the scores leave out."""
+        places, outputs, references = self._decoded(scored, rows)
+        if not outputs:
+            return [], {}
+        if (inputs := len(group_references(rows, self.encoding.columns)[0])) > len(outputs):
+            notice(
+                f"The test scores of the outputs stand on {len(outputs):,} of {inputs:,} inputs. For all of them, "
+                "set generate.rows=null."
+            )
+        if cut := sum(output.hit_limit for output in outputs):
+            notice(f"{cut:,} of {len(outputs):,} test outputs hit the length limit. generate.max_length sets it.")
+        unreadable = Skipped(self.unanswered(scored, rows), "scored as silence (cannot be decoded)", "Replace them")
+        self.target.report_skipped(unreadable)
+        names = self.encoding.columns.inputs
+        records = [
+            {
+                "id": row[ID],
+                "input": {name: row[name] for name in names} if len(names) > 1 else row[names[0]],
+                "output": output.text,
+                "references": own,
+                "hit_limit": output.hit_limit,
+            }
+            for row, output, own in zip(rows.take(places).to_pylist(), outputs, references, strict=True)
+        ]
+        scores = sacrebleu_scores([output.text for output in outputs], references)
+        return records, {f"signature/{name}": signature for name, (_, signature) in scores.items()}
+
+    def _decoded(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, list[Output], list[list[str]]]:
+        """Return the first row, the output and the references of each input that was decoded."""
+        first, references = group_references(rows, self.encoding.columns)
+        kept = np.flatnonzero(scored.predictions[first].astype(bool))
+        return first[kept], scored.predictions[first[kept]].tolist(), [references[number] for number in kept]
+
+
+class Chat(Seq2Seq):
+    """The last answer of each held-out conversation is decoded, from the turns before it."""
+
+    kind = "chat"

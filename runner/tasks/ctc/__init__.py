@@ -1,0 +1,1 @@
+"""Transcribing speech by connectionist temporal classification."""

@@ -1,0 +1,1 @@
+"""Predicting a tag for each word."""

@@ -1,0 +1,161 @@
+"""A tag for each word. Entities are scored as conlleval scores them: by exact span and type, over the whole split."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+from torch.nn import functional
+
+from runner.data.batch import Batch
+from runner.data.encoding import Encoding
+from runner.data.fields.target import IGNORED
+from runner.data.words import words_and_offsets
+from runner.runs.directions import Direction
+from runner.runs.row_metrics import RowMetric
+from runner.tasks.base import Metrics, Scored, Task, checked
+from runner.tasks.class_counts import ClassCounts
+from runner.tasks.tagging.spans import Decoder, find_entities
+from runner.tasks.tagging.target import WORD_STARTS
+
+Sentences = Sequence[Sequence[str]]  # the tags of each sentence
+
+
+def _count_entities(truth: Sentences, predicted: Sentences) -> ClassCounts:
+    counts = ClassCounts(Counter(), Counter(), Counter())
+    for true_tags, tags in zip(truth, predicted, strict=True):
+        true_entities, entities = set(find_entities(true_tags)), set(find_entities(tags))
+        counts.present.update(entity.type for entity in true_entities)
+        counts.predicted.update(entity.type for entity in entities)
+        counts.right.update(entity.type for entity in true_entities & entities)
+    return counts
+
+
+def entity_scores(truth: Sentences, predicted: Sentences) -> Metrics:
+    """Return F1, precision and recall over all entities, and the F1 of each type as `f1/<type>`."""
+    counts = _count_entities(truth, predicted)
+    gold, found, right = counts.present, counts.predicted, counts.right
+    if not gold and not found:
+        return dict.fromkeys(("f1", "precision", "recall"))
+    return {
+        "f1": 2 * right.total() / (gold.total() + found.total()),
+        "precision": right.total() / max(found.total(), 1),
+        "recall": right.total() / max(gold.total(), 1),
+        **{f"f1/{kind}": 2 * right[kind] / count for kind, count in sorted((gold + found).items()) if kind},
+    }
+
+
+class Tagging(Task):
+    kind = "tagging"
+    directions = {"f1": "max", "precision": "max", "recall": "max", "accuracy": "max"}
+    monitor = "f1"
+    per_step = True
+    takes_class_loss = True
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__(encoding)
+        self.spans: bool = self.target.marks_spans
+        self.decode = Decoder(self.target.labels, self.target.rules) if self.target.rules else None
+        if not self.spans and self.monitor == "f1":
+            self.monitor = "accuracy"
+
+    @property
+    def all_directions(self) -> dict[str, Direction]:
+        absent = () if self.spans else ("f1", "precision", "recall")
+        return {name: direction for name, direction in super().all_directions.items() if name not in absent}
+
+    def shaped(self, logits: Any, batch: Batch) -> Tensor:
+        return checked(logits, (*batch.fields[self.target.text].mask.shape, self.num_outputs), "rows, steps, tags")
+
+    def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        assert batch.target is not None
+        tags = batch.target.values.masked_fill(~batch.target_mask, IGNORED)
+        losses = functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none")
+        return losses.view_as(tags).sum(1), batch.target_mask.sum(1)
+
+    def training_losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.class_loss.is_plain:
+            return self.losses(logits, batch)
+        assert batch.target is not None
+        counted = batch.target_mask
+        losses = self.class_loss.of_classes(logits, batch.target.values.masked_fill(~counted, 0))
+        return losses.masked_fill(~counted, 0).sum(1), counted.sum(1)
+
+    def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
+        """Give each word's tag, or its logits if the tags are chosen once a split sentence is whole again."""
+        best = (logits if self.decode else logits.argmax(-1)).cpu().numpy()
+        word_starts = batch.fields[self.target.text].extras[WORD_STARTS].cpu().numpy()
+        predictions = np.empty(len(best), dtype=object)
+        for item, (tags, starts) in enumerate(zip(best, word_starts, strict=True)):
+            predictions[item] = tags[starts]
+        return predictions
+
+    def join(self, parts: Sequence[Scored]) -> Scored:
+        return Scored.joined(parts, merge=self._merge)
+
+    def _merge(self, pieces: np.ndarray) -> np.ndarray:
+        words = np.concatenate(list(pieces))
+        return self.decode(words) if self.decode else words
+
+    def tags(self, scored: Scored) -> list[list[str]]:
+        labels = self.target.labels
+        return [[labels[number] for number in numbers.tolist()] for numbers in scored.predictions]
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        words, mistakes = sum(map(len, truth)), int(_mistakes(truth, predicted).sum())
+        of_words: Metrics = {"accuracy": (words - mistakes) / words if words else None, "words": words}
+        if not self.spans:
+            return of_words
+        scores = entity_scores(truth, predicted) | of_words
+        return scores | {key: None for tag in self.target.labels if tag[2:] and (key := f"f1/{tag[2:]}") not in scores}
+
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        words = np.array([len(tags) for tags in truth])
+        metrics = {"accuracy": RowMetric.of("ratio", words - _mistakes(truth, predicted), words)}
+        if self.spans:
+            counts = (_count_entities([true_tags], [tags]) for true_tags, tags in zip(truth, predicted, strict=True))
+            gold, found, right = np.array([[c.present.total(), c.predicted.total(), c.right.total()] for c in counts]).T
+            metrics["f1"] = RowMetric.of("ratio", 2 * right, gold + found)
+            metrics |= {"precision": RowMetric.of("ratio", right, found), "recall": RowMetric.of("ratio", right, gold)}
+        return super().row_metrics(scored, rows) | metrics
+
+    def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
+        return [" ".join(tags) for tags in self.target.truth(rows)], [" ".join(tags) for tags in self.tags(scored)]
+
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
+        """Count entities by type where the tags mark spans. Confusions are always between the tags of words."""
+        truth, predicted = self.target.truth(rows), self.tags(scored)
+        of_words = ClassCounts.of(chain.from_iterable(truth), chain.from_iterable(predicted))
+        return replace(_count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words
+
+    def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        return _mistakes(self.target.truth(rows), self.tags(scored))
+
+    def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
+        return ["prediction"], [[" ".join(tags)] for tags in self.tags(scored)]
+
+    def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
+        """Give each row's words, tags and character offsets, and its entities if the tags mark spans."""
+        answers = []
+        for cell, tags in zip(rows[self.target.text].to_pylist(), self.tags(scored), strict=True):
+            text, words, offsets = words_and_offsets(cell)
+            answer: list[Any] = [words, tags, list(map(list, offsets))]
+            if self.spans:
+                spans = [(kind, offsets[first][0], offsets[end - 1][1]) for kind, first, end in find_entities(tags)]
+                answer.append(
+                    [{"type": kind, "text": text[start:end], "start": start, "end": end} for kind, start, end in spans]
+                )
+            answers.append(answer)
+        return ["words", "tags", "offsets", *(["entities"] if self.spans else [])], answers
+
+
+def _mistakes(truth: Sentences, predicted: Sentences) -> np.ndarray:
+    """Count the words of each sentence that got a wrong tag."""
+    pairs = zip(truth, predicted, strict=True)
+    return np.array([sum(one != other for one, other in zip(*pair, strict=True)) for pair in pairs], dtype=np.int64)

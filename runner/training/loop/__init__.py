@@ -1,0 +1,1 @@
+"""Lightning's loop: the module, the callback, the checkpoints and the optimizer."""

@@ -1,0 +1,194 @@
+"""Any model with any task, as Lightning's module."""
+
+import copy
+import random
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as lightning
+import torch
+from torch import Tensor
+
+from runner.data.batch import Batch
+from runner.data.epoch import Slot
+from runner.data.seeds import Purpose, integer_seed
+from runner.models.base import Model
+from runner.models.precision import FLOAT32
+from runner.tasks.answers.task import Seq2Seq
+from runner.tasks.base import Scored, Task
+from runner.training.experiment import Prepared
+from runner.training.loop.feedback import ItemLosses
+from runner.training.loop.schedule import Schedule
+from runner.training.loop.state import RunState
+from runner.training.ranks.group import Ranks
+
+
+def seed_everything(seed: int, device: torch.device | None = None) -> None:
+    """Dropout draws from torch's global generator, Wav2Vec2's masking from numpy's, and users' code from any."""
+    # torch.manual_seed would also record a stack trace for each kind of accelerator, which takes a millisecond.
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
+    """Return the norm of all gradients together. It stays on their device, so the host does not wait for it."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    return torch.nn.utils.get_total_norm([grad.coalesce().values() if grad.is_sparse else grad for grad in gradients])
+
+
+def clip_by_norm(parameters: Iterable[Tensor], most: float) -> Tensor:
+    """Clip like torch's `clip_grad_norm_`. On a CPU, a norm under the limit spares the pass over the gradients."""
+    parameters = list(parameters)
+    norm = gradient_norm(parameters)
+    if not (norm.is_cpu and most / (norm + 1e-6) >= 1):
+        torch.nn.utils.clip_grads_with_norm_(parameters, most, norm)
+    return norm
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, model: Model, task: Task, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
+        super().__init__()
+        self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
+        self.schedule = Schedule(prepared, state, ranks)
+        # Each batch's "loss", "count" and any "extra_loss", which stay on the device until they are logged.
+        self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
+        self.item_losses: list[ItemLosses] = []  # the same for each item, if the refresh asks for `loss`
+        self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
+        self.scored: list[Scored] = []
+        self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
+        self.scores_in_float32 = False  # the model too, whatever the precision of training
+        self._step_counts: list[Tensor] = []
+        self._forward: Callable[[Batch], tuple[Any, ...]] = lambda batch: (
+            model(batch, with_parts=True) if model.has_parts else (task.run_model(model, batch),)
+        )
+        if prepared.experiment.trainer.compile:
+            torch.compiler.reset()  # the graphs of a sweep's earlier jobs count towards the limit on recompiling
+            # For any height and width, so that neither a new width nor a resume brings another graph.
+            self._forward = torch.compile(self._forward, dynamic=True)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
+        """Copy the model and share the rest of the run. Callbacks that average weights copy the whole module."""
+        module = Module(copy.deepcopy(self.model, memo), self.task, self.prepared, self.state, self.ranks)
+        module.scores_in_float32 = self.scores_in_float32
+        return module
+
+    def forward(self, batch: Batch) -> Any:
+        return self.model(batch)
+
+    def log(self, *arguments: Any, batch_size: int | None = None, **options: Any) -> None:
+        """Weigh a callback's values by the batch's items. Lightning would search the batch's window for a size."""
+        options["batch_size"] = batch_size or self.trainer.datamodule.batch_items  # type: ignore[attr-defined]
+        super().log(*arguments, **options)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.schedule.make_optimizer(self.model, self.prepared.experiment.trainer.precision == "16-mixed")
+
+    def seed_for(self, batch: Batch) -> None:
+        seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
+
+    def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the sum over the batch, and what it is the sum of: items, or tokens."""
+        logits, *parts = self._forward(batch)
+        with self._in_float32():
+            logits = self.task.shaped(logits, batch)
+            losses, counts = self.task.training_losses(logits, batch)
+            for part in parts:  # each adds its gradient and not its value, so that train/loss is the prediction's
+                own = self.task.training_losses(self.task.shaped(part, batch), batch)[0] / len(parts)
+                losses = losses + (own - own.detach())
+        if batch.position is not None:  # a trial batch has none
+            self._note_skipped_rows(logits, batch)
+            if batch.position.step.window.row_numbers is not None:
+                counted = losses.detach() * batch.weights, counts * batch.weights
+                self.item_losses.append(ItemLosses(batch.position, batch.rows, *counted))
+        if batch.row_weights is not None:
+            losses = losses * batch.row_weights
+        return (losses * batch.weights).sum(), (counts * batch.weights).sum()
+
+    def _note_skipped_rows(self, logits: Any, batch: Batch) -> None:
+        for skipped in self.task.skipped_rows(logits, batch):
+            new = [name for name in dict.fromkeys(skipped.names) if name not in self.state.skipped]
+            self.state.skipped += new
+            self.task.target.report_skipped(skipped)
+
+    def score(self, batch: Batch) -> Scored:
+        with self._in_float32() if self.scores_in_float32 else nullcontext():
+            logits = self.task.run_model(self.model, batch)
+        with self._in_float32():
+            return self.task.score(logits, batch)
+
+    @property
+    def test_precision(self) -> str:
+        return FLOAT32 if self.scores_in_float32 else str(self.trainer.precision)
+
+    def _in_float32(self) -> AbstractContextManager[Any]:
+        kind = self.device.type
+        return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        total, count = self.summed_loss(batch)
+        sums = {"loss": total.detach(), "count": count}
+        if (extra_loss := self.model.take_extra_loss()) is not None:
+            sums["extra_loss"] = (
+                extra_loss.detach() * count
+            )  # the model gives a mean, and the step divides by its count
+            total = total + extra_loss * count
+        self.losses.append((batch.position, sums))
+        if self.prepared.pipeline.batches_a_step == 1:
+            return total / count.clamp(min=1)
+        self._step_counts.append(count)
+        return total
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Lightning has averaged the gradients of summed losses over the batches. Make that the mean over all items."""
+        if self._step_counts:
+            count = self.ranks.sum(torch.stack(self._step_counts).sum())
+            gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+            torch._foreach_mul_(gradients, self.prepared.pipeline.batches_a_step / count.clamp(min=1))
+            self._step_counts.clear()
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Done here, since under mixed precision Lightning refuses to clip for a fused optimizer."""
+        settings = self.prepared.experiment.trainer
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
+            scaler.unscale_(optimizer)
+        most = settings.gradient_clip_val
+        if most and settings.gradient_clip_algorithm == "norm":
+            self.gradient_norm = clip_by_norm(self.model.parameters(), most)
+            return
+        self.gradient_norm = gradient_norm(self.model.parameters())
+        if most:
+            torch.nn.utils.clip_grad_value_(self.model.parameters(), most)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self._decode("val", self.prepared.val(self.state.epoch).table)
+        self.scored.append(self.score(batch))
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self._decode("test", self.prepared.corpus.test)
+        self.scored.append(self.score(batch))
+
+    def _decode(self, split: str, rows: Any) -> None:
+        """Done within a step, where the precision applies and a callback's averaged weights are in place."""
+        if isinstance(self.task, Seq2Seq):
+            share = self.ranks.rank, self.ranks.count
+            with self._in_float32() if self.scores_in_float32 else nullcontext():
+                self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
+
+    def collect_scored(self) -> Scored:
+        """Return every row of the split that was just evaluated, once, from all ranks."""
+        parts, self.scored = self.ranks.gather(self.scored), []
+        joined = self.task.join([scored for of_rank in parts for scored in of_rank])
+        for of_rank in self.ranks.gather(self._written):
+            for row, output in of_rank.items():
+                joined.predictions[row] = output
+        return joined

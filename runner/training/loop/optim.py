@@ -1,0 +1,102 @@
+"""The `optim` section of a config. It is checked before torch is imported."""
+
+import inspect
+import math
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from runner.errors import Between, Share, UsageError, require
+from runner.training.loop.groups import DEFAULT_GROUP, Group, split_parameters
+from runner.training.settings import NotNegative
+
+_HIGHEST_SCALED_RATE = 2e-3  # a model may ask for a multiple of optim.lr for its new layers, up to this
+
+
+@dataclass
+class Scheduler:
+    """A learning rate scheduler of torch's kind, which takes the optimizer and counts steps or epochs by itself."""
+
+    name: str
+    make: Callable[[Any], Any]
+    interval: Literal["step", "epoch"]
+
+
+@dataclass(kw_only=True)
+class Optim:
+    optimizer: str = "torch.optim.AdamW"
+    lr: NotNegative = 1e-3
+    weight_decay: NotNegative = 0.01
+    arguments: dict[str, Any] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    warmup: Share = 0.1
+    warmup_steps: Annotated[int, Between(0)] | None = None
+    decay: Literal["linear", "cosine", "none"] = "linear"
+    # These three are set by config/optim.py.
+    lr_is_auto: bool = field(default=False, init=False)  # the job sets `lr` to its model's `default_lr`
+    schedule: Callable[[float], float] | Scheduler | None = field(default=None, init=False)
+    format_1: bool = field(default=False, init=False)  # every group is at `lr`, and the schedule ignores max_time
+
+    def __post_init__(self) -> None:
+        for key in ("lr", "weight_decay"):
+            require(key not in self.arguments, f"optim.arguments.{key} cannot apply. Set optim.{key}.")
+        require(DEFAULT_GROUP not in self.groups, f"optim.groups.{DEFAULT_GROUP} is reserved. Choose another name.")
+        for name, group in self.groups.items():
+            require(group.settings, f"optim.groups.{name} changes nothing. Give it an lr or a weight_decay.")
+
+    def build(self, model: Any, scales_loss: bool = False) -> Any:
+        """Return a new optimizer for the model's trainable parameters. `scales_loss` is true under 16-mixed."""
+        scales = {} if self.format_1 else getattr(model, "lr_scales", {})
+        rates = {pattern: min(self.lr * scale, _HIGHEST_SCALED_RATE) for pattern, scale in scales.items()}
+        defaults = {pattern: Group(lr=rate) for pattern, rate in rates.items() if rate > self.lr}
+        if self.groups or defaults:
+            parameters = split_parameters(model, self.groups, defaults)
+        else:  # a plain list, which an optimizer of the user's may split by itself
+            parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        try:
+            kind = pkgutil.resolve_name(self.optimizer)
+            arguments = {"lr": self.lr, **({"weight_decay": self.weight_decay} if self.weight_decay else {})}
+            accepted = inspect.signature(kind).parameters
+            if "weight_decay" in accepted:  # or AdamW would fall back on its own default
+                arguments["weight_decay"] = self.weight_decay
+            # Fused SGD is left with uninitialised momentum when the loss scaler skips the first step, as it often does.
+            if "fused" in accepted and not (scales_loss and "momentum" in accepted):
+                arguments["fused"] = True  # 4 ms a step on a 30,000 x 128 embedding, against 30 ms
+            optimizer = kind(parameters, **(arguments | self.arguments))
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            also = " and optim.groups" if self.groups else ""
+            raise UsageError(
+                f"optim.optimizer={self.optimizer} with optim.arguments={self.arguments}{also}: {error}"
+            ) from None
+        for name, group in self.groups.items():
+            for key in group.settings:
+                require(
+                    key in optimizer.defaults, f"optim.groups.{name}.{key} cannot apply: {self.optimizer} has none."
+                )
+        return optimizer
+
+    @property
+    def is_constant(self) -> bool:
+        warmup = self.warmup if self.warmup_steps is None else self.warmup_steps
+        return self.schedule is None and not warmup and self.decay == "none"
+
+    def rate(self, done: float, peak: float | None = None, warmup: float | None = None) -> float:
+        """Return the rate when the share `done` of the run is over. `peak` and `warmup` default to the config's."""
+        peak = self.lr if peak is None else peak
+        warmup = self.warmup if warmup is None else warmup
+        if callable(self.schedule):
+            return peak * _checked_factor(self.schedule(done), done)
+        if done < warmup:
+            return peak * done / warmup
+        decayed = (done - warmup) / ((1 - warmup) or 1)
+        return peak * {"linear": 1 - decayed, "cosine": (1 + math.cos(math.pi * decayed)) / 2, "none": 1}[self.decay]
+
+
+def _checked_factor(factor: Any, done: float) -> float:
+    require(
+        hasattr(factor, "__float__") and 0 <= float(factor) < math.inf,
+        f"optim.schedule gave {factor!r} at {done:.4g}. It takes the share of the run that is done, from 0 to 1, and "
+        "has to return a factor for the learning rates that is 0 or more.",
+    )
+    return float(factor)

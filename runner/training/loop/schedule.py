@@ -1,0 +1,140 @@
+"""Sets the learning rates before each step, from the share of the run that is done.
+
+That share is the largest over the run's budgets: epochs, steps, tokens and time. The little that has to be remembered
+stands in the optimizer's parameter groups, so it is saved and restored with them.
+"""
+
+from typing import Any
+
+import pytorch_lightning as lightning
+from torch import nn
+from torch.optim import Optimizer
+
+from runner.console import notice
+from runner.data.batch import Batch
+from runner.data.epoch import Step
+from runner.training.experiment import Prepared
+from runner.training.loop.groups import describe_groups
+from runner.training.loop.optim import Scheduler
+from runner.training.loop.scheduler import RunningScheduler
+from runner.training.loop.state import RunState
+from runner.training.ranks.group import Ranks
+
+# The schedule ignores this first share of trainer.max_time. Otherwise a slow start would let the clock set the first
+# rates of a run that ends long before its time is up, and that run could not be repeated.
+_START_UP_SHARE = 0.01
+
+
+class Schedule(lightning.Callback):
+    """Makes the optimizer and sets its rates. It goes before all other callbacks, so that they see the true rates."""
+
+    def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
+        self.prepared, self.state, self.ranks = prepared, state, ranks
+        self.optim, self.budgets = prepared.experiment.optim, prepared.experiment.trainer
+        self.learning_rate = 0.0  # of the group at optim.lr, or else of the first
+        self.tokens_are_spent = False  # once the step that is under way has ended
+        self._peaks: list[float] = []
+        self._scheduler: RunningScheduler | None = None
+        self._step: Step | None = None
+        self._rates_after_step: list[float] = []
+        self._told: set[str] = set()
+
+    def make_optimizer(self, model: nn.Module, scales_loss: bool = False) -> Optimizer:
+        optimizer: Optimizer = self.optim.build(model, scales_loss)
+        if self.optim.format_1:
+            for group in optimizer.param_groups:
+                group["lr"] = self.optim.lr
+        self._peaks = [group["lr"] for group in optimizer.param_groups]
+        if self.optim.groups or len(self._peaks) > 1:
+            self._tell(describe_groups(optimizer))
+        if isinstance(scheduler := self.optim.schedule, Scheduler):
+            self._scheduler = RunningScheduler(scheduler, optimizer)
+            self._tell(
+                f"{scheduler.name} is stepped after each {scheduler.interval} (optim.schedule.interval). It counts by "
+                "itself, so it cannot follow trainer.max_epochs, max_steps, max_tokens or max_time."
+            )
+        return optimizer
+
+    def on_train_epoch_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        """Let callbacks that look now see the schedule's value where the epoch starts."""
+        self._set_rates(trainer.optimizers[0], self.state.position.epoch, None)
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
+        step = batch.position.step
+        if step is not self._step:  # the batches of an accumulation share their step
+            self._step = step
+            self._set_rates(trainer.optimizers[0], step.window.epoch, step)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *hook_arguments: Any, **more: Any) -> None:
+        self._rates_after_step = [group["lr"] for group in trainer.optimizers[0].param_groups]
+
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        state, tokens = self.state, self.state.counts.get("real_tokens", 0)
+        self._step = None  # it holds a window of data
+        if state.progress >= self.prepared.epochs and tokens < (self.budgets.max_tokens or 0):
+            self._tell(
+                f"The last epoch ended at {tokens:,} tokens, before trainer.max_tokens. Raise trainer.max_epochs."
+            )
+        if state.step < (self.optim.warmup_steps or 0):
+            self._tell(f"Warning: the run ended at step {state.step}, within its warm-up. Lower optim.warmup_steps.")
+
+    def _set_rates(self, optimizer: Optimizer, epoch: int, step: Step | None) -> None:
+        groups = optimizer.param_groups
+        done = self._share_done(step)
+        if self._scheduler is not None:
+            self._scheduler.advance(self.state.step, epoch)
+        elif not self.optim.is_constant:  # constant rates are left alone, for a callback to change
+            if any(group["lr"] != rate for group, rate in zip(groups, self._rates_after_step, strict=False)):
+                self._tell(
+                    "Warning: a callback changed a learning rate, and the schedule overwrites it. To leave the rates "
+                    "to the callback, set optim.schedule=null optim.warmup=0 optim.decay=none."
+                )
+            for number, group in enumerate(groups):
+                # A group that a callback adds later peaks at the rate that it came with.
+                peak = group.setdefault("initial_lr", self._peaks[number] if number < len(self._peaks) else group["lr"])
+                if peak is not None:
+                    group["lr"] = self._rate(peak, done, step, groups[0])
+        self._rates_after_step = [group["lr"] for group in groups]
+        self.learning_rate = groups[self._peaks.index(self.optim.lr) if self.optim.lr in self._peaks else 0]["lr"]
+
+    def _rate(self, peak: float, done: float, step: Step | None, memory: dict[str, Any]) -> float:
+        warmup_steps = self.optim.warmup_steps
+        if warmup_steps is None:
+            return self.optim.rate(done, peak)
+        if self.state.step < warmup_steps:
+            return peak * (self.state.step + (0.5 if step else 0)) / warmup_steps
+        # The decay takes the rest of the run, from the share that was done when the warm-up ended.
+        if "warmup_share" not in memory:
+            memory["warmup_share"] = self._share_done(None)
+        return self.optim.rate(done, peak, min(memory["warmup_share"], done))
+
+    def _share_done(self, step: Step | None) -> float:
+        """Return the share done mid-step, so that no step has a rate of 0. Without a step, return it as of now."""
+        state, budgets = self.state, self.budgets
+        progress = (step.progress_before + step.progress) / 2 if step else state.progress
+        shares = [progress / self.prepared.epochs]
+        if budgets.max_steps:
+            shares.append((state.step + (0.5 if step else 0)) / budgets.max_steps)
+        if budgets.max_tokens:
+            before = state.counts.get("real_tokens", 0)
+            after = before + (step.counts()["real_tokens"] if step else 0)
+            self.tokens_are_spent = after >= budgets.max_tokens
+            shares.append((before + min(after, budgets.max_tokens)) / 2 / budgets.max_tokens)
+        if budgets.max_seconds and self._scheduler is None and not self.optim.is_constant:
+            shares.append(self._share_of_time(budgets.max_seconds, max(shares)))
+        return min(max(shares), 1.0)
+
+    def _share_of_time(self, max_seconds: int, other_share: float) -> float:
+        if self.optim.format_1:
+            self._tell("The schedule of a run of format 1 does not follow trainer.max_time.")
+            return 0.0
+        (milliseconds,) = self.ranks.greatest(round(1000 * self.state.train_seconds))  # each rank has its own clock
+        share = (milliseconds / 1000 / max_seconds - _START_UP_SHARE) / (1 - _START_UP_SHARE)
+        if share > other_share:
+            self._tell("The schedule follows trainer.max_time, so this run depends on the clock and will not repeat.")
+        return share
+
+    def _tell(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            notice(message)

@@ -1,0 +1,173 @@
+"""A model whose weights are divided among the ranks, by torch's `fully_shard`."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
+
+from runner.data.batch import Batch
+from runner.errors import UsageError, require
+from runner.models.base import Model
+from runner.training.loop.state import own_shard
+from runner.training.ranks.group import Ranks
+from runner.training.ranks.sharding.checks import OR_DDP
+
+
+def shaped_like(weight: Tensor, shard: Tensor) -> Tensor:
+    """Undo `own_shard`, for a tensor that is divided as `weight` is."""
+    if not isinstance(weight, DTensor):
+        return shard
+    return DTensor.from_local(shard, weight.device_mesh, weight.placements, shape=weight.shape, stride=weight.stride())
+
+
+class OwnShards:
+    """A module's state, as the plain tensors that this rank holds of it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: own_shard(value) for name, value in self._module.state_dict().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        now = self._module.state_dict()
+        self._module.load_state_dict(
+            {name: shaped_like(now.get(name, shard), shard) for name, shard in state_dict.items()}
+        )
+
+
+class ShardedModel:
+    """Shards `model` in place. Every rank has to call each method, and the model itself, when the others do."""
+
+    def __init__(self, model: Model, blocks: Sequence[nn.Module], mesh: DeviceMesh, ranks: Ranks) -> None:
+        self.model, self.ranks = model, ranks
+        self._blocks: Sequence[Any] = blocks
+        self._outline = _without_weights(model)
+        self._may_take_turns: bool | None = None  # None outside the model's forward pass
+        self._batch: Batch | None = None  # while FSDP is shown a copy of it
+        self._got_gradient: dict[str, bool] = {}  # on this rank, in this step
+        for weight in model.parameters():
+            weight.data = weight.data.contiguous()
+        for layer in model.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN would move the weights out of the memory that FSDP gathers into
+                vars(layer)["flatten_parameters"] = lambda: None
+        names = {module: name for name, module in model.named_modules()}
+        for number, block in enumerate(blocks):
+            block.register_forward_hook(lambda block, inputs, output: _without_views(output))
+            fully_shard(block, mesh=mesh)
+            block.register_forward_pre_hook(partial(self._before_block, number), prepend=True)
+            block.register_forward_pre_hook(partial(self._watch_gradients, names[block]))
+        # A rank that did not use a weight has to take part in adding up its gradients all the same.
+        fully_shard(model, mesh=mesh, reshard_after_forward=False).set_reduce_scatter_unused_params(True)
+        model.register_forward_pre_hook(self._hide_position, prepend=True)
+        model.register_forward_pre_hook(partial(self._watch_gradients, ""))
+        model.register_forward_pre_hook(self._before_pass)
+        model.register_forward_hook(self._after_pass)
+
+    @torch.no_grad()
+    def gather(self, device: torch.device | None) -> Model | None:
+        """Return an ordinary copy of the model on `device`. A rank that gives None only sends its shards."""
+        copies: dict[int, Any] = {}
+        for name, empty in self._outline.named_parameters():
+            sharded: Any = self.model.get_parameter(name)
+            whole = sharded.full_tensor()
+            if device is not None:
+                copies[id(empty)] = nn.Parameter(whole.to(device), sharded.requires_grad)
+        if device is None:
+            return None
+        for name, buffer in self._outline.named_buffers():
+            copies[id(buffer)] = self.model.get_buffer(name).to(device, copy=True)
+        return copy.deepcopy(self._outline, copies).to(device).eval()
+
+    def share_buffers(self) -> None:
+        """Give every rank the first one's buffers, such as running means, as DDP does."""
+        saved = self.model.state_dict().keys()
+        for name, buffer in self.model.named_buffers():
+            if name in saved:
+                torch.distributed.broadcast(shared := buffer.contiguous(), src=0)
+                buffer.copy_(shared)
+
+    def drop_unused_gradients(self) -> None:
+        """Take the zeros from each weight that no rank used, or the optimizer would decay it and count a step."""
+        for name, used in zip(self._got_gradient, self.ranks.greatest(*self._got_gradient.values()), strict=True):
+            if not used:
+                self.model.get_parameter(name).grad = None
+            self._got_gradient[name] = False
+
+    def _watch_gradients(self, prefix: str, module: nn.Module, inputs: Any) -> None:
+        """The gathered weights, which get the gradients, are the same objects at each call."""
+        if not torch.is_grad_enabled():
+            return
+        for name, weight in module.named_parameters(prefix):
+            if weight.requires_grad and not isinstance(weight, DTensor) and name not in self._got_gradient:
+                self._got_gradient[name] = False
+                weight.register_post_accumulate_grad_hook(partial(self._note_gradient, name))
+
+    def _note_gradient(self, name: str, weight: Tensor) -> None:
+        self._got_gradient[name] = True
+
+    def _hide_position(self, model: Any, inputs: tuple[Batch]) -> tuple[Batch]:
+        """FSDP searches its inputs for tensors, and from the position would walk the plan of the whole window."""
+        (self._batch,) = inputs
+        return (replace(self._batch, position=None),)
+
+    def _before_pass(self, model: Any, inputs: Any) -> tuple[Any]:
+        self._may_take_turns = not torch.is_grad_enabled()
+        batch, self._batch = self._batch, None
+        return (batch,)
+
+    def _before_block(self, number: int, block: Any, inputs: Any) -> None:
+        if self._may_take_turns is not None:  # gradient checkpointing calls blocks again in the backward pass
+            self._wait_for_turn(number)
+
+    def _after_pass(self, model: Any, inputs: Any, output: Any) -> None:
+        self._wait_for_turn(len(self._blocks))
+        if self._may_take_turns:  # no backward pass follows that would free the gathered weights
+            model.reshard()
+        self._may_take_turns = None
+
+    def _wait_for_turn(self, wanted: int) -> None:
+        """Agree on the block that is gathered next. Unasked, FSDP would hang, or join the shards of different blocks.
+
+        In evaluation the ranks may differ, as when a speech model runs once for each clip. Then the earliest block
+        goes first, and the ranks that do not want it only send their shards. The end of a pass counts as the last.
+        """
+        while True:
+            last, negated_first = self.ranks.greatest(wanted, -wanted)
+            first = -negated_first
+            require(
+                first == last or self._may_take_turns,
+                "The model runs other members of an nn.ModuleList on one rank than on another, which "
+                f"trainer.strategy=fsdp cannot follow in training. Keep such members in an nn.ModuleDict, {OR_DDP}",
+            )
+            if first == wanted:
+                return
+            self._blocks[first].unshard()
+            self._blocks[first].reshard()
+
+
+def _without_views(output: Any) -> Any:
+    """FSDP hangs its hooks on a block's outputs, and a view would lose them if the model changed it in place."""
+    if type(output) in (tuple, list):
+        return type(output)(map(_without_views, output))
+    is_view = isinstance(output, Tensor) and output.requires_grad and output._base is not None
+    return output.clone() if is_view else output
+
+
+def _without_weights(model: Model) -> Model:
+    """Copy the model with weights that take no memory. A sharded model can be neither copied nor made whole again."""
+    empty = {id(weight): nn.Parameter(weight.to("meta"), weight.requires_grad) for weight in model.parameters()}
+    try:
+        return copy.deepcopy(model, empty)
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(
+            f"trainer.strategy=fsdp needs a copy of the model to save it, and copy.deepcopy fails: {error} "
+            f"Do not keep such a value in the model, {OR_DDP}"
+        ) from None
