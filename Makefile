@@ -4,7 +4,7 @@ ARGS ?=
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-gpu lint docs bench
+.PHONY: install run test test-slow test-gpu lint docs bench
 
 install: .venv/installed
 
@@ -18,7 +18,10 @@ run: install
 
 # Three processes keep two cores busy, since some tests wait for servers and signals.
 test: install
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
 
 test-gpu: install
 	$(BIN)/python -m pytest tests/test_gpu.py $(ARGS)
