@@ -12,6 +12,7 @@ from runner.__main__ import main
 from runner.data.batch import Batch
 from runner.data.seeds import Purpose, integer_seed
 from runner.runs.folder import RunFolder
+from runner.tasks.running import run_model
 from runner.training.job import Job
 from runner.training.loop.module import clip_by_norm
 from runner.training.loop.state import weights_digest
@@ -54,8 +55,7 @@ def bare_loop(repeat: int, overrides: list[str]) -> dict[str, Any]:
             feed(next(iter(batch.fields.values())).mask)
             generator.manual_seed(seed)
             optimizer.param_groups[0]["lr"] = rate
-            with torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16-mixed"):
-                losses, counts = task.training_losses(task.shaped(model(batch), batch), batch)
+            losses, counts = run_model(model, task, batch, job.precision).training_losses()
             optimizer.zero_grad()
             (losses.sum() / counts.sum()).backward()
             clip_by_norm(parameters, settings.trainer.gradient_clip_val or torch.inf)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,17 +18,20 @@ class StepLosses:
     values: Tensor  # float32 [B, T]: the cross-entropy of each step, and 0 where the loss does not count it
 
 
+class ModelOutput(NamedTuple):
+    """What a model gives in training, if it has more to learn from than its logits."""
+
+    logits: Any
+    members: tuple[Any, ...] = ()  # the logits of each member of an ensemble
+    extra_loss: Tensor | None = None  # one number, as a mean for the batch
+
+
 class Model(nn.Module):
     facts: dict[str, float] = {}  # for results.json
     lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
     default_lr = 5e-5  # what optim.lr=auto means
     positions: int | None = None  # the most tokens that a causal model reads; None: any number
     gives_losses = False  # whether `model(batch, as_losses=True)` may give StepLosses in place of logits
-    has_parts = False  # whether `model(batch, with_parts=True)` gives the logits and then more, each to be trained on
-
-    def take_extra_loss(self) -> Tensor | None:
-        """Return and forget what the last forward pass in training adds to the task's loss, as a mean for its batch."""
-        return None
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         """Return [B, vocabulary] for the token after `tokens` [B, T], and a memory that saves the next call work."""

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from runner.data.batch import Batch
 from runner.models.assembler import Assembler, prior_logits
-from runner.models.base import as_told
+from runner.models.base import ModelOutput, as_told
 from runner.models.embedding import TokenEmbedding
 from runner.models.ngrams import Ngrams
 from runner.models.sizes import Sizes
@@ -57,8 +57,6 @@ class NgramHeads(Assembler):
     the training loss would favour the linear head, which learns the rows by heart.
     """
 
-    has_parts = True
-
     def __init__(
         self,
         sizes: Sizes,
@@ -81,8 +79,7 @@ class NgramHeads(Assembler):
         others = 2 / 3 * (2 - 3 * self.balance).sigmoid()
         return torch.cat([1 - others, others / 3, others * 2 / 3])
 
-    def forward(self, batch: Batch, with_parts: bool = False) -> Any:
-        """Return the logits. `with_parts` adds those of each head, which are then all that trains the heads."""
+    def forward(self, batch: Batch) -> Tensor | ModelOutput:
         front: Any = self.front
         deep, shallow, ngrams, columns = [], [], [], self._columns(batch)
         for backbone, field in zip(self.backbones, batch.fields.values(), strict=True):
@@ -91,11 +88,12 @@ class NgramHeads(Assembler):
             embedded = front(tokens, ngrams[-1])
             deep += self._pooled(backbone(embedded))
             shallow += self._pooled(embedded)
-        parts = (
+        members = (
             self.head(torch.cat(deep + columns, -1)),
             self.on_embeddings["head"](torch.cat(shallow + columns, -1)),
             self.on_counts["head"](ngrams),
         )
-        stacked = torch.stack([part.float() for part in parts], -1)
-        logits = ((stacked.detach() if with_parts else stacked) * self.shares()).sum(-1)
-        return (logits, *parts) if with_parts else logits
+        stacked = torch.stack([member.float() for member in members], -1)
+        if not self.training:
+            return (stacked * self.shares()).sum(-1)
+        return ModelOutput((stacked.detach() * self.shares()).sum(-1), members)  # the mean trains only its shares

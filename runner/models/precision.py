@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -28,12 +28,18 @@ def kernels_for(accelerator: str, precision: str) -> Iterator[None]:
         onednn.enabled = before
 
 
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    """Compute in this precision, whatever the one around it is. As under Lightning, no cast weight is kept."""
+    if not torch.amp.is_autocast_available(device.type):
+        return nullcontext()
+    return torch.autocast(device.type, _MIXED.get(precision), enabled=precision in _MIXED, cache_enabled=False)
+
+
 @contextmanager
 def in_precision(model: torch.nn.Module, device: torch.device, precision: str) -> Iterator[None]:
-    """Set up a forward pass outside a Trainer as a Trainer would."""
+    """Set up the model's forward passes, inside a Trainer or outside one."""
     keep_rnns_out_of_float16(model, device.type, precision)
-    mixed = torch.autocast(device.type, _MIXED[precision]) if precision in _MIXED else nullcontext()
-    with kernels_for(device.type, precision), mixed:
+    with kernels_for(device.type, precision), autocast(device, precision):
         yield
 
 

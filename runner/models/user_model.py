@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from runner.console import notice
 from runner.data.batch import Batch
 from runner.errors import UsageError, closest, nearest, require
-from runner.models.base import Model, as_told, positions_of
+from runner.models.base import Model, ModelOutput, as_told, positions_of
 from runner.models.speech import one_by_one
 
 _OWN_TRAINING = (
@@ -58,11 +58,6 @@ class WholeModel(Model):
         self.parameters_wanted = dict(inspect.signature(network.forward).parameters)  # a dict can be deep-copied
         self.has_rnn = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
         self.may_return_loss = True  # a saved model's is ignored
-        self._extra_loss: Tensor | None = None
-
-    def take_extra_loss(self) -> Tensor | None:
-        extra_loss, self._extra_loss = self._extra_loss, None
-        return extra_loss
 
     def forward(self, batch: Batch) -> Any:
         takes_frames = any(field.values.is_floating_point() for field in batch.fields.values())
@@ -84,9 +79,10 @@ class WholeModel(Model):
             raise UsageError(f"{name}.forward returns a `loss`, which this run would not use. {_OWN_TRAINING}")
         if extra_loss is not None and not (isinstance(extra_loss, Tensor) and extra_loss.numel() == 1):
             raise UsageError(f"The `extra_loss` of {name}.forward has to be a tensor of one number. Take its mean.")
-        if extra_loss is not None and self.training:
-            self._extra_loss = extra_loss.reshape(()).float()
-        return _part(output, "logits", output)
+        logits = _part(output, "logits", output)
+        if extra_loss is None or not self.training:
+            return logits
+        return ModelOutput(logits, extra_loss=extra_loss.reshape(()).float())
 
     def _supplied(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
         """Map each parameter to the tensor that it gets."""

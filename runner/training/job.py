@@ -150,7 +150,8 @@ class Job:
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
         module = self._make_module()
-        module.scores_in_float32 = self.scores_in_float32
+        module.train_precision = self.precision
+        module.test_precision = "32-true" if self.scores_in_float32 else self.precision
         data = DataModule(self.prepared, self.state, self.ranks)
         if feedback:
             data.feedback.load_state_dict(feedback)

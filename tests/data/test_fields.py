@@ -141,9 +141,9 @@ def test_a_loss_prints_nothing_keeps_nothing_and_follows_row_weights(prepared, c
     batch = next(HeldOut.of(prepared.corpus.train, prepared.encoding, prepared.eval_padding).batches()).tensors()
     module, before = Module(model, task, prepared, None, None), repr(vars(task))
     capsys.readouterr()
-    total, count = module.summed_loss(batch)
-    doubled, same_count = module.summed_loss(replace(batch, row_weights=torch.full((len(batch.rows),), 2.0)))
-    assert total > 0 and doubled == 2 * total and same_count == count
+    terms, count = module.summed_losses(batch)
+    doubled, same_count = module.summed_losses(replace(batch, row_weights=torch.full((len(batch.rows),), 2.0)))
+    assert terms["loss"] > 0 and doubled["loss"] == 2 * terms["loss"] and same_count == count
     assert count in (batch.target_mask.sum(), len(batch.rows))
     assert capsys.readouterr() == ("", "") and repr(vars(task)) == before
 

@@ -55,20 +55,20 @@ def test_the_counts_head_is_linear_in_scikit_learns_sublinear_term_frequencies(r
         for name in ("title", "review")
     ]
     expected = 10 * np.hstack(features) @ head.weight.detach().numpy() + head.bias.detach().numpy()
-    np.testing.assert_allclose(model(batch, with_parts=True)[-1].detach(), expected, atol=1e-4)
+    np.testing.assert_allclose(model(batch).members[-1].detach(), expected, atol=1e-4)
 
 
 def test_each_head_learns_from_its_own_loss_and_the_logged_loss_is_the_predictions(reviews):
     with prepare(*settings(reviews), "model.dropout=0", "loss.label_smoothing=0") as prepared:
         model, task, batch = built(prepared)
-        total, _ = Module(model, task, prepared, None, None).summed_loss(batch)
+        total = Module(model, task, prepared, None, None).summed_losses(batch)[0]["loss"]
 
     def loss(logits):
         return functional.cross_entropy(logits, batch.target, reduction="sum")
 
-    _, *parts = model(batch, with_parts=True)
+    parts = model(batch).members
     mixed = sum(share * part for share, part in zip(model.shares(), parts, strict=True))
-    torch.testing.assert_close(model(batch), mixed)
+    torch.testing.assert_close(model.eval()(batch), mixed)
     torch.testing.assert_close(total, loss(mixed))
     others = [weight for weight in model.parameters() if weight is not model.balance]
     found = torch.autograd.grad(total, [model.balance, *others])

@@ -2,8 +2,8 @@
 
 import copy
 import random
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from torch import Tensor
 from runner.data.batch import Batch
 from runner.data.epoch import Slot
 from runner.data.seeds import Purpose, integer_seed
-from runner.models.base import Model
-from runner.models.precision import FLOAT32
+from runner.models.base import Model, ModelOutput
+from runner.models.precision import FLOAT32, in_precision
 from runner.tasks.answers.task import Seq2Seq
 from runner.tasks.base import Scored, Task
+from runner.tasks.running import run_model
 from runner.training.experiment import Prepared
 from runner.training.loop.feedback import ItemLosses
 from runner.training.loop.schedule import Schedule
@@ -61,24 +62,25 @@ class Module(lightning.LightningModule):
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
         self.scored: list[Scored] = []
         self._written: dict[int, Any] = {}  # what this rank decoded of the split that is being evaluated, by row
-        self.scores_in_float32 = False  # the model too, whatever the precision of training
+        self.train_precision = self.test_precision = FLOAT32
         self._step_counts: list[Tensor] = []
-        self._forward: Callable[[Batch], tuple[Any, ...]] = lambda batch: (
-            model(batch, with_parts=True) if model.has_parts else (task.run_model(model, batch),)
-        )
+        self._compiled: Any = None
         if prepared.experiment.trainer.compile:
             torch.compiler.reset()  # the graphs of a sweep's earlier jobs count towards the limit on recompiling
             # For any height and width, so that neither a new width nor a resume brings another graph.
-            self._forward = torch.compile(self._forward, dynamic=True)
+            # Through `vars`, or the checkpoint would hold the weights under a second name.
+            vars(self)["_compiled"] = torch.compile(model, dynamic=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
         """Copy the model and share the rest of the run. Callbacks that average weights copy the whole module."""
         module = Module(copy.deepcopy(self.model, memo), self.task, self.prepared, self.state, self.ranks)
-        module.scores_in_float32 = self.scores_in_float32
+        module.train_precision, module.test_precision = self.train_precision, self.test_precision
         return module
 
     def forward(self, batch: Batch) -> Any:
-        return self.model(batch)
+        """Return the logits, for a callback that runs the model."""
+        output = self.model(batch)
+        return output.logits if isinstance(output, ModelOutput) else output
 
     def log(self, *arguments: Any, batch_size: int | None = None, **options: Any) -> None:
         """Weigh a callback's values by the batch's items. Lightning would search the batch's window for a size."""
@@ -91,23 +93,22 @@ class Module(lightning.LightningModule):
     def seed_for(self, batch: Batch) -> None:
         seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
 
-    def summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the sum over the batch, and what it is the sum of: items, or tokens."""
-        logits, *parts = self._forward(batch)
-        with self._in_float32():
-            logits = self.task.shaped(logits, batch)
-            losses, counts = self.task.training_losses(logits, batch)
-            for part in parts:  # each adds its gradient and not its value, so that train/loss is the prediction's
-                own = self.task.training_losses(self.task.shaped(part, batch), batch)[0] / len(parts)
-                losses = losses + (own - own.detach())
+    def summed_losses(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the terms to train on by name, each summed over the batch, and the count of its items or tokens."""
+        model = self.model if self._compiled is None else self._compiled
+        result = run_model(model, self.task, batch, self.train_precision)
+        losses, counts = result.training_losses()
         if batch.position is not None:  # a trial batch has none
-            self._note_skipped_rows(logits, batch)
+            self._note_skipped_rows(result.logits, batch)
             if batch.position.step.window.row_numbers is not None:
                 counted = losses.detach() * batch.weights, counts * batch.weights
                 self.item_losses.append(ItemLosses(batch.position, batch.rows, *counted))
         if batch.row_weights is not None:
             losses = losses * batch.row_weights
-        return (losses * batch.weights).sum(), (counts * batch.weights).sum()
+        terms, count = {"loss": (losses * batch.weights).sum()}, (counts * batch.weights).sum()
+        if result.extra_loss is not None:
+            terms["extra_loss"] = result.extra_loss * count  # it is a mean, and the step divides by the count
+        return terms, count
 
     def _note_skipped_rows(self, logits: Any, batch: Batch) -> None:
         for skipped in self.task.skipped_rows(logits, batch):
@@ -116,28 +117,12 @@ class Module(lightning.LightningModule):
             self.task.target.report_skipped(skipped)
 
     def score(self, batch: Batch) -> Scored:
-        with self._in_float32() if self.scores_in_float32 else nullcontext():
-            logits = self.task.run_model(self.model, batch)
-        with self._in_float32():
-            return self.task.score(logits, batch)
-
-    @property
-    def test_precision(self) -> str:
-        return FLOAT32 if self.scores_in_float32 else str(self.trainer.precision)
-
-    def _in_float32(self) -> AbstractContextManager[Any]:
-        kind = self.device.type
-        return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
+        return run_model(self.model, self.task, batch, self.test_precision).score()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        total, count = self.summed_loss(batch)
-        sums = {"loss": total.detach(), "count": count}
-        if (extra_loss := self.model.take_extra_loss()) is not None:
-            sums["extra_loss"] = (
-                extra_loss.detach() * count
-            )  # the model gives a mean, and the step divides by its count
-            total = total + extra_loss * count
-        self.losses.append((batch.position, sums))
+        terms, count = self.summed_losses(batch)
+        self.losses.append((batch.position, {name: term.detach() for name, term in terms.items()} | {"count": count}))
+        total = reduce(torch.add, terms.values())
         if self.prepared.pipeline.batches_a_step == 1:
             return total / count.clamp(min=1)
         self._step_counts.append(count)
@@ -178,10 +163,10 @@ class Module(lightning.LightningModule):
         self.scored.append(self.score(batch))
 
     def _decode(self, split: str, rows: Any) -> None:
-        """Done within a step, where the precision applies and a callback's averaged weights are in place."""
+        """Done within a step, where a callback's averaged weights are in place."""
         if isinstance(self.task, Seq2Seq):
             share = self.ranks.rank, self.ranks.count
-            with self._in_float32() if self.scores_in_float32 else nullcontext():
+            with in_precision(self.model, self.device, self.test_precision):
                 self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
 
     def collect_scored(self) -> Scored:

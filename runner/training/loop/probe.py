@@ -42,15 +42,13 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
         batch = data.to_device(trial.batch.tensors(), device, trial.stage)
         if trial.stage is None:
             model.eval()
-            with torch.no_grad(), trainer.precision_plugin.forward_context():
+            with torch.no_grad():
                 module.score(batch)
             continue
-        with trainer.precision_plugin.forward_context():
-            total, _ = module.summed_loss(batch)
-        extra_loss = model.take_extra_loss()
+        terms, _ = module.summed_losses(batch)
         if trainer.accumulate_grad_batches == 1:
             model.zero_grad()
-        (total if extra_loss is None else total + extra_loss).backward()
+        torch.stack(list(terms.values())).sum().backward()
     del reserved
     model.zero_grad()
     for layer, training in modes.items():
