@@ -11,6 +11,8 @@ from runner.runs.own_code import PREFIX
 from runner.runs.same_run import REPEAT_KEYS
 
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
+# A task that reports one of these has tokens for its targets, and so a loss per token.
+_SCORES_OF_TOKENS = ("val/perplexity", "test/perplexity", "val/wer", "test/wer")
 
 
 def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[str]:
@@ -67,7 +69,7 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
     for key in sorted({key for run in runs for key in run.results if key.startswith(PREFIX)}):
         if len({str(run.results[key]) for run in runs if key in run.results}) > 1:
             yield f"The module {key.removeprefix(PREFIX)} was edited between these runs, so they ran different code."
-    per_token = any(run.results.get("task") in ("language_model", "ctc", "seq2seq", "chat") for run in runs)
+    per_token = any(key in run.results for run in runs for key in _SCORES_OF_TOKENS)
     is_loss = metric.key.endswith(("/loss", "/perplexity"))
     if per_token and is_loss and any(key.partition(".")[0] == "tokenizer" for key in keys):
         yield "The tokenizers differ. Loss and perplexity are per token, so they cannot be compared across tokenizers."

@@ -11,12 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from runner.analysis.comparison import Comparison
-from runner.analysis.curves import AXIS, band, read_curves
+from runner.analysis.records import Run, as_number
 from runner.analysis.tables import differences as differences_table
 from runner.analysis.tables import plain
 from runner.analysis.variants import Variant
+from runner.console import notice
+from runner.runs.folder import AXIS, RunFolder
 
 MOST_VARIANTS = 20  # Ten colours in two styles; more lines than that cannot be told apart.
+_MOST_POINTS = 100  # of a learning curve
 _WIDTH = 11.0
 _VERDICT_COLOURS = {"better": "#1a7f37", "worse": "#c62828", "higher": "#0b5cad", "lower": "#0b5cad"}
 _STYLE = {
@@ -62,6 +65,35 @@ def differences(comparison: Comparison) -> Figure | None:
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=_wrapped(table.title, 90))
     return figure
+
+
+def read_curves(run: Run, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return a [2, points] array of epochs and values for each key that the run logged."""
+    folder = RunFolder(run.path)
+    try:
+        points = [point for point in folder.metrics() if as_number(point.get(AXIS)) is not None]
+    except (OSError, ValueError, AttributeError) as error:
+        notice(f"The learning curves leave out {folder.metrics_file}, which cannot be read: {error}")
+        return {}
+    curves = {}
+    for key in keys:
+        # A resumed run may log an epoch again; the later value is the one that it went on from.
+        values = {point[AXIS]: point[key] for point in points if as_number(point.get(key)) is not None}
+        if values:
+            blocks = np.array_split(np.array(sorted(values.items()), dtype=float), min(len(values), _MOST_POINTS))
+            curves[key] = np.stack([block.mean(axis=0) for block in blocks], axis=1)
+    return curves
+
+
+def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return epochs, mean and standard deviation where every run has points: a mean of fewer runs would jump."""
+    epochs = np.unique(np.concatenate([curve[0] for curve in curves]))
+    first, last = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)
+    epochs = epochs[(epochs >= first) & (epochs <= last)]
+    if len(epochs) > _MOST_POINTS:
+        epochs = np.linspace(epochs[0], epochs[-1], _MOST_POINTS)
+    values = np.stack([np.interp(epochs, *curve) for curve in curves])
+    return epochs, values.mean(axis=0), values.std(axis=0, ddof=min(1, len(curves) - 1))
 
 
 def learning_curves(comparison: Comparison) -> Figure | None:

@@ -1,11 +1,16 @@
 """A comparison as one HTML file, with no script and nothing to fetch."""
 
 from html import escape
+from pathlib import Path
 
 from runner.analysis import figures, tables
 from runner.analysis.comparison import Comparison
-from runner.analysis.one_run import run_tables
+from runner.analysis.records import Run
+from runner.analysis.tables import MISSING, Table
+from runner.runs.folder import RunFolder
+from runner.runs.spreadsheet import read_csv
 
+_MOST_CLASSES, _MOST_CONFUSIONS = 100, 20
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -45,7 +50,7 @@ def html(comparison: Comparison) -> str:
         *map(_table, tables.judgements(comparison)),
         _figure("", "Paired differences with their 95% intervals.", figures.svg(figures.differences, comparison)),
         f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in comparison.notes)}</ul>",
-        *map(_table, run_tables(comparison.variants[0].runs[0], named=len(comparison.runs) > 1)),
+        *map(_table, _tables_of_run(comparison.variants[0].runs[0], named=len(comparison.runs) > 1)),
         _figure(
             "Learning curves",
             "The mean and one standard deviation, as far as all of a variant's runs got. "
@@ -68,7 +73,7 @@ def _text(text: str) -> str:
     return escape(tables.plain(text))
 
 
-def _table(table: tables.Table) -> str:
+def _table(table: Table) -> str:
     def row(cells: list[str], tag: str) -> str:
         kinds = (
             "number" if index in table.numeric else cell if cell in ("better", "worse") else "text"
@@ -88,3 +93,44 @@ def _table(table: tables.Table) -> str:
 def _figure(title: str, caption: str, svg: str) -> str:
     heading = f"<h2>{title}</h2>\n" if title else ""
     return f'{heading}<div class="wide" role="img" aria-label="{caption}">{svg}</div>\n<p>{caption}</p>' if svg else ""
+
+
+def _tables_of_run(run: Run, named: bool) -> list[Table]:
+    """Return a run's test scores, classes and confusions. With `named`, they say which run it is."""
+    folder = RunFolder(run.path)
+    whose = f" of {run.results.get('name')}, a run of the first variant" if named else ""
+    return [
+        _test_scores(run, f"Test scores{whose}"),
+        _from_file(folder.classes_file, "Classes, with the lowest F1 first", _MOST_CLASSES),
+        _from_file(folder.confusions_file, "The commonest confusions", _MOST_CONFUSIONS),
+    ]
+
+
+def _test_scores(run: Run, title: str) -> Table:
+    def shown(key: str) -> str:
+        number = run.number(key)
+        if number is None:
+            return MISSING
+        return f"{number:,.0f}" if isinstance(run.results[key], int) else f"{number:,.4f}"
+
+    keys = [key for key in run.results if key.startswith("test/") and key.count("/") == 1 and shown(key) != MISSING]
+    baselines = list(dict.fromkeys(key.split("/")[1] for key in run.results if key.startswith("baseline/")))
+    baselines = [name for name in baselines if any(f"baseline/{name}/{key}" in run.results for key in keys)]
+    rows = []
+    for key in keys:
+        low, high = shown(f"interval/{key}/low"), shown(f"interval/{key}/high")
+        interval = MISSING if low == MISSING else f"{low} to {high}"
+        rows.append([key, shown(key), interval, *(shown(f"baseline/{name}/{key}") for name in baselines)])
+    header = ["metric", "model", "95% interval over rows", *(f"{name} baseline" for name in baselines)]
+    has_more = baselines or any(row[2] != MISSING for row in rows)
+    return Table(title, header, rows if has_more else [], range(1, len(header)))
+
+
+def _from_file(path: Path, title: str, most: int) -> Table:
+    header, *rows = read_csv(path) or [[]]
+    first_number = sum(name in ("label", "true", "predicted") for name in header)
+    shown = [
+        row[:first_number] + [f"{float(cell):.3f}" if "." in cell else cell or MISSING for cell in row[first_number:]]
+        for row in rows[:most]
+    ]
+    return Table(title, header, shown, range(first_number, len(header)))

@@ -2,30 +2,14 @@
 
 from pathlib import Path
 
-from runner.analysis import exports
-from runner.analysis.comparison import Comparison, compare
-from runner.analysis.terminal import show
+from runner.analysis import render
+from runner.analysis.comparison import compare
 from runner.commands.flags import Flags
 from runner.commands.out_file import refuse_to_overwrite
 from runner.console import notice
 from runner.errors import UsageError
 from runner.runs.atomic import write_text
 from runner.runs.folder import RunFolder
-
-
-def _html(comparison: Comparison) -> str:
-    from runner.analysis.report import html  # matplotlib would double the start of every other use.
-
-    return html(comparison)
-
-
-_FORMATS = {
-    ".html": _html,
-    ".md": exports.markdown,
-    ".tex": exports.latex,
-    ".csv": exports.spreadsheet,
-    ".json": exports.json,
-}
 
 
 def main(arguments: list[str]) -> int:
@@ -44,12 +28,17 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--margin", type=float, metavar="X", help="add the verdict 'the same within X'")
     parser.add_argument("--json", action="store_true", help="print JSON, unrounded, instead of tables")
     parser.add_argument(
-        "--out", action="append", default=[], type=Path, metavar="FILE", help=f"also write {', '.join(_FORMATS)}"
+        "--out",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help=f"also write {', '.join(render.BY_SUFFIX)}",
     )
     options = parser.read(arguments)
     for file in options.out:
-        if file.suffix.lower() not in _FORMATS or file.expanduser().is_dir():
-            raise UsageError(f"--out {file}: name a file that ends in one of {', '.join(_FORMATS)}.")
+        if file.suffix.lower() not in render.BY_SUFFIX or file.expanduser().is_dir():
+            raise UsageError(f"--out {file}: name a file that ends in one of {', '.join(render.BY_SUFFIX)}.")
     if options.margin is not None and not 0 < options.margin < float("inf"):
         raise UsageError("--margin is the largest difference that does not matter. Give a number above 0.")
     for folder in options.folders:
@@ -62,14 +51,14 @@ def main(arguments: list[str]) -> int:
     for file in options.out:
         refuse_to_overwrite(file.expanduser(), runs)
     for file in options.out:
-        text = _FORMATS[file.suffix.lower()](comparison)
+        text = render.BY_SUFFIX[file.suffix.lower()](comparison)
         try:
             write_text(file.expanduser(), text)
         except OSError as error:
             raise UsageError(f"Cannot write {file}: {error.strerror}. Give another --out.") from None
         notice(f"Wrote {file}")
     if options.json:
-        print(exports.json(comparison), end="")
+        print(render.json(comparison), end="")
     else:
-        show(comparison)
+        render.show(comparison)
     return 0

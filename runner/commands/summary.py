@@ -93,7 +93,7 @@ def _classes(folder: RunFolder) -> list[str]:
 
 def show_sweep(outcome: "SweepOutcome") -> None:
     if outcome.comparison is not None:
-        from runner.analysis.terminal import show
+        from runner.analysis.render import show
 
         show(outcome.comparison)
     for pooled in outcome.out_of_fold:

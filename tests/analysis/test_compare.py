@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from runner.analysis.comparison import compare
-from runner.analysis.curves import band, read_curves
+from runner.analysis.figures import band, read_curves
 from runner.commands.compare import main
 from runner.errors import UsageError
 from runner.runs.folder import RunFolder
@@ -244,7 +244,8 @@ def test_refuses_other_data_under_the_same_data_settings(sweep, other, padding):
         ({"choice.data": "smiles"}, {"data/digest": "def"}, "read different data"),
         ({"data.limit": 100}, {}, "different held-out rows (data.limit)"),
         ({"data.mine": 100}, {"data/val_rows": 7}, "different held-out rows"),
-        ({"tokenizer.vocab_size": 50}, {"task": "language_model"}, "across tokenizers"),
+        ({"tokenizer.vocab_size": 50}, {"val/perplexity": 9.0}, "across tokenizers"),
+        ({"tokenizer.vocab_size": 50}, {"val/wer": 0.5}, "across tokenizers"),
         ({"model.dropout": 0}, {"monitor": "val/f1"}, "by different scores"),
     ],
 )
