@@ -25,4 +25,5 @@ enable_progress_bar: true  # Show the progress.
 fast_dev_run: false  # Try the whole run, with this many steps and a few held-out rows.
 overfit_batches: 0  # Repeat this many batches as every epoch.
 profiler: null  # A Lightning profiler, such as `simple`.
+shortcuts: true  # Run a pretrained model by quicker code, and let `precision=auto` train it in bf16 on a CPU.
 compile: false  # Use `torch.compile` for the training steps.

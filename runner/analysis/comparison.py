@@ -14,7 +14,7 @@ from runner.analysis.records import LeftOut, Run, read_runs
 from runner.analysis.settings import key_of
 from runner.analysis.variants import Variant, group
 from runner.errors import UsageError
-from runner.runs.folder import FORMAT
+from runner.runs.migrate import stamped
 
 COSTS = ("padding/share", "speed/real_tokens_per_s", "time/train_s")
 _ESTIMATE = ("n", "mean", "sd", "low", "high")
@@ -70,7 +70,7 @@ class Comparison:
             for variant in self.variants
         ]
         return {
-            "format": FORMAT,
+            **stamped({}),
             "metric": self.metric.key,
             "mode": self.metric.mode,
             "test_metric": self.metric.test_key,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runner.analysis.records import Run
 from runner.errors import UsageError, nearest
-from runner.runs.directions import FORMAT_1_DIRECTIONS, PREFIX
+from runner.runs.directions import PREFIX, USUAL_DIRECTIONS
 
 # The results that are no task's metrics, by their whole key or their section.
 _OTHER_DIRECTIONS = {
@@ -47,7 +47,7 @@ def _mode(key: str, runs: Sequence[Run]) -> str | None:
             return modes.pop()
     if by_tasks:  # the tasks disagree
         return None
-    return FORMAT_1_DIRECTIONS.get(name) or _OTHER_DIRECTIONS.get(key) or _OTHER_DIRECTIONS.get(name)
+    return USUAL_DIRECTIONS.get(name) or _OTHER_DIRECTIONS.get(key) or _OTHER_DIRECTIONS.get(name)
 
 
 def _name(key: str) -> str:

@@ -50,7 +50,7 @@ class RowBootstrap:
         if run not in self._resampled:
             metric = read_row_metric(RunFolder(run.path).row_metrics_file(self._split), self._name)
             if metric is None:
-                reason = "Release 1 stored none" if run.results.get("format") == 1 else "Try --metric test/loss"
+                reason = "Try --metric test/loss" if RunFolder(run.path).rows_dir.is_dir() else "Train it again"
                 raise UsageError(f"--rows: {run.path} holds no rows for {self.key}. {reason}, or leave out --rows.")
             self._counted_rows[run] = metric.rows if metric.is_share_of_rows else 0
             self._resampled[run] = metric.resampled(self._seeds.setdefault(run.repeat[1:], len(self._seeds)))

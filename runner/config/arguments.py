@@ -12,7 +12,6 @@ from typing import Any
 from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
-from runner.runs.folder import format_of
 from runner.runs.migrate import moved
 from runner.training.other_lightning import refuse_other_lightning
 
@@ -41,17 +40,7 @@ def instantiate(value: Any) -> Any:
 
 
 def with_its_formats_targets(config: dict[str, Any]) -> dict[str, Any]:
-    """Return the config to build from. In format 1, a user's own code got a nested `_target_` as a plain mapping."""
-
-    def marked(value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return [marked(inner) for inner in value] if isinstance(value, list) else value
-        is_own = not str(value.get("_target_", "runner.")).startswith("runner.")
-        if is_own and any("'_target_'" in repr(inner) for inner in value.values()):
-            return {"_recursive_": False, **value}
-        return {name: marked(inner) for name, inner in value.items()}
-
-    return marked(config) if format_of(config) == 1 else config
+    return config
 
 
 def locate(name: Any, key: str) -> Callable[..., Any]:

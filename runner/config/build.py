@@ -30,7 +30,7 @@ from runner.data.tokenizers.base import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
-from runner.runs.folder import flatten, format_of
+from runner.runs.folder import flatten
 from runner.tasks.classification.calibration import Calibrate
 from runner.tasks.classification.loss import ClassLoss
 from runner.tasks.kinds import KINDS
@@ -113,7 +113,6 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     tokenizer = build_tokenizer(config)
     require(fit_fraction == 1 or tokenizer.learns, "tokenizer.fit_fraction cannot apply: this tokenizer is not fitted.")
     return Experiment(
-        format=format_of(config),
         seed=convert(config.get("seed"), Annotated[int, Between(0)], "seed"),
         cache=Cache(convert(config.get("cache_dir"), str, "cache_dir")),
         tokenizer=tokenizer,
@@ -219,7 +218,7 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
 def build_source(config: dict[str, Any], rows: Any = None) -> Source:
     """Build the `data` section. `rows` is what was passed as `data=` from Python."""
     own = _own_task(config)
-    context = Context(Cache(config["cache_dir"]), format_of(config), rows)
+    context = Context(Cache(config["cache_dir"]), rows=rows)
     values = config["data"] | ({"task": own[0].kind} if own else {})
     source: Source = build_target(values, "data", supplied={"context": context})
     return source
@@ -264,7 +263,8 @@ def target_field_chooser(config: dict[str, Any]) -> Callable[[str], type[TargetF
 def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str, Any], dict[str, str]]:
     """Return the target, its arguments, and model.inputs."""
     values = section(config.get("model"), "model")
-    values.pop("freeze", None)  # it applies to any model, once that is built
+    for key in ("freeze", "ignore_own_training"):  # they apply to any model, once that is built
+        values.pop(key, None)
     inputs = convert(values.pop("inputs", None) or {}, dict[str, str], "model.inputs")
     target = locate(values.pop("_target_", None), "model._target_")
     return target, arguments_for(target, values, "model", supplied=OFFERED, deferred=True), inputs
@@ -273,6 +273,7 @@ def _model_section(config: dict[str, Any]) -> tuple[Callable[..., Any], dict[str
 def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Sizes], Any]:
     target, arguments, inputs = _model_section(config)
     frozen = convert(config["model"].get("freeze"), Annotated[int, Between(0)] | str | list[str] | None, "model.freeze")
+    ignores_own_training = convert(config["model"].get("ignore_own_training", False), bool, "model.ignore_own_training")
 
     def make(sizes: Sizes) -> Any:
         import torch
@@ -290,12 +291,12 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         )
         require(not inputs or not isinstance(model, Model), "model.inputs applies to a module of your own only.")
         model = model if isinstance(model, Model) else WholeModel(model, inputs)
-        if to_train and format_of(config) > 1:  # a run that release 1 began goes on as it began
+        if to_train and not ignores_own_training:
             refuse_own_training(model)
         if to_train and frozen is not None:
             freeze(model, frozen)
-        is_compiled = config.get("trainer", {}).get("compile")  # the compiler finds shortcuts of its own
-        if format_of(config) > 1 and not is_compiled:
+        trainer = config.get("trainer", {})
+        if trainer.get("shortcuts", True) and not trainer.get("compile"):  # the compiler finds shortcuts of its own
             speed_up(model)
         return model
 

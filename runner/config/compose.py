@@ -28,6 +28,7 @@ from runner.console import notice
 from runner.data.files.locate.listing import check_url
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError, require
+from runner.runs import migrate
 from runner.runs.folder import flatten
 
 LAUNCH_CALLBACKS = "as_launched"  # the option of hydra/callbacks under which a run's snapshot keeps its own
@@ -117,7 +118,7 @@ def _callbacks_file(config: DictConfig) -> dict[str, str]:
 
 
 def _resolve_run(config: DictConfig, loader: Loader) -> Composed:
-    from_own_files = _still_as_set(config, loader.own_values) if loader.format > 1 else frozenset()
+    from_own_files = frozenset() if loader.stored else _still_as_set(config, loader.own_values)  # checked as it began
     return replace(resolve(config, config.hydra, loader, "run"), from_own_files=from_own_files, source=config)
 
 
@@ -156,8 +157,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
         typed = [override_key(line) for line in overrides]
         variables = variables_in_use(composed, unknown, typed, str(loader.own_values))
     with _resolving():
-        # The format is no setting, so no YAML file decides it. A config of format 1 has no such key.
-        config: dict[str, Any] = {"format": loader.run_format} if loader.run_format > 1 else {}
+        config: dict[str, Any] = {}
         for key in composed:
             if key not in (*_NOT_SETTINGS, *variables):
                 value = composed[key]
@@ -184,6 +184,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     choices: Any = OmegaConf.to_container(hydra.runtime.choices)
     choices = (loader.saved_run or {}).get("choice", {}) | choices
     config["choice"] = {group: option for group, option in sorted(choices.items()) if "/" not in group and option}
+    config = migrate.config(migrate.stamped(config, like=loader.saved_run or loader.snapshot))
     return Composed(config, overrides, folder, variables=tuple(variables))
 
 

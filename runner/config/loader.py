@@ -31,11 +31,13 @@ from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.values import set_values
 from runner.errors import UsageError, nearest, require
 from runner.runs.aliases import refuse_alias_nest
-from runner.runs.folder import FORMAT, flatten, format_of, read_versioned
+from runner.runs.folder import flatten, read_versioned
+from runner.runs.migrate import stamped, with_todays_names
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 _ONE_OPTION = ("data", "tokenizer", "padding", "refresh", "model", "optim", "trainer")
+_PLACES = ("hydra.run.dir=", "hydra.sweep.dir=")
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}  # Hydra's option `none`
 _PLUGINS = {
     "hydra/launcher/joblib": "hydra-joblib-launcher",
@@ -49,10 +51,9 @@ class Loader(HookedLoader):
 
     def __init__(self, snapshot: Path | None = None, root: Root = DEFAULT_ROOT) -> None:
         register_resolvers()
-        stored: dict[str, Any] = read_versioned(snapshot) if snapshot else {"format": FORMAT, "files": {}}
+        self.snapshot: dict[str, Any] = read_versioned(snapshot) if snapshot else stamped({"files": {}})
         self.root, self.saved_run = root, root.saved_run()
-        self.format: int = stored["format"]
-        self.stored: dict[str, str] = stored["files"]
+        self.stored: dict[str, str] = self.snapshot["files"]
         self.used: dict[str, str] = {}  # the text of each file of ours that has been composed from, by its name
         self.own_values: dict[str, Any] = {}  # what the user's own files set in the latest config, by dotted key
         self._hydra_lines: list[str] = []  # what Hydra itself was given for the latest config
@@ -68,11 +69,6 @@ class Loader(HookedLoader):
         for provider, path in sources:
             search_path.prepend(provider, path, anchor="main")
         super().__init__(search_path)
-
-    @property
-    def run_format(self) -> int:
-        """The format of the runs that this composes. A run's config.yaml keeps its own when it is run again."""
-        return format_of(self.saved_run) if self.saved_run else self.format
 
     def files_to_merge(self, defaults: list[ResultDefault]) -> list[ResultDefault]:
         """Put runner.yaml's own keys under a primary config that does not list it."""
@@ -111,7 +107,7 @@ class Loader(HookedLoader):
         if is_own and not (BUILT_IN / name).is_file():  # a copy of a file of ours lists defaults, as ours does
             self.own_values |= flatten(OmegaConf.to_container(loaded.config))  # type: ignore[arg-type]
             file = Path(loaded.path.removeprefix("file://")) / name
-            if self.format > 1 and file.is_file():
+            if not self.stored and file.is_file():
                 refuse_logging_option(file.read_text(encoding="utf-8"))
         return loaded
 
@@ -142,7 +138,7 @@ class Loader(HookedLoader):
         """Return the names of the snapshot's files in use whose settings are not those of today's conf/."""
 
         def settings(text: str) -> Any:
-            return OmegaConf.to_container(OmegaConf.create(text))
+            return with_todays_names(OmegaConf.to_container(OmegaConf.create(text)))
 
         names = []
         for name in sorted(self.used.keys() & self.stored.keys()):
@@ -262,7 +258,10 @@ class Loader(HookedLoader):
             is_set = any(key.startswith(f"hydra.{name}") for key in given)
             if config.hydra.runtime.choices.get(f"hydra/{name}") == "default" and not is_set:
                 config.hydra[name] = _NO_LOGGING
-        if self.format > 1:  # release 1 let a file set these, and its sweeps have to resume
+        # A stored run's own settings were checked as it began.
+        if not self.stored or any(
+            not line.startswith(_PLACES) for line in of_hydra
+        ):
             refuse_unused(config.hydra, given)
 
     def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:

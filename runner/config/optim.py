@@ -7,7 +7,6 @@ from typing import Any, Literal, cast
 
 from runner.config.arguments import arguments_for, convert, locate, section
 from runner.errors import require
-from runner.runs.folder import format_of
 from runner.training.loop.optim import Optim, Scheduler
 
 _KEY = "optim.schedule"
@@ -20,7 +19,6 @@ def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:
         del values["lr"]
     optim = Optim(**arguments_for(Optim, values, "optim", also=("schedule",)))
     optim.lr_is_auto = lr_is_auto
-    optim.format_1 = format_of(config) == 1 and not optim.groups
     if not optim.optimizer.startswith("torch.") and optim.optimizer.count(":") == 0:
         locate(optim.optimizer, "optim.optimizer")  # imported now, so that its code/* hash is recorded
     sets_warmup = "optim.warmup" in given and optim.warmup > 0

@@ -64,7 +64,7 @@ def _source_weights(values: Any, key: str) -> SourceWeights | None:
     return SourceWeights(function, arguments_for(function, values, key, supplied=(*leading, *asks)), asks)
 
 
-def _transform(values: Any, key: str, offered: tuple[str, ...], gets_feedback: bool) -> Transform:
+def _transform(values: Any, key: str, offered: tuple[str, ...]) -> Transform:
     values = {"_target_": values} if isinstance(values, str) else section(values, key)
     function = locate(values.pop("_target_", None), f"{key}._target_")
     leading = list(inspect.signature(function).parameters)[:2]
@@ -75,11 +75,12 @@ def _transform(values: Any, key: str, offered: tuple[str, ...], gets_feedback: b
     typed = None
     if "tokenizer" not in offered and "typed" not in inspect.signature(function).parameters:  # a batch has no cells
         typed = convert(values.pop("typed", None), bool | None, f"{key}.typed")
-    asks = _asks(function, values, key, (*leading, *offered)) if gets_feedback else ()
+    wants_feedback = convert(values.pop("_feedback_", True), bool, f"{key}._feedback_")
+    asks = _asks(function, values, key, (*leading, *offered)) if wants_feedback else ()
     return Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered, *asks)), typed, asks)
 
 
-def _batch_transform(values: Any, key: str, gets_feedback: bool) -> BatchTransform:
+def _batch_transform(values: Any, key: str) -> BatchTransform:
     values = {"_target_": values} if isinstance(values, str) else section(values, key)
     probability = convert(values.pop("probability", 1.0), Annotated[float, Between(0, 1)], f"{key}.probability")
     specs = {key: values}
@@ -87,7 +88,7 @@ def _batch_transform(values: Any, key: str, gets_feedback: bool) -> BatchTransfo
         refuse_unknown(values, ("rotate", "probability"), f"{key}.")
         specs = {f"{key}.rotate.{n}": entry for n, entry in enumerate(convert(values["rotate"], list, f"{key}.rotate"))}
         require(specs, f"{key}.rotate lists no transforms.")
-    rotation = [_transform(spec, name, ("columns", "task", "tokenizer"), gets_feedback) for name, spec in specs.items()]
+    rotation = [_transform(spec, name, ("columns", "task", "tokenizer")) for name, spec in specs.items()]
     require(
         not any("loss" in transform.asks for transform in rotation),
         f"{key}: a batch transform can ask for `epoch` and `scores`, but not for `loss`. Ask in refresh.transforms, "
@@ -96,7 +97,7 @@ def _batch_transform(values: Any, key: str, gets_feedback: bool) -> BatchTransfo
     return BatchTransform(rotation, probability)
 
 
-def _stage(settings: dict[str, Any], key: str, gets_feedback: bool) -> Stage:
+def _stage(settings: dict[str, Any], key: str) -> Stage:
     def entries(name: str) -> list[tuple[Any, str]]:
         return [
             (entry, f"{key}.{name}.{n}")
@@ -109,10 +110,8 @@ def _stage(settings: dict[str, Any], key: str, gets_feedback: bool) -> Stage:
         every_n_epochs=convert(
             settings.get("every_n_epochs") or 0, Annotated[int, Between(0)], f"{key}.every_n_epochs"
         ),
-        transforms=[
-            _transform(entry, name, ("columns", "task"), gets_feedback) for entry, name in entries("transforms")
-        ],
-        batch_transforms=[_batch_transform(entry, name, gets_feedback) for entry, name in entries("batch_transforms")],
+        transforms=[_transform(entry, name, ("columns", "task")) for entry, name in entries("transforms")],
+        batch_transforms=[_batch_transform(entry, name) for entry, name in entries("batch_transforms")],
         data=settings["data"],
         source_weights=_source_weights(settings.get("source_weights"), f"{key}.source_weights"),
         plateau=settings.get("plateau", 0),
@@ -155,15 +154,14 @@ def build_refresh(config: dict[str, Any], given: Collection[str]) -> Refresh:
     refresh = section(config.get("refresh"), "refresh")
     refuse_unknown(refresh, _REFRESH_KEYS, "refresh.")
     settings = {**refresh, "epoch": 0, "padding": section(config.get("padding"), "padding"), "data": {}}
-    gets_feedback = config.get("format", 1) > 1  # in format 1, a parameter of such a name kept its default
-    stages = [_stage(settings, "refresh", gets_feedback)]
+    stages = [_stage(settings, "refresh")]
     for number, patch in enumerate(convert(refresh.get("stages") or [], list, "refresh.stages")):
         key = f"refresh.stages.{number}"
         refuse_unknown(patch := section(patch, key), _STAGE_KEYS, f"{key}.")
         padding = patched_padding(settings["padding"], patch.get("padding"), f"{key}.padding")
         data = _merged(settings["data"], section(patch.get("data") or {}, f"{key}.data"))
         settings = {**settings, **patch, **_start(patch, key), "padding": padding, "data": data}
-        stages.append(_stage(settings, key, gets_feedback))
+        stages.append(_stage(settings, key))
 
     names = convert(refresh.get("splits", ["train"]), list[Literal["train", "val", "validation"]], "refresh.splits")
     splits = ["train" if name == "train" else "val" for name in names]

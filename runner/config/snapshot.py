@@ -1,11 +1,12 @@
 """The files of conf/ as they were when a run or a sweep began, so that later changes of default never reach it.
 
-A snapshot is one JSON file: {"format": 2, "files": {"model/gru.yaml": "its text", ...}}. A run or a sweep writes one
-into its folder. Format 1 wrote none, so all of release 1's conf/ is kept in format_1.json, which must never change.
+A snapshot is one JSON file: {"format": ..., "files": {"model/gru.yaml": "its text", ...}}. A run or a sweep writes one
+into its folder. A config that is composed from it has its format, until runs/migrate.py has brought that up to date.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -13,30 +14,17 @@ from omegaconf import OmegaConf
 
 from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import write_text
-from runner.runs.folder import SNAPSHOT_FILE, SWEEP_FILE, RunFolder, format_of, read_versioned, to_json
-
-RELEASE_1 = Path(__file__).with_name("format_1.json")
+from runner.runs.folder import SNAPSHOT_FILE, RunFolder, read_versioned, to_json
+from runner.runs.migrate import stamped
 
 
 def find_snapshot(path: Path) -> Path | None:
-    """Return the snapshot that the run or sweep in this folder began with, or None if the folder holds neither."""
-    folder = RunFolder(path)
-    if (folder.path / SWEEP_FILE).is_file():
-        began_in = read_versioned(folder.path / SWEEP_FILE)["format"]
-    elif folder.exists() and "choice" in (config := folder.config()):
-        began_in = format_of(config)
-    else:
-        return None
-    if began_in == 1:
-        return RELEASE_1
-    candidates = [folder.path / SNAPSHOT_FILE]
-    if (folder.path.parent / SWEEP_FILE).is_file():  # a sweep keeps one for all its jobs
-        candidates.append(folder.path.parent / SNAPSHOT_FILE)
-    return next((file for file in candidates if file.is_file()), None)
+    return RunFolder(path).snapshot()
 
 
-def write_snapshot(folder: Path, files: Mapping[str, str], run_format: int) -> None:
-    write_text(folder / SNAPSHOT_FILE, to_json({"format": run_format, "files": dict(sorted(files.items()))}, indent=1))
+def write_snapshot(folder: Path, files: Mapping[str, str], like: Mapping[str, Any] | None = None) -> None:
+    """Write the files as of today's format, or as of that of the snapshot `like` that they come from."""
+    write_text(folder / SNAPSHOT_FILE, to_json(stamped({"files": dict(sorted(files.items()))}, like), indent=1))
 
 
 class SnapshotSource(ConfigSource):

@@ -10,7 +10,8 @@ from typing import Any
 from runner.config.compose import Composed
 from runner.console import notice, redacted
 from runner.errors import Interrupted, RunError, UsageError
-from runner.runs.folder import RunFolder, format_of
+from runner.runs.folder import RunFolder
+from runner.runs.migrate import stamped
 from runner.runs.own_code import PREFIX
 from runner.training.ranks.group import LOST, is_lost_rank
 
@@ -32,7 +33,7 @@ class ResultsFile:
         """`facts` are known before training. A resumed run keeps its identity from its `earlier` results."""
         self.folder = RunFolder(composed.folder)
         kept = {key: value for key, value in earlier.items() if key in _KEPT_ON_RESUME or key.startswith(PREFIX)}
-        self.values: dict[str, Any] = {"format": format_of(composed.config), "status": "running", **facts, **kept}
+        self.values: dict[str, Any] = stamped({"status": "running", **facts, **kept})
 
     def write(self) -> None:
         self.folder.write_results(self.values)
@@ -76,7 +77,6 @@ def record_failed_start(composed: Composed, error: BaseException) -> None:
         return
     folder.write_results(
         {
-            "format": format_of(composed.config),
             "status": "failed",
             "error": redacted(f"{type(error).__name__}: {error}"),
             "overrides": composed.overrides,

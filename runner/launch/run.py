@@ -17,7 +17,7 @@ from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, settle_start
 from runner.runs.atomic import remove, replacing
-from runner.runs.folder import RunFolder, flatten, format_of, write_yaml
+from runner.runs.folder import RunFolder, flatten
 from runner.runs.own_code import own_code
 from runner.runs.same_run import affects_results
 from runner.training.console_log import ConsoleLog
@@ -194,9 +194,9 @@ def _train_in_folder(
                     draft.mkdir()
                     job.prepared.encoding.save(draft)
             if composed.conf_files and not folder.exists():
-                write_snapshot(folder.path, composed.conf_files, format_of(composed.config))
+                write_snapshot(folder.path, composed.conf_files)
             results.write()
-            write_yaml(folder.config_file, composed.config)
+            folder.write_config(composed.config)
             name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], folder.path, facts["group"])
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_experiment, build_source
 from runner.config.compose import Composed
 from runner.config.earlier_weights import with_earlier_run
@@ -25,7 +24,7 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
-        config = with_its_formats_targets(composed.config)
+        config = composed.config
         return cls(composed, with_earlier_run(build_experiment(config, composed.given), config))
 
     @property

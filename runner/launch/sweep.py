@@ -32,6 +32,7 @@ from runner.launch.supervisor import JobJournal, is_our_process, supervise
 from runner.launch.sweep_check import check_every_job
 from runner.runs.atomic import write_text
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
+from runner.runs.migrate import stamped
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
 from runner.training.loggers import LightningLogger, Loggers, RunIdentity, Wandb
@@ -161,11 +162,11 @@ def run_sweep(
         )
         with RunFolder(sweep.folder).held():
             loader, sweep_id = sweep.loader, earlier.get("id") or secrets.token_hex(5)
-            stored = {"format": loader.format, "id": sweep_id, "overrides": overrides}
+            stored = stamped({"id": sweep_id, "overrides": overrides}, like=loader.snapshot)
             stored |= {"root": asdict(root)} if root != DEFAULT_ROOT else {}
             write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
-            if loader.format > 1:  # after the record, without which this file would count as the user's
-                write_snapshot(sweep.folder, loader.stored | loader.used, loader.format)
+            # After the record, without which this file would count as the user's.
+            write_snapshot(sweep.folder, loader.stored | loader.used, like=loader.snapshot)
             launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal))
             comparison = _compare(sweep, experiment, sweep_id)
             pooled = _pool_folds(sweep)

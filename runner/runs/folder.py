@@ -11,10 +11,11 @@ from typing import Any
 import yaml
 
 from runner.errors import UsageError
+from runner.runs import migrate
 from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import remove_drafts, write_text
 
-FORMAT = 2
+FORMAT = migrate.stamped({})["format"]
 SWEEP_FILE = "sweep.json"
 SNAPSHOT_FILE = "conf_snapshot.json"
 OUT_OF_FOLD = "out_of_fold"
@@ -56,18 +57,26 @@ def read_versioned(path: Path) -> dict[str, Any]:
     """Read a JSON object of ours that carries a `format` number."""
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
-        newer = stored["format"] > FORMAT
+        int(stored["format"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is not a file that runner wrote, or is damaged: {error}") from None
-    if newer:
-        raise UsageError(f"{path} has format {stored['format']}, and this runner reads up to {FORMAT}. Upgrade runner.")
+    migrate.refuse_newer(stored, path)
     return stored
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Read the config of a run or a model, in today's keys and names. Another program's config stays as it is."""
+    stored = _read_as_stored(path)
+    return migrate.config(stored) if "choice" in stored else stored
+
+
+def _read_as_stored(path: Path) -> dict[str, Any]:
     try:
         refuse_alias_nest(text := path.read_text(encoding="utf-8"), path)
-        return dict(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        stored = dict(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        if "choice" in stored:
+            migrate.refuse_newer(stored, path)
+        return stored
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise UsageError(f"{path} is not a config that runner wrote, or is damaged: {error}") from None
 
@@ -144,13 +153,30 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         return read_yaml(self.config_file)
 
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Write config.yaml. An old run whose snapshot comes with runner gets a copy, which its old config led to."""
+        if self.exists() and (built_in := migrate.built_in_snapshot(_read_as_stored(self.config_file))):
+            write_text(self.path / SNAPSHOT_FILE, built_in.read_text(encoding="utf-8"))
+        write_yaml(self.config_file, config)
+
+    def snapshot(self) -> Path | None:
+        """Return the file with the conf/ that the run or sweep in this folder began with, if it holds either."""
+        if (self.path / SWEEP_FILE).is_file():
+            record = read_versioned(self.path / SWEEP_FILE)
+        elif not self.exists() or "choice" not in (record := _read_as_stored(self.config_file)):
+            return None
+        candidates = [migrate.built_in_snapshot(record), self.path / SNAPSHOT_FILE]
+        if (self.path.parent / SWEEP_FILE).is_file():  # a sweep keeps one for all its jobs
+            candidates.append(RunFolder(self.path.parent).snapshot())
+        return next((file for file in candidates if file and file.is_file()), None)
+
     def results(self) -> dict[str, Any]:
         """Empty for a run that was killed before it wrote any."""
         return read_versioned(self.results_file) if self.results_file.is_file() else {}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         """Write results.json. Only runner.launch.results calls this, and decides what is in it."""
-        write_text(self.results_file, to_json({"format": FORMAT, **results}, indent=2) + "\n")
+        write_text(self.results_file, to_json(migrate.stamped(results), indent=2) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
         """Return the logged points. A last line that a kill cut short is left out."""

@@ -10,7 +10,7 @@ from runner.runs.folder import RunFolder, flatten
 _NO_EFFECT_ON_RESULTS = (
     "format", "name", "cache_dir", "checkpoint", "logger", "choice.logger", "choice.cluster", "refresh.workers",
     "baseline", "data.origin", "data.fallback", "data.how_to_get", "data.sample_name",
-    "trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler",
+    "trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "model.ignore_own_training",
 )  # fmt: skip
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
 

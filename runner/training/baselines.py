@@ -44,8 +44,6 @@ def check_baseline(prepared: Prepared, task: Task) -> None:
 
 def score_baselines(prepared: Prepared, monitor: str) -> dict[str, Any]:
     """Return the `baseline/*` keys of results.json. A baseline that fails is reported, and the run goes on."""
-    if prepared.experiment.format == 1:
-        return {}
     task: Task = prepared.experiment.make_task(prepared.encoding)  # a new one has nothing fitted to the model
     splits = {"val": prepared.plain_val, "test": prepared.test}
     if "val" in prepared.pipeline.refresh.splits:  # the model's score is then of other texts

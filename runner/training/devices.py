@@ -57,7 +57,7 @@ def _try_a_kernel() -> None:
 def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch.nn.Module) -> bool:
     """Tell whether trainer.precision=auto means bf16 for the training steps of this run on a CPU."""
     return (
-        experiment.format > 1
+        experiment.trainer.shortcuts
         and (accelerator, experiment.trainer.precision) == ("cpu", "auto")
         and experiment.trainer.max_epochs != 0
         and experiment.model_needs.pretrained is not None

@@ -38,7 +38,6 @@ class Source(Protocol):
 
 @dataclass(kw_only=True)
 class Experiment:
-    format: int
     seed: int
     cache: Cache
     source: Source
@@ -105,7 +104,6 @@ class Prepared:
         self.pipeline = Pipeline(
             corpus, self.encoding, refresh, experiment.cache, self.workers, experiment.seed, self.epochs, batches_a_step
         )
-        self.pipeline.fixed_windows = experiment.format == 1
         self._redrawn_val: tuple[Any, HeldOut] | None = None
 
     def __enter__(self) -> "Prepared":

@@ -13,7 +13,8 @@ from runner.data.corpus import ID
 from runner.data.seeds import Purpose, integer_seed
 from runner.inference.predictor import Predictor
 from runner.runs.atomic import replacing, write_text
-from runner.runs.folder import FORMAT, MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.migrate import stamped
 from runner.runs.own_code import own_code
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.answers.task import Seq2Seq
@@ -31,7 +32,7 @@ def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) ->
     with replacing(folder.model_dir) as draft:
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
-        facts = {"format": FORMAT, "data/digest": module.prepared.corpus.digest, **own_code(config)}
+        facts = stamped({"data/digest": module.prepared.corpus.digest, **own_code(config)})
         facts |= {"precision": module.test_precision, "calibration": vars(module.task.calibration)}
         (draft / MODEL_FACTS).write_text(
             to_json(facts | {"sizes": {"max_length": sizes.max_length, "packed": sizes.packed}})

@@ -39,6 +39,7 @@ class TrainerSettings:
     enable_progress_bar: bool = True
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
     compile: bool = False
+    shortcuts: bool = True
     fast_dev_run: bool | Count = False
     overfit_batches: Annotated[int, Between(0)] = 0
 

@@ -13,10 +13,10 @@ from support import TESTS, read_csv, refuse, run, succeed
 
 import runner
 from runner.config.compose import compose
-from runner.config.snapshot import RELEASE_1
-from runner.data.sources.table import Table
-from runner.runs.folder import RunFolder, format_of
+from runner.runs import migrate
+from runner.runs.folder import RunFolder
 
+RELEASE_1 = migrate.built_in_snapshot({})
 COMMAND = """data=table data.path=reviews.csv data.text=review data.target=mood data.categorical=shop
     data.numeric=weight tokenizer=word model.embedding=4 model.hidden=4 logger=none trainer=cpu padding.batch_size=8
     trainer.max_epochs=2 refresh=augment refresh.workers=0"""
@@ -66,23 +66,17 @@ def test_resume_goes_on_with_an_interrupted_sweep(stored, change_defaults):
     assert "after step 8" in succeed("resume", "sweep", f"data.path={stored / 'reviews.csv'}").err
     assert RunFolder("sweep/0").results()["status"] == "finished"
     assert_ends_like_the_finished_run("sweep/1")
-    assert [format_of(RunFolder(f"sweep/{job}").config()) for job in (0, 1)] == [1, 1]
-    assert json.loads((stored / "sweep/sweep.json").read_text())["format"] == 1
+    assert "is finished" in succeed("resume", "sweep").err
 
 
-def test_a_run_stays_in_format_1_when_it_is_interrupted_again(stored, change_defaults, monkeypatch):
+def test_a_run_keeps_release_1s_defaults_when_it_is_interrupted_again(stored, change_defaults, monkeypatch):
     change_defaults()
-    formats, open_table, save = [], Table.open, torch.save
-
-    def note_the_format(source):
-        formats.append(source.context.format)
-        return open_table(source)
+    save = torch.save
 
     def save_and_stop(*arguments, **keywords):
         save(*arguments, **keywords)
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Table, "open", note_the_format)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "save", save_and_stop)
         assert run(*COMMAND.split(), "checkpoint.every_n_steps=1", "hydra.run.dir=interrupted").code == 143
@@ -90,7 +84,6 @@ def test_a_run_stays_in_format_1_when_it_is_interrupted_again(stored, change_def
     assert "format is not a setting" in refuse("resume", "interrupted", "format=2")
     succeed(*COMMAND.split(), "hydra.run.dir=interrupted")
     assert_ends_like_the_finished_run("interrupted")
-    assert formats == [1, 1] and RunFolder("interrupted").results()["format"] == 1
 
 
 def test_a_users_conf_goes_in_front_of_release_1s_and_may_hold_its_root_file(stored):
@@ -98,10 +91,8 @@ def test_a_users_conf_goes_in_front_of_release_1s_and_may_hold_its_root_file(sto
     root = json.loads(RELEASE_1.read_text())["files"]["runner.yaml"]
     (stored / "conf/runner.yaml").write_text(root.replace("every_n_minutes: 10", "every_n_minutes: 7"))
     old, new = (compose([*COMMAND.split(), f"hydra.run.dir={name}"]) for name in ("interrupted", "new"))
-    assert [(format_of(run.config), run.config["checkpoint"]["every_n_minutes"]) for run in (old, new)] == [
-        (1, 7),
-        (2, 7),
-    ]
+    assert [run.config["checkpoint"]["every_n_minutes"] for run in (old, new)] == [7, 7]
+    assert [run.config["trainer"]["shortcuts"] for run in (old, new)] == [False, True]
     succeed(*COMMAND.split(), "trainer.max_epochs=0", "hydra.run.dir=new")
 
 
@@ -133,7 +124,6 @@ def test_seeds_added_to_a_stored_sweep_keep_its_defaults(stored, change_defaults
     change_defaults()
     succeed("resume", "sweep", f"data.path={stored / 'reviews.csv'}", "seed=5")
     first, added = RunFolder("sweep/0"), RunFolder("sweep/2")
-    assert added.config()["seed"] == 5 and format_of(added.config()) == 1
+    assert added.config()["seed"] == 5
     assert all(added.config()[key] == first.config()[key] for key in ("model", "optim", "tokenizer", "trainer"))
-    assert not any(key.startswith("baseline/") for key in added.results())
     assert_ends_like_the_finished_run("sweep/1")

@@ -14,7 +14,7 @@ import torch
 from support import TESTS, read_csv, succeed
 
 import runner
-from runner.runs.folder import RunFolder, format_of
+from runner.runs.folder import RunFolder
 
 DATA = {"table": "reviews.csv", "lora": "reviews.csv", "text": "lines.txt"}
 
@@ -41,7 +41,7 @@ def resume(folder, kind, stored):
 def assert_ends_like(folder, finished_folder):
     """Compare to 1e-4, since another CPU sums in another order."""
     resumed, finished = RunFolder(folder).results(), RunFolder(finished_folder).results()
-    assert resumed["status"] == "finished" and format_of(RunFolder(folder).config()) == 2
+    assert resumed["status"] == "finished"
     for key in ("val/loss", "test/loss", "progress/steps", "padding/share"):
         assert resumed[key] == pytest.approx(finished[key], abs=1e-4)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.console import notice
 from runner.errors import UsageError, nearest, require
-from runner.runs.directions import FORMAT_1_DIRECTIONS, Direction
+from runner.runs.directions import USUAL_DIRECTIONS, Direction
 from runner.training.settings import Monitor
 
 
@@ -31,7 +31,7 @@ def mode_of(metric: str, given: Monitor, directions: Mapping[str, Direction]) ->
 
 def _direction(metric: str, stated: Mapping[str, Direction]) -> Direction | None:
     name = metric.partition("/")[0]  # auc/threat goes by auc
-    return stated.get(name) or FORMAT_1_DIRECTIONS.get(name)
+    return stated.get(name) or USUAL_DIRECTIONS.get(name)
 
 
 def improves(scores: Mapping[str, Any], best: Mapping[str, Any], monitor: Monitor) -> bool:

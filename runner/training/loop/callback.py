@@ -49,8 +49,7 @@ class RunCallback(lightning.Callback):
         self.module, self.data, self.folder, self.monitor, self.stop = module, data, folder, monitor, stop
         self.state, self.ranks, self.experiment = module.state, module.ranks, module.prepared.experiment
         self.settings, self.user_callbacks = settings, user_callbacks
-        # A run of format 1 has whole checkpoints, and may have outlived the model that it began from.
-        self._frozen = frozen_weights(module.model) if self.experiment.format > 1 else {}
+        self._frozen = frozen_weights(module.model)
         self.recorder = Recorder(module, folder)
         self.show_progress: Callable[..., None] = lambda done, detail="": None
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began

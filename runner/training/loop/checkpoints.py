@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import pytorch_lightning as lightning
 import torch
 import xxhash
 from pytorch_lightning.plugins.io import TorchCheckpointIO
@@ -19,8 +18,9 @@ from torch import nn
 from runner.console import notice
 from runner.errors import UsageError, require
 from runner.models.pretrained.base import pretrained_parts
+from runner.runs import migrate
 from runner.runs.atomic import replacing
-from runner.runs.folder import FORMAT, RunFolder
+from runner.runs.folder import RunFolder
 from runner.training.loop.state import digest_of_weights, own_shard, tensor_bytes
 
 Checkpoint = dict[str, Any]
@@ -106,7 +106,7 @@ def _to_stored(checkpoint: Checkpoint, options: SaveOptions) -> Checkpoint:
         if attached := {name: value for name, value in weights.items() if not name.startswith(_MODEL)}:
             stored[f"attached_{key}"] = attached  # layers that a callback has put on the LightningModule
     checksums = {"weights_digest": digest_of_weights(stored["state_dict"]), "resume_digest": _resume_digest(stored)}
-    return {"format": FORMAT, **stored, **options.entries, **checksums}
+    return migrate.stamped(stored | options.entries | checksums)
 
 
 def _to_lightning(stored: Checkpoint) -> Checkpoint:
@@ -116,17 +116,6 @@ def _to_lightning(stored: Checkpoint) -> Checkpoint:
         checkpoint[key] = {_MODEL + name: value for name, value in stored[key].items()}
         checkpoint[key] |= stored.get(f"attached_{key}", {})
     return checkpoint
-
-
-def _from_format_1(stored: Checkpoint) -> Checkpoint:
-    """Add what Lightning looks for. Such a run had no callbacks, and kept the loss scale in its own state."""
-    run = dict(stored["run"])
-    added = {"pytorch-lightning_version": lightning.__version__, "lr_schedulers": []}
-    if loss_scaling := run.pop("loss_scaling"):
-        added["MixedPrecision"] = loss_scaling
-    if run["validation_due"] or run["position"]["epoch_steps"]:
-        run["open_epoch"] = run["epoch"]
-    return stored | added | {"run": run, "resume_digest": _resume_digest(stored)}
 
 
 def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -148,15 +137,14 @@ def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
     """Read a checkpoint and put its weights in the model. Return None if the file is missing or damaged."""
     try:
         stored: Checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        number, weights = stored["format"], stored["state_dict"]
+        weights = stored["state_dict"]
     except Exception:  # a damaged zip or pickle raises nearly anything
         return None
-    if number > FORMAT:
-        raise UsageError(f"{path} has format {number}, and this runner reads up to {FORMAT}. Upgrade runner.")
-    if number == 1:
-        stored = _from_format_1(stored)
-    if (digest_of_weights(weights), _resume_digest(stored)) != (stored["weights_digest"], stored["resume_digest"]):
+    migrate.refuse_newer(stored, path)
+    checksums = {"weights_digest": digest_of_weights(weights), "resume_digest": _resume_digest(stored)}
+    if "weights_digest" not in stored or any(stored.get(key, own) != own for key, own in checksums.items()):
         return None
+    stored = migrate.checkpoint(stored)
     _add_frozen_weights(stored, model, path)
     try:
         model.load_state_dict(stored["state_dict"])

@@ -33,10 +33,11 @@ class Optim:
     warmup: Share = 0.1
     warmup_steps: Annotated[int, Between(0)] | None = None
     decay: Literal["linear", "cosine", "none"] = "linear"
-    # These three are set by config/optim.py.
+    boost_new_layers: bool = True
+    follow_max_time: bool = True
+    # These two are set by config/optim.py.
     lr_is_auto: bool = field(default=False, init=False)  # the job sets `lr` to its model's `default_lr`
     schedule: Callable[[float], float] | Scheduler | None = field(default=None, init=False)
-    format_1: bool = field(default=False, init=False)  # every group is at `lr`, and the schedule ignores max_time
 
     def __post_init__(self) -> None:
         for key in ("lr", "weight_decay"):
@@ -47,7 +48,7 @@ class Optim:
 
     def build(self, model: Any, scales_loss: bool = False) -> Any:
         """Return a new optimizer for the model's trainable parameters. `scales_loss` is true under 16-mixed."""
-        scales = {} if self.format_1 else getattr(model, "lr_scales", {})
+        scales = getattr(model, "lr_scales", {}) if self.boost_new_layers else {}
         rates = {pattern: min(self.lr * scale, _HIGHEST_SCALED_RATE) for pattern, scale in scales.items()}
         defaults = {pattern: Group(lr=rate) for pattern, rate in rates.items() if rate > self.lr}
         if self.groups or defaults:

@@ -41,9 +41,6 @@ class Schedule(lightning.Callback):
 
     def make_optimizer(self, model: nn.Module, scales_loss: bool = False) -> Optimizer:
         optimizer: Optimizer = self.optim.build(model, scales_loss)
-        if self.optim.format_1:
-            for group in optimizer.param_groups:
-                group["lr"] = self.optim.lr
         self._peaks = [group["lr"] for group in optimizer.param_groups]
         if self.optim.groups or len(self._peaks) > 1:
             self._tell(describe_groups(optimizer))
@@ -120,14 +117,16 @@ class Schedule(lightning.Callback):
             after = before + (step.counts()["real_tokens"] if step else 0)
             self.tokens_are_spent = after >= budgets.max_tokens
             shares.append((before + min(after, budgets.max_tokens)) / 2 / budgets.max_tokens)
-        if budgets.max_seconds and self._scheduler is None and not self.optim.is_constant:
+        if (
+            budgets.max_seconds
+            and self.optim.follow_max_time
+            and self._scheduler is None
+            and not self.optim.is_constant
+        ):
             shares.append(self._share_of_time(budgets.max_seconds, max(shares)))
         return min(max(shares), 1.0)
 
     def _share_of_time(self, max_seconds: int, other_share: float) -> float:
-        if self.optim.format_1:
-            self._tell("The schedule of a run of format 1 does not follow trainer.max_time.")
-            return 0.0
         (milliseconds,) = self.ranks.greatest(round(1000 * self.state.train_seconds))  # each rank has its own clock
         share = (milliseconds / 1000 / max_seconds - _START_UP_SHARE) / (1 - _START_UP_SHARE)
         if share > other_share:
