@@ -39,10 +39,6 @@ def instantiate(value: Any) -> Any:
     return [instantiate(inner) for inner in value] if isinstance(value, list) else value
 
 
-def with_its_formats_targets(config: dict[str, Any]) -> dict[str, Any]:
-    return config
-
-
 def locate(name: Any, key: str) -> Callable[..., Any]:
     """Import what a `_target_` names. An error inside the user's module keeps its traceback."""
     require(isinstance(name, str) and "." in name, f"{key} must name a class or function, as in my_module.Net.")

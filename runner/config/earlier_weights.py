@@ -12,7 +12,6 @@ from runner.inference.saved import SavedModel, load_predictor
 from runner.models.options import pretrained
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER
 from runner.models.sizes import Sizes
-from runner.runs.folder import MODEL_WEIGHTS
 from runner.training.experiment import Experiment
 
 _PRETRAINED = f"{pretrained.__module__}.{pretrained.__name__}"
@@ -36,11 +35,9 @@ def with_earlier_run(experiment: Experiment, config: dict[str, Any]) -> Experime
     def make_model(sizes: Sizes) -> Any:
         if both_pretrained:
             return _from_network(earlier, config, sizes)
-        import safetensors.torch
-
         from runner.models.transfer import copy_weights
 
-        model, weights = experiment.make_model(sizes), safetensors.torch.load_file(earlier.folder / MODEL_WEIGHTS)
+        model, weights = experiment.make_model(sizes), SavedModel.read(earlier.folder).weights()
         copy_weights(model, weights, _encoding(earlier), sizes.encoding, str(earlier.folder))
         return model
 

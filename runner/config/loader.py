@@ -259,9 +259,7 @@ class Loader(HookedLoader):
             if config.hydra.runtime.choices.get(f"hydra/{name}") == "default" and not is_set:
                 config.hydra[name] = _NO_LOGGING
         # A stored run's own settings were checked as it began.
-        if not self.stored or any(
-            not line.startswith(_PLACES) for line in of_hydra
-        ):
+        if not self.stored or any(not line.startswith(_PLACES) for line in of_hydra):
             refuse_unused(config.hydra, given)
 
     def _split(self, overrides: list[Override], files: Any) -> tuple[dict[str, Any], list[Override]]:

@@ -27,7 +27,7 @@ from runner.data.streams.tables import TableMix
 from runner.data.streams.text import TextMix
 from runner.errors import UsageError, nearest, require
 from runner.inference.saved import SavedModel
-from runner.runs.folder import format_of
+from runner.runs.folder import FORMAT
 
 _OF_FILES = tuple(key.name for key in fields(ReadOptions))
 _OF_COLUMNS = ("text", "pair", "audio", "categorical", "numeric", "target", "extra", "id")
@@ -78,9 +78,8 @@ class LabelledFile:
 
     def _texts(self, data: dict[str, Any], encoding: Encoding) -> pa.Table:
         keys = build(_TextKeys, {key: data.get(key) for key in (*_OF_FILES, "text", "unit")} | dict(self.given), "data")
-        format = format_of(self.saved.config)
         reader = Reader(
-            "text", "data", tuple(listed(keys.text)), keys.unit, ReadOptions.of(keys), RetryPolicy(), format
+            "text", "data", tuple(listed(keys.text)), keys.unit, ReadOptions.of(keys), RetryPolicy(), FORMAT
         )
         rows = survey_files(reader, find_texts(self.path, "FILE").files, encoding.columns.text[0], 0, math.inf).rows
         require(len(rows), f"{self.path} has no text to score.")

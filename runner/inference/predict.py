@@ -21,7 +21,6 @@ from runner.data.sources.table import Table, listed
 from runner.data.split import TEST
 from runner.errors import UsageError, require, some_names
 from runner.inference.saved import SavedModel, refuse_foreign_code
-from runner.runs.folder import format_of
 from runner.tasks.classification.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
@@ -67,7 +66,6 @@ class PredictionInput:
         self.saved, self.paths, self.id_name = saved, paths, id_name
         self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
         self.data: dict[str, Any] = saved.config["data"]
-        self.format: int = format_of(saved.config)
         self.inputs = list(paths)  # what is read beside the model's own data
         if not paths and "path" in self.given:
             self.inputs = [str(self.given["path"])]
@@ -88,7 +86,7 @@ class PredictionInput:
         columns = predictor.task.encoding.columns
         if columns.audio:
             return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.trained_on))
-        return _predictions(predictor, self.reading.read(self.paths, columns, self.trained_on, self.format))
+        return _predictions(predictor, self.reading.read(self.paths, columns, self.trained_on))
 
     def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
         """Predict the data's own test rows, under its own names for the id and the target, as Kaggle wants them."""
@@ -102,8 +100,7 @@ class PredictionInput:
                 notice(f"Predicting {', '.join(map(str, files[:3]))}")
                 reading = build(NewRows, vars(source.read_options()) | self.given, "data")
                 chunks = (
-                    source.for_predicting(rows, columns)
-                    for rows in reading.read_files(files, columns, self.trained_on, self.format)
+                    source.for_predicting(rows, columns) for rows in reading.read_files(files, columns, self.trained_on)
                 )
                 yield from _predictions(predictor, chunks, reading.id_name(files[0], self.data), named_target=True)
                 return

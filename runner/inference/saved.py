@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.arguments import with_its_formats_targets
 from runner.config.build import build_tokenizer, model_maker, task_maker
 from runner.config.frozen import freeze
 from runner.config.refresh import build_eval_padding
@@ -12,8 +11,8 @@ from runner.console import notice
 from runner.data.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.sizes import Sizes
+from runner.runs import migrate
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
-from runner.runs.migrate import moved
 from runner.runs.own_code import tell_of_edits
 from runner.tasks.classification.calibration import Calibration
 from runner.tasks.kinds import KINDS
@@ -72,13 +71,18 @@ class SavedModel:
             require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
         return cls(folder, freeze(config), facts)
 
+    def weights(self) -> dict[str, Any]:
+        import safetensors.torch
+
+        return migrate.weights(safetensors.torch.load_file(self.folder / MODEL_WEIGHTS), self.facts, self.config)
+
     def sizes(self, task: Any) -> Sizes:
         """Return the sizes that the model was built with, for its task as loaded."""
         return Sizes(task.encoding, task.num_outputs, task.per_step, task.causal, **self.facts["sizes"])
 
     @property
     def test_precision(self) -> str | None:
-        """A model of format 1 does not say, but its run does, as long as the model lies in it."""
+        """Where model.json does not say, the run does, as long as the model lies in it."""
         in_run = "precision" not in self.facts and self.folder.resolve().name == "model"
         return (RunFolder(self.folder.resolve().parent).results() if in_run else self.facts).get("precision")
 
@@ -93,7 +97,7 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
             named += [(source["sample"], "sample")] if isinstance(source, dict) and source.get("sample") else []
     if (task := config["data"].get("task")) is not None:
         named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
-    if foreign := [str(name) for name, kind in named if moved(str(name)) not in OWN_TARGETS[kind]]:
+    if foreign := [str(name) for name, kind in named if migrate.moved(str(name)) not in OWN_TARGETS[kind]]:
         raise UsageError(
             f"This model needs code from outside runner: {', '.join(foreign)}. If you trust it, run from the folder "
             "that holds it, with --trust-code (in Python: trust_code=True)."
@@ -101,10 +105,9 @@ def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> No
 
 
 def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = None) -> Any:
-    folder, config, facts = saved.folder, with_its_formats_targets(saved.config), saved.facts
+    folder, config, facts = saved.folder, saved.config, saved.facts
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
-    import safetensors.torch
     import torch
 
     from runner.inference.predictor import Predictor
@@ -119,7 +122,7 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
     try:
         encoding = Encoding.load(folder, tokenizer)
         require("sizes" in facts, f"{folder / MODEL_FACTS} is damaged: it has no sizes. Copy the whole folder again.")
-        weights = safetensors.torch.load_file(folder / MODEL_WEIGHTS)
+        weights = saved.weights()
     except UsageError:
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower

@@ -35,11 +35,6 @@ _WRITTEN_IN_TRAINING = (
 WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml", OUT_OF_FOLD)
 
 
-def format_of(config: Mapping[str, Any]) -> int:
-    """Return the format whose rules a run follows for its whole life. Release 1's configs have no such key."""
-    return int(config.get("format", 1))
-
-
 def to_json(value: Any, indent: int | None = None) -> str:
     """Return valid JSON, in which NaN and infinities become null."""
     return json.dumps(_finite(value), indent=indent, allow_nan=False)
