@@ -26,6 +26,10 @@ def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:
         optim.warmup_steps is None or not sets_warmup,
         "optim.warmup cannot apply, since optim.warmup_steps takes its place. Set only one of them.",
     )
+    require(
+        optim.follow_max_time or "optim.follow_max_time" not in given or config["trainer"].get("max_time"),
+        "optim.follow_max_time cannot apply without a trainer.max_time.",
+    )
     if schedule is not None:
         sets_decay = "optim.decay" in given and optim.decay != "none"
         for key, is_set in {"warmup": sets_warmup, "warmup_steps": optim.warmup_steps, "decay": sets_decay}.items():

@@ -69,7 +69,7 @@ CHANGES = {
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
         checkpoint.keep=2 model.freeze=front loss.label_smoothing=0.3 loss.focal_gamma=2
         calibrate.temperature=true calibrate.thresholds=true
-        trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
+        optim.follow_max_time=false trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.max_epochs=auto data.epoch_rows=1000 trainer.max_steps=2": "trainer.auto_steps=9999",
     f"{TABLE} data.path=../accents.csv": "tokenizer.compose_accents=false",
     f"{TABLE} data.path=../accents.csv tokenizer=bpe tokenizer.compose_accents=false": "tokenizer.split=gpt2",
@@ -93,6 +93,7 @@ CHANGES = {
     f"{BERT} seed=0": "model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true",
     TABLE.removesuffix(" tokenizer=word").replace("=8", "=4"): f"init_from={TESTS}/format_1/finished",
     TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",
+    f"{BERT} optim.lr=1e-4": "optim.boost_new_layers=false trainer.shortcuts=false",
     PRICES: "data.target_scale=log",
     VECTORS: "model.freeze_vectors=true",
     AUGMENT: "refresh.every_n_epochs=2 refresh.splits=[train,val] refresh.workers=1",
@@ -121,6 +122,7 @@ SHOWN_ELSEWHERE = {
     "data.subset": "test_streams_http::test_a_hub_id_is_read_at_its_commit_with_the_token",
     "data.split": "test_locate::test_all_files_can_be_read_as_one_corpus",
     "data.max_unusable": "test_speech_data::test_bad_clips_are_counted_and_named_and_too_many_stop_the_run",
+    "optim.follow_max_time": "test_migrate::test_a_run_of_release_1_keeps_its_rates_whatever_the_clock_says",
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
     "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
     "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",

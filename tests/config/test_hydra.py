@@ -20,13 +20,14 @@ from support import TESTS, TINY, refuse, succeed, table, train
 
 import runner
 from runner.config import hydra_private
-from runner.config.arguments import build_target, with_its_formats_targets
+from runner.config.arguments import build_target
 from runner.config.compose import compose
 from runner.config.loader import BUILT_IN
 from runner.config.multirun import plan_sweep
 from runner.config.overrides import escaped, from_agent, parse, quote_overrides, value_of
 from runner.config.root import Root
 from runner.errors import UsageError
+from runner.runs import migrate
 from runner.runs.folder import RunFolder
 from runner.runs.own_code import own_code
 
@@ -195,9 +196,9 @@ def test_a_runs_config_runs_again_with_a_key_changed(quick):
 
 def test_a_config_of_format_1_gains_no_new_default():
     file = min(each for each in (TESTS / "format_1").rglob("config.yaml") if each.parent.name != "model")
-    saved = yaml.safe_load(file.read_text())
+    saved = migrate.config(yaml.safe_load(file.read_text()))
     config = shown("--cfg", "-cp", file.parent, "-cn", "config", "seed=9")
-    assert config.keys() == saved.keys() and "format" not in config
+    assert config.keys() == saved.keys()
     assert (config["seed"], config["optim"], config["choice"]) == (9, saved["optim"], saved["choice"])
 
 
@@ -222,7 +223,8 @@ def test_a_parameter_that_asks_for_a_dict_gets_its_target_unbuilt():
 @pytest.mark.parametrize(("stored", "expected"), [({}, {"_target_": "fractions.Fraction"}), ({"format": 2}, 0)])
 def test_own_code_of_format_1_gets_a_nested_target_unbuilt(stored, expected):
     config = stored | {"model": {"_target_": "hydra_parts.collect", "part": {"_target_": "fractions.Fraction"}}}
-    assert build_target(with_its_formats_targets(config)["model"], "model") == ((), {"part": expected})
+    model = {key: value for key, value in migrate.config(config)["model"].items() if key != "ignore_own_training"}
+    assert build_target(model, "model") == ((), {"part": expected})
 
 
 def test_the_module_of_a_nested_method_is_hashed():

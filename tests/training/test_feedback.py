@@ -23,6 +23,7 @@ from runner.config.refresh import build_refresh
 from runner.data.epoch import Pipeline
 from runner.data.transforms.apply import TransformError
 from runner.data.transforms.losses import hard_examples
+from runner.runs import migrate
 from runner.runs.folder import RunFolder
 from runner.training.loop.feedback import ItemLosses
 from runner.training.loop.module import Module
@@ -211,7 +212,8 @@ def test_a_parameter_with_a_value_of_its_own_keeps_it(reviews):
         outcome = succeed("inspect", "--json", *settings, "--epoch", 1)
         assert " 7 mse" in outcome.out
     config = thaw(compose(each_epoch("own_feedback.add_epoch")).config)
-    assert [build_refresh(config | {"format": number}, ()).asks_for("epoch") for number in (1, 2)] == [False, True]
+    stored = [migrate.config(config | {"format": number}) for number in (1, 2)]
+    assert [build_refresh(each, ()).asks_for("epoch") for each in stored] == [False, True]
 
 
 def test_inspect_says_which_epochs_depend_on_training(reviews):
