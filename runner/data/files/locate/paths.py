@@ -31,7 +31,7 @@ from runner.data.files.locate.split_names import (
     split_named_by,
 )
 from runner.data.files.open import DataFile
-from runner.errors import UsageError, require, some_names
+from runner.errors import UsageError, nearest, require, some_names
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|arrow|feather|xlsx|xlsm|xlsb|xls|ods|smi|smiles"
@@ -161,6 +161,32 @@ def choose_files(found: Found, named: Mapping[int, Found], key: str, texts: bool
     if unread := [file.name for file in files if file not in read]:
         notice(f"{key}.path: not read, since they are not the train, validation or test files: {some_names(unread, 8)}")
     return dict(sorted(splits.items()))
+
+
+def listed_files(path: str, names: Mapping[str, str | Sequence[str]], key: str) -> FilesBySplit:
+    """Find the files that `KEY.files` lists for each split, by their names under `path`. A zip stands for its files."""
+    listing = list_files(path, f"{key}.path")
+    files = {file.name: file for file in listing.files}
+    if listing.one_file:
+        files = {file.name.removeprefix(f"{listing.files[0].name}/"): file for file in unzipped(listing.files[0])}
+
+    def find(name: str) -> list[DataFile]:
+        packed = [file for own, file in files.items() if own.startswith(f"{name}/") and file.members]
+        if name not in files and not packed:
+            raise UsageError(f"{key}.files: {path} holds no '{name}'. {nearest(name, list(files))}")
+        return packed or unzipped(files[name])
+
+    splits = {name: split for split, name in SPLIT_NAMES.items()} | {"val": VAL, "test_labels": TEST_LABELS}
+    listed: FilesBySplit = {}
+    for split, own in names.items():
+        require(split in splits, f"{key}.files.{split} is no split. Use train, validation, test or test_labels.")
+        found = [file for name in ([own] if isinstance(own, str) else own or []) for file in find(name)]
+        if twice := [file.name for others in listed.values() for file in others if file in found]:
+            raise UsageError(f"{key}.files lists {twice[0]} for two splits. Give each split its own files.")
+        if found:
+            listed.setdefault(splits[split], []).extend(found)
+    require(TRAIN in listed, f"{key}.files lists nothing to train on. Set {key}.files.train.")
+    return dict(sorted(listed.items()))
 
 
 def without_named(files: Sequence[DataFile], named: Mapping[int, Found], key: str) -> list[DataFile]:

@@ -1,6 +1,0 @@
-# @package _global_
-# Two buckets, padded to their boundaries, and the model sees the padding.
-defaults:
-  - override /padding: bucketed
-
-padding: {mask: false, buckets: 2}

@@ -1,6 +1,0 @@
-# @package _global_
-# As fixed, with the padding hidden.
-defaults:
-  - override /padding: fixed
-
-padding: {mask: true}
