@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from benchmarks.clock import now
 from benchmarks.launches import own_peak_bytes
-from runner.config.build import build_experiment
 from runner.config.compose import compose
+from runner.config.experiment import build_experiment
 from runner.config.overrides import quote_overrides
 from runner.data.batch import Batch
 from runner.data.epoch import Position, Slot, steps_from

@@ -17,7 +17,6 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import convert, refuse_unknown
-from runner.config.build import TOP_LEVEL
 from runner.config.frozen import freeze, thaw
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import escaped, override_key, parse, value_of
@@ -31,6 +30,15 @@ from runner.errors import UsageError, require
 from runner.runs import migrate
 from runner.runs.folder import flatten
 
+SECTIONS = (
+    *("data", "tokenizer", "padding", "refresh", "model", "optim"),
+    *("trainer", "monitor", "checkpoint", "samples", "logger"),
+)
+TOP_LEVEL = (
+    *("format", "seed", "name", "init_from", "cache_dir"),
+    *SECTIONS,
+    *("loss", "baseline", "calibrate", "generate", "callbacks", "experiment", "choice"),
+)
 LAUNCH_CALLBACKS = "as_launched"  # the option of hydra/callbacks under which a run's snapshot keeps its own
 _NOT_SETTINGS = ("hydra", "presets", "format", "choice")
 

@@ -8,8 +8,8 @@ from hydra.core.utils import run_job
 from hydra.errors import HydraException
 from hydra.types import HydraContext
 
-from runner.config.build import build_experiment
 from runner.config.compose import LAUNCH_CALLBACKS, Composed, compose
+from runner.config.experiment import build_experiment
 from runner.config.hydra_private import Callbacks
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import quote_overrides

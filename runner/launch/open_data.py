@@ -5,7 +5,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from runner.config.build import build_source, refuse_what_cannot_apply
+from runner.config.build import build_source
+from runner.config.experiment import refuse_what_cannot_apply
 from runner.console import excerpt, notice
 from runner.data.answers.chat import Chat
 from runner.data.corpus import Corpus

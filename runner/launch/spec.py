@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.build import build_experiment, build_source
+from runner.config.build import build_source
 from runner.config.compose import Composed
 from runner.config.earlier_weights import with_earlier_run
+from runner.config.experiment import build_experiment
 from runner.training.experiment import Experiment
 from runner.training.ranks.topology import Topology, settle_ranks
 

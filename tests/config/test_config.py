@@ -10,8 +10,8 @@ import yaml
 from support import TESTS, TINY, inspect, refuse, succeed, table, train
 
 from runner.config.arguments import convert
-from runner.config.build import build_experiment
 from runner.config.compose import compose
+from runner.config.experiment import build_experiment
 from runner.config.loader import Loader
 from runner.config.overrides import parse, quote_overrides
 from runner.errors import Count, Share, UsageError

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from runner.__main__ import main
-from runner.config.build import build_experiment
 from runner.config.compose import compose
+from runner.config.experiment import build_experiment
 from runner.config.overrides import quote_overrides
 from runner.runs.folder import RunFolder
 from runner.training.experiment import Prepared

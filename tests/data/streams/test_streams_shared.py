@@ -14,8 +14,8 @@ from server_support import server  # noqa: F401
 from stream_support import write
 from support import inspect, prepare, write_reviews
 
-from runner.config.build import build_experiment
 from runner.config.compose import compose
+from runner.config.experiment import build_experiment
 from runner.data import window_size
 from runner.data.distributed import RankFailed
 from runner.data.epoch import Position, Slot, steps_from
