@@ -19,7 +19,7 @@ from runner.launch.run import run
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch
 from runner.training.experiment import Prepared
-from runner.training.peaks import free_gpu_memory
+from runner.training.memory import free_gpu_memory
 from runner.training.process import left_as_found
 
 if TYPE_CHECKING:

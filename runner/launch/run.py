@@ -20,11 +20,11 @@ from runner.runs.atomic import remove, replacing
 from runner.runs.folder import RunFolder, flatten
 from runner.runs.own_code import own_code
 from runner.runs.same_run import affects_results
-from runner.training.console_log import ConsoleLog
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
+from runner.training.loggers.console import ConsoleLog
 from runner.training.loop.signals import StopRequest
-from runner.training.peaks import reset_peaks
+from runner.training.memory import reset_peaks
 from runner.training.process import importing_lightning, keep_freed_memory
 from runner.training.ranks.group import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined, set_rank_environment
 from runner.training.ranks.topology import Topology, find_topology

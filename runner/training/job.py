@@ -35,7 +35,6 @@ from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.module import Module, seed_everything
-from runner.training.loop.out_of_memory import explained, is_out_of_memory
 from runner.training.loop.probe import probe
 from runner.training.loop.signals import StopRequest
 from runner.training.loop.state import RunState, state_of, weights_digest
@@ -47,7 +46,7 @@ from runner.training.loop.user_callbacks import (
     refuse_other_callbacks,
 )
 from runner.training.lost_tokens import tell_of_lost_tokens
-from runner.training.peaks import gpu_peak, host_peak_mb
+from runner.training.memory import explaining_lack_of_memory, gpu_peak, host_peak_mb
 from runner.training.process import keep_freed_memory
 from runner.training.ranks.group import Ranks
 from runner.training.settings import Monitor
@@ -70,12 +69,8 @@ class Job:
             self.precision = "bf16-mixed"
         if self.experiment.optim.lr_is_auto:
             self.experiment.optim.lr = self.model.default_lr
-        try:
+        with explaining_lack_of_memory():
             self.monitor = self._check()
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise explained(error, None) from None
-            raise
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
         check_callbacks(self.callbacks)
         self.strategy = choose_strategy(self.experiment.make_strategy(), ranks)
@@ -157,21 +152,16 @@ class Job:
             data.feedback.load_state_dict(feedback)
         callback = RunCallback(module, data, folder, self.monitor, stop, to_json(config), class_names(self.callbacks))
         trainer = make_trainer(callback, self.callbacks, self.strategy, files, self.device, self.precision)
-        try:
-            with kernels_for(self.device, self.precision):
-                try:
-                    self._train(trainer, callback, resume_from)
-                finally:
-                    data.close()
-                    self.results |= self._training_results()
-                if self.task.skipped_key:
-                    self.results[self.task.skipped_key] = len(set().union(*self.ranks.gather(self.state.skipped)))
-                self.results["weights/digest"] = self.ranks.from_first(partial(weights_digest, self._whole_model()))
-                self._test(trainer, callback)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise explained(error, data.last_batch) from None
-            raise
+        with explaining_lack_of_memory(lambda: data.last_batch), kernels_for(self.device, self.precision):
+            try:
+                self._train(trainer, callback, resume_from)
+            finally:
+                data.close()
+                self.results |= self._training_results()
+            if self.task.skipped_key:
+                self.results[self.task.skipped_key] = len(set().union(*self.ranks.gather(self.state.skipped)))
+            self.results["weights/digest"] = self.ranks.from_first(partial(weights_digest, self._whole_model()))
+            self._test(trainer, callback)
         peaks = self.ranks.gather(self.peaks())
         self.results |= {key: max(rank_peaks[key] for rank_peaks in peaks) for key in peaks[0]}
         module.model = self._whole_model()

@@ -10,7 +10,7 @@ from runner.data.sources.table import Table
 from runner.data.tokenizers.vocabulary import Words
 from runner.launch.parallel import deal_gpus
 from runner.runs.folder import RunFolder
-from runner.training.peaks import host_peak_mb, reset_peaks
+from runner.training.memory import host_peak_mb, reset_peaks
 
 HOW = "refresh.batch_transforms.0.how"
 

@@ -21,7 +21,7 @@ from runner.training.devices import choose_device
 from runner.training.job import Job
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.module import Module
-from runner.training.peaks import reset_peaks
+from runner.training.memory import reset_peaks
 from runner.training.ranks.group import Ranks
 from runner.training.settings import TrainerSettings
 
@@ -248,10 +248,7 @@ def test_sgd_keeps_a_sound_momentum_when_the_scaler_skips_the_first_step(reviews
 
 
 def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_copies_nothing_back(reviews, tmp_path, monkeypatch):
-    moved, asked = [], []
-    monkeypatch.setattr(
-        "runner.training.loop.trainer.keep_rnns_out_of_float16", lambda model, *where: asked.append(where)
-    )
+    moved = []
     monkeypatch.setattr(Module, "cpu", lambda module: moved.append("weights"))
     monkeypatch.setattr(
         "pytorch_lightning.strategies.strategy._optimizers_to_device",
@@ -261,7 +258,6 @@ def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_copies_nothing_b
     steps = [each for each in SEEN if each.get("training")]
     assert steps[0]["has_gradients"] and steps[2]["has_gradients"]  # the probe, and the second step
     assert not any(each["cudnn_attention"] for each in steps) and torch.backends.cuda.cudnn_sdp_enabled()
-    assert asked == [("cpu", "32-true")]
     assert not moved and {"after_fit": [{"cpu"}, {"cpu"}]} in SEEN
 
 

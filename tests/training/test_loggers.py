@@ -11,7 +11,7 @@ from support import TINY, read_csv, refuse, repeatable, run, succeed, table, tra
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from runner.runs.folder import RunFolder
-from runner.training.console_log import ConsoleLog
+from runner.training.loggers.console import ConsoleLog
 from runner.training.loop.module import Module
 
 REPORTER = "+callbacks.reporter._target_=own_loggers.Reporter"

@@ -18,9 +18,8 @@ from runner.models.base import Model, unpadded
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
 from runner.training.ranks.group import Ranks
-from runner.training.ranks.sharding import checks
-from runner.training.ranks.sharding.blocks import find_blocks
-from runner.training.ranks.sharding.model import ShardedModel
+from runner.training.ranks.sharding import job as sharded_job
+from runner.training.ranks.sharding.model import ShardedModel, find_blocks
 from runner.training.ranks.sharding.strategy import settle_interrupted_save
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false", "trainer.log_every_n_steps=1"]
@@ -194,7 +193,7 @@ def test_settings_that_cannot_be_sharded_are_refused(reviews, tmp_path, override
 
 def test_averaged_weights_are_refused(reviews):
     with prepare(*table(reviews), "callbacks=ema") as prepared, pytest.raises(UsageError, match="EMAWeightAveraging"):
-        checks.check_callbacks(prepared.experiment.make_callbacks())
+        sharded_job._check_callbacks(prepared.experiment.make_callbacks())
 
 
 @pytest.mark.parametrize(
@@ -209,16 +208,16 @@ def test_weights_that_cannot_be_sharded_are_refused(part, told):
     model = Awkward(5, 1)
     model.extra = part
     with pytest.raises(UsageError, match=told):
-        checks.check_model(model, [])
+        sharded_job._check_model(model, [])
 
 
 def test_layerdrop_is_refused_and_the_fix_works(reviews, tmp_path):
     checkpoint = write_checkpoint(tmp_path, layerdrop=0.1)
     settings = [*table(reviews)[:-1], "model=pretrained", f"model.name={checkpoint}", "padding.max_length=16"]
     with prepare(*settings) as prepared, pytest.raises(UsageError, match=r"layerdrop=0.1.*model.dropout=0"):
-        checks.check_model(Job(prepared, Ranks()).model, [])
+        sharded_job._check_model(Job(prepared, Ranks()).model, [])
     with prepare(*settings, "model.dropout=0") as prepared:
         model = Job(prepared, Ranks()).model
         blocks = find_blocks(model, next(prepared.test.batches()).tensors())
-    checks.check_model(model, blocks)
+    sharded_job._check_model(model, blocks)
     assert blocks == list(model.network.bert.encoder.layer)

@@ -1,7 +1,6 @@
 """Where metrics go beside the run's folder, which is always the record.
 
-These classes hold settings, which are checked before Lightning is imported. A run starts them on its first rank, and
-its Trainer gets a Lightning logger from each.
+These classes hold settings, which are checked before Lightning is imported. A run starts them on its first rank.
 """
 
 from runner.training.loggers.base import LIGHTNING_STEP, Logger, Loggers, RunIdentity

@@ -1,12 +1,14 @@
-"""What a run asks of a logger, and several loggers as one."""
+"""The one interface through which a run logs, and several loggers as one.
 
-from collections.abc import Callable, Mapping, Sequence
+It is ours and not Lightning's, which has no tables, models or resumes, and takes seconds to import.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-Position = Callable[[], dict[str, Any]]  # gives the run's current step and progress/epoch
 LIGHTNING_STEP = "trainer/global_step"  # in the points that callbacks logged: the step that Lightning gave them
 
 
@@ -25,9 +27,24 @@ class RunIdentity:
 class Logger:
     """Logs nothing, and is the base of the other loggers."""
 
+    @property
+    def native(self) -> Any:
+        """The library's own object, once the run has started.
+
+        Callbacks find a Lightning logger among `trainer.loggers`, and anything else as that entry's `experiment`.
+        """
+        return None
+
     def start(self, identity: RunIdentity, config: Mapping[str, Any]) -> None: ...
 
     def log(self, point: Mapping[str, Any]) -> None: ...
+
+    def log_from_callback(self, metrics: Mapping[str, Any], position: Mapping[str, Any], step: int) -> None:
+        """Take what a callback logged. `position` has the run's step and epoch, and `step` is Lightning's."""
+        self.log({**metrics, **position})
+
+    def log_config(self, more: Any) -> None:
+        """Take the hyperparameters that a callback logged."""
 
     def log_table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None: ...
 
@@ -40,16 +57,10 @@ class Logger:
 
     def finish(self, summary: Mapping[str, Any], exit_code: int) -> None: ...
 
-    def for_trainer(self, folder: Path, position: Position) -> list[Any]:
-        """Return the Lightning loggers through which callbacks reach this one."""
-        from runner.training.loggers.forwarding import ForwardingLogger
-
-        return [ForwardingLogger(lambda metrics, step: self.log({**metrics, **position()}), folder)]
-
 
 @dataclass
 class Loggers(Logger):
-    """All the loggers of a run, as one."""
+    """Several loggers as one. Callbacks reach each of the members by itself."""
 
     members: list[Logger]
 
@@ -81,6 +92,3 @@ class Loggers(Logger):
         with ExitStack() as stack:  # so that one logger's error leaves no other open
             for logger in self.members:
                 stack.callback(logger.finish, summary, exit_code)
-
-    def for_trainer(self, folder: Path, position: Position) -> list[Any]:
-        return [made for logger in self.members for made in logger.for_trainer(folder, position)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from runner.errors import import_extra
 from runner.runs.folder import AXIS
-from runner.training.loggers.base import LIGHTNING_STEP, Logger, Position, RunIdentity
+from runner.training.loggers.base import LIGHTNING_STEP, Logger, RunIdentity
 
 
 def _numbers(point: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +21,10 @@ class LightningLogger(Logger):
     """A logger of Lightning's, which is made when the run starts. It gets the config, the curves and the scores."""
 
     _made: Any = None
+
+    @property
+    def native(self) -> Any:
+        return self._made
 
     def make(self, identity: RunIdentity) -> Any:
         raise NotImplementedError
@@ -66,9 +70,6 @@ class LightningLogger(Logger):
         made.finalize("failed" if exit_code else "success")
         if isinstance(made, WandbLogger):  # it leaves its run open, and a sweep's next job would log into that
             made.experiment.finish(exit_code=exit_code)
-
-    def for_trainer(self, folder: Path, position: Position) -> list[Any]:
-        return [self._made]
 
 
 def _plain(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from runner.console import excerpt, notice
 from runner.errors import Between
 from runner.runs.folder import AXIS
-from runner.training.loggers.base import Logger, Position, RunIdentity
+from runner.training.loggers.base import Logger, RunIdentity
 
 
 @dataclass(kw_only=True)
@@ -30,6 +30,10 @@ class Wandb(Logger):
     def __post_init__(self) -> None:
         self._run: Any = None
         self._warned = False
+
+    @property
+    def native(self) -> Any:
+        return self._run
 
     @contextmanager
     def _never_fatal(self) -> Iterator[None]:
@@ -103,10 +107,10 @@ class Wandb(Logger):
             with self._never_fatal():
                 self._run.write_logs(line)
 
-    def for_trainer(self, folder: Path, position: Position) -> list[Any]:
-        from runner.training.loggers.forwarding import WandbRunLogger
-
-        return [WandbRunLogger(lambda metrics, step: self.log({**metrics, **position()}), folder, self._run)]
+    def log_config(self, more: Any) -> None:
+        if self._run is not None:
+            with self._never_fatal():
+                self._run.config.update(more, allow_val_change=True)
 
     def log_table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if self._run is not None:

@@ -23,9 +23,8 @@ from runner.tasks.base import Scored
 from runner.training.loop.best import improves
 from runner.training.loop.checkpoints import SaveOptions, frozen_weights
 from runner.training.loop.datamodule import DataModule
+from runner.training.loop.metrics_log import MetricsLog
 from runner.training.loop.module import Module
-from runner.training.loop.recorder import Recorder
-from runner.training.loop.refresh_log import validation_refresh
 from runner.training.loop.signals import StopRequest
 from runner.training.loop.state import own_shard
 from runner.training.ranks.group import SAME_ON_ALL_RANKS
@@ -50,7 +49,7 @@ class RunCallback(lightning.Callback):
         self.state, self.ranks, self.experiment = module.state, module.ranks, module.prepared.experiment
         self.settings, self.user_callbacks = settings, user_callbacks
         self._frozen = frozen_weights(module.model)
-        self.recorder = Recorder(module, folder)
+        self.metrics = MetricsLog(module, folder)
         self.show_progress: Callable[..., None] = lambda done, detail="": None
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began
         self.tested: tuple[Scored, dict[str, Any]] | None = None  # the test rows' predictions and scores
@@ -104,10 +103,10 @@ class RunCallback(lightning.Callback):
         if step.ends_epoch and not step.window.epoch and isinstance(interval, int) and interval > batches:
             notice(f"trainer.val_check_interval={interval} has no effect: the epoch had {batches} batches.")
         logs = state.validation_due or step.ends_epoch or state.step % settings.log_every_n_steps == 0
-        self.recorder.add_step(step, seconds, logs)
+        self.metrics.add_step(step, seconds, logs)
         if not state.validation_due:
-            self.recorder.write()
-        loss = self.recorder.latest_loss
+            self.metrics.write()
+        loss = self.metrics.latest_loss
         if logs:
             self._publish({"train/loss": loss})
             self._read_item_losses()
@@ -166,7 +165,8 @@ class RunCallback(lightning.Callback):
         state, monitor = self.state, self.monitor
         state.validation_due, state.validated_step = False, state.step
         self._lap()
-        self.recorder.write(scores | validation_refresh(self.module.prepared, state))
+        self.metrics.add_validation(scores)
+        self.metrics.write()
         self.data.feedback.scores = scores
         better = not scores or improves(scores, state.best, monitor)
         state.checks_without_gain = 0 if better else state.checks_without_gain + 1
@@ -203,7 +203,7 @@ class RunCallback(lightning.Callback):
         self.data.feedback.add_losses(batches)
 
     def save(self) -> None:
-        self.recorder.read_losses()
+        self.metrics.read_losses()
         self._read_item_losses()
         self._check_weights()
         keeps_previous = self.experiment.checkpoint.keep == 3

@@ -1,4 +1,4 @@
-"""The pipeline as Lightning's loaders.
+"""A run's batches as Lightning's loaders, which have no length, since that is not known beforehand.
 
 Lightning asks for a new training loader at the start of each epoch (`reload_dataloaders_every_n_epochs=1`), and gets
 that epoch's batches from the run's position on. They come from one stream, so that the next epoch is being made in
@@ -9,35 +9,24 @@ own, which begins once the feedback for it is in.
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import pytorch_lightning as lightning
 import torch
 
-from runner.data.background import Prefetcher
 from runner.data.batch import Batch
 from runner.data.epoch import Position, Slot, Step, Window, steps_from
-from runner.data.held_out import HeldOut
 from runner.data.refresh import Stage
 from runner.errors import Interrupted
+from runner.training.batches import Batches, Loader
 from runner.training.experiment import Prepared
 from runner.training.loop.feedback import FeedbackTracker
-from runner.training.loop.out_of_memory import LastBatch
 from runner.training.loop.state import RunState
+from runner.training.memory import LastBatch
 from runner.training.ranks.collectives import GlooExchange
 from runner.training.ranks.group import Ranks
-
-
-class _Loader:
-    """No length, since that is not known beforehand. Lightning calls `__iter__` more than once an epoch."""
-
-    def __init__(self, batches: Callable[[], Iterator[Batch]]) -> None:
-        self._batches = batches
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self._batches()
 
 
 class DataModule(lightning.LightningDataModule):
@@ -45,20 +34,19 @@ class DataModule(lightning.LightningDataModule):
         super().__init__()
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.settings = prepared.experiment.trainer
-        self._threads: list[Prefetcher] = []
+        self._batches = Batches(prepared, ranks)
         self._exchange: GlooExchange | None = None
         self.failed = False
         self.last_batch: LastBatch | None = None
         self.batch_items = 1  # in the batch that went to the device last
-        self._upcoming: Iterator[Batch] = iter(())
+        self._upcoming = self._batches.of_steps([])
         self._untrained: deque[Batch] = deque()  # handed to Lightning, which fetches ahead and may drop what it fetched
         self._trained = 0  # the batches before those
-        self._batches_ahead = prepared.encoding.batches_ahead
         self.feedback = FeedbackTracker(prepared, state, ranks)
         self._started_epoch: int | None = None
 
     def start(self) -> None:
-        """Begin to build the first window in the background."""
+        """Open the stream of batches at the run's position."""
         if self.ranks.count > 1 and self.prepared.corpus.streamed:
             self._exchange = GlooExchange(self.ranks)
             self.prepared.pipeline.share_work(self._exchange)
@@ -69,26 +57,17 @@ class DataModule(lightning.LightningDataModule):
         if self.feedback.active and pipeline.feedback.epoch < position.epoch and self.state.validation_due:
             return  # the run has resumed between an epoch's last step and its validation
         self._started_epoch = position.epoch
+        end = min(position.epoch + 1, pipeline.epochs) if self.feedback.active else pipeline.epochs
         if self.settings.overfit_batches:
             steps = self._repeated_steps(position)
         else:
-            self._threads = [windows := Prefetcher(pipeline.windows(position, self.feedback.active), depth=1)]
-            steps = steps_from(position, windows)
-        first = self.ranks.rank
-        self._upcoming = (
-            pipeline.pad(Slot(step, index)).tensors()
-            for step in steps
-            for index in range(first, pipeline.batches_a_step, self.ranks.count)
-        )
-        if self._batches_ahead:
-            self._upcoming = Prefetcher(self._upcoming, self._batches_ahead)
-            self._threads.append(self._upcoming)
+            steps = steps_from(position, self._batches.windows(position, end))
+        self._upcoming = self._batches.of_steps(steps)
 
     def _repeated_steps(self, start: Position) -> Iterator[Step]:
         """Yield the steps for trainer.overfit_batches: every epoch repeats the first steps of epoch 0."""
         wanted = math.ceil(self.settings.overfit_batches / self.settings.accumulate_grad_batches)
-        steps = steps_from(Position(), self.prepared.pipeline.windows(Position()))
-        first = list(itertools.islice(itertools.takewhile(lambda step: step.window.epoch == 0, steps), wanted))
+        first = list(itertools.islice(steps_from(Position(), self._batches.windows(Position(), 1)), wanted))
         for epoch in range(start.epoch, self.prepared.epochs):
             skipped = start.epoch_steps if epoch == start.epoch else 0
             for step in first[skipped:]:
@@ -117,11 +96,8 @@ class DataModule(lightning.LightningDataModule):
             self.teardown("fit")
 
     def close(self) -> None:
-        for thread in self._threads:
-            thread.close()
-        self.prepared.workers.close()
-        for thread in self._threads:
-            thread.wait(5)
+        self._upcoming.close()
+        self._batches.abandon()
 
     def ends_step(self, slot: Slot) -> bool:
         return slot.index + self.ranks.count >= len(slot.step.batches)
@@ -188,30 +164,16 @@ class DataModule(lightning.LightningDataModule):
                 if batch.position.step.ends_epoch or self.is_final(batch.position.step, steps):
                     return
 
-    def _held_out(self, held_out: HeldOut) -> _Loader:
-        def batches() -> Iterator[Batch]:
-            made = (batch.tensors() for batch in held_out.batches(self.ranks.rank, self.ranks.count))
-            if not self._batches_ahead:
-                yield from made
-                return
-            ahead = Prefetcher(made, self._batches_ahead)
-            try:
-                yield from ahead
-            finally:
-                ahead.close()
-
-        return _Loader(batches)
-
-    def train_dataloader(self) -> _Loader:
+    def train_dataloader(self) -> Loader:
         epoch = self.trainer.current_epoch if self.trainer else self.state.position.epoch
-        return _Loader(lambda: self._rest_of_epoch(epoch))
+        return Loader(lambda: self._rest_of_epoch(epoch))
 
-    def val_dataloader(self) -> _Loader:
+    def val_dataloader(self) -> Loader:
         # Looked up when iterated: Lightning asks for this loader before the epoch that it is to score.
-        return _Loader(lambda: iter(self._held_out(self.prepared.val(self.state.epoch))))
+        return Loader(lambda: self._batches.of_held_out(self.prepared.val(self.state.epoch)))
 
-    def test_dataloader(self) -> _Loader:
-        return self._held_out(self.prepared.test)
+    def test_dataloader(self) -> Loader:
+        return Loader(lambda: self._batches.of_held_out(self.prepared.test))
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         self.batch_items = len(batch.rows)

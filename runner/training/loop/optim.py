@@ -1,17 +1,30 @@
-"""The `optim` section of a config. It is checked before torch is imported."""
+"""The `optim` section: the optimizer, its parameter groups and its rates. It is checked before torch is imported."""
 
 import inspect
 import math
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from runner.errors import Between, Share, UsageError, require
-from runner.training.loop.groups import DEFAULT_GROUP, Group, split_parameters
+from runner.models.patterns import matches, patterns_like
 from runner.training.settings import NotNegative
 
+_DEFAULT_GROUP = "default"
 _HIGHEST_SCALED_RATE = 2e-3  # a model may ask for a multiple of optim.lr for its new layers, up to this
+
+
+@dataclass(kw_only=True)
+class Group:
+    match: str | list[str] | None = None  # None: the group's name is its pattern
+    lr: NotNegative | None = None
+    weight_decay: NotNegative | None = None
+
+    @property
+    def settings(self) -> dict[str, float]:
+        both = {"lr": self.lr, "weight_decay": self.weight_decay}
+        return {key: value for key, value in both.items() if value is not None}
 
 
 @dataclass
@@ -42,7 +55,7 @@ class Optim:
     def __post_init__(self) -> None:
         for key in ("lr", "weight_decay"):
             require(key not in self.arguments, f"optim.arguments.{key} cannot apply. Set optim.{key}.")
-        require(DEFAULT_GROUP not in self.groups, f"optim.groups.{DEFAULT_GROUP} is reserved. Choose another name.")
+        require(_DEFAULT_GROUP not in self.groups, f"optim.groups.{_DEFAULT_GROUP} is reserved. Choose another name.")
         for name, group in self.groups.items():
             require(group.settings, f"optim.groups.{name} changes nothing. Give it an lr or a weight_decay.")
 
@@ -52,7 +65,7 @@ class Optim:
         rates = {pattern: min(self.lr * scale, _HIGHEST_SCALED_RATE) for pattern, scale in scales.items()}
         defaults = {pattern: Group(lr=rate) for pattern, rate in rates.items() if rate > self.lr}
         if self.groups or defaults:
-            parameters = split_parameters(model, self.groups, defaults)
+            parameters = _split_parameters(model, self.groups, defaults)
         else:  # a plain list, which an optimizer of the user's may split by itself
             parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         try:
@@ -101,3 +114,54 @@ def _checked_factor(factor: Any, done: float) -> float:
         "has to return a factor for the learning rates that is 0 or more.",
     )
     return float(factor)
+
+
+def _split_parameters(model: Any, groups: Mapping[str, Group], defaults: Mapping[str, Group]) -> list[dict[str, Any]]:
+    """Return the trainable parameters as an optimizer's `param_groups`, with those that no group matches first.
+
+    A parameter takes each setting from the first group that matches it and has that setting. The model's `defaults`
+    come after the user's `groups`, and may go unused.
+    """
+    named = dict(model.named_parameters(remove_duplicate=False))  # a tied weight answers to each of its names
+    ranked = [(name, group, _members(name, group, named)) for name, group in groups.items()]
+    for name, group in defaults.items():
+        ranked.append((name, group, {id(named[full]) for full in named if matches(name, full)}))
+    split: dict[tuple[str, ...], dict[str, Any]] = {(): {"name": _DEFAULT_GROUP, "params": []}}
+    used = set()
+    for parameter in model.parameters():
+        if not parameter.requires_grad:
+            continue
+        settings: dict[str, float] = {}
+        owners: list[str] = []
+        for name, group, members in ranked:
+            new = {key: value for key, value in group.settings.items() if key not in settings}
+            if new and id(parameter) in members:
+                settings |= new
+                owners.append(name)
+                used |= {(name, key) for key in new}
+        entry = split.setdefault(tuple(owners), {"name": "+".join(dict.fromkeys(owners)), "params": [], **settings})
+        entry["params"].append(parameter)
+    for name, group in groups.items():
+        for key in group.settings:
+            require(
+                (name, key) in used,
+                f"optim.groups.{name}.{key} cannot apply: earlier groups set it for every parameter that this one "
+                "matches. Put the narrower group first.",
+            )
+    return [entry for entry in split.values() if entry["params"]]
+
+
+def _members(name: str, group: Group, named: Mapping[str, Any]) -> set[int]:
+    """Return the ids of the trainable parameters that a group matches. Each of its patterns has to match one."""
+    members = set()
+    for pattern in group.match if isinstance(group.match, list) and group.match else [str(group.match or name)]:
+        found = [parameter for full, parameter in named.items() if matches(pattern, full)]
+        if not found:
+            raise UsageError(
+                f"optim.groups.{name}: '{pattern}' matches no parameter. Give a pattern as optim.groups.{name}.match. "
+                + patterns_like(pattern, named)
+            )
+        trainable = {id(parameter) for parameter in found if parameter.requires_grad}
+        require(trainable, f"optim.groups.{name} cannot apply: every parameter that '{pattern}' matches is frozen.")
+        members |= trainable
+    return members

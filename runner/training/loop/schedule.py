@@ -4,25 +4,27 @@ That share is the largest over the run's budgets: epochs, steps, tokens and time
 stands in the optimizer's parameter groups, so it is saved and restored with them.
 """
 
+import warnings
 from typing import Any
 
 import pytorch_lightning as lightning
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from runner.console import notice
 from runner.data.batch import Batch
 from runner.data.epoch import Step
+from runner.errors import UsageError, require
 from runner.training.experiment import Prepared
-from runner.training.loop.groups import describe_groups
 from runner.training.loop.optim import Scheduler
-from runner.training.loop.scheduler import RunningScheduler
 from runner.training.loop.state import RunState
 from runner.training.ranks.group import Ranks
 
 # The schedule ignores this first share of trainer.max_time. Otherwise a slow start would let the clock set the first
 # rates of a run that ends long before its time is up, and that run could not be repeated.
 _START_UP_SHARE = 0.01
+_COUNT = "scheduler_steps"  # in the first parameter group, which is saved with the optimizer
 
 
 class Schedule(lightning.Callback):
@@ -34,7 +36,7 @@ class Schedule(lightning.Callback):
         self.learning_rate = 0.0  # of the group at optim.lr, or else of the first
         self.tokens_are_spent = False  # once the step that is under way has ended
         self._peaks: list[float] = []
-        self._scheduler: RunningScheduler | None = None
+        self._scheduler: _TorchScheduler | None = None
         self._step: Step | None = None
         self._rates_after_step: list[float] = []
         self._told: set[str] = set()
@@ -43,9 +45,9 @@ class Schedule(lightning.Callback):
         optimizer: Optimizer = self.optim.build(model, scales_loss)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
         if self.optim.groups or len(self._peaks) > 1:
-            self._tell(describe_groups(optimizer))
+            self._tell(_describe_groups(optimizer))
         if isinstance(scheduler := self.optim.schedule, Scheduler):
-            self._scheduler = RunningScheduler(scheduler, optimizer)
+            self._scheduler = _TorchScheduler(scheduler, optimizer)
             self._tell(
                 f"{scheduler.name} is stepped after each {scheduler.interval} (optim.schedule.interval). It counts by "
                 "itself, so it cannot follow trainer.max_epochs, max_steps, max_tokens or max_time."
@@ -137,3 +139,70 @@ class Schedule(lightning.Callback):
         if message not in self._told:
             self._told.add(message)
             notice(message)
+
+
+class _TorchScheduler:
+    """Runs a scheduler of torch's kind, so that it resumes exactly with no state of its own saved."""
+
+    def __init__(self, settings: Scheduler, optimizer: Optimizer) -> None:
+        self.settings, self.optimizer, self.count = settings, optimizer, 0
+        rates = {group["lr"] for group in optimizer.param_groups}
+        try:
+            self.scheduler = settings.make(optimizer)
+        except (TypeError, ValueError, KeyError) as error:
+            raise UsageError(f"optim.schedule={settings.name}: {error}") from None
+        require(
+            hasattr(self.scheduler, "step"),
+            f"optim.schedule={settings.name} takes an optimizer, so it has to return a scheduler that has a step().",
+        )
+        require(
+            not isinstance(self.scheduler, ReduceLROnPlateau),
+            f"optim.schedule={settings.name} needs a validation score, which a schedule does not get. Lower the "
+            "optimizer's rates from a callback, with optim.schedule=null optim.warmup=0 optim.decay=none.",
+        )
+        require(
+            len(rates) == 1 or len({group.get("initial_lr", id(group)) for group in optimizer.param_groups}) > 1,
+            f"optim.schedule={settings.name} gives every parameter group the same rate, so their own cannot apply. "
+            "Give it a list of rates, one for each group.",
+        )
+        self._first_settings = self._group_settings()
+
+    def advance(self, step: int, epoch: int) -> None:
+        """Set the rates for the step that follows `step` steps and `epoch` epochs."""
+        saved_count = self.optimizer.param_groups[0].get(_COUNT, 0)
+        if saved_count > self.count:  # the optimizer came from a checkpoint, so replay the steps behind it
+            saved = self._group_settings()
+            self._set_groups(self._first_settings)
+            self._step_to(saved_count)
+            self._set_groups(saved)
+        self._step_to(step if self.settings.interval == "step" else epoch)
+        self.optimizer.param_groups[0][_COUNT] = self.count
+
+    def _step_to(self, count: int) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=r".*`optimizer\.step\(\)`")  # a replay takes no optimizer steps
+            while self.count < count:
+                try:
+                    self.scheduler.step()
+                except ValueError as error:
+                    raise UsageError(
+                        f"optim.schedule={self.settings.name} ended before the run did: {error} Give it the run's "
+                        "length, or end the run with it by setting trainer.max_steps."
+                    ) from None
+                self.count += 1
+
+    def _group_settings(self) -> list[dict[str, Any]]:
+        return [{key: group[key] for key in group.keys() - {"params"}} for group in self.optimizer.param_groups]
+
+    def _set_groups(self, settings: list[dict[str, Any]]) -> None:
+        for group, values in zip(self.optimizer.param_groups, settings, strict=False):
+            group.update(values)
+
+
+def _describe_groups(optimizer: Optimizer) -> str:
+    lines = ["Parameter groups:"]
+    for number, group in enumerate(optimizer.param_groups, 1):
+        size = sum(parameter.numel() for parameter in group["params"])
+        settings = "".join(f", {key} {group[key]:g}" for key in ("lr", "weight_decay") if group.get(key) is not None)
+        lines.append(f"  {group.get('name', number)}: {size:,} weights in {len(group['params'])} tensors{settings}")
+    return "\n".join(lines)

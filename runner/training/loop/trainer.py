@@ -3,20 +3,23 @@
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as lightning
 from pytorch_lightning import strategies
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from runner.errors import require
-from runner.models.cudnn import keep_rnns_out_of_float16
+from runner.training.loggers import Logger
 from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import CheckpointFiles
 from runner.training.loop.internals import take_over_loops, tear_down_in_place
+from runner.training.loop.metrics_log import MetricsLog
 from runner.training.loop.user_callbacks import require_lightning_object
 from runner.training.ranks.group import Ranks
 
@@ -75,6 +78,37 @@ class _Joined(LightningEnvironment):
 
     def teardown(self) -> None:
         """Leave the environment as it is. The base class would delete WORLD_SIZE."""
+
+
+class _ForCallbacks(lightning.loggers.Logger):
+    """One of the run's loggers in Lightning's form, so that callbacks and `self.log` reach it."""
+
+    # ModelCheckpoint's default folder is made of these and `save_dir`. It must not be checkpoints/, which is the run's.
+    name, version = "lightning_logs", 0
+
+    def __init__(self, logger: Logger, log: MetricsLog, folder: Path) -> None:
+        super().__init__()
+        self._logger, self._log, self._folder = logger, log, folder
+        # Callbacks call methods of this without looking, so where there is none they get Lightning's silent stand-in.
+        self.experiment = DummyLogger().experiment if logger.native is None else logger.native
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._folder)
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self._logger.log_from_callback(metrics, self._log.position, self._log.state.step if step is None else step)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        self._logger.log_config(params)
+
+
+def _lightning_loggers(log: MetricsLog, folder: Path) -> list[lightning.loggers.Logger]:
+    """Callbacks may ask for a logger's class, so one that is Lightning's own goes to the Trainer as it is."""
+    return [
+        one.native if isinstance(one.native, lightning.loggers.Logger) else _ForCallbacks(one, log, folder)
+        for one in log.loggers.members
+    ] or [DummyLogger()]
 
 
 def choose_strategy(own: Any, ranks: Ranks) -> strategies.Strategy | str:
@@ -141,14 +175,13 @@ def make_trainer(
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
         inference_mode=False,
-        logger=run.recorder.lightning_loggers(),
+        logger=_lightning_loggers(run.metrics, folder),
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
         enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
         enable_model_summary=False,
     )
     # For callbacks to read. As an argument it would cut the evaluation short in the middle of the planned rows.
     trainer.fast_dev_run = settings.fast_dev_run  # type: ignore[attr-defined]
-    keep_rnns_out_of_float16(run.module.model, accelerator, precision)
     take_over_loops(trainer, run)
     tear_down_in_place(trainer, run.module)
     return trainer

@@ -1,4 +1,4 @@
-"""Keeps a copy of what a run prints, in its folder and for its loggers."""
+"""console.log: a copy of what a run prints, which also goes to its loggers."""
 
 import contextlib
 import os
