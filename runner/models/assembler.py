@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from runner.data.batch import Batch, Padded
 from runner.errors import require
-from runner.models.base import Model, as_told, unpadded
+from runner.models.base import Model, as_padded, as_told, unpadded
 from runner.models.sizes import Sizes
+from runner.tasks.tagging.target import WORD_STARTS
 
 _DEFAULT_POOLING = ("mean", "max")
 _HEAD_HIDDEN_WITH_COLUMNS = 64  # a linear head could not let the columns interact
@@ -25,7 +26,11 @@ class NoBackbone(nn.Identity):
 
 
 class Assembler(Model):
-    """`backbone()` is called once a field, and gives a module from Padded to Padded that has a `width`."""
+    """Gives `sizes.num_outputs` numbers for each row, or for each step of the only input.
+
+    `front` embeds every field. `backbone()` is called once a field, and gives a module that has a `width`. Both go
+    from Padded to Padded.
+    """
 
     def __init__(
         self,
@@ -35,28 +40,22 @@ class Assembler(Model):
         pooling: Sequence[str] | str | None,
         dropout: float,
         head_hidden: int | None,
-        shortcut: bool = True,
     ) -> None:
         super().__init__()
         require(pooling is None or not sizes.per_step, "model.pooling cannot apply: this task scores every step.")
         require(pooling is None or pooling, f"model.pooling is empty. List some of {', '.join(_POOLS)}.")
         self.pooling = () if sizes.per_step else [pooling] if isinstance(pooling, str) else pooling or _DEFAULT_POOLING
-        self.front = front or nn.Identity()
+        self.front: Any = front or nn.Identity()
         self.facts = getattr(front, "facts", {})
-        backbones = [backbone() for _ in sizes.encoding.sequences]
-        self.backbones = nn.ModuleList(backbones)
+        self.backbones: Any = nn.ModuleList(backbone() for _ in sizes.encoding.sequences)
         category_sizes = sizes.of_fields["categorical_sizes"]
         category_widths = [min(16, size) for size in category_sizes]
         self.categories = nn.ModuleList(map(nn.Embedding, category_sizes, category_widths))
         for table in self.categories.parameters():
             nn.init.normal_(table, std=0.1)
         self._column_width = sum(category_widths) + sizes.of_fields["num_numeric"]
-        width = sum(backbone.width for backbone in backbones) * max(len(self.pooling), 1)
-        # The pooled embeddings go around the backbone too, so the model holds a linear one over its n-grams.
-        has_backbone = not any(isinstance(backbone, NoBackbone) for backbone in backbones)
-        self.shortcut_width = getattr(front, "pooled_width", 0) if shortcut and self.pooling and has_backbone else 0
         self.dropout = nn.Dropout(dropout / 2)
-        self.head = self._new_head(sizes, width + self.shortcut_width * len(backbones), head_hidden)
+        self.head = self._new_head(sizes, sum(map(self._feature_width, self.backbones)), head_hidden)
 
     def _new_head(self, sizes: Sizes, pooled_width: int, head_hidden: int | None) -> nn.Module:
         """Return layers from pooled features of this width, followed by the other columns, to logits."""
@@ -74,11 +73,17 @@ class Assembler(Model):
             embedded = self.front(as_told(field, batch.masked))
             hidden = backbone(embedded)
             if not self.pooling:
-                return self.head(self.dropout(hidden.values))
-            features += self._pooled(hidden)
-            if self.shortcut_width:
-                features.append(self.dropout(_scaled_sum(embedded)))
+                logits: Tensor = self.head(self.dropout(hidden.values))
+                return logits if hidden.side == embedded.side else as_padded(logits, embedded)
+            features += self._features(embedded, hidden)
         return self.head(torch.cat(features + self._columns(batch), dim=-1))
+
+    def _features(self, embedded: Padded, hidden: Padded) -> list[Tensor]:
+        """Return what the head reads of one field."""
+        return self._pooled(hidden)
+
+    def _feature_width(self, backbone: Any) -> int:
+        return int(backbone.width) * max(len(self.pooling), 1)
 
     def _pooled(self, hidden: Padded) -> list[Tensor]:
         return [self.dropout(_POOLS[name](hidden)) for name in self.pooling]
@@ -90,7 +95,7 @@ class Assembler(Model):
         return features
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
-        backbone: Any = self.backbones[0]
+        backbone = self.backbones[0]
         if hasattr(backbone, "advance"):
             newest = unpadded(field, tokens if memory is None else tokens[:, -1:]).fields[field]
             hidden, memory = backbone.advance(self.front(newest).values, memory)
@@ -101,6 +106,40 @@ class Assembler(Model):
     def save_extras(self, folder: Path) -> None:
         for backbone in self.backbones[:1]:
             getattr(backbone, "save_extras", lambda folder: None)(folder)
+
+
+class WithShortcut(Assembler):
+    """The pooled embeddings go around the backbone too, so that the model holds a linear one over its n-grams."""
+
+    def _features(self, embedded: Padded, hidden: Padded) -> list[Tensor]:
+        return [*super()._features(embedded, hidden), self.dropout(_scaled_sum(embedded))]
+
+    def _feature_width(self, backbone: Any) -> int:
+        return super()._feature_width(backbone) + int(self.front.width)
+
+
+class WordTagger(Assembler):
+    """Runs the backbone over words, each of which is the sum of its tokens' vectors."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return [B, T, tags], in which every token has the logits of its word."""
+        (field,) = batch.fields.values()
+        tokens = self.front(as_told(field, batch.masked))
+        starts = field.extras[WORD_STARTS] | (tokens.mask & ~field.mask)  # unmasked padding counts as words
+        word_of_token = (starts.cumsum(1) - 1).clamp(min=0)[..., None]
+        word_counts = starts.sum(1, keepdim=True)
+        height, width = len(starts), max(int(word_counts.max()), 1)
+
+        def sum_by_word(values: Tensor) -> Tensor:
+            sums = values.new_zeros(height, width, values.shape[2])
+            return sums.scatter_add(1, word_of_token.expand_as(values), values)
+
+        real = tokens.mask[..., None].to(tokens.values.dtype)
+        # Over the root of their number, so that a word in many pieces is no louder than a whole one.
+        vectors = sum_by_word(tokens.values * real) / sum_by_word(real).clamp(min=1).sqrt()
+        words = Padded(vectors, torch.arange(width, device=starts.device) < word_counts)
+        logits = self.head(self.dropout(self.backbones[0](words).values))
+        return logits.gather(1, word_of_token.expand(-1, -1, logits.shape[2]))
 
 
 def prior_logits(sizes: Sizes) -> Tensor:

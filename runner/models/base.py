@@ -33,6 +33,14 @@ class Model(nn.Module):
     positions: int | None = None  # the most tokens that a causal model reads; None: any number
     gives_losses = False  # whether `model(batch, as_losses=True)` may give StepLosses in place of logits
 
+    def label_weights(self) -> dict[str, int]:
+        """Name the weights that have a slice for each output, each with the axis along which the outputs run."""
+        layers = [name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)]
+        return {name: 0 for last in layers[-1:] for name, _ in self.get_submodule(last).named_parameters(last)}
+
+    def check_inputs(self, batch: Batch) -> None:
+        """Refuse, before training, a batch that lacks what the model reads."""
+
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         """Return [B, vocabulary] for the token after `tokens` [B, T], and a memory that saves the next call work."""
         return self(unpadded(field, tokens))[:, -1], None
@@ -82,6 +90,11 @@ def on_the_right(sequence: Padded) -> Padded:
         return sequence
     values = roll(sequence.values, -sequence.mask.sum(1, keepdim=True))
     return replace(sequence, values=values, mask=sequence.mask.flip(1), side="right")
+
+
+def as_padded(values: Tensor, like: Padded) -> Tensor:
+    """Undo `on_the_right`: move values [B, T, ...] to the steps at which `like` has its real ones."""
+    return roll(values, like.mask.sum(1, keepdim=True)) if like.side == "left" else values
 
 
 def positions_of(sequence: Padded) -> Tensor:

@@ -1,15 +1,14 @@
 """The targets of conf/model. They import torch only when called, so that a config is checked in a moment."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
-from runner.models.limits import refuse_huge_model
-from runner.models.lora import Lora
-from runner.models.sizes import Sizes
+from runner.models.sizes import Sizes, refuse_huge_model
 
 Rate = Annotated[float, Between(0, 0.99)]
 Pool = Literal["mean", "max", "last", "scaled_sum"]
@@ -19,6 +18,20 @@ Needs = Callable[[Mapping[str, Any]], ModelNeeds]
 
 _TRANSFORMER_MATRICES = 12  # of hidden x hidden numbers, in a layer
 _SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lora:
+    """The keys under `model.lora`."""
+
+    rank: Count | None = None  # None: no LoRA
+    alpha: Annotated[float, Between(0.001)] | None = None  # None: twice the rank
+    dropout: Annotated[float, Between(0, 0.99)] = 0.0
+    targets: list[str] | None = None  # None: every linear layer of the blocks
+
+    def __post_init__(self) -> None:
+        for key in ("alpha", "dropout", "targets"):
+            require(self.rank or not getattr(self, key), f"model.lora.{key} cannot apply without a model.lora.rank.")
 
 
 def needs(of_settings: Needs) -> Callable[[Option], Option]:
@@ -51,22 +64,10 @@ def _pretrained_needs(settings: Mapping[str, Any]) -> ModelNeeds:
     )
 
 
-def _refuse(sizes: Sizes, for_text: Mapping[str, Any], for_speech: Mapping[str, Any]) -> None:
-    """Refuse the settings that were given for the other kind of input."""
-    unusable, kind = (for_text, "speech") if sizes.features else (for_speech, "data without audio")
-    for key, value in unusable.items():
-        require(value is None, f"model.{key} cannot apply to {kind}. Remove it.")
-
-
-def _refuse_for_decoder(settings: Mapping[str, Any]) -> None:
+def _refuse(what: str, **settings: Any) -> None:
+    """Refuse those of these settings that were given."""
     for key, value in settings.items():
-        require(value is None, f"model.{key} cannot apply to an encoder-decoder. Remove it.")
-
-
-def _classifies_spelled_texts(sizes: Sizes) -> bool:
-    has_text = sizes.encoding.sequences and not sizes.features
-    classifies = sizes.of_fields["label_rates"] and not sizes.per_step
-    return bool(has_text and classifies and sizes.encoding.tokenizer.spellings())
+        require(value is None, f"model.{key} cannot apply to {what}. Remove it.")
 
 
 @needs(_built_in_needs)
@@ -85,7 +86,8 @@ def recurrent(
     subsample: Count | None = None,
     ngram_heads: bool | Literal["auto"] = False,
 ) -> Any:
-    from runner.models.decoders import RecurrentDecoder
+    from runner.models.embedding import reads_ngrams
+    from runner.models.encoder_decoder import RecurrentDecoder
     from runner.models.recurrent import Recurrent
 
     require(not (sizes.causal and bidirectional), "model.bidirectional=true would show a language model its targets.")
@@ -98,7 +100,8 @@ def recurrent(
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
     decoder = partial(RecurrentDecoder, cell, embedding, hidden * (1 + both_ways), layers, dropout)
-    fits = _classifies_spelled_texts(sizes) and not vectors
+    classifies = bool(sizes.of_fields["label_rates"]) and not sizes.per_step
+    fits = classifies and sizes.has_text and not sizes.features and reads_ngrams(sizes, vectors)
     require(
         fits or ngram_heads is not True,
         "model.ngram_heads is for classifying texts with tokenizer=backoff and without model.vectors. Remove it.",
@@ -121,7 +124,7 @@ def transformer(
     freeze_vectors: bool = False,
     subsample: Count | None = None,
 ) -> Any:
-    from runner.models.decoders import TransformerDecoder
+    from runner.models.encoder_decoder import TransformerDecoder
     from runner.models.transformer import Transformer
 
     require(hidden % (2 * heads) == 0, f"model.hidden={hidden} must be a multiple of twice model.heads={heads}.")
@@ -143,16 +146,13 @@ def bag(
     vectors: str | None = None,
     freeze_vectors: bool = False,
 ) -> Any:
-    from runner.models.assembler import NoBackbone
-
     require(not sizes.per_step, "model=bag ignores the order of a text, and this task needs it. Use model=gru.")
     refuse_huge_model(sizes, embedding=embedding, head_hidden=head_hidden)
-    backbone, pooling = partial(NoBackbone, embedding), pooling or "scaled_sum"
-    return _around(backbone, sizes, embedding, dropout, pooling, head_hidden, vectors, freeze_vectors, None)
+    return _around(None, sizes, embedding, dropout, pooling or "scaled_sum", head_hidden, vectors, freeze_vectors, None)
 
 
 def _around(
-    backbone: Callable[[], Any],
+    backbone: Callable[[], Any] | None,
     sizes: Sizes,
     width: int,
     dropout: float,
@@ -164,24 +164,39 @@ def _around(
     decoder: Callable[[], Any] | None = None,
     ngram_heads: bool = False,
 ) -> Any:
-    """Put the backbone between the front end and the head that the data calls for."""
-    from runner.models.assembler import Assembler
-    from runner.models.embedding import TokenEmbedding
+    """Put the backbone between the front end that the inputs call for and the head that the target calls for."""
+    from runner.models.assembler import Assembler, NoBackbone, WithShortcut, WordTagger
+    from runner.models.embedding import FrameEmbedding, TokenEmbedding
     from runner.models.encoder_decoder import EncoderDecoder
-    from runner.models.ngram_heads import NgramHeads
+    from runner.models.ensemble import NgramEnsemble
     from runner.models.speech import Transcriber
-    from runner.models.tagger import WordTagger
 
-    for_text = {"pooling": pooling, "head_hidden": head_hidden, "vectors": vectors}
-    _refuse(sizes, {**for_text, "freeze_vectors": freeze_vectors or None}, {"subsample": subsample})
+    has_backbone, backbone = backbone is not None, backbone or partial(NoBackbone, width)
+    of_head = {"pooling": pooling, "head_hidden": head_hidden}
+    of_words = {"vectors": vectors, "freeze_vectors": freeze_vectors or None}
+    if not sizes.features:
+        _refuse("data without audio", subsample=subsample)
+    elif sizes.per_step:
+        _refuse("speech", **of_head, **of_words)
+    elif not sizes.has_text:
+        _refuse("speech", **of_words)
     if decoder and "decoder" in sizes.of_fields:
-        _refuse_for_decoder({**for_text, "freeze_vectors": freeze_vectors or None})
+        _refuse("an encoder-decoder", **of_head, **of_words)
         return EncoderDecoder(sizes, width, backbone(), decoder(), dropout)
-    if sizes.features:
+    if sizes.features and sizes.per_step:
         return Transcriber(sizes, width, backbone(), dropout)
-    front = TokenEmbedding(sizes, width, dropout, vectors, freeze_vectors, scaled_ngrams=ngram_heads)
-    assembler = NgramHeads if ngram_heads else WordTagger if sizes.of_fields.get("marks_words") else Assembler
-    return assembler(sizes, front, backbone, pooling, dropout, head_hidden)
+    embed_tokens = partial(TokenEmbedding, sizes, width, dropout, vectors, freeze_vectors, scaled_ngrams=ngram_heads)
+    if sizes.features:
+        frames = FrameEmbedding(sizes, width, dropout, embed_tokens() if sizes.has_text else None)
+        return Assembler(sizes, frames, backbone, pooling, dropout, head_hidden)
+    tokens = embed_tokens()
+    if ngram_heads:
+        return NgramEnsemble(sizes, tokens, backbone, pooling, dropout, head_hidden)
+    if sizes.per_step:
+        assembler = WordTagger if sizes.of_fields.get("marks_words") else Assembler
+    else:
+        assembler = WithShortcut if has_backbone and tokens.ngrams is not None else Assembler
+    return assembler(sizes, tokens, backbone, pooling, dropout, head_hidden)
 
 
 @needs(_pretrained_needs)
@@ -206,7 +221,15 @@ def pretrained(
     from runner.models.pretrained.tuning import tune
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
-    _refuse(sizes, {"pooling": pooling, "head_hidden": head_hidden}, for_speech)
+    of_head = {"pooling": pooling, "head_hidden": head_hidden}
+    require(
+        sizes.per_step or not sizes.features,
+        "model=pretrained reads audio only to transcribe it. For this task, use model=gru or model=transformer.",
+    )
+    if sizes.features:
+        _refuse("speech", **of_head)
+    else:
+        _refuse("data without audio", **for_speech)
     require(
         head != "new" or sizes.encoding.target.labels,
         "model.head=new cannot apply: it is for classes, quantities and tags. Remove it.",
@@ -218,7 +241,7 @@ def pretrained(
         "model.language and model.task are for Whisper only. Remove them.",
     )
     if has_decoder:
-        _refuse_for_decoder({"pooling": pooling, "head_hidden": head_hidden, **for_speech})
+        _refuse("an encoder-decoder", **of_head, **for_speech)
     require(dtype == "float32" or not sizes.features, "model.dtype cannot apply to speech. Use trainer.precision.")
     model = _pretrained_for_task(sizes, checkpoint, pooling, head_hidden, head, freeze_front, mask_time_prob)
     return tune(model, lora or Lora(), gradient_checkpointing, announce=sizes.saved is None)
@@ -235,13 +258,11 @@ def _pretrained_for_task(
 ) -> Any:
     from runner.models.assembler import Assembler
     from runner.models.pretrained.causal import CausalModel
-    from runner.models.pretrained.classifier import Classifier, has_own_head
+    from runner.models.pretrained.classifier import Classifier, Tagger, has_own_head
     from runner.models.pretrained.encoder import Encoder
     from runner.models.pretrained.encoder_decoder import TextToText, Whisper
-    from runner.models.pretrained.tagger import Tagger, TaggerWithOurHead
-    from runner.models.wav2vec import Wav2Vec
+    from runner.models.pretrained.wav2vec import Wav2Vec
 
-    dropout = checkpoint.dropout
     if "decoder" in sizes.of_fields:
         return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
     if sizes.features:
@@ -252,10 +273,11 @@ def _pretrained_for_task(
             "model.pooling and model.head_hidden cannot apply to a language model.",
         )
         return CausalModel(sizes, checkpoint)
-    if head and sizes.per_step and pooling is None and head_hidden is None:
-        return Tagger(sizes, checkpoint, keep_head=head != "new")
-    if head and pooling is None and head_hidden is None and has_own_head(sizes, checkpoint):
-        return Classifier(sizes, checkpoint, keep_head=head != "new")
+    if head and pooling is None and head_hidden is None:
+        if sizes.per_step and sizes.num_outputs == len(sizes.encoding.target.labels):
+            return Tagger(sizes, checkpoint, keep_head=head != "new")
+        if has_own_head(sizes, checkpoint):
+            return Classifier(sizes, checkpoint, keep_head=head != "new")
     columns = sizes.encoding.columns
     if len(columns.text) == 2 and not columns.pair and sizes.saved is None:
         notice(
@@ -263,8 +285,6 @@ def _pretrained_for_task(
             f"inference or similarity, set data.text=null 'data.pair=[{','.join(columns.text)}]'."
         )
     encoder = Encoder(sizes, checkpoint)
-    if sizes.per_step:
-        return TaggerWithOurHead(
-            sizes, None, lambda: encoder, pooling, 0.1 if dropout is None else dropout, head_hidden
-        )
-    return Assembler(sizes, None, lambda: encoder, pooling or "mean", 0.1 if dropout is None else dropout, head_hidden)
+    dropout = 0.1 if checkpoint.dropout is None else checkpoint.dropout
+    pooling = pooling if sizes.per_step else pooling or "mean"
+    return Assembler(sizes, None, lambda: encoder, pooling, dropout, head_hidden)

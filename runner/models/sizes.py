@@ -1,11 +1,22 @@
-"""What a model has to know of the data to be built. A constructor is handed those of these that it names."""
+"""What a model has to know of the data to be built, and how large it may be."""
 
+import os
+import resource
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from runner.data.encoding import Encoding
+from runner.errors import require
+
+_MOST_LAYERS = 1000
+# A model's constructor is handed those of these that it names.
+OFFERED = (
+    *("sizes", "vocab_size", "pad_id", "num_outputs", "num_classes", "num_labels"),
+    *("max_length", "categorical_sizes", "num_numeric", "num_features"),
+)
+_BYTES_A_PARAMETER = 8  # a weight, and the copy of it that saving or loading makes
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,13 @@ class Sizes:
 
     @property
     def features(self) -> Any:
-        """The Features that the input's steps are made of, or None where they are token ids."""
+        """The Features that the steps of an audio input are made of, or None if there is no audio."""
         return self.of_fields.get("features")
+
+    @property
+    def has_text(self) -> bool:
+        """Whether some input is a sequence of token ids."""
+        return any(rate is None for field in self.encoding.inputs for rate in field.sequences().values())
 
     def offered(self) -> dict[str, Any]:
         return {
@@ -47,7 +63,26 @@ class Sizes:
         }
 
 
-OFFERED = (
-    *("sizes", "vocab_size", "pad_id", "num_outputs", "num_classes", "num_labels"),
-    *("max_length", "categorical_sizes", "num_numeric", "num_features"),
-)
+def refuse_huge_model(sizes: Sizes, matrices_a_layer: int = 3, **settings: int | None) -> None:
+    """Refuse a built-in model that cannot fit in memory, before building it takes all there is.
+
+    Only the large matrices are counted, of which a GRU's layer has three, so that no model that fits is refused.
+    """
+    given = {key: value for key, value in settings.items() if value}
+    hidden, layers = given.get("hidden", 0), given.get("layers", 1)
+    embedding = given.get("embedding", hidden)
+    require(layers <= _MOST_LAYERS, f"model.layers={layers} is over the limit of {_MOST_LAYERS:,}. Lower it.")
+    parameters = (sizes.encoding.tokenizer.size + hidden) * embedding + layers * matrices_a_layer * hidden**2
+    parameters += given.get("head_hidden", 0) * ((hidden or embedding) + sizes.num_outputs)
+    limit = _memory_bytes() // _BYTES_A_PARAMETER
+    require(
+        parameters <= limit,
+        f"With {' '.join(f'model.{key}={value}' for key, value in given.items())}, the model has over {parameters:,} "
+        f"parameters. The limit for this machine's memory is {limit:,}. Lower these sizes.",
+    )
+
+
+def _memory_bytes() -> int:
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from runner.data.batch import Batch, Padded
 from runner.models.base import Model, as_told, roll
+from runner.models.embedding import Subsampling, normalize_frames
 from runner.models.sizes import Sizes
 
 
@@ -60,15 +61,10 @@ class Transcriber(SpeechModel):
 
     def __init__(self, sizes: Sizes, width: int, backbone: Any, dropout: float) -> None:
         super().__init__(sizes)
-        ((kernel, stride, padding),) = self.features.convolutions
-        self.subsample = nn.Conv1d(self.features.width, width, kernel, stride, padding)
-        self.front = nn.Sequential(nn.GELU(), nn.LayerNorm(width), nn.Dropout(dropout))
+        self.subsample, self.front = Subsampling(sizes, width), normalize_frames(width, dropout)
         self.backbone = backbone
         self.head = nn.Sequential(nn.Dropout(dropout / 2), nn.Linear(backbone.width, sizes.num_outputs))
 
     def logits(self, values: Tensor, mask: Tensor) -> Tensor:
-        values = values * mask[..., None]  # so that padding is what the convolution itself adds at a clip's end
-        values = self.front(self.subsample(values.transpose(1, 2)).transpose(1, 2))
-        lengths = self.features.output_lengths(mask.sum(1, keepdim=True))
-        real = torch.arange(values.shape[1], device=values.device) < lengths
-        return self.head(self.backbone(Padded(values.contiguous(), real)).values)
+        steps = self.subsample(Padded(values, mask))
+        return self.head(self.backbone(Padded(self.front(steps.values).contiguous(), steps.mask)).values)

@@ -3,27 +3,27 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runner.console import excerpt, notice
 from runner.data.encoding import Encoding
 from runner.errors import require
+from runner.models.base import Model
 
 
 @torch.no_grad()
-def copy_weights(model: nn.Module, weights: Mapping[str, Tensor], then: Encoding, now: Encoding, source: str) -> None:
-    """Copy by name and shape. An output layer is copied label by label, and only within one kind of task."""
-    own = model.state_dict()
-    linear = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
-    of_outputs = [f"{name}.{part}" for name in linear[-1:] for part in ("weight", "bias") if f"{name}.{part}" in own]
+def copy_weights(model: Model, weights: Mapping[str, Tensor], then: Encoding, now: Encoding, source: str) -> None:
+    """Copy by name and shape. Output layers are copied label by label, and only within one kind of task."""
+    own, label_axes = model.state_dict(), model.label_weights()
     same_categories = then.columns.categorical == now.columns.categorical
     copied, new_labels = set(), []
     for name, tensor in own.items():
         theirs = weights.get(name)
         if theirs is None or (name.startswith("categories.") and not same_categories):
             continue
-        if name in of_outputs and (then.target.labels or now.target.labels):
-            if theirs.shape[1:] == tensor.shape[1:] and _copy_outputs(tensor, theirs, then, now):
+        if name in label_axes and (then.target.labels or now.target.labels):
+            ours, theirs = (each.movedim(label_axes[name], 0) for each in (tensor, theirs))
+            if theirs.shape[1:] == ours.shape[1:] and _copy_outputs(ours, theirs, then, now):
                 copied.add(tensor.data_ptr())
                 new_labels = [label for label in now.target.labels if label not in then.target.labels]
         elif theirs.shape == tensor.shape:

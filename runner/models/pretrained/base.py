@@ -1,4 +1,4 @@
-"""The base of every model that wraps a `transformers` network: loading, the loading report, saving and export."""
+"""The base of every model that wraps a `transformers` network: loading, decoding, saving and export."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -17,6 +17,7 @@ from runner.errors import require, some_names
 from runner.models.base import Model, roll
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits
 from runner.models.pretrained.dropout import QuickDropout
+from runner.models.search import Search
 from runner.models.sizes import Sizes
 
 _NEW_WEIGHTS_FILE = "new_weights.json"
@@ -24,6 +25,8 @@ _GENERATION_FILE = "generation_config.json"
 _NAMES_SHOWN = 6
 # DeBERTa v1's attention fills its bf16 scores with float32's lowest number.
 _OVERFLOWS_IN_AUTOCAST = "transformers.models.deberta.modeling_deberta.DisentangledSelfAttention"
+# What a checkpoint's generation_config says of its own tokens. Its sampling, beams and penalties are not used.
+_KEPT = ("decoder_start_token_id", "forced_bos_token_id", "suppress_tokens", "begin_suppress_tokens")
 
 
 class PretrainedModel(Model):
@@ -161,3 +164,30 @@ def _without_autocast(module: Any, hidden: Tensor, *args: Any, **kwargs: Any) ->
 
 def _layers(keys: Iterable[str]) -> str:
     return some_names(sorted({key.removesuffix(".weight").removesuffix(".bias") for key in keys}), _NAMES_SHOWN)
+
+
+def generate(network: Any, settings: Search, prompt_width: int, **inputs: Any) -> list[list[int]]:
+    """Return the tokens after the first `prompt_width` of each row. A row that stops early repeats a stop token."""
+    library = transformers()
+    network = network.get_base_model() if hasattr(network, "get_base_model") else network  # adapters stay in its layers
+    published = network.generation_config
+    sampling = {}
+    if settings.temperature is not None:
+        sampling = {"temperature": float(settings.temperature), "top_p": settings.top_p, "top_k": 0}
+    # It is swapped in, since `generate` would fill the gaps of a config that is passed from the checkpoint's.
+    network.generation_config = library.GenerationConfig(
+        **{name: getattr(published, name, None) for name in _KEPT},
+        **sampling,
+        do_sample=bool(sampling),
+        num_beams=settings.beams,
+        max_new_tokens=settings.max_length,
+        eos_token_id=settings.stop_ids,
+        pad_token_id=settings.stop_ids[0],
+        use_cache=True,
+    )
+    try:
+        # Not the network's own method: Whisper's wraps this one to split long clips, and drops the stop token.
+        written: list[list[int]] = library.GenerationMixin.generate(network, **inputs)[:, prompt_width:].tolist()
+    finally:
+        network.generation_config = published
+    return written

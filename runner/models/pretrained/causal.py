@@ -10,9 +10,8 @@ from torch.nn import functional
 from runner.data.batch import Batch, Padded
 from runner.errors import require
 from runner.models.base import StepLosses, as_told, positions_of
-from runner.models.pretrained.base import PretrainedModel
+from runner.models.pretrained.base import PretrainedModel, generate
 from runner.models.pretrained.checkpoint import Checkpoint, position_limit
-from runner.models.pretrained.generation import generate
 from runner.models.pretrained.step_losses import ends_in_its_output_layer, step_losses
 from runner.models.search import Search
 from runner.models.sizes import Sizes

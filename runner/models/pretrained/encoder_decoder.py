@@ -9,9 +9,8 @@ from torch.nn import functional
 from runner.data.batch import Batch
 from runner.models.base import as_told, on_the_right
 from runner.models.encoder_decoder import decoder_inputs
-from runner.models.pretrained.base import PretrainedModel, text_inputs
+from runner.models.pretrained.base import PretrainedModel, generate, text_inputs
 from runner.models.pretrained.checkpoint import Checkpoint
-from runner.models.pretrained.generation import generate
 from runner.models.search import Search
 from runner.models.sizes import Sizes
 

@@ -8,9 +8,9 @@ from torch import nn
 from runner.console import notice
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import Model
-from runner.models.lora import Lora
+from runner.models.options import Lora
 from runner.models.pretrained.base import PretrainedModel, pretrained_parts
-from runner.models.pretrained.labels import LabelledModel
+from runner.models.pretrained.classifier import LabelledModel
 
 _NEW_LAYER_SCALE = 40.0  # times optim.lr; layers that start from nothing have much further to go
 

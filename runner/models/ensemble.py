@@ -1,4 +1,4 @@
-"""A classifier that has two more heads beside its backbone's: one on n-gram embeddings, and one on n-gram counts."""
+"""A classifier of three members: a head on the backbone, one on n-gram embeddings, and one on n-gram counts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +10,7 @@ from torch.nn import functional
 from runner.data.batch import Batch
 from runner.models.assembler import Assembler, prior_logits
 from runner.models.base import ModelOutput, as_told
-from runner.models.embedding import TokenEmbedding
-from runner.models.ngrams import Ngrams
+from runner.models.embedding import Ngrams, TokenEmbedding
 from runner.models.sizes import Sizes
 
 _ROWS_A_TOKEN, _MOST_WEIGHTS = 16, 1 << 21  # the optimizer passes over every row at each step
@@ -49,10 +48,10 @@ class CountsHead(nn.Module):
         return functional.embedding_bag(rows, self.weight, starts, mode="sum", per_sample_weights=values)
 
 
-class NgramHeads(Assembler):
-    """Each head is trained by a loss of its own, and the prediction is a weighted mean of their logits.
+class NgramEnsemble(Assembler):
+    """Each member is trained by a loss of its own, and the prediction is a weighted mean of their logits.
 
-    Under one loss, whichever head first fits a small table would leave the others nothing to learn. The backbone's
+    Under one loss, whichever member first fits a small table would leave the others nothing to learn. The backbone's
     share is learned, so that it can take over where the order of the words matters. It cannot fall below a third, since
     the training loss would favour the linear head, which learns the rows by heart.
     """
@@ -66,26 +65,30 @@ class NgramHeads(Assembler):
         dropout: float,
         head_hidden: int | None,
     ) -> None:
-        super().__init__(sizes, front, backbone, pooling, dropout, head_hidden, shortcut=False)
+        super().__init__(sizes, front, backbone, pooling, dropout, head_hidden)
         self.dropout = nn.Dropout(dropout)
-        width = front.pooled_width * len(self.backbones) * len(self.pooling)
+        width = front.width * len(self.backbones) * len(self.pooling)
         # Named so that a pattern such as optim.groups.head means all the heads.
         self.on_embeddings = nn.ModuleDict({"head": self._new_head(sizes, width, head_hidden)})
         self.on_counts = nn.ModuleDict({"head": CountsHead(sizes)})
         self.balance = nn.Parameter(torch.zeros(1))
 
     def shares(self) -> Tensor:
-        """Return the weights of the three heads. They start at about 0.4, 0.2 and 0.4."""
+        """Return the weights of the three members. They start at about 0.4, 0.2 and 0.4."""
         others = 2 / 3 * (2 - 3 * self.balance).sigmoid()
         return torch.cat([1 - others, others / 3, others * 2 / 3])
 
+    def label_weights(self) -> dict[str, int]:
+        last = len(self.head) - 1
+        linear = [f"{head}.{last}.{name}" for head in ("head", "on_embeddings.head") for name in ("weight", "bias")]
+        return dict.fromkeys(linear, 0) | {"on_counts.head.weight": 1, "on_counts.head.bias": 0}
+
     def forward(self, batch: Batch) -> Tensor | ModelOutput:
-        front: Any = self.front
         deep, shallow, ngrams, columns = [], [], [], self._columns(batch)
         for backbone, field in zip(self.backbones, batch.fields.values(), strict=True):
             tokens = as_told(field, batch.masked)
-            ngrams.append(front.ngrams.find(tokens))
-            embedded = front(tokens, ngrams[-1])
+            ngrams.append(self.front.ngrams.find(tokens))
+            embedded = self.front(tokens, ngrams[-1])
             deep += self._pooled(backbone(embedded))
             shallow += self._pooled(embedded)
         members = (

@@ -1,15 +1,29 @@
-"""`model.freeze`: parameters that are not trained, chosen by name or by depth."""
+"""Choosing parameters by name or by depth, for `optim.groups` and `model.freeze`."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from torch import nn
 
-from runner.errors import UsageError, require
-from runner.models.patterns import matches, patterns_like
+from runner.errors import UsageError, nearest, require
 
 # A built-in model has a stack for each text column and each direction. They stand side by side, and count as one.
 _SIDE_BY_SIDE = re.compile(r"^backbones\.\d+|(forwards|backwards)$")
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Match a glob to whole parts of a dotted name: `head` matches `net.head.bias`, and not `heads.bias`."""
+    return fnmatchcase(f".{name}.", f"*.{pattern}.*")
+
+
+def patterns_like(pattern: str, names: Iterable[str]) -> str:
+    """Return a sentence that offers the patterns which would match something, with as many dotted parts as this one."""
+    paths = [name.split(".") for name in names]
+    size = min(pattern.count(".") + 1, max(map(len, paths)))
+    runs = (".".join(parts[start : start + size]) for parts in paths for start in range(len(parts) - size + 1))
+    return nearest(pattern, dict.fromkeys(runs))
 
 
 def freeze(model: nn.Module, what: int | str | list[str]) -> None:
