@@ -114,7 +114,7 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         import torch
 
         from runner.models.base import Model
-        from runner.models.freezing import freeze
+        from runner.models.parameters import freeze
         from runner.models.pretrained.speed import speed_up
         from runner.models.user_model import WholeModel, refuse_own_training
 

@@ -12,7 +12,7 @@ from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
 from runner.inference.predictor import Predictor
-from runner.models.ngrams import NgramEmbedding
+from runner.models.embedding import NgramEmbedding
 from runner.models.recurrent import Recurrent
 from runner.training.settings import TrainerSettings
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import runner
 from runner.errors import UsageError
 from runner.models.base import unpadded
-from runner.models.cudnn import keep_rnns_out_of_float16
+from runner.models.precision import keep_rnns_out_of_float16
 from runner.models.user_model import WholeModel
 from runner.runs.folder import RunFolder
 from runner.training.devices import choose_device

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from runner.errors import Between, Share, UsageError, require
-from runner.models.patterns import matches, patterns_like
+from runner.models.parameters import matches, patterns_like
 from runner.training.settings import NotNegative
 
 _DEFAULT_GROUP = "default"
