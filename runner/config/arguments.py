@@ -13,7 +13,7 @@ from runner.config.frozen import thaw
 from runner.config.value_types import alternatives, check_value
 from runner.errors import UsageError, nearest, require
 from runner.runs.migrate import moved
-from runner.training.other_lightning import refuse_other_lightning
+from runner.training.settings import refuse_other_lightning
 
 # `_convert_` changes nothing here, since arguments are always plain lists and dicts.
 _READ_BY_HYDRA = ("_args_", "_partial_", "_recursive_", "_convert_")

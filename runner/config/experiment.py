@@ -32,8 +32,7 @@ from runner.tasks.classification.calibration import Calibrate
 from runner.training.experiment import Experiment
 from runner.training.loggers import AnyLightningLogger, Logger, Loggers
 from runner.training.loop.optim import Optim, Scheduler
-from runner.training.other_lightning import refuse_other_lightning
-from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
+from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings, refuse_other_lightning
 
 _PADDING_OF_TEXT = [
     f"padding.{key}"

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from runner.data.background import cores, exit_with
 from runner.errors import Interrupted
-from runner.training.loop.signals import STOPPING
+from runner.training.process import STOPPING
 
 _held: dict[Path, FileLock] = {}  # a worker keeps its share for life, since CUDA reads CUDA_VISIBLE_DEVICES once
 

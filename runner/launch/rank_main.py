@@ -14,9 +14,8 @@ from runner.launch.run import run_rank
 from runner.launch.spawn import Report
 from runner.launch.spec import RunSpec
 from runner.runs.atomic import replacing
-from runner.training.loop.signals import REQUEUE, STOPPING
-from runner.training.ranks.group import is_lost_rank, joined
-from runner.training.ranks.topology import find_topology
+from runner.training.process import REQUEUE, STOPPING
+from runner.training.ranks.group import find_topology, is_lost_rank, joined
 
 
 def main(mailbox: Path, parent: int) -> int:

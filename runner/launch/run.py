@@ -23,11 +23,18 @@ from runner.runs.same_run import affects_results
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.loggers.console import ConsoleLog
-from runner.training.loop.signals import StopRequest
 from runner.training.memory import reset_peaks
-from runner.training.process import importing_lightning, keep_freed_memory
-from runner.training.ranks.group import LOST, SAME_ON_ALL_RANKS, Ranks, is_lost_rank, joined, set_rank_environment
-from runner.training.ranks.topology import Topology, find_topology
+from runner.training.process import StopRequest, importing_lightning, keep_freed_memory
+from runner.training.ranks.group import (
+    LOST,
+    SAME_ON_ALL_RANKS,
+    Ranks,
+    Topology,
+    find_topology,
+    is_lost_rank,
+    joined,
+    set_rank_environment,
+)
 
 if TYPE_CHECKING:
     from runner.training.job import Job

@@ -19,9 +19,8 @@ from runner.data.background import cores
 from runner.errors import Interrupted, RunError
 from runner.launch.results import Run
 from runner.launch.supervisor import how_it_ended
-from runner.training.loop.signals import STOPPING, StopRequest
-from runner.training.ranks.group import LOST, QUIET_TORCH
-from runner.training.ranks.topology import Topology
+from runner.training.process import STOPPING, StopRequest
+from runner.training.ranks.group import LOST, QUIET_TORCH, Topology
 
 _GRACE_S = 90  # for the others to write their results and close W&B, once a rank has ended in an error
 

@@ -9,7 +9,7 @@ from runner.config.compose import Composed
 from runner.config.earlier_weights import with_earlier_run
 from runner.config.experiment import build_experiment
 from runner.training.experiment import Experiment
-from runner.training.ranks.topology import Topology, settle_ranks
+from runner.training.ranks.group import Topology, settle_ranks
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from runner.data.background import exit_with
-from runner.training.loop.signals import StopRequest
+from runner.training.process import StopRequest
 
 _ORPHANS_END_S = 1.0  # the dead child's workers hold its locks until they notice
 

@@ -36,8 +36,8 @@ from runner.runs.migrate import stamped
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
 from runner.training.loggers import LightningLogger, Loggers, RunIdentity, Wandb
-from runner.training.loop.signals import StopRequest
-from runner.training.ranks.topology import find_topology
+from runner.training.process import StopRequest
+from runner.training.ranks.group import find_topology
 
 if TYPE_CHECKING:
     from runner.analysis.comparison import Comparison

@@ -13,8 +13,7 @@ from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_foreign_files, refuse_other_run
 from runner.runs.folder import SWEEP_FILE, WRITTEN_BY_A_SWEEP, RunFolder
 from runner.training.experiment import Experiment, Prepared
-from runner.training.loop.best import mode_of
-from runner.training.ranks.topology import Topology, find_topology, settle_ranks
+from runner.training.ranks.group import Topology, find_topology, settle_ranks
 from runner.training.settings import TrainerSettings
 
 
@@ -117,7 +116,7 @@ def _point_the_search(sweep: Sweep, spec: RunSpec, launch: Launch) -> None:
             task = experiment.make_task(prepared.encoding)
         metric, directions = metric or task.monitor, task.all_directions
     metric = metric.removeprefix("val/")
-    wanted = {"min": "minimize", "max": "maximize"}[mode_of(metric, experiment.monitor, directions)]
+    wanted = {"min": "minimize", "max": "maximize"}[experiment.monitor.mode_of(metric, directions)]
     if sweep.direction != wanted:
         require(
             sweep.direction == "minimize" and not sweep.sets("hydra.sweeper.direction"),

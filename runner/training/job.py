@@ -30,13 +30,11 @@ from runner.training.baselines import check_baseline, score_baselines
 from runner.training.calibrating import check_calibrate, fit_calibration
 from runner.training.devices import choose_device, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
-from runner.training.loop.best import settle_monitor
 from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.module import Module, seed_everything
 from runner.training.loop.probe import probe
-from runner.training.loop.signals import StopRequest
 from runner.training.loop.state import RunState, state_of, weights_digest
 from runner.training.loop.trainer import choose_strategy, lightning_quieted, make_trainer
 from runner.training.loop.user_callbacks import (
@@ -47,7 +45,7 @@ from runner.training.loop.user_callbacks import (
 )
 from runner.training.lost_tokens import tell_of_lost_tokens
 from runner.training.memory import explaining_lack_of_memory, gpu_peak, host_peak_mb
-from runner.training.process import keep_freed_memory
+from runner.training.process import StopRequest, keep_freed_memory
 from runner.training.ranks.group import Ranks
 from runner.training.settings import Monitor
 
@@ -120,7 +118,7 @@ class Job:
                 "The validation rows are redrawn too, so their scores move with each refresh and not only "
                 "with the model."
             )
-        return settle_monitor(given, self.task.monitor, known, self.task.all_directions)
+        return given.settled(self.task.monitor, known, self.task.all_directions)
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
         """Train, test and save. `results` holds what is known so far, also when this raises."""

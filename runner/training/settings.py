@@ -1,10 +1,13 @@
 """The settings of training, as plain values, so that they are checked before Lightning is imported."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from runner.errors import Between, Count, Share, require
+from runner.console import notice
+from runner.errors import Between, Count, Share, UsageError, nearest, require
+from runner.runs.directions import USUAL_DIRECTIONS, Direction
 
 NotNegative = Annotated[float, Between(0)]
 
@@ -109,9 +112,40 @@ class TrainerSettings:
 
 @dataclass(kw_only=True)
 class Monitor:
+    """The score that decides which validation is the best, and when to stop early."""
+
     metric: str | None = None
     mode: Literal["min", "max"] | None = None
     patience: Count | None = None
+
+    def settled(self, default: str, known: list[str], directions: Mapping[str, Direction]) -> "Monitor":
+        """Return the monitor with its metric as a key of results.json, and with its direction."""
+        metric = (self.metric or default).removeprefix("val/")
+        require(not metric.startswith("test/"), "monitor.metric cannot be a test score: choosing by it would spoil it.")
+        if metric not in known:
+            raise UsageError(
+                f"monitor.metric: there is no val/{metric}. {nearest(f'val/{metric}', [f'val/{k}' for k in known])}"
+            )
+        if self.mode and self.mode != (_direction(metric, directions) or self.mode):
+            notice(f"Warning: monitor.mode={self.mode} keeps the checkpoint with the worst val/{metric}.")
+        return Monitor(metric=f"val/{metric}", mode=self.mode_of(metric, directions), patience=self.patience)
+
+    def mode_of(self, metric: str, directions: Mapping[str, Direction]) -> Direction:
+        mode = self.mode or _direction(metric, directions)
+        if mode is None:
+            raise UsageError(f"Say whether more {metric} is better, with monitor.mode=max or monitor.mode=min.")
+        return mode
+
+    def merit(self, scores: Mapping[str, Any]) -> tuple[float, float]:
+        """Rank a validation, higher being better. Ties, as at a metric's ceiling, go to the lower loss."""
+        value, loss = scores.get(str(self.metric)), scores.get("val/loss")
+        signed = -math.inf if value is None or value != value else value if self.mode == "max" else -value
+        return signed, -math.inf if loss is None or loss != loss else -loss
+
+
+def _direction(metric: str, stated: Mapping[str, Direction]) -> Direction | None:
+    name = metric.partition("/")[0]  # auc/threat goes by auc
+    return stated.get(name) or USUAL_DIRECTIONS.get(name)
 
 
 @dataclass(kw_only=True)
@@ -131,3 +165,26 @@ class Sampling:
     count: Annotated[int, Between(0, 1_000_000)] = 4
     max_length: Annotated[int, Between(1, 1_000_000)] = 64
     temperature: Annotated[float, Between(0.01)] = 1.0
+
+
+def refuse_other_lightning(target: Any, key: str) -> None:
+    """Refuse a class, or a `_target_`'s dotted name, that comes from the package `lightning`.
+
+    Lightning comes as two packages, which do not accept each other's classes. Telling them apart imports neither.
+    """
+    if isinstance(target, type):
+        name, paths = target.__name__, [parent.__module__ for parent in target.__mro__]
+    else:
+        name, paths = str(target), [str(target)]
+    require(
+        not any(path.startswith("lightning.") for path in paths),
+        f"{key}: {name} is built on lightning.pytorch, and runner uses pytorch_lightning. Change `lightning.pytorch` "
+        "to `pytorch_lightning` in the import or the _target_, as in `import pytorch_lightning as L`.",
+    )
+
+
+def require_lightning_object(value: Any, base: type, key: str) -> None:
+    """Refuse an object that is not a `base`."""
+    name = type(value).__name__
+    refuse_other_lightning(type(value), key)
+    require(isinstance(value, base), f"{key} must be an instance of pytorch_lightning's {base.__name__}, not a {name}.")

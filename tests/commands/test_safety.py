@@ -155,7 +155,7 @@ def test_a_closed_terminal_saves_and_stops_a_sweep(reviews, tmp_path):
 
 
 def test_a_hangup_stays_ignored_under_nohup():
-    code = "import signal\nfrom runner.training.loop.signals import *\n"
+    code = "import signal\nfrom runner.training.process import *\n"
     code += "with StopRequest() as stop: signal.raise_signal(signal.SIGHUP)\nraise SystemExit(stop.number)"
     assert subprocess.run(["nohup", sys.executable, "-c", code], capture_output=True, cwd=TESTS.parent).returncode == 0
 

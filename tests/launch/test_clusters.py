@@ -9,7 +9,7 @@ from rank_support import LOOPBACK, assert_same_run, free_port, succeed_as_ranks
 from support import HELPERS, TESTS, TINY, refuse, repeatable, succeed, table, train
 
 from runner.runs.folder import RunFolder
-from runner.training.ranks.topology import Topology, find_topology
+from runner.training.ranks.group import Topology, find_topology
 
 PATHS = os.pathsep.join([str(TESTS.parent), str(HELPERS)])
 

@@ -136,7 +136,8 @@ def test_a_mistake_in_a_logger_is_refused_before_there_is_a_folder(reviews, tmp_
 
 def test_the_shipped_loggers_are_checked_without_importing_lightning():
     code = (
-        "import sys; from runner.config.build import build_experiment; from runner.config.compose import compose;"
+        "import sys; from runner.config.experiment import build_experiment;"
+        "from runner.config.compose import compose;"
         "assert len(build_experiment(compose(['logger=[wandb,csv,tensorboard]']).config).logger.members) == 3;"
         "assert not {'torch', 'pytorch_lightning'} & set(sys.modules)"
     )

@@ -10,6 +10,7 @@ from typing import Any
 from runner.errors import import_extra
 from runner.runs.folder import AXIS
 from runner.training.loggers.base import LIGHTNING_STEP, Logger, RunIdentity
+from runner.training.settings import require_lightning_object
 
 
 def _numbers(point: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,8 +91,6 @@ class AnyLightningLogger(LightningLogger):
 
     def make(self, identity: RunIdentity) -> Any:
         from pytorch_lightning import loggers
-
-        from runner.training.loop.user_callbacks import require_lightning_object
 
         defaults: dict[str, Any] = {"save_dir": str(identity.folder)} if self.in_run_folder else {}
         if self.target is loggers.WandbLogger:  # the id lets a resumed run go on in the same W&B run

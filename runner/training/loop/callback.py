@@ -20,13 +20,12 @@ from runner.data.batch import Batch
 from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
 from runner.tasks.base import Scored
-from runner.training.loop.best import improves
 from runner.training.loop.checkpoints import SaveOptions, frozen_weights
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.metrics_log import MetricsLog
 from runner.training.loop.module import Module
-from runner.training.loop.signals import StopRequest
 from runner.training.loop.state import own_shard
+from runner.training.process import StopRequest
 from runner.training.ranks.group import SAME_ON_ALL_RANKS
 from runner.training.row_outputs import write_rows
 from runner.training.settings import Monitor
@@ -168,7 +167,7 @@ class RunCallback(lightning.Callback):
         self.metrics.add_validation(scores)
         self.metrics.write()
         self.data.feedback.scores = scores
-        better = not scores or improves(scores, state.best, monitor)
+        better = not scores or not state.best or monitor.merit(scores) > monitor.merit(state.best)
         state.checks_without_gain = 0 if better else state.checks_without_gain + 1
         if scores:
             shown = {key: scores.get(str(key)) for key in (monitor.metric, "val/loss")}

@@ -20,8 +20,8 @@ from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import CheckpointFiles
 from runner.training.loop.internals import take_over_loops, tear_down_in_place
 from runner.training.loop.metrics_log import MetricsLog
-from runner.training.loop.user_callbacks import require_lightning_object
 from runner.training.ranks.group import Ranks
+from runner.training.settings import require_lightning_object
 
 # What Lightning says about the way we set it up, which the user can do nothing about.
 _OUR_WARNINGS = (

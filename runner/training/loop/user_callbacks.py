@@ -9,7 +9,7 @@ from pytorch_lightning import callbacks as stock
 
 from runner.errors import UsageError, require
 from runner.runs.folder import RunFolder
-from runner.training.other_lightning import refuse_other_lightning
+from runner.training.settings import require_lightning_object
 
 # These would change what the run has planned in advance, or be overruled by it.
 _INSTEAD = {
@@ -20,13 +20,6 @@ _INSTEAD = {
     stock.OnExceptionCheckpoint: "The run saves and resumes by itself. See checkpoint.every_n_minutes.",
     stock.BaseFinetuning: "Give parts of the model their own rates with optim.groups.",
 }
-
-
-def require_lightning_object(value: Any, base: type, key: str) -> None:
-    """Refuse an object that is not a `base`. The two packages of Lightning do not accept each other's classes."""
-    name = type(value).__name__
-    refuse_other_lightning(type(value), key)
-    require(isinstance(value, base), f"{key} must be an instance of pytorch_lightning's {base.__name__}, not a {name}.")
 
 
 def check_callbacks(callbacks: Sequence[Any]) -> None:

@@ -25,7 +25,7 @@ from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import Checkpoint
 from runner.training.loop.module import Module
 from runner.training.loop.optim import Optim
-from runner.training.loop.signals import StopRequest
+from runner.training.process import StopRequest
 from runner.training.ranks.group import Ranks
 from runner.training.ranks.sharding.model import OR_DDP, ShardedModel, find_blocks
 from runner.training.ranks.sharding.strategy import ShardedModule, ShardedStrategy, load_shards, settle_interrupted_save
