@@ -24,9 +24,7 @@ SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration bef
 WEIGHT = "_weight"  # float64, with data.row_weight: what the row's training loss is multiplied by
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
-# How the target columns are read. The columns of a kind that is not listed here reach the corpus as they are.
-TaskName = str
-BUILT_IN_TASKS = ("binary", "multiclass", "multilabel", "regression", "language_model", "ctc", "seq2seq")
+TaskName = str  # a `kind`, which only the tasks look into
 
 
 @dataclass(frozen=True)
@@ -95,6 +93,9 @@ class Corpus(ABC):
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     id_name: str | None = None  # what the files call their id column
     from_lists: bool = False  # the target columns are the labels that were found in one column of lists
+    named_classes: bool = False  # the one target column holds names from `labels`
+    has_classes: bool = False  # each row has a class, or a flag for each label
+    positive: str | None = None  # the class that a binary task scores
     own_types: dict[str, pa.DataType] | None = None  # of the columns that are held as text, once a transform has asked
 
     @abstractmethod
@@ -124,7 +125,7 @@ class Corpus(ABC):
             "data/test_rows": len(self.test),
             "data/val_digest": self._scored_digest(self.val),
             "data/test_digest": self._scored_digest(self.test),
-            **({"data/positive": self.labels[1]} if self.task == "binary" else {}),
+            **({} if self.positive is None else {"data/positive": self.positive}),
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
         }

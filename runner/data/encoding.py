@@ -1,7 +1,9 @@
 """The list of fields that turns rows into items. It is fitted once, on the training rows, and saved with the run."""
 
 import dataclasses
+import importlib
 import json
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +15,13 @@ import pyarrow as pa
 from runner.data.cache import Cache, digest_texts
 from runner.data.corpus import WEIGHT, Columns
 from runner.data.fields.base import Field, Fitting
-from runner.data.fields.stored import fields_of_format_1, restore_field, store_field
 from runner.data.fields.target import TargetField
 from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.tokenizers.base import Tokenizer
-from runner.runs.folder import ENCODING_FILE, FORMAT, read_versioned
+from runner.errors import UsageError
+from runner.runs import migrate
+from runner.runs.folder import ENCODING_FILE, read_versioned
 
 _TOKENIZER_FOLDER = "tokenizer"
 
@@ -114,20 +117,19 @@ class Encoding:
 
     def save(self, folder: Path) -> None:
         saved = {
-            "format": FORMAT,
             "task": self.task,
             "columns": dataclasses.asdict(self.columns),
-            "fields": [store_field(field) for field in self.fields],
+            "fields": [_store_field(field) for field in self.fields],
         }
-        (folder / ENCODING_FILE).write_text(json.dumps(saved, indent=1))
+        (folder / ENCODING_FILE).write_text(json.dumps(migrate.stamped(saved), indent=1))
         if self.uses_tokenizer:
             (folder / _TOKENIZER_FOLDER).mkdir()
             self.tokenizer.save(folder / _TOKENIZER_FOLDER)
 
     @classmethod
     def load(cls, folder: Path, tokenizer: Tokenizer) -> "Encoding":
-        saved = read_versioned(folder / ENCODING_FILE)
-        *inputs, target = map(restore_field, fields_of_format_1(saved) if saved["format"] == 1 else saved["fields"])
+        saved = migrate.encoding(read_versioned(folder / ENCODING_FILE))
+        *inputs, target = map(_restore_field, saved["fields"])
         assert isinstance(target, TargetField), "The last field must be the target."
         columns = Columns(**{role: tuple(names) for role, names in saved["columns"].items()})
         encoding = cls(columns, saved["task"], tokenizer, inputs, target)
@@ -163,3 +165,24 @@ class Encoding:
         self.tokenizer.restore(folder)
         for field in self.fields:
             field.attach(self.tokenizer)
+
+
+def _store_field(field: Field) -> dict[str, Any]:
+    return {"class": f"{type(field).__module__}.{type(field).__name__}", "state": field.state()}
+
+
+def _restore_field(stored: dict[str, Any]) -> Field:
+    """Build a field from its state.
+
+    A model may be a stranger's, so only our own fields are imported. Any other came in with its task.
+    """
+    module_name, _, name = stored["class"].rpartition(".")
+    is_ours = module_name.startswith(("runner.data.fields.", "runner.tasks."))
+    module = importlib.import_module(module_name) if is_ours else sys.modules.get(module_name)
+    kind = getattr(module, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Field)):
+        raise UsageError(
+            f"This model was trained with the field {stored['class']}, which the module of its task no longer defines "
+            "or imports. Put it back under that name."
+        )
+    return kind.from_state(stored["state"])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from runner.console import excerpt, notice
+from runner.console import notice
 from runner.data.background import Workers
 from runner.data.corpus import Corpus, take_rising
 from runner.data.encoding import Encoding
@@ -34,9 +34,6 @@ def fit_encoding(
     target_field: type[TargetField], fitting: Fitting, refresh: Refresh, workers: Workers, fraction: float
 ) -> Encoding:
     corpus = fitting.corpus
-    if corpus.task == "binary":
-        negative, positive = map(excerpt, corpus.labels)
-        notice(f"The positive class is '{positive}', and not '{negative}': f1 is its score. data.positive picks it.")
     count = max(1, round(fraction * len(corpus.train)))
     augmented = _augmented_samples(corpus, min(count, _ROWS_TO_AUGMENT), refresh, workers)
     encoding = Encoding.fit(target_field, fitting, _fitting_rows(corpus, count), augmented)

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +15,10 @@ Offsets = list[tuple[int, int]]
 # A web address, a Chinese character, a word with its inner marks (don't, 3.5, @name), or any other single sign.
 _WORD = r"https?://\S+|\p{Han}|[@#]?[\w&&\P{Han}]+(?:['\x{2019}.\-][\w&&\P{Han}]+)*|\S"
 _SPLITTER = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
+
+OUTSIDE = "O"
+# L and U are BILOU's letters for E and S, and M is BMES's for I.
+_SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.S)
 
 
 def parse_word_list(cell: str) -> list[Any] | None:
@@ -47,3 +53,14 @@ def word_lists(column: pa.ChunkedArray) -> pa.LargeListArray:
     if column.type == LISTS:
         return column.combine_chunks()
     return pa.array([words_and_offsets(cell)[1] for cell in column.to_pylist()], LISTS)
+
+
+def is_span_tag(tag: str) -> bool:
+    return tag == OUTSIDE or bool(_SPAN_TAG.fullmatch(tag))
+
+
+def are_spans(tags: Iterable[str]) -> bool:
+    """Tell whether a whole set of tags is one of spans, and not of word classes."""
+    distinct = set(tags)
+    continued = any(tag == OUTSIDE or tag[:1] in "IME" for tag in distinct)
+    return continued and all(map(is_span_tag, distinct))

@@ -60,7 +60,7 @@ _MOVED_MODULES = {
     "runner.tasks.tagging": "runner.tasks.tagging.task",
 }
 # Single names, whole on both sides. They go before their module's line above.
-_MOVED_NAMES: dict[str, str] = {}
+_MOVED_NAMES = {"runner.data.fields.tags.WordsField": "runner.data.fields.words.WordsField"}
 
 
 def moved(name: str) -> str:

@@ -1,8 +1,10 @@
 """A task turns logits into a loss, predictions and metrics. It never knows which model gave them."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,18 +13,29 @@ import torch
 from torch import Tensor
 
 from runner.data.batch import Batch
-from runner.data.corpus import SOURCE
+from runner.data.cache import Cache
+from runner.data.corpus import SOURCE, Corpus
 from runner.data.encoding import Encoding
 from runner.data.fields.target import Skipped, TargetField
+from runner.data.held_out import HeldOut
+from runner.data.padding import Padding
 from runner.data.split import as_plain_text
-from runner.errors import UsageError
+from runner.errors import UsageError, require
+from runner.models.base import Model
+from runner.models.search import Search
+from runner.runs.atomic import write_text
 from runner.runs.directions import Direction
+from runner.runs.folder import to_json
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.class_counts import ClassCounts
+from runner.runs.spreadsheet import write_csv
 from runner.tasks.classification.calibration import Calibration
-from runner.tasks.classification.loss import ClassLoss
+from runner.tasks.decisions import Decisions
+from runner.tasks.settings import ClassLoss, TaskSettings
+from runner.tasks.writing import Output, RankShare, group_inputs
 
 Metrics = dict[str, float | None]
+# From the corpus, the held-out splits and the cache to the scores of each split.
+BaselineScorer = Callable[[Corpus, Mapping[str, HeldOut], Cache], Mapping[str, Metrics]]
 
 
 @dataclass
@@ -57,7 +70,38 @@ class Scored:
         return float(self.losses.sum() / self.counts.sum()) if self.counts.sum() else None
 
 
+@dataclass
+class OutputFile:
+    """A table for the run's folder. A name that ends in .jsonl gives JSON Lines, and any other gives CSV."""
+
+    name: str
+    header: list[str]
+    lines: list[list[Any]]
+    logged: list[list[Any]] = field(default_factory=list)  # the lines that the logger shows, under the same header
+
+    @property
+    def stem(self) -> str:
+        return Path(self.name).stem
+
+    def write(self, folder: Path) -> None:
+        if self.name.endswith(".jsonl"):
+            records = (dict(zip(self.header, line, strict=True)) for line in self.lines)
+            write_text(folder / self.name, "".join(to_json(record) + "\n" for record in records))
+        else:
+            write_csv(folder / self.name, self.header, self.lines)
+
+
+@dataclass
+class Findings:
+    """What a task adds to a run's folder: keys of results.json, and files."""
+
+    results: dict[str, Any] = field(default_factory=dict)
+    files: list[OutputFile] = field(default_factory=list)
+
+
 class Task(ABC):
+    """A subclass needs a `kind`, `losses`, `predict` and its metrics. The rest has defaults that do nothing."""
+
     kind: ClassVar[str]  # how a source reads the target columns, and the `task` of results.json
     target_field: ClassVar[type[TargetField] | None] = None  # None: the one that tasks/kinds.py gives for `kind`
     directions: ClassVar[Mapping[str, Direction]] = {}  # which way each metric is better
@@ -67,7 +111,9 @@ class Task(ABC):
     skipped_key: str | None = None  # the key of results.json that counts the `skipped_rows`
     takes_class_loss: ClassVar[bool] = False  # whether `training_losses` uses `class_loss`
     class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
-    calibration = Calibration()  # what the `calibrate` section has fitted, once training has ended
+    always_writes: ClassVar[bool] = False  # a prediction is a text that `write` gives, and no output of `predict`
+    settings = TaskSettings()
+    calibration: Any = Calibration()  # what `calibrate` has fitted, as JSON values; it is saved with the model
 
     def __init_subclass__(cls) -> None:
         """Keep the `loss` section from replacing a subclass's own loss, unless that subclass asks for it."""
@@ -78,6 +124,44 @@ class Task(ABC):
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         self.target: Any = encoding.target
+
+    def configure(self, settings: TaskSettings) -> None:
+        """Take the config's sections. This follows `__init__`, whose arguments are the keys under data.task."""
+        self.settings = settings
+        if self.takes_class_loss:
+            self.class_loss = settings.loss
+            return
+        for key, value in ("label_smoothing", settings.loss.smoothing), ("focal_gamma", settings.loss.focal_gamma):
+            require(
+                not value or f"loss.{key}" not in settings.given,
+                f"loss.{key} cannot apply: it is for class labels, and this {self.kind} task has a loss of its own.",
+            )
+
+    def check_data(self, corpus: Corpus) -> None:
+        """Refuse, before training, a setting that this task cannot honour on this data."""
+        for key in self.settings.calibrate.turned_on:
+            require(
+                self.calibrates,
+                f"calibrate.{key} cannot apply: it is for the built-in tasks with class labels, and this is a "
+                f"{self.kind} task. Remove it.",
+            )
+            require(
+                len(corpus.val), f"calibrate.{key} cannot apply: it is fitted on validation rows, and there are none."
+            )
+        require(
+            self.settings.baseline.linear is not True or "linear" in self.baselines(corpus),
+            "baseline.linear=true cannot apply: it is for classification and regression on a table that is not "
+            "streamed and has no audio. Set baseline.linear=auto.",
+        )
+
+    def overrides(self, base: type["Task"], *methods: str) -> bool:
+        """Tell whether a subclass has replaced any of these methods of `base`."""
+        return any(getattr(type(self), name) is not getattr(base, name) for name in methods)
+
+    @property
+    def needs_logits(self) -> bool:
+        """False if the model may work out each step's loss itself, which spares the logits of a whole batch."""
+        return True
 
     @property
     def all_directions(self) -> dict[str, Direction]:
@@ -141,8 +225,7 @@ class Task(ABC):
         predicted = ["|".join(map(str, values)) for values in self.table(scored)[1]]
         return ["|".join(cells) for cells in zip(*columns, strict=True)], predicted
 
-    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts | None:
-        """Count what classes.csv and confusions.csv show, if the task has classes."""
+    def class_counts(self, scored: Scored, rows: pa.Table) -> Any:
         return None
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
@@ -158,11 +241,10 @@ class Task(ABC):
         return []
 
     def score(self, logits: Any, batch: Batch) -> Scored:
-        logits = self.shaped(logits, batch)
-        if self.calibration.temperature:
-            logits = logits / self.calibration.temperature
+        logits = self.calibrated(self.shaped(logits, batch))
         nothing = torch.zeros(len(batch.rows))
-        losses, counts = (nothing, nothing) if batch.target is None else self.losses(logits, batch)
+        is_labelled = batch.target is not None or not self.target.columns
+        losses, counts = self.losses(logits, batch) if is_labelled else (nothing, nothing)
         rows = batch.rows.cpu().numpy()
         items = rows if batch.items is None else batch.items.cpu().numpy()
         scored = Scored(rows, losses.cpu().numpy(), counts.cpu().numpy(), self.predict(logits, batch), items)
@@ -180,6 +262,101 @@ class Task(ABC):
                 own = self.report(scored.take(places), rows.take(places).drop_columns(SOURCE))
                 report |= {f"{metric}/{source}": value for metric, value in own.items()}
         return report
+
+    def resampled_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Return the metrics that get an interval. A subclass may report another number under a built-in name."""
+        reported = {"loss": scored.loss, **self.metrics(scored, rows)}
+        return {
+            name: metric
+            for name, metric in self.row_metrics(scored, rows).items()
+            if metric.rows
+            and (value := reported.get(name)) is not None
+            and math.isclose(metric.value(), value, rel_tol=1e-5, abs_tol=1e-6)
+        }
+
+    # What a finished run holds beside its scores.
+
+    def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
+        """Return, by name, the simple answers that a run is measured against, or the reason why one is skipped."""
+        return {}
+
+    def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
+        """Return what follows from the scored test rows."""
+        return Findings()
+
+    def after_training(self, model: Model, padding: Padding, corpus: Corpus, seed: int) -> Findings:
+        """Return what takes the trained model, such as samples."""
+        return Findings()
+
+    # Calibration.
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether `calibrate` is to be called once the best weights are loaded."""
+        return False
+
+    def calibrate(self, outputs: Iterable[tuple[Any, Batch]], rows: pa.Table) -> dict[str, Any]:
+        """Fit a `calibration` on what the model gives for each batch of the validation rows."""
+        return {}
+
+    def calibrated(self, logits: Any) -> Any:
+        return logits
+
+    def calibration_results(self) -> dict[str, Any]:
+        """Return the `calibration/*` keys of results.json."""
+        return {}
+
+    def calibration_notes(self, stored_in: Path) -> list[str]:
+        """Tell the user of an export what it leaves out of the calibration."""
+        return []
+
+    # Using a trained model.
+
+    def decisions(self) -> Decisions | None:
+        """Return the way from predictions to labels, or None if they are not a probability for each label."""
+        decisions: Decisions | None = self.target.decisions(self.kind, self.calibration.get("thresholds") or {})
+        return decisions
+
+    @property
+    def averages(self) -> bool:
+        """Whether the mean of several models' predictions is a prediction too."""
+        return bool(self.target.can_average)
+
+    # Writing text.
+
+    @property
+    def decodes(self) -> bool:
+        """Whether `decode_split` runs the model."""
+        return False
+
+    def decode_split(
+        self, model: Model, rows: pa.Table, padding: Padding, split: str, share: RankShare
+    ) -> dict[int, Any]:
+        """Return this rank's share of the predictions that take more than one pass of the model, by row."""
+        return {}
+
+    def search(self) -> Search:
+        """Return the run's own way to decode."""
+        raise UsageError(f"A {self.kind} model writes no text, so a prompt or a way to decode cannot apply.")
+
+    def write(self, model: Model, rows: pa.Table, padding: Padding, settings: Search) -> dict[int, Output]:
+        """Return what the model writes for each row. A task that has a `search` has this too."""
+        raise NotImplementedError
+
+    def write_rows(self, model: Model, rows: pa.Table, padding: Padding, settings: Search) -> np.ndarray:
+        """Return an Output for each row. Each distinct input is decoded once, unless it is sampled."""
+        alone = [[place] for place in range(len(rows))]
+        groups = alone if settings.temperature else group_inputs(rows, self.encoding.columns.inputs)
+        outputs = np.empty(len(rows), dtype=object)
+        for number, output in self.write(model, rows.take([group[0] for group in groups]), padding, settings).items():
+            outputs[groups[number]] = output
+        return outputs
+
+    def sample(
+        self, model: Model, padding: Padding, count: int, temperature: float, max_length: int | None, seed: int
+    ) -> list[str]:
+        """Return texts that are written from nothing."""
+        raise UsageError(f"Only a language model can write samples, and this is a {self.kind} model.")
 
 
 def mean_over_cells(losses: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

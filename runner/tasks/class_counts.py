@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.tasks.base import OutputFile
+
+_LINES_LOGGED = 1000
+
 
 @dataclass
 class ClassCounts:
@@ -25,6 +29,16 @@ class ClassCounts:
             else:
                 counts.confusions[true, guess] = rows
         return counts
+
+    def files(self) -> list[OutputFile]:
+        tables = {"classes.csv": self.by_class(), "confusions.csv": self.commonest_confusions()}
+        return [
+            OutputFile(
+                name, header, lines, [[None if cell == "" else cell for cell in line] for line in lines[:_LINES_LOGGED]]
+            )
+            for name, (header, lines) in tables.items()
+            if lines
+        ]
 
     def by_class(self) -> tuple[list[str], list[list[Any]]]:
         """Return a header and a row for each class, the lowest F1 first. A share of nothing is an empty cell."""

@@ -31,16 +31,15 @@ class AudioField(Field):
     batches_ahead: ClassVar[int] = 4  # padding a batch decodes its clips
 
     @classmethod
-    def fit(cls, columns: list[str], fitting: Fitting) -> Self:
+    def fit(cls, columns: list[str], fitting: Fitting, features: Features | None = None) -> Self:
+        """`features` are those of a pretrained model, where its feature extractor does not make them."""
         corpus, needs = as_speech(fitting.corpus), fitting.needs
         if needs.pretrained is None:
             sample_rate, bins = corpus.sample_rate or _SAMPLE_RATE, corpus.mel_bins or _MEL_BINS
             return cls(columns, LogMel.of(sample_rate, bins, needs.subsample))
         for key in ("sample_rate", "mel_bins"):
             require(getattr(corpus, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
-        if corpus.task == "seq2seq":
-            return cls(columns, WhisperMel.of(needs.pretrained, needs.revision))
-        return cls(columns, Extracted.of(needs.pretrained, needs.revision, needs.adapter))
+        return cls(columns, features or Extracted.of(needs.pretrained, needs.revision, needs.adapter))
 
     @property
     def name(self) -> str:

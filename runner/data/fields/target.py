@@ -1,20 +1,26 @@
 """The field that a task names. It encodes what is to be learned, and chooses the input fields that go with it."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
 from runner.console import excerpt, notice
 from runner.data.batch import Batch, Padded
+from runner.data.corpus import Columns
 from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.category import CategoryField
 from runner.data.fields.number import NumberField
 from runner.data.fields.pair import PairField
 from runner.data.fields.text import TextField
+from runner.data.items import Items
 from runner.data.padding import Padding
+from runner.data.sources.target_reader import TargetReader
 from runner.errors import require
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 IGNORED = -100  # the label that the losses of torch and `transformers` leave out
 
@@ -27,14 +33,28 @@ class Skipped(NamedTuple):
     remedy: str
 
 
+class Scaling(NamedTuple):
+    """How quantities were standardised for the model, with an entry for each label."""
+
+    mean: list[float]
+    scale: list[float]
+    log: bool  # log1p came first
+
+
 @dataclass
-class TargetField(Field):
+class TargetField(Field, TargetReader):
+    """All of a task that is needed without torch: how its target is read and encoded, and what it asks of a model."""
+
     labels: list[str]  # the names of the model's outputs, unless those are tokens
 
     can_pack: ClassVar[bool] = False
     labels_a_row: ClassVar[int] = 1  # roughly; trainer.max_epochs=auto gives fewer epochs to more labels
     whole_when_held_out: ClassVar[bool] = False  # the padding truncates no held-out item that `apply_limits` gives
     plans_answer: ClassVar[bool] = False  # the last of `sequences` is a decoder's answer, which is never truncated
+    splits_long_inputs: ClassVar[bool] = False  # `apply_limits` cuts a long text into items, and loses none of it
+    takes_sections: ClassVar[tuple[str, ...]] = ()  # of the config's `samples` and `generate`
+    problem_type: ClassVar[str | None] = None  # as a sequence classifier of `transformers` names it, if one can serve
+    can_average: ClassVar[bool] = False  # the mean of several models' predictions is a prediction too
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:
@@ -81,3 +101,70 @@ class TargetField(Field):
     def format_item(self, item: Any) -> str:
         """Write one of the items that `inspect` lists as a line of text."""
         return excerpt(item, 110)
+
+    def text_columns(self, columns: Columns) -> tuple[str, ...]:
+        """Name the columns whose bytes a stream's window counts."""
+        return columns.text
+
+    # What a model asks, to start its output layer.
+
+    def prior_logits(self, outputs: int) -> "Tensor | None":
+        """Return the bias that a new output layer of this width starts from, if the training rows suggest one."""
+        return None
+
+    def fits_head(self, outputs: int) -> bool:
+        """Tell whether a sequence classifier of `transformers` can give a task this many outputs."""
+        return self.problem_type is not None and outputs == len(self.labels)
+
+    def scaling(self) -> Scaling | None:
+        """Say how the model's outputs differ from the data's own units, in which a published head answers."""
+        return None
+
+    @property
+    def labels_averaged(self) -> int:
+        """The number of separate decisions that the loss is the mean of. Each gets that much less gradient."""
+        return 1
+
+    def copy_outputs(self, ours: "Tensor", theirs: "Tensor", earlier: "TargetField") -> bool:
+        """Copy the rows of an output layer's weight or bias for the labels that both runs have. Tell if any were."""
+        shared = [label for label in self.labels if label in earlier.labels]
+        if type(earlier) is not type(self) or (len(ours), len(theirs)) != (len(self.labels), len(earlier.labels)):
+            return False
+        ours[[self.labels.index(label) for label in shared]] = theirs[[earlier.labels.index(label) for label in shared]]
+        return bool(shared)
+
+    # What predicting and exporting ask.
+
+    def decisions(self, kind: str, thresholds: dict[str, float]) -> Any:
+        """Return the Decisions that turn a probability for each label into labels, or None if there are none."""
+        return None
+
+    def activation(self, logits: "Tensor") -> "Tensor":
+        """Turn the logits of an exported sequence classifier into predictions."""
+        return logits
+
+    def end_ids(self) -> list[int]:
+        """Return the tokens that end an answer, where an export's own setting may be another."""
+        return []
+
+    def chat_template(self) -> str | None:
+        return None
+
+    def joined_columns(self, columns: Columns) -> tuple[str, ...]:
+        """Name the text columns, if several are joined into one text with a line `name: cell` for each."""
+        return ()
+
+
+@dataclass
+class NoTarget(TargetField):
+    """The target field of a task that learns from the inputs alone. Its batches have no `target`."""
+
+    has_column = False
+    takes_keys = ()
+
+    @classmethod
+    def fit(cls, columns: list[str], fitting: Fitting) -> Self:
+        return cls([], [])
+
+    def encode(self, rows: pa.Table, precomputed: None, items: Items) -> None:
+        pass

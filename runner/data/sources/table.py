@@ -12,26 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.corpus import BUILT_IN_TASKS, ID, ROW, SECONDS, SOURCE, WEIGHT, Columns, Corpus, TaskName, take_rising
+from runner.data.corpus import ID, ROW, SECONDS, SOURCE, WEIGHT, Columns, Corpus, TaskName, take_rising
 from runner.data.files import ReadOptions, Wanted
 from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
 from runner.data.sources.file_cells import read_files
-from runner.data.sources.labels import Targets, read_targets
 from runner.data.sources.location import TableLocation
 from runner.data.sources.origin import Origin
 from runner.data.sources.splitting import GROUP, Splitting
 from runner.data.sources.table_cache import Parsed, Stored, Summary, in_cache, in_scratch
 from runner.data.sources.table_corpus import TableCorpus
+from runner.data.sources.target_reader import TargetKeys, TargetReader, Targets
 from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.errors import UsageError, require
-from runner.tasks.classification.classes import with_positive
 
 ColumnNames = str | int | list[str | int] | None
 _HEAD_ROWS = 1000
 _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows")
-_NAMED_SEPARATORS = {"comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "tab": "\t"}
 
 
 @dataclass(kw_only=True)
@@ -65,16 +63,25 @@ class Table(ReadOptions, Splitting, TableLocation):
             len(listed(self.pair)) in (0, 2), "data.pair takes two columns, as in 'data.pair=[premise,hypothesis]'."
         )
         require(self.label_separator != "", "data.label_separator is empty. Give what stands between two labels.")
-        require(
-            self.label_separator is None or self.task in (None, "multilabel"),
-            f"data.label_separator cannot apply: it makes a multilabel task, and this is {self.task}. Remove it.",
+        roles = ("text", "pair", "target", "categorical", "numeric")
+        self.reader.check(self.target_keys(), {role: listed(getattr(self, role)) for role in roles})
+
+    @property
+    def reader(self) -> type[TargetReader]:
+        return self.context.target_reader(self.task)
+
+    def target_keys(self) -> TargetKeys:
+        return TargetKeys(
+            task=self.task,
+            labels=self.labels,
+            label_separator=self.label_separator,
+            positive=self.positive,
+            drop_labels=self.drop_labels,
+            class_weights=self.class_weights,
+            target_scale=self.target_scale,
+            decimal_known=self.decimal is not None,
+            trained_labels=self.context.trained_labels,
         )
-        if self.task == "language_model":
-            for key in ("target", "pair", "categorical", "numeric", "labels"):
-                require(
-                    getattr(self, key) in (None, []), f"data.{key} cannot apply to a language model. Set it to null."
-                )
-            require(len(listed(self.text)) <= 1, "A language model takes one column under data.text.")
 
     def wanted(self) -> list[Wanted]:
         keys = ("pair", "text", "categorical", "numeric", "target", "extra", "group", "row_weight", "id")
@@ -93,8 +100,7 @@ class Table(ReadOptions, Splitting, TableLocation):
 
         These are the targets of a task of your own, and the lists and objects under data.extra.
         """
-        own_task = self.task is not None and self.task not in BUILT_IN_TASKS
-        targets = list(columns.target) if own_task else []
+        targets = list(columns.target) if self._as_stored else []
         if self.context.format == 1:
             return targets
         as_text = (*columns.used, *cells.names("data.group"), *cells.names("data.id"))
@@ -120,11 +126,11 @@ class Table(ReadOptions, Splitting, TableLocation):
         keys = {asked.key for asked in self.wanted()}
         no_inputs = {"data.target", "data.extra", "data.group", "data.row_weight", "data.id", "data.order_by"}
         require(keys - no_inputs, "Name the column to learn from with data.text=NAME.")
-        has_target = self.task == "language_model" or "data.target" in keys
+        has_target = not self.reader.has_column or "data.target" in keys
         require(has_target, "Name the column to predict with data.target=NAME, or set data.task=language_model.")
 
     def read_cells(self, files: FilesBySplit) -> Cells:
-        return read_files(files, self.wanted(), self.read_options(), self.context, self.task in (None, "multilabel"))
+        return read_files(files, self.wanted(), self.read_options(), self.context, self.reader.takes_lists)
 
     def open(self) -> Corpus:
         with tempfile.TemporaryDirectory() as folder:
@@ -136,12 +142,12 @@ class Table(ReadOptions, Splitting, TableLocation):
                 require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
                 return self.parse(cells)
 
-            if (version := self.code_version()) is None:
+            if (version := self.code_version()) is None or not self.reader.is_built_in():
                 return self.corpus(in_scratch(self.context.cache, parse()), origin)
             keys = {
                 key.name: repr(getattr(self, key.name)) for key in fields(self) if key.name not in _NO_EFFECT_ON_ROWS
             }
-            settings = [type(self).__name__, version, self.context.format, keys]
+            settings = [type(self).__name__, version, self.context.format, keys, self.context.trained_labels]
             return self.corpus(in_cache(self.context.cache, files, Path(folder), settings, parse), origin)
 
     def corpus(self, stored: Stored, origin: Origin) -> Corpus:
@@ -167,23 +173,13 @@ class Table(ReadOptions, Splitting, TableLocation):
         read = (*columns.used, *cells.names("data.group"), *cells.names("data.extra"), *cells.names("data.order_by"))
         if reserved := sorted(set(read) & {ID, ROW, SOURCE, SECONDS, GROUP, WEIGHT}):
             raise UsageError(f"The column '{reserved[0]}' has a name that runner uses itself. Rename it in the file.")
-        labels = [_label(label, cells) for label in self.labels] if self.labels else None
-        drop_labels = [_label(label, cells) for label in self.drop_labels]
-        separator = _NAMED_SEPARATORS.get(self.label_separator or "", self.label_separator)
-        targets = read_targets(
-            cells, self.task, labels, drop_labels, self.context.format, separator, self.decimal is not None
-        )
-        if self.positive is not None:
-            soft = any(pa.types.is_floating(column.type) for column in targets.values.values())
-            ordered = with_positive(targets.labels, targets.task, _label(self.positive, cells), bool(labels))
-            require(ordered == targets.labels or not soft, "data.positive cannot apply to soft labels. Remove it.")
-            targets.labels = ordered
+        targets = self.reader.read(cells, self.target_keys())
+        self._as_stored = targets.as_stored
         if targets.from_lists:
             read = (*(name for name in read if name not in columns.target), *targets.values)
             columns = replace(columns, target=tuple(targets.values))
         weights = [WEIGHT] if cells.names("data.row_weight") else []
         read = (*read, *weights)
-        class_weights = self._class_weights(targets, cells)
         rows = self._values(cells, columns, targets)
         hashed = self._for_hashing(cells, rows, columns)
         contents = cells.scratch.by_slice(len(rows), lambda part: hash_rows([hashed[name][part] for name in read], 0))
@@ -207,8 +203,10 @@ class Table(ReadOptions, Splitting, TableLocation):
         }
         digest = _digest(contents, cells.official_split, usable)
         dropped = {reason: count for reason, count in cells.dropped.items() if count}
-        summary = Summary(columns, targets.task, targets.labels, digest, dropped, class_weights, cells.id_name)
-        return replace(summary, from_lists=targets.from_lists), chunks
+        summary = Summary(columns, targets.task, targets.labels, digest, dropped, targets.class_weights, cells.id_name)
+        summary.from_lists, summary.named_classes = targets.from_lists, targets.named_classes
+        summary.has_classes, summary.positive = targets.classes is not None, targets.positive
+        return summary, chunks
 
     def _for_hashing(self, cells: Cells, rows: pa.Table, columns: Columns) -> pa.Table:
         """Return the rows in a spelling that is the same however they were saved, for the digest and the split."""
@@ -229,22 +227,7 @@ class Table(ReadOptions, Splitting, TableLocation):
         values |= {name: pa.array(cells.numbers(name), from_pandas=True) for name in columns.numeric}
         for name in cells.names("data.row_weight"):
             values[WEIGHT] = _row_weights(cells, name)
-        if self.target_scale == "log":
-            require(
-                targets.task == "regression", f"data.target_scale=log needs regression, and this is {targets.task}."
-            )
-            for name in columns.target:
-                if (negative := values[name].to_numpy(zero_copy_only=False) < 0).any():
-                    place = cells.locate(negative.argmax())
-                    raise UsageError(f"{place}: '{name}' is negative. Set data.target_scale=linear.")
         return pa.table(values)
-
-    def _class_weights(self, targets: Targets, cells: Cells) -> Literal["balanced"] | dict[str, float] | None:
-        if self.class_weights is not None:
-            require(targets.classes is not None, f"data.class_weights cannot apply to a {targets.task} task.")
-        if isinstance(self.class_weights, dict):
-            return {_label(label, cells): weight for label, weight in self.class_weights.items()}
-        return self.class_weights
 
 
 def _row_weights(cells: Cells, column: str) -> pa.Array:
@@ -304,19 +287,3 @@ def _is_nested(text: pa.ChunkedArray) -> bool:
 
 def listed(names: ColumnNames) -> list[str | int]:
     return [] if names is None else names if isinstance(names, list) else [names]
-
-
-def _label(value: str | int | bool, cells: Cells) -> str:
-    """Return a label from the config as the file spells it, since YAML has made a boolean of True or TRUE.
-
-    Where the target declares its classes, a number that is not a name stands for the class of that number.
-    """
-    if not isinstance(value, bool):
-        for names in cells.classes.values():
-            if isinstance(value, int) and str(value) not in names and 0 <= value < len(names):
-                return names[value]
-        return str(value)
-    written = (
-        cell for name in cells.names("data.target") for cell in tidy_names(pc.unique(cells.table[name])).to_pylist()
-    )
-    return next((cell for cell in written if cell.lower() == str(value).lower()), str(value).lower())

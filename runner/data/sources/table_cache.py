@@ -34,6 +34,9 @@ class Summary:
     class_weights: Literal["balanced"] | dict[str, float] | None
     id_name: str | None
     from_lists: bool = False
+    named_classes: bool = False
+    has_classes: bool = False
+    positive: str | None = None
 
 
 # Under "train", "val", "test" and "head" are one or more chunks of rows, which are made as they are asked for.

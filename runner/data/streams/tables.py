@@ -120,6 +120,9 @@ class TableMix(MixSettings):
         return Mixture(
             columns=first.columns,
             task=task,
+            named_classes=first.named_classes,
+            has_classes=first.has_classes,
+            positive=labels[1] if task == "binary" else None,
             labels=labels,
             origin="hub" if any(corpus.origin == "hub" for corpus in corpora.values()) else "path",
             digest=xxhash.xxh3_64_hexdigest("".join(corpus.digest for corpus in corpora.values()).encode()),

@@ -12,7 +12,7 @@ from runner.console import notice
 from runner.data.audio.corpus import SpeechCorpus
 from runner.data.batch import Batch
 from runner.data.cache import Cache
-from runner.data.corpus import Corpus
+from runner.data.corpus import Columns, Corpus
 from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting, chunks
 from runner.data.fields.target import TargetField
@@ -64,6 +64,7 @@ class DecoderField(TargetField):
 
     uses_tokenizer: ClassVar[bool] = True
     plans_answer: ClassVar[bool] = True
+    takes_sections = ("generate",)
 
     def __post_init__(self) -> None:
         self._windows_told = 0  # it belongs to the run, and is not saved
@@ -166,6 +167,12 @@ class DecoderField(TargetField):
         if count:
             notice(f"Left out of training: {count:,} of {len(corpus.train):,} rows {_TOO_LONG}.")
         return unusable
+
+    def end_ids(self) -> list[int]:
+        return list(self.stop_ids)
+
+    def joined_columns(self, columns: Columns) -> tuple[str, ...]:
+        return columns.text if len(columns.text) > 1 else ()
 
     def model_sizes(self) -> dict[str, Any]:
         return {"decoder": self}

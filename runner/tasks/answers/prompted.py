@@ -17,7 +17,7 @@ from runner.data.answers.shortening import shorten
 from runner.data.answers.template import END_OF_REASONING, ChatTemplate, Encoded, Piece, Refused
 from runner.data.batch import Batch
 from runner.data.cache import Cache, digest_texts
-from runner.data.corpus import ID, Corpus
+from runner.data.corpus import ID, Columns, Corpus
 from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
 from runner.data.fields.target import TargetField
 from runner.data.files.strings import as_text
@@ -53,6 +53,10 @@ class AnswerField(TargetField):
     uses_tokenizer: ClassVar[bool] = True
     can_pack: ClassVar[bool] = True
     whole_when_held_out: ClassVar[bool] = True
+    takes_keys = ()
+    takes_inputs = ("text",)
+    reads_text = True
+    takes_sections = ("generate",)
     _last_is_input: ClassVar[bool] = False  # the last end token is only a target
 
     def __post_init__(self) -> None:
@@ -199,6 +203,19 @@ class AnswerField(TargetField):
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode([token for token in ids if token not in self.stop_ids])
+
+    def end_ids(self) -> list[int]:
+        return list(self.stop_ids)
+
+    def joined_columns(self, columns: Columns) -> tuple[str, ...]:
+        return columns.text if len(columns.text) > 1 else ()
+
+    def chat_template(self) -> str | None:
+        return self.template
+
+    def text_columns(self, columns: Columns) -> tuple[str, ...]:
+        """A conversation is one text, whose answer is its target."""
+        return columns.used if self.is_chat else columns.text
 
     def model_sizes(self) -> dict[str, Any]:
         return {"answers": self}

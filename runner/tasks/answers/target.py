@@ -1,9 +1,13 @@
 """Which field holds the answer of `data=seq2seq`. The model decides: a decoder's sequence, or the rest of a prompt."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.target import TargetField
+from runner.data.sources.cells import Cells, is_blank
+from runner.data.sources.target_reader import TargetKeys, Targets
+from runner.data.split import as_plain_text
 from runner.errors import require
 from runner.tasks.answers.decoder import DecoderField
 from runner.tasks.answers.prompted import AnswerField
@@ -14,6 +18,27 @@ class Seq2SeqField(TargetField):
     """It has no instances, and hands each call on to the field that suits the model."""
 
     uses_tokenizer = True
+    takes_keys = ()
+    takes_inputs = ("text", "audio")
+    takes_sections = ("generate",)
+    reads_text = True
+
+    @classmethod
+    def check(cls, keys: TargetKeys, columns: Mapping[str, Sequence[Any]]) -> None:
+        super().check(keys, columns)
+        require(
+            not (columns.get("audio") and columns.get("text")),
+            "data.text cannot apply to speech. Name the transcripts with data.target.",
+        )
+
+    @classmethod
+    def read(cls, cells: Cells, keys: TargetKeys) -> Targets:
+        """Read texts that are to be written. Only their line ends change, since spaces and accents are learned."""
+        columns = cells.names("data.target")
+        require(len(columns) == 1, f"data.target names the one column of answers, not {len(columns)} columns.")
+        texts = cells.table.select(columns)
+        values = {columns[0]: cells.scratch.map(as_plain_text, texts[0])}
+        return Targets(str(keys.task), (), values, {"no_answer": is_blank(texts)})
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:

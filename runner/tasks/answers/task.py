@@ -30,11 +30,12 @@ from runner.tasks.answers.metrics import (
     word_error_rate,
 )
 from runner.tasks.answers.references import group_references
-from runner.tasks.answers.settings import Generation
-from runner.tasks.answers.writing import Output, RankShare, answer_rows, continue_prompts, group_inputs
-from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.base import Findings, Metrics, OutputFile, Scored, Task
 from runner.tasks.ctc.task import clip_paths, intact_rows
+from runner.tasks.settings import Generation, TaskSettings
+from runner.tasks.writing import Output, RankShare, answer_rows, continue_prompts, group_inputs
 
+_OUTPUTS_LOGGED = 1000
 _OF_TEXTS = ("exact", "bleu", "bleu_lowercase", "chrf")
 _OTHER_RESULTS = ("loss", "wer", "tokens", "not_in_loss", "inputs", "decoded")
 
@@ -45,12 +46,25 @@ class Seq2Seq(Task):
     kind = "seq2seq"
     directions = {**dict.fromkeys(_OF_TEXTS, "max"), "perplexity": "min", "hit_limit": "min"}
     per_step = True
+    always_writes = True
 
     def __init__(self, encoding: Encoding) -> None:
         super().__init__(encoding)
         self.causal = not isinstance(self.target, DecoderField)
         self.skipped_key = "data/skipped_clips" if encoding.columns.audio else None
         self.generation = Generation()
+
+    def configure(self, settings: TaskSettings) -> None:
+        super().configure(settings)
+        self.use_generation(settings.generate)
+
+    @property
+    def needs_logits(self) -> bool:
+        return False
+
+    @property
+    def decodes(self) -> bool:
+        return self.generation.rows != 0
 
     def use_generation(self, generation: Generation) -> None:
         for name in generation.metrics:
@@ -168,6 +182,15 @@ class Seq2Seq(Task):
         """Rank the rows by their loss, with those that were not decoded last."""
         losses = super().badness(scored, rows)
         return np.where(scored.predictions.astype(bool), losses, -1 / (1 + losses))
+
+    def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
+        """Give each decoded input with its output and references, as JSON Lines, which keep every text exactly."""
+        records, signatures = self.written(scored, rows)
+        lines = [list(record.values()) for record in records]
+        logged = [
+            [name, str(given), text, "\n".join(own), cut] for name, given, text, own, cut in lines[:_OUTPUTS_LOGGED]
+        ]
+        return Findings(signatures, [OutputFile("outputs.jsonl", list(records[0]), lines, logged)] if records else [])
 
     def written(self, scored: Scored, rows: pa.Table) -> tuple[list[dict[str, Any]], dict[str, str]]:
         """Return a record for each decoded input, and the signatures of the scores. Say what the scores leave out."""

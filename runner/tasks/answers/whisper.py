@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
+from runner.data.audio.features import WhisperMel
 from runner.data.corpus import SECONDS, Corpus
-from runner.data.fields.base import Fitting
+from runner.data.fields.audio import AudioField
+from runner.data.fields.base import Field, Fitting
 from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.pretrained import load_pretrained
@@ -24,6 +26,11 @@ _LONGEST_S, _FRAMES = 30, 3000
 class WhisperField(DecoderField):
     language: str | None = None  # None for a model that knows only English
     task: str | None = None
+
+    @classmethod
+    def input_fields(cls, fitting: Fitting) -> list[Field]:
+        features = WhisperMel.of(str(fitting.needs.pretrained), fitting.needs.revision)
+        return [AudioField.fit(list(fitting.corpus.columns.audio), fitting, features)]
 
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:

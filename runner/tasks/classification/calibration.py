@@ -1,28 +1,22 @@
 """The `calibrate` section of a config, and the temperature and thresholds that it fits on the validation rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from runner.console import excerpt, notice
+from runner.tasks.settings import Calibrate as Calibrate
 
 CLASS_KINDS = ("binary", "multiclass", "multilabel")
 TEMPERATURES = (0.05, 20.0)  # the range that is searched
 PLAIN_THRESHOLD = 0.5
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibrate:
-    temperature: bool = False
-    thresholds: bool = False
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """What was fitted. None stands for a temperature of 1, and for thresholds of 0.5."""
-
-    temperature: float | None = None  # the logits are divided by it
-    thresholds: dict[str, float] | None = None  # by label; a binary task has one, for its positive class
+class Calibration(dict):
+    def __init__(self, temperature: Any = None, thresholds: Any = None) -> None:
+        super().__init__(temperature=temperature, thresholds=thresholds)
+        self.__dict__ = self
 
     def thresholds_of(self, labels: list[str]) -> np.ndarray:
         """Return, for each of these labels, the probability above which it is predicted."""
@@ -56,3 +50,26 @@ def best_threshold(probabilities: np.ndarray, positive: np.ndarray) -> float | N
     below = np.append(0.0, values[:-1])
     cuts = np.minimum((below + values) / 2, np.nextafter(values, -1))[f1 == f1.max()]
     return float(cuts[np.abs(cuts - PLAIN_THRESHOLD).argmin()])
+
+
+def fit_temperature(loss_at: Callable[[float], float], rows: int) -> float:
+    temperature = best_temperature(loss_at)
+    notice(f"Fitted on {rows:,} validation rows: a temperature of {temperature:.3g}.")
+    if loss_at(TEMPERATURES[0]) <= loss_at(temperature):
+        notice("The validation rows hold too few mistakes to fit a temperature, so the model may be overconfident.")
+    return temperature
+
+
+def fit_thresholds(labels: list[str], probabilities: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Fit a threshold for each label. Both arrays are [rows, labels], and `truth` has NaN in an empty cell."""
+    thresholds = {}
+    for label, flags, of_label in zip(labels, truth.T, probabilities.T, strict=True):
+        known = ~np.isnan(flags)
+        if (threshold := best_threshold(of_label[known], flags[known] >= 0.5)) is not None:
+            thresholds[label] = threshold
+    if thresholds:
+        shown = ", ".join(f"{excerpt(label, 30)} {threshold:.3g}" for label, threshold in thresholds.items())
+        notice(f"Fitted on {len(truth):,} validation rows, the thresholds with the best F1: {excerpt(shown, 300)}.")
+    if unfitted := [label for label in labels if label not in thresholds]:
+        notice(f"These labels keep a threshold of 0.5, as all validation rows or none have them: {excerpt(unfitted)}.")
+    return thresholds

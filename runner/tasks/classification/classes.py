@@ -11,10 +11,18 @@ from runner.data.corpus import TaskName
 from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import slices
 from runner.data.sources.cells import Cells, is_numeric
-from runner.data.sources.target_shape import MOST_INTEGER_CLASSES
 from runner.errors import UsageError, require
 
+MOST_INTEGER_CLASSES = 20  # more whole numbers than this are classes only if they look like class ids
 _OFTEN_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+
+
+def in_label_order(labels: Sequence[str] | set[str]) -> list[str]:
+    """Sort labels, by their values if they are all numbers."""
+    try:
+        return sorted(sorted(labels), key=float)
+    except ValueError:
+        return sorted(labels)
 
 
 def with_positive(labels: tuple[str, ...], task: TaskName, positive: str | None, listed: bool) -> tuple[str, ...]:
@@ -30,9 +38,17 @@ def with_positive(labels: tuple[str, ...], task: TaskName, positive: str | None,
 
 
 def read_classes(
-    cells: Cells, column: str, text: pa.ChunkedArray, task: TaskName | None, listed: Sequence[str] | None
+    cells: Cells,
+    column: str,
+    text: pa.ChunkedArray,
+    task: TaskName | None,
+    listed: Sequence[str] | None,
+    is_trained: bool = False,
 ) -> tuple[pa.ChunkedArray, tuple[str, ...], np.ndarray]:
-    """Return each row's label, the labels in order, and each row's class number. `listed` is data.labels."""
+    """Return each row's label, the labels in order, and each row's class number.
+
+    `listed` is data.labels, or with `is_trained` the labels of a model, to which none can be added.
+    """
     as_listed = listed and set(pc.unique(text).to_pylist()) <= {"", *listed}
     numeric = not as_listed and is_numeric(text)
     if numeric:
@@ -47,6 +63,8 @@ def read_classes(
         )
 
     if unlisted := sorted(counts.keys() - set(labels)):
+        if is_trained:
+            raise unknown_to_the_model(cells.locate(pc.index(text, unlisted[0]).as_py()), unlisted[0], column)
         raise refuse(unlisted[0], "is not among data.labels", "add it there")
     if not listed:
         total = sum(counts.values())
@@ -66,11 +84,18 @@ def read_classes(
     if len(labels) < 2:
         found = f"only the label '{excerpt(labels[0])}'" if labels else "no labels"
         raise UsageError(f"data.target: '{column}' has {found}, so there is nothing to learn. Name another column.")
-    if task == "binary" and len(labels) > 2:
+    if task == "binary" and len(labels) > 2 and not is_trained:
         raise UsageError(f"data.task=binary needs two labels, and '{column}' has {len(labels)}: {excerpt(labels)}.")
     names = pa.array(labels, pa.large_string())
     classes = cells.scratch.by_slice(len(text), lambda rows: pc.index_in(text[rows], names).fill_null(0).to_numpy())
     return text, tuple(labels), classes
+
+
+def unknown_to_the_model(place: str, label: str, column: str) -> UsageError:
+    return UsageError(
+        f"{place}: the label '{excerpt(label)}' in '{column}' is not one of the model's labels. Correct it, or leave "
+        f"such rows out with data.drop_labels=[{excerpt(label)}]."
+    )
 
 
 def _spell_numbers_alike(cells: Cells, column: str, text: pa.ChunkedArray, warn: bool) -> pa.ChunkedArray:

@@ -1,7 +1,11 @@
 """Binary, multiclass and multilabel classification. Predictions are a probability for each label."""
 
 import inspect
+from abc import abstractmethod
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +15,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch, tensor_like
+from runner.data.corpus import Corpus
+from runner.errors import require
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
+from runner.tasks.base import Findings, Metrics, Scored, mean_over_cells
+from runner.tasks.baselines import RowTask
 from runner.tasks.class_counts import ClassCounts
+from runner.tasks.classification.calibration import fit_temperature, fit_thresholds
+from runner.tasks.decisions import PLAIN_THRESHOLD
+from runner.tasks.settings import TaskSettings
 
 _MOST_CELLS_KEPT = 2_000_000  # of probabilities, which resampling an AUC needs
+_AUTO_SMOOTHING = 0.1
+_LEAST_RATE = 1e-6  # keeps the constant answer's loss finite for a class that no training row has
 
 
 def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
@@ -62,11 +74,87 @@ def _f1_by_row(predicted: np.ndarray, positive: np.ndarray) -> RowMetric:
     return RowMetric.of("ratio", 2 * (predicted & positive).astype(np.int8), predicted.astype(np.int8) + positive)
 
 
-class Multiclass(Task):
+class Classification(RowTask):
+    """What the three tasks share: calibration, and the files that count each label's mistakes."""
+
+    linear_is_logistic = True
+
+    @abstractmethod
+    def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts: ...
+
+    def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
+        return Findings(files=self.class_counts(scored, rows).files())
+
+    @property
+    def thresholded(self) -> list[str]:
+        """The last of the labels, which are predicted where their probability is above a threshold."""
+        return list(self.target.labels)
+
+    def thresholds(self) -> np.ndarray:
+        fitted = self.calibration.get("thresholds") or {}
+        return np.array([fitted.get(label, PLAIN_THRESHOLD) for label in self.thresholded])
+
+    def check_data(self, corpus: Corpus) -> None:
+        super().check_data(corpus)
+        require(
+            self.thresholded or not self.settings.calibrate.thresholds,
+            "calibrate.thresholds cannot apply: a multiclass model answers with its likeliest class. Remove it.",
+        )
+
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.settings.calibrate.turned_on)
+
+    @torch.no_grad()
+    def calibrate(self, outputs: Iterable[tuple[Any, Batch]], rows: pa.Table) -> dict[str, Any]:
+        """Fit the temperature and then the thresholds, so that these apply to the probabilities that users see."""
+        settings, shaped = self.settings.calibrate, [(self.shaped(logits, batch), batch) for logits, batch in outputs]
+
+        def loss_at(temperature: float) -> float:
+            return sum(float(self.losses(logits / temperature, batch)[0].double().sum()) for logits, batch in shaped)
+
+        temperature = fit_temperature(loss_at, len(rows)) if settings.temperature else None
+        if not settings.thresholds:
+            return {"temperature": temperature, "thresholds": None}
+        scored = self.join([self.score(logits / (temperature or 1), batch) for logits, batch in shaped])
+        labels, truth = self.thresholded, self.target.truth(rows).reshape(len(rows), -1)
+        thresholds = fit_thresholds(labels, scored.predictions[:, -len(labels) :], truth)
+        return {"temperature": temperature, "thresholds": thresholds}
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        return logits / temperature if (temperature := self.calibration.get("temperature")) else logits
+
+    def calibration_results(self) -> dict[str, Any]:
+        temperature, thresholds = self.calibration.get("temperature"), self.calibration.get("thresholds") or {}
+        found = {"calibration/temperature": temperature} if temperature else {}
+        return found | {f"calibration/threshold/{label}": cut for label, cut in thresholds.items()}
+
+    def calibration_notes(self, stored_in: Path) -> list[str]:
+        notes = []
+        if temperature := self.calibration.get("temperature"):
+            notes.append(f"The export leaves out the fitted temperature. Divide its logits by {temperature:.6g}.")
+        if self.calibration.get("thresholds"):
+            notes.append(f"The export leaves out the fitted thresholds. They are in {stored_in}.")
+        return notes
+
+    def _rates(self) -> np.ndarray:
+        return np.clip(self.target.rates, _LEAST_RATE, 1 - _LEAST_RATE)
+
+
+class Multiclass(Classification):
     kind = "multiclass"
     directions = {"accuracy": "max", "auc": "max", "f1": "max"}
     monitor = "accuracy"
     takes_class_loss = True
+
+    def configure(self, settings: TaskSettings) -> None:
+        super().configure(settings)
+        if type(self) is Multiclass and settings.loss.label_smoothing == "auto":  # a user's task keeps its plain loss
+            self.class_loss = replace(settings.loss, label_smoothing=_AUTO_SMOOTHING)
+
+    @property
+    def thresholded(self) -> list[str]:
+        return []
 
     def losses(self, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         losses = functional.cross_entropy(logits, torch.as_tensor(batch.target), reduction="none")
@@ -114,6 +202,16 @@ class Multiclass(Task):
     def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts:
         return ClassCounts.of(*self.row_answers(scored, rows))
 
+    def constant_logits(self) -> np.ndarray:
+        return np.log(self._rates())
+
+    def linear_targets(self, rows: pa.Table) -> np.ndarray:
+        """Tell each class from all the others."""
+        return (self.target.truth(rows)[:, None] == np.arange(len(self.target.labels))).astype(float)
+
+    def linear_logits(self, outputs: np.ndarray) -> np.ndarray:
+        return -np.logaddexp(0, -outputs)  # a softmax of these divides each class's probability by their sum
+
 
 class Binary(Multiclass):
     """The second label is the positive one. A model gives its logit, or a logit for each label."""
@@ -132,7 +230,17 @@ class Binary(Multiclass):
         return functional.pad(super().shaped(logits, batch), (1, 0))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities[:, 1] > self.calibration.thresholds_of(self.target.labels)[1]).astype(np.int64)
+        return (probabilities[:, 1] > self.thresholds()[0]).astype(np.int64)
+
+    @property
+    def thresholded(self) -> list[str]:
+        return list(self.target.labels[1:])
+
+    def linear_targets(self, rows: pa.Table) -> np.ndarray:
+        return super().linear_targets(rows)[:, 1:]
+
+    def linear_logits(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
@@ -150,7 +258,7 @@ class Binary(Multiclass):
         return metrics | of_positive | {"f1_macro": metrics["f1"]}
 
 
-class Multilabel(Task):
+class Multilabel(Classification):
     kind = "multilabel"
     directions = Multiclass.directions
     monitor = "auc"
@@ -175,7 +283,7 @@ class Multilabel(Task):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """Return whether each row is predicted to have each label."""
-        return probabilities > self.calibration.thresholds_of(self.target.labels)
+        return probabilities > self.thresholds()
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         positive, predicted, known = self._flags(scored, rows)
@@ -203,6 +311,9 @@ class Multilabel(Task):
             return Counter(dict(zip(self.target.labels, flags.sum(axis=0).tolist(), strict=True)))
 
         return ClassCounts(count(positive), count(predicted), count(positive & predicted))
+
+    def constant_logits(self) -> np.ndarray:
+        return np.log(self._rates() / (1 - self._rates()))
 
     def _flags(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return which cells are positive, predicted and known. An empty cell is neither positive nor predicted."""

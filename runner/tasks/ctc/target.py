@@ -21,6 +21,8 @@ from runner.data.fields.target import Skipped, TargetField
 from runner.data.fields.text import tokenize
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
+from runner.data.sources.cells import Cells
+from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column
 from runner.data.targets import SequenceTarget
 from runner.errors import require, some_names
 
@@ -34,11 +36,19 @@ class TranscriptField(TargetField):
     normalizer: Normalizer
 
     uses_tokenizer: ClassVar[bool] = True
+    takes_keys = ()
+    takes_inputs = ("audio",)
+    reads_text = True
 
     def __post_init__(self) -> None:
         # These two belong to the run, and are not saved.
         self._faults = Faults()
         self._windows_told = 0
+
+    @classmethod
+    def read_text(cls, cells: Cells, text: TargetText, keys: TargetKeys) -> Targets:
+        _, transcripts = one_column(text, keys.task)
+        return Targets(str(keys.task), (), dict(text), {"missing_target": is_empty(transcripts)})
 
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:

@@ -1,5 +1,6 @@
 """The target of a language model: each token of a text is predicted from those before it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from runner.data.fields.target import IGNORED, TargetField
 from runner.data.fields.text import count_empty, tokenize
 from runner.data.items import Items, Tokens, steps_within
 from runner.data.padding import Padding
+from runner.data.sources.target_reader import TargetKeys
 from runner.data.targets import StepTarget
 from runner.errors import require
 
@@ -25,6 +27,16 @@ class NextTokenField(TargetField):
 
     uses_tokenizer: ClassVar[bool] = True
     can_pack: ClassVar[bool] = True
+    has_column = False
+    splits_long_inputs = True
+    takes_keys = ()
+    takes_inputs = ("text",)
+    takes_sections = ("samples",)
+
+    @classmethod
+    def check(cls, keys: TargetKeys, columns: Mapping[str, Sequence[Any]]) -> None:
+        require(len(columns.get("text", ())) <= 1, "A language model takes one column under data.text.")
+        super().check(keys, columns)
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:

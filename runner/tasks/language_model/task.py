@@ -1,5 +1,7 @@
 """Next-token prediction. Padding is told by position and never by id, so a real end token always counts."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch, Padded
+from runner.data.cache import Cache
+from runner.data.corpus import Corpus
 from runner.data.fields.target import IGNORED
 from runner.data.fields.text import tokenize
+from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
+from runner.data.seeds import Purpose, integer_seed
+from runner.errors import require
 from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.answer_loss import checked_output, token_metrics
-from runner.tasks.answers.settings import Generation
-from runner.tasks.answers.writing import Output, continue_prompts
-from runner.tasks.base import Metrics, Scored, Task
+from runner.tasks.base import BaselineScorer, Findings, Metrics, OutputFile, Scored, Task
+from runner.tasks.baselines import counted_steps, log_shares_of_steps
+from runner.tasks.settings import Generation
+from runner.tasks.writing import Output, continue_prompts
 
-_SAMPLES_AT_ONCE = 250
+_SAMPLES_AT_ONCE, _SAMPLES_LOGGED, _LONGEST_SAMPLE = 250, 100, 256
 _GIVEN_LOGITS = ("shaped", "losses", "training_losses", "skipped_rows", "predict", "score")
 
 
@@ -34,10 +42,13 @@ class LanguageModel(Task):
     def num_outputs(self) -> int:
         return self.encoding.tokenizer.size
 
+    @property
+    def needs_logits(self) -> bool:
+        """Only a subclass with a method of its own may read them."""
+        return self.overrides(LanguageModel, *_GIVEN_LOGITS)
+
     def run_model(self, model: Any, batch: Batch) -> Any:
-        """Spare the logits of the whole batch, unless a subclass has a method of its own that may read them."""
-        is_plain = all(getattr(type(self), name) is getattr(LanguageModel, name) for name in _GIVEN_LOGITS)
-        return model(batch, as_losses=True) if is_plain and model.gives_losses else model(batch)
+        return model(batch, as_losses=True) if not self.needs_logits and model.gives_losses else model(batch)
 
     def shaped(self, logits: Any, batch: Batch) -> Tensor | StepLosses:
         return checked_output(logits, batch, self.num_outputs)
@@ -69,6 +80,24 @@ class LanguageModel(Task):
         means = (scored.losses / scored.counts).tolist()
         return ["loss", "tokens"], [[loss, int(count)] for loss, count in zip(means, scored.counts, strict=True)]
 
+    def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
+        return {} if self.overrides(LanguageModel, "losses") else {"constant": self._unigrams}
+
+    def _unigrams(self, corpus: Corpus, splits: Mapping[str, HeldOut], cache: Cache) -> dict[str, Metrics]:
+        """Look the losses up, since logits over the whole vocabulary would cost as much as the model's last layer."""
+        log_shares = log_shares_of_steps(self, corpus, splits)
+        losses = {name: float(-log_shares[counted_steps(split)].mean()) for name, split in splits.items()}
+        return {name: {"loss": loss, "perplexity": math.exp(loss)} for name, loss in losses.items()}
+
+    def after_training(self, model: Model, padding: Padding, corpus: Corpus, seed: int) -> Findings:
+        settings, seed = self.settings.samples, integer_seed(seed, Purpose.SAMPLING)
+        if not settings.count:
+            return Findings()
+        samples = self.sample(model, padding, settings.count, settings.temperature, settings.max_length, seed)
+        lines = [[sample] for sample in samples]
+        scores = {f"samples/{key}": value for key, value in corpus.judge_samples(samples).items()}
+        return Findings(scores, [OutputFile("samples.csv", ["sample"], lines, lines[:_SAMPLES_LOGGED])])
+
     def search(self) -> Search:
         return Search(Generation.max_length, [self.encoding.tokenizer.end_id])
 
@@ -80,8 +109,16 @@ class LanguageModel(Task):
         return continue_prompts(model, prompts, padding, settings, tokenizer.decode)
 
     @torch.no_grad()
-    def sample(self, model: Model, count: int, length: int, temperature: float, seed: int) -> list[str]:
-        """Draw texts from the start token to the end token, or to `length` tokens."""
+    def sample(
+        self, model: Model, padding: Padding, count: int, temperature: float, max_length: int | None, seed: Any = None
+    ) -> list[str]:
+        """Draw texts from the start token to the end token, of at most padding.max_length tokens."""
+        if seed is None:  # TRANSITION
+            count, length, seed = padding, count, max_length  # type: ignore[assignment]
+        else:
+            require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
+            length = min(max_length or _LONGEST_SAMPLE, int(padding.limits[0]))
+        model.eval()
         tokenizer, device = self.encoding.tokenizer, next(model.parameters()).device
         generator, texts = torch.Generator(device).manual_seed(seed), []
         unwritable = [token for token in (tokenizer.pad_id, tokenizer.start_id) if token != tokenizer.end_id]

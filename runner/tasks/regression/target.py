@@ -1,17 +1,24 @@
 """Targets that are quantities. They are standardised, after log1p if `data.target_scale` asks for it."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
+from runner.console import notice
 from runner.data.fields.base import Fitting, chunks
 from runner.data.fields.number import as_floats
-from runner.data.fields.target import TargetField
+from runner.data.fields.target import Scaling, TargetField
 from runner.data.items import Items
+from runner.data.sources.cells import Cells
+from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, with_class_numbers
+from runner.data.split import TRAIN
 from runner.data.targets import RowTarget
-from runner.errors import require
+from runner.errors import UsageError, require
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass
@@ -21,6 +28,18 @@ class QuantityField(TargetField):
     scale: list[float] = field(default_factory=list)
 
     class_weights: ClassVar[None] = None  # a task that serves several kinds can ask any table's target for them
+    takes_keys = ("drop_labels", "target_scale")
+    problem_type = "regression"
+    can_average = True
+
+    @classmethod
+    def read_text(cls, cells: Cells, text: TargetText, keys: TargetKeys) -> Targets:
+        targets = read_numbers(cells, with_class_numbers(cells, text), "regression")
+        for name, values in targets.values.items() if keys.target_scale == "log" else ():
+            if (negative := values.to_numpy(zero_copy_only=False) < 0).any():
+                place = cells.locate(negative.argmax())
+                raise UsageError(f"{place}: '{name}' is negative. Set data.target_scale=linear.")
+        return targets
 
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting) -> Self:
@@ -52,8 +71,44 @@ class QuantityField(TargetField):
     def check_transformed(self, rows: pa.Table) -> None:
         self.truth(rows)
 
+    def scaling(self) -> Scaling:
+        return Scaling(self.mean, self.scale, self.log)
+
+    def copy_outputs(self, ours: "Tensor", theirs: "Tensor", earlier: TargetField) -> bool:
+        """Convert the rows to this run's units, since each run standardises its targets by its own mean and scale."""
+        if not isinstance(earlier, QuantityField) or earlier.log != self.log:
+            return False
+        has_labels = (len(ours), len(theirs)) == (len(self.labels), len(earlier.labels))
+        if not has_labels or not set(self.labels) <= set(earlier.labels):
+            return False
+        places = [earlier.labels.index(label) for label in self.labels]
+        rows, mean, scale = theirs[places], theirs.new_tensor(self.mean), theirs.new_tensor(self.scale)
+        old_mean, old_scale = theirs.new_tensor(earlier.mean)[places], theirs.new_tensor(earlier.scale)[places]
+        is_bias = rows.dim() == 1
+        ours.copy_((rows * old_scale + old_mean - mean) / scale if is_bias else rows * (old_scale / scale)[:, None])
+        return True
+
     def _on_scale(self, rows: pa.Table) -> np.ndarray:
         return np.log1p(self.truth(rows)) if self.log else self.truth(rows)
+
+
+def read_numbers(cells: Cells, text: TargetText, task: str) -> Targets:
+    """Read numbers, with null in an empty cell. Drop a row whose cells are all empty."""
+    values, any_empty = {}, np.zeros(len(cells.table), dtype=bool)
+    all_empty = ~any_empty
+    for column, cells_of_column in text.items():
+        numbers = cells.numbers(column, cells_of_column)
+        empty = ~np.isfinite(numbers)
+        require(
+            len(text) == 1 or not empty[cells.official_split == TRAIN].all(),
+            f"data.target: '{column}' has no value in any training row. Remove it from the list.",
+        )
+        any_empty |= empty
+        all_empty &= empty
+        values[column] = pa.array(numbers, mask=empty if empty.any() else None)
+    if partial := int((any_empty & ~all_empty).sum()):
+        notice(f"{partial:,} rows lack some of their targets. Those cells are left out of the loss and the metrics.")
+    return Targets(task, tuple(text), values, {"missing_target": all_empty})
 
 
 def target_floats(rows: pa.Table, columns: list[str]) -> np.ndarray:

@@ -13,12 +13,14 @@ from runner.data.batch import Batch
 from runner.data.encoding import Encoding
 from runner.errors import Between
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Metrics, Scored, Task, mean_over_cells
+from runner.tasks.base import Metrics, Scored, mean_over_cells
+from runner.tasks.baselines import RowTask
 
 
-class Regression(Task):
+class Regression(RowTask):
     kind = "regression"
     directions = {"rmse": "min", "mae": "min", "rmsle": "min", "pearson": "max", "spearman": "max"}
+    linear_is_logistic = False
 
     def __init__(self, encoding: Encoding, huber: Annotated[float, Between(0.001)] | None = None) -> None:
         """In training, errors beyond `huber` standard deviations count linearly. For targets with wild values."""
@@ -63,6 +65,9 @@ class Regression(Task):
         if self.num_outputs == 1:
             metrics |= {name: RowMetric.of(name, predicted[:, 0], truth[:, 0]) for name in ("pearson", "spearman")}
         return super().row_metrics(scored, rows) | metrics
+
+    def constant_logits(self) -> np.ndarray:
+        return np.zeros(self.num_outputs)  # targets are standardised, so this is the training mean
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()

@@ -1,14 +1,14 @@
 """Tags that mark spans of words, such as B-PER and I-PER, and the entities that they stand for."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-OUTSIDE = "O"
-# L and U are BILOU's letters for E and S, and M is BMES's for I.
-_SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.S)
+from runner.data.words import OUTSIDE
+from runner.data.words import are_spans as are_spans
+from runner.data.words import is_span_tag as is_span_tag
+
 _OPENING, _CLOSING = "BSU", "ESLU"
 
 
@@ -16,17 +16,6 @@ class Entity(NamedTuple):
     type: str
     first: int  # the place of its first word
     end: int  # the place after its last word
-
-
-def is_span_tag(tag: str) -> bool:
-    return tag == OUTSIDE or bool(_SPAN_TAG.fullmatch(tag))
-
-
-def are_spans(tags: Iterable[str]) -> bool:
-    """Tell whether a whole set of tags is one of spans, and not of word classes."""
-    distinct = set(tags)
-    continued = any(tag == OUTSIDE or tag[:1] in "IME" for tag in distinct)
-    return continued and all(map(is_span_tag, distinct))
 
 
 def find_entities(tags: Sequence[str]) -> list[Entity]:

@@ -1,4 +1,4 @@
-"""Tagging: a sentence as its words' tokens, and a tag at the first token of each word."""
+"""The target of tagging: a tag at the first token of each word."""
 
 import math
 from collections import Counter
@@ -11,84 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.console import excerpt
-from runner.data.cache import Cache
+from runner.console import excerpt, notice
 from runner.data.corpus import ID, Corpus
 from runner.data.fields.base import Field, Fitting, chunks
 from runner.data.fields.target import TargetField
-from runner.data.fields.text import TextField, tokenize
-from runner.data.files.strings import as_text
-from runner.data.items import Items, Tokens, steps_within
+from runner.data.fields.words import WORD_STARTS, WordsField
+from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
+from runner.data.sources.cells import Cells
+from runner.data.sources.target_reader import TargetKeys, Targets
 from runner.data.targets import StepTarget
-from runner.data.tokenizers.base import framed
-from runner.data.words import LISTS, word_lists
+from runner.data.words import LISTS, OUTSIDE, are_spans, parse_word_list, word_lists
 from runner.errors import UsageError, require
-from runner.tasks.tagging.spans import OUTSIDE, RULES, are_spans
-
-WORD_STARTS = "word_starts"  # among the extras of the input: true at the first token of each word
-
-
-@dataclass
-class WordsField(TextField):
-    """Each word is tokenized alone, so no token spans two words, and each word has at least one."""
-
-    def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
-        space = pa.scalar(" ", pa.large_string())
-        sentences = [pc.binary_join(word_lists(part[self.name]), space) for part in chunks(rows)]
-        return [pa.chunked_array(sentences, pa.large_string())]
-
-    def precompute(self, rows: pa.Table, cache: Cache | None) -> Any:
-        """Keep nothing, since a window's distinct words are few."""
-        return None
-
-    def encode(self, rows: pa.Table, precomputed: Any, items: Items) -> None:
-        sentences = word_lists(rows[self.name])
-        words = sentences.flatten().fill_null("").dictionary_encode()
-        pieces = self._tokenize(words.dictionary).take(words.indices.to_numpy())
-        sentence_of_word = pc.list_parent_indices(sentences).to_numpy()
-        inner = np.bincount(sentence_of_word, pieces.lengths, len(rows)).astype(np.int64)
-
-        before, after = self.tokenizer.frame()
-        ids, lengths = framed(pieces.flat(), inner, (before, after))
-        word_starts, _ = framed(steps_within(pieces.lengths) == 0, inner, ([0] * len(before), [0] * len(after)))
-        tokens = Tokens.end_to_end(ids, lengths, self.tokenizer.pad_id, (len(before), len(after)))
-        items.sequences[self.name] = replace(tokens, extras={WORD_STARTS: word_starts.astype(bool)})
-
-    def _tokenize(self, words: pa.Array) -> Tokens:
-        """Give each word the tokens that it has in running text, or the unknown token if the tokenizer drops it."""
-        if self.needs_space():
-            words = pa.array([f" {word}" for word in words.to_pylist()], pa.large_string())
-        tokens = tokenize(self.tokenizer, pa.chunked_array([words]), ([], []), None)
-        stand_in = self.tokenizer.pad_id if self.tokenizer.unknown_id is None else self.tokenizer.unknown_id
-        starts = np.where(tokens.lengths == 0, len(tokens.values), tokens.starts)
-        return Tokens(np.append(tokens.values, stand_in), starts, np.maximum(tokens.lengths, 1))
-
-    def needs_space(self) -> bool:
-        """Tell whether the space before a word is a part of its tokens, as in RoBERTa, and is not added for us."""
-        tokens = tokenize(self.tokenizer, pa.chunked_array([["a", "a a"]], pa.large_string()), ([], []), None)
-        alone, twice = np.split(tokens.values, tokens.starts[1:])
-        return twice.tolist() != 2 * alone.tolist()
-
-    def model_sizes(self) -> dict[str, Any]:
-        return {"marks_words": True}
-
-    def check_padding(self, padding: Padding) -> None:
-        super().check_padding(padding)
-        require(
-            padding.truncate == "head",
-            "padding.truncate cannot apply to tagging: a long sentence is split, and no word is lost. Remove it.",
-        )
-
-    def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
-        counts = pc.list_value_length(word_lists(rows[self.name])).to_numpy()
-        return {f"Empty '{self.name}'": int((counts == 0).sum())}
-
-    def from_python(self, cells: list[Any]) -> pa.Array:
-        """Convert inputs, each of which is raw text or a sequence of words."""
-        is_sequence = list | tuple | np.ndarray
-        texts = [as_text([as_text(word) for word in cell] if isinstance(cell, is_sequence) else cell) for cell in cells]
-        return pa.array(texts, pa.large_string())
+from runner.tasks.tagging.spans import RULES
 
 
 @dataclass
@@ -97,6 +32,18 @@ class TagsField(TargetField):
     rules: list[str] = field(default_factory=list)  # those of spans.RULES that predictions keep
 
     labels_a_row = 10
+    takes_keys = ("labels",)
+    takes_inputs = ("text",)
+
+    @classmethod
+    def read(cls, cells: Cells, keys: TargetKeys) -> Targets:
+        """Take the tags as the source of sentences has parsed them."""
+        if keys.trained_labels is not None:
+            cells_of_tags = pc.unique(cells.table[cells.names("data.target")[0]]).to_pylist()
+            tags = {str(tag) for cell in cells_of_tags for tag in parse_word_list(cell) or cell.split()}
+            if unseen := sorted(tags - set(keys.trained_labels)):
+                notice(f"The model lacks these tags, so their words count as mistakes: {excerpt(unseen, 200)}.")
+        return Targets(str(keys.task), tuple(map(str, keys.labels or ())), as_stored=True)
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:

@@ -1,26 +1,31 @@
 """A tag for each word. Entities are scored as conlleval scores them: by exact span and type, over the whole split."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch
+from runner.data.cache import Cache
+from runner.data.corpus import Corpus
 from runner.data.encoding import Encoding
 from runner.data.fields.target import IGNORED
+from runner.data.fields.words import WORD_STARTS
+from runner.data.held_out import HeldOut
 from runner.data.words import words_and_offsets
 from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Metrics, Scored, Task, checked
+from runner.tasks.base import BaselineScorer, Findings, Metrics, Scored, Task, checked
+from runner.tasks.baselines import log_shares_of_steps
 from runner.tasks.class_counts import ClassCounts
 from runner.tasks.tagging.spans import Decoder, find_entities
-from runner.tasks.tagging.target import WORD_STARTS
 
 Sentences = Sequence[Sequence[str]]  # the tags of each sentence
 
@@ -133,6 +138,20 @@ class Tagging(Task):
         truth, predicted = self.target.truth(rows), self.tags(scored)
         of_words = ClassCounts.of(chain.from_iterable(truth), chain.from_iterable(predicted))
         return replace(_count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words
+
+    def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
+        return Findings(files=self.class_counts(scored, rows).files())
+
+    def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
+        return {"constant": self._commonest_tag}
+
+    def _commonest_tag(self, corpus: Corpus, splits: Mapping[str, HeldOut], cache: Cache) -> dict[str, Metrics]:
+        logits, scores = torch.tensor(log_shares_of_steps(self, corpus, splits)).float(), {}
+        for name, split in splits.items():
+            batches = (batch.tensors() for batch in split.batches())
+            scored = self.join([self.score(logits.expand(*batch.target_mask.shape, -1), batch) for batch in batches])
+            scores[name] = self.report(scored, split.table.take(scored.rows))
+        return scores
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         return _mistakes(self.target.truth(rows), self.tags(scored))

@@ -1,0 +1,44 @@
+"""From a row's probabilities to its label, its labels, or its likeliest few."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.errors import require
+
+PLAIN_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Decisions:
+    labels: list[str]
+    thresholds: np.ndarray  # one for each label; with `has_positive` they add up to 1
+    several: bool = False  # a row may have any number of labels
+    has_positive: bool = False  # there are two classes, and the second is chosen above its threshold
+
+    def chosen(self, probabilities: Sequence[float]) -> list[str]:
+        """Return the labels that the metrics count as predicted: exactly one, unless a row may have several."""
+        if not self.several and not self.has_positive:
+            return [self.labels[int(np.argmax(probabilities))]]
+        above = np.asarray(probabilities) > self.thresholds
+        return [self.labels[place] for place in (np.flatnonzero(above) if self.several else [int(above[1])])]
+
+    def label(self, probabilities: Sequence[float]) -> str | list[str]:
+        return self.chosen(probabilities) if self.several else self.chosen(probabilities)[0]
+
+    def top(self, probabilities: Sequence[float], count: int) -> dict[str, float]:
+        """Return the likeliest labels in order. Of two classes, the one that the threshold picks comes first."""
+        order = np.argsort(-np.asarray(probabilities), kind="stable").tolist()
+        if self.has_positive:
+            order = [0, 1] if self.chosen(probabilities) == self.labels[:1] else [1, 0]
+        return {self.labels[place]: probabilities[place] for place in order[:count]}
+
+
+def checked_decisions(decisions: Decisions | None, asked: str, top_k: int | None = None) -> Decisions:
+    """Refuse what was `asked` for if the model has no labels, or too few."""
+    require(decisions is not None, f"{asked} cannot apply: this model does not give a probability for each label.")
+    assert decisions is not None
+    count = len(decisions.labels)
+    require(top_k is None or 1 <= top_k <= count, f"{asked} must be from 1 to {count}, the number of labels.")
+    return decisions
