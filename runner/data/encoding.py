@@ -119,7 +119,7 @@ class Encoding:
         saved = {
             "task": self.task,
             "columns": dataclasses.asdict(self.columns),
-            "fields": [_store_field(field) for field in self.fields],
+            "fields": [store_field(field) for field in self.fields],
         }
         (folder / ENCODING_FILE).write_text(json.dumps(migrate.stamped(saved), indent=1))
         if self.uses_tokenizer:
@@ -167,7 +167,7 @@ class Encoding:
             field.attach(self.tokenizer)
 
 
-def _store_field(field: Field) -> dict[str, Any]:
+def store_field(field: Field) -> dict[str, Any]:
     return {"class": f"{type(field).__module__}.{type(field).__name__}", "state": field.state()}
 
 

@@ -17,8 +17,7 @@ from runner.analysis.metric import choose_metric
 from runner.analysis.records import read_runs
 from runner.config.build import build_tokenizer
 from runner.data import fields, scratch
-from runner.data.encoding import Encoding
-from runner.data.fields.stored import store_field
+from runner.data.encoding import Encoding, store_field
 from runner.data.held_out import HeldOut
 from runner.data.items import Items, Tokens
 from runner.data.padding import BatchPlan, Longest

@@ -15,15 +15,13 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from support import TINY, inspect, prepare, read_csv, refuse, succeed, table, train
 
-from runner.data.cache import Cache
-from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
-from runner.data.sources.labels import read_targets
-from runner.data.sources.table import Table
+from runner.data.sources.target_reader import TargetKeys
 from runner.data.split import TRAIN
 from runner.errors import UsageError
+from runner.tasks.infer import InferredTarget
 
 BRIEF = [*TINY, "trainer.max_epochs=1"]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -56,9 +54,9 @@ class Rows(Part):
         return np.array([float(cell.replace(",", ".") or "nan") for cell in cells.to_pylist()])
 
 
-def inferred(cells, format=2, separator=None):
+def inferred(cells, separator=None):
     names = {"data.text": ["text"], "data.target": ["y"]}
-    return read_targets(Cells([Rows(cells)], names, None, Scratch(None)), None, None, [], format, separator)
+    return InferredTarget.read(Cells([Rows(cells)], names, None, Scratch(None)), TargetKeys(label_separator=separator))
 
 
 label_sets = st.lists(st.sets(st.sampled_from(["a", "b c", "é", "it's", "text"])).map(sorted), min_size=2).filter(any)
@@ -81,7 +79,6 @@ def test_common_whole_numbers_without_gaps_are_classes(count, first, times, rng)
     ids = [str(first + n) for n in range(count)]
     cells = rng.sample(ids * times, count * times)
     assert (inferred(cells).task, inferred(cells).labels) == ("multiclass", tuple(ids))
-    assert inferred(cells, format=1).task == ("regression" if count > 20 else "multiclass")
     assert inferred([str(3 * int(cell)) for cell in cells]).task == ("regression" if count > 20 else "multiclass")
 
 
@@ -162,8 +159,6 @@ def test_an_empty_cell_is_left_out_of_the_loss_and_the_metrics(tmp_path, task):
     folder = train(tmp_path / "run", *given, *BRIEF, "refresh=augment", "refresh.workers=0")
     results, predicted = folder.results(), pd.read_csv(folder.path / "predictions.csv", index_col=0)
     assert results["data/dropped_rows"] == truth.isna().all(axis=1).sum()
-    old = Table(context=Context(Cache(tmp_path), 1), path=str(tmp_path / "a.csv"), text="review", target=[*"abc"])
-    assert old.open().dropped == {"missing_target": truth.isna().any(axis=1).sum()}
     truth = truth.loc[predicted.index]
     pairs = [(truth[name].dropna(), predicted[name][truth[name].notna()]) for name in "abc"]
     if task == "regression":
