@@ -1,5 +1,7 @@
 """What training and prediction ask of every model: a Batch in, logits out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,6 +73,20 @@ class Model(nn.Module):
 
     def save_extras(self, folder: Path) -> None:
         """Write what, beside the weights, building this model again would otherwise have to download."""
+
+
+@contextmanager
+def on_trial(model: nn.Module) -> Iterator[None]:
+    """Put each layer's mode and buffers, such as running means, back as they were."""
+    modes = {layer: layer.training for layer in model.modules()}
+    buffers = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for layer, training in modes.items():
+        layer.training = training
+    with torch.no_grad():
+        for buffer, before in zip(model.buffers(), buffers, strict=False):
+            if buffer.shape == before.shape:  # not a cache that has grown
+                buffer.copy_(before)
 
 
 def unpadded(field: str, tokens: Tensor) -> Batch:

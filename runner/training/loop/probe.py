@@ -13,6 +13,7 @@ from runner.data.padding.collate import collate
 from runner.data.padding.steps import plan_steps
 from runner.data.refresh import Stage
 from runner.data.seeds import Purpose, generator
+from runner.models.base import on_trial
 from runner.training.experiment import Prepared
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.module import Module
@@ -28,8 +29,6 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
     """Try the largest batches, and leave the model as it was. Random generators do not matter: each step seeds them."""
     device = trainer.strategy.root_device
     model = module.to(device).model
-    buffers = [buffer.clone() for buffer in model.buffers()]
-    modes = {layer: layer.training for layer in model.modules()}
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     # Room for the optimizer's state, which the first step makes, and for DDP's copy of the gradients.
     is_ddp = isinstance(trainer.strategy, lightning.strategies.DDPStrategy)
@@ -38,25 +37,20 @@ def probe(trainer: lightning.Trainer, module: Module, data: DataModule, window: 
     # Lightning clears a step's gradients only after the next forward pass, and keeps them while it accumulates.
     for parameter in trainable:
         parameter.grad = torch.zeros_like(parameter)
-    for trial in _trials(module.prepared, window):
-        batch = data.to_device(trial.batch.tensors(), device, trial.stage)
-        if trial.stage is None:
-            model.eval()
-            with torch.no_grad():
-                module.score(batch)
-            continue
-        terms, _ = module.summed_losses(batch)
-        if trainer.accumulate_grad_batches == 1:
-            model.zero_grad()
-        torch.stack(list(terms.values())).sum().backward()
+    with on_trial(model):
+        for trial in _trials(module.prepared, window):
+            batch = data.to_device(trial.batch.tensors(), device, trial.stage)
+            if trial.stage is None:
+                model.eval()
+                with torch.no_grad():
+                    module.score(batch)
+                continue
+            terms, _ = module.summed_losses(batch)
+            if trainer.accumulate_grad_batches == 1:
+                model.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
     del reserved
     model.zero_grad()
-    for layer, training in modes.items():
-        layer.training = training
-    with torch.no_grad():
-        for buffer, before in zip(model.buffers(), buffers, strict=False):
-            if buffer.shape == before.shape:  # not a cache that has grown
-                buffer.copy_(before)
 
 
 def _trials(prepared: Prepared, window: Window) -> Iterator[_Trial]:

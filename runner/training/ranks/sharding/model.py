@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from runner.data.batch import Batch
 from runner.errors import UsageError, require
 from runner.models.assembler import Assembler
-from runner.models.base import Model
+from runner.models.base import Model, on_trial
 from runner.training.loop.state import own_shard
 from runner.training.ranks.group import Ranks
 
@@ -218,15 +218,15 @@ def _names_of_each_weight(module: nn.Module) -> Counter[int]:
 
 def _used_outside(blocks: list[nn.Module], model: nn.Module, batch: Batch) -> set[nn.Module]:
     watcher = _WeightWatcher(blocks)
-    modes = {module: module.training for module in model.modules()}
-    with ExitStack() as hooks, torch.no_grad():
+    with ExitStack() as hooks, torch.no_grad(), on_trial(model):
         for block in blocks:
             hooks.enter_context(block.register_forward_pre_hook(lambda block, _: watcher.running.add(block)))
             hooks.enter_context(block.register_forward_hook(lambda block, *_: watcher.running.discard(block)))
         with watcher:
             model.eval()(batch)
-    for module, training in modes.items():
-        module.training = training
+            for layer in model.modules():  # an extra loss may read weights in training only
+                layer.training = not hasattr(layer, "running_mean")  # batch normalisation cannot train on one row
+            model(batch)
     return watcher.used_outside
 
 
