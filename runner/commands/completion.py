@@ -2,7 +2,7 @@
 
 import os
 
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.config.show import completions
 from runner.errors import UsageError
 

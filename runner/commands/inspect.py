@@ -4,7 +4,7 @@ from runner.commands.flags import Flags, add_config_flags, count
 from runner.commands.inspect_view import show
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides, refuse_lost_repeats
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.config.secrets import refuse_secret_arguments, refuse_secrets
 from runner.launch.open_data import OpenData
 from runner.launch.preview import preview

@@ -8,10 +8,10 @@ from runner.commands.flags import Flags, add_config_flags
 from runner.commands.summary import show_run, show_sweep
 from runner.config.compose import Composed, compose
 from runner.config.hydra_callbacks import with_callbacks
-from runner.config.hydra_keys import refuse_keys_of_the_other_mode
+from runner.config.hydra_setup import refuse_keys_of_the_other_mode
 from runner.config.loader import Loader
 from runner.config.overrides import from_agent, parse, quote_overrides, refuse_lost_repeats
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.config.secrets import refuse_secret_arguments, refuse_secrets
 from runner.config.show import config_text, print_info
 from runner.console import notice

@@ -2,33 +2,30 @@
 
 import copy
 import glob
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra import version
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobRuntime
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.arguments import convert, refuse_unknown
 from runner.config.frozen import freeze, thaw
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import escaped, override_key, parse, value_of
-from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
-from runner.config.snapshot import find_snapshot
-from runner.config.variables import variables_in_use
+from runner.config.search_path import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.console import notice
 from runner.data.files.locate.listing import check_url
 from runner.data.sources.origin import is_hub_id
 from runner.errors import UsageError, require
 from runner.runs import migrate
-from runner.runs.folder import flatten
+from runner.runs.folder import RunFolder, flatten
 
 SECTIONS = (
     *("data", "tokenizer", "padding", "refresh", "model", "optim"),
@@ -76,34 +73,19 @@ def compose(overrides: Sequence[str], loader: Loader | None = None, root: Root =
 
     If the run's folder holds a run already, the defaults are those that it began with, unless a `loader` is given.
     """
-    with _sparing_the_callers_hydra():
-        if loader is not None:
-            return _resolve_run(_load(overrides, loader), loader)
-        loader = Loader(root=root)
-        config = _load(overrides, loader)
-        with _resolving():
-            folder = Path(config.hydra.run.dir)
-        snapshot = find_snapshot(folder)
-        if snapshot is None:
-            return replace(_resolve_run(config, loader), conf_files=loader.used | _callbacks_file(config))
-        loader = Loader(snapshot, root)
-        as_it_began = _resolve_run(_load(overrides, loader), loader)
+    if loader is not None:
+        return _resolve_run(_load(overrides, loader), loader)
+    loader = Loader(root=root)
+    config = _load(overrides, loader)
+    with _resolving():
+        folder = Path(config.hydra.run.dir)
+    snapshot = RunFolder(folder).snapshot()
+    if snapshot is None:
+        return replace(_resolve_run(config, loader), conf_files=loader.used | _callbacks_file(config))
+    loader = Loader(snapshot, root)
+    as_it_began = _resolve_run(_load(overrides, loader), loader)
     tell_of_changed_defaults(loader, folder, "hydra.run.dir")
     return replace(as_it_began, folder=folder)
-
-
-@contextmanager
-def _sparing_the_callers_hydra() -> Iterator[None]:
-    """Put Hydra's global state back afterwards, if this is called from within another Hydra app."""
-    state, job = HydraConfig.instance(), JobRuntime()
-    config, name, base = state.cfg, job.conf.get("name"), version.getbase()
-    try:
-        yield
-    finally:
-        if name != "runner" and isinstance(base, version.Version):  # a fresh process has no version base
-            state.cfg = config
-            job.set("name", name)
-            version.VersionBase.instance().setbase(base)
 
 
 def _load(overrides: Sequence[str], loader: Loader) -> DictConfig:
@@ -163,7 +145,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     variables = unknown  # a sweep's jobs were all checked before the first one started
     if mode == "run":
         typed = [override_key(line) for line in overrides]
-        variables = variables_in_use(composed, unknown, typed, str(loader.own_values))
+        variables = _variables_in_use(composed, unknown, typed, str(loader.own_values))
     with _resolving():
         config: dict[str, Any] = {}
         for key in composed:
@@ -180,9 +162,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     )
     for group in ("data", "model"):
         _section(config, group).pop("requires", None)
-        refuse_unknown(
-            _section(config, group).pop("suggested", None) or {}, loader.suggestions(), f"{group}.suggested."
-        )
+        refuse_unknown(_section(config, group).pop("suggested", None) or {}, loader.suggestions, f"{group}.suggested.")
     _make_paths_absolute(config)
     stages = _section(config, "refresh").get("stages") or []
     convert(stages, list, "refresh.stages")  # only checked: the stages are changed in place below, and it gives a copy
@@ -207,9 +187,8 @@ def _spell_out_option(patch: Any, base: dict[str, Any], loader: Loader) -> Any:
     if not isinstance(patch, dict) or "option" not in patch:
         return patch
     option = patch.pop("option")
-    loader.check_option("padding", option)
-    plain = copy.copy(loader)  # the run's own loader keeps what it knows of the run's config
-    plain.saved_run = None
+    loader.check_option("padding", option, loader.repository)
+    plain = loader.for_options()
     other = plain.load_configuration(ROOT_CONFIG, [f"padding={option}"], RunMode.RUN).padding
     own = {key: other[key] for key in other if key == "_target_" or key not in base}
     return {**OmegaConf.to_container(OmegaConf.create(own), resolve=True), **patch}  # type: ignore[dict-item]
@@ -263,3 +242,50 @@ def with_values(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, A
         node[last] = value_of(override)
     _make_paths_absolute(config)
     return config
+
+
+def _variables_in_use(config: DictConfig, names: Collection[str], typed: Collection[str], texts: str) -> list[str]:
+    """Return those of the top-level `names` that are interpolated, as `width` is in `model.hidden=${width}`.
+
+    The others are typos, and are refused later.
+
+    A key that was `typed` on the command line has to reach a setting. For a key of a file it is enough that the user's
+    files, whose `texts` these are, mention it, since an override may have replaced the setting that read it.
+    """
+    if not names:
+        return []
+    raw: Any = OmegaConf.to_container(config)
+    of_hydra = str({key: value for key, value in raw.get("hydra", {}).items() if key not in ("overrides", "job")})
+    settings = _settings(config, names)
+
+    def is_read(key: str) -> bool:
+        if _mentions(of_hydra if key in typed else of_hydra + texts, key):
+            return True
+        changed = copy.deepcopy(config)
+        with open_dict(changed):
+            OmegaConf.update(changed, key, "another value", merge=False)
+        return bool(_settings(changed, names) != settings)
+
+    used = []
+    for name in names:
+        keys = list(flatten({name: raw[name]}))
+        unread = [key for key in keys if not is_read(key)]
+        if unread != keys:
+            require(not unread, f"Nothing reads {', '.join(unread)}. Check the spelling, or remove it.")
+            used.append(name)
+    return used
+
+
+def _mentions(text: str, key: str) -> bool:
+    return bool(re.search(rf"\$\{{(?:[^}}]*[:,])?[\s.]*{re.escape(key)}\s*[}},]", text))
+
+
+def _settings(config: DictConfig, variables: Collection[str]) -> Any:
+    try:
+        values = {key: config[key] for key in config if key != "hydra" and key not in variables}
+        return {
+            key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+            for key, value in values.items()
+        }
+    except OmegaConfBaseException:
+        return None

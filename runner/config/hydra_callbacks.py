@@ -13,9 +13,9 @@ from runner.config.experiment import build_experiment
 from runner.config.hydra_private import Callbacks
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import quote_overrides
-from runner.config.root import Root
-from runner.config.snapshot import find_snapshot
+from runner.config.search_path import Root
 from runner.errors import UsageError
+from runner.runs.folder import RunFolder
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ def with_callbacks(composed: Composed, task: Callable[[], Result]) -> Result:
 
 def with_stored_callbacks(composed: Composed) -> Composed:
     """Give a run that is resumed from its config.yaml the hydra.callbacks that it was launched with."""
-    snapshot = find_snapshot(composed.folder)
+    snapshot = RunFolder(composed.folder).snapshot()
     if snapshot is None or snapshot.parent != composed.folder:
         return composed
     loader = Loader(snapshot, Root("config", str(composed.folder)))

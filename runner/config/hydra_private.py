@@ -13,7 +13,6 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.default_element import ResultDefault
 from hydra.plugins.completion_plugin import DefaultCompletionPlugin
 from hydra.plugins.config_source import ConfigResult
-from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 __all__ = [
@@ -24,30 +23,7 @@ __all__ = [
     "SourcesRegistry",
     "create_config_search_path",
     "get_overrides_dirname",
-    "multirun_of_jobs",
 ]
-
-
-def multirun_of_jobs(
-    hydra: Hydra, config_name: str, task: Callable[..., Any], overrides: list[str], jobs: list[list[str]]
-) -> None:
-    """Do what `Hydra.multirun` does with the basic sweeper, for a list of jobs in place of a grid."""
-
-    class ListSweeper(BasicSweeper):
-        def __init__(self, max_batch_size: int | None) -> None:
-            # Hydra's scan for plugins runs the module of BasicSweeper again, after which its own __init__ fails.
-            self.max_batch_size, self.params, self.batch_index = max_batch_size, {}, 0
-
-        @staticmethod
-        def split_arguments(overrides: Any, max_batch_size: int | None) -> list[list[list[str]]]:
-            return list(BasicSweeper.split_overrides_to_chunks(jobs, max_batch_size))
-
-    config = hydra.compose_config(config_name, overrides, RunMode.MULTIRUN, with_log_configuration=False)
-    callbacks, sweeper = Callbacks(config), ListSweeper(config.hydra.sweeper.max_batch_size)
-    callbacks.on_multirun_start(config=config, config_name=config_name)
-    sweeper.setup(hydra_context=HydraContext(hydra.config_loader, callbacks), task_function=task, config=config)
-    sweeper.sweep([])
-    callbacks.on_multirun_end(config=config, config_name=config_name)
 
 
 class HookedLoader(ConfigLoaderImpl):

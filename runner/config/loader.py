@@ -4,9 +4,11 @@ Hydra picks the options. Values are set by us, with or without a `+`, and `build
 that reads it. Sweepers and launchers compose through this class too, so a job's config is that of a single run.
 """
 
+import copy
 import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -22,12 +24,11 @@ from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import init_from
-from runner.config.hydra_keys import refuse_logging_option, refuse_unused
 from runner.config.hydra_private import HookedLoader, create_config_search_path, get_overrides_dirname
+from runner.config.hydra_setup import refuse_logging_option, refuse_unused, set_up_hydra
 from runner.config.init_from import inherit_settings, take_earlier_run
 from runner.config.overrides import escaped, override_key, parse
-from runner.config.resolvers import register_resolvers
-from runner.config.root import DEFAULT_ROOT, ROOT_CONFIG, Root
+from runner.config.search_path import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.values import set_values
 from runner.errors import UsageError, nearest, require
 from runner.runs.aliases import refuse_alias_nest
@@ -50,7 +51,7 @@ class Loader(HookedLoader):
     """Looks for each file in the user's folders, then in the `snapshot` of a stored run or sweep, then in our conf/."""
 
     def __init__(self, snapshot: Path | None = None, root: Root = DEFAULT_ROOT) -> None:
-        register_resolvers()
+        set_up_hydra()
         self.snapshot: dict[str, Any] = read_versioned(snapshot) if snapshot else stamped({"files": {}})
         self.root, self.saved_run = root, root.saved_run()
         self.stored: dict[str, str] = self.snapshot["files"]
@@ -59,6 +60,7 @@ class Loader(HookedLoader):
         self._hydra_lines: list[str] = []  # what Hydra itself was given for the latest config
         self._groups: set[str] = set()  # those that the latest config has an option of
         self._several_loggers: list[str | None] = []
+        self._merged: dict[tuple[Any, ...], tuple[DictConfig, dict[str, Any], set[str]]] = {}
         own = [folder for folder in root.folders() if folder.resolve() != BUILT_IN.resolve()]
         checkouts = [folder for folder in own if folder.name == "conf" and (folder / "../runner/__main__.py").is_file()]
         self.folders = [*own, BUILT_IN]
@@ -69,6 +71,12 @@ class Loader(HookedLoader):
         for provider, path in sources:
             search_path.prepend(provider, path, anchor="main")
         super().__init__(search_path)
+
+    def for_options(self) -> "Loader":
+        """Return a loader of the same files that composes from runner.yaml, also if this one is of a run's config."""
+        other = copy.copy(self)
+        other.saved_run, other._merged = None, {} if self.saved_run else self._merged
+        return other
 
     def files_to_merge(self, defaults: list[ResultDefault]) -> list[ResultDefault]:
         """Put runner.yaml's own keys under a primary config that does not list it."""
@@ -126,9 +134,8 @@ class Loader(HookedLoader):
         config_name: str | None = None,
         overrides: list[str] | None = None,
     ) -> list[str]:
-        """List what glob(*) and tab completion offer, which leaves out the files that options share."""
-        names = super().get_group_options(group_name, results_filter, config_name or self.root.name, overrides)
-        return [name for name in names if not name.startswith("_")]
+        """List what glob(*) and tab completion offer."""
+        return _offered(super().get_group_options(group_name, results_filter, config_name or self.root.name, overrides))
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> Any:
         self.load_configuration(config_name, overrides, run_mode)
@@ -149,23 +156,19 @@ class Loader(HookedLoader):
         return names
 
     def options(self) -> dict[str, list[str]]:
-        """Return the options of each group. Files that start with an underscore hold what options share."""
-        files = [file for folder in self.folders for file in folder.glob("*/*.yaml")]
-        files += [Path(name) for name in self.stored if name.count("/") == 1]
-        found: dict[str, set[str]] = {}
-        for file in files:
-            if not file.name.startswith("_"):
-                found.setdefault(file.parent.name, set()).add(file.stem)
-        return {group: sorted(names) for group, names in sorted(found.items()) if group != "hydra"}
+        """Return the options of each group."""
+        groups = [group for group in self.repository.get_group_options("", ObjectType.GROUP) if group != "hydra"]
+        return {group: names for group in groups if (names := _offered(self.repository.get_group_options(group)))}
 
+    @cached_property
     def suggestions(self) -> list[str]:
-        """Return the names that some option reads with ${suggested:NAME}."""
+        """The names that some option reads with ${suggested:NAME}."""
         texts = [file.read_text(errors="replace") for folder in self.folders for file in folder.glob("**/*.yaml")]
         return sorted(set(re.findall(r"\$\{suggested:\s*(\w+)", "".join([*texts, *self.stored.values()]))))
 
-    def check_option(self, group: str, option: Any) -> None:
-        known, name = self.options()[group], f"{group}/{option}.yaml"
-        if name not in self.stored and not any((folder / name).is_file() for folder in self.folders):
+    def check_option(self, group: str, option: Any, files: Any) -> None:
+        if not files.config_exists(f"{group}/{option}"):
+            known = _offered(files.get_group_options(group))
             raise UsageError(f"There is no option {group}={option}. {nearest(option, known)}")
 
     def load_configuration(
@@ -176,7 +179,7 @@ class Loader(HookedLoader):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        register_resolvers()  # a launcher's process has none yet
+        set_up_hydra()  # a launcher's process has none yet
         parsed = [parse(line) for line in overrides]
         task = [override for override in parsed if not override.is_hydra_override()]
         of_hydra = [str(override.input_line) for override in parsed if override.is_hydra_override()]
@@ -187,9 +190,7 @@ class Loader(HookedLoader):
             lines = [f"{key}={_as_typed(option)}" for key, option in picked.items() if option]
             self._hydra_lines = [*lines, *(f"{group}=[]" for group in removed), *of_hydra]
             try:
-                return HookedLoader.load_configuration(
-                    self, config_name, self._hydra_lines, run_mode, from_shell, validate_sweep_overrides
-                )
+                return self._merge_files(config_name, run_mode, from_shell, validate_sweep_overrides)
             except HydraException as error:
                 # Whether a group is in the defaults, or needs a +, can depend on the experiment that was picked.
                 absent = {group for group in choices.keys() - appended if f"use +{group}=" in str(error)}
@@ -214,6 +215,15 @@ class Loader(HookedLoader):
             task, naming.exclude_keys, naming.item_sep, naming.kv_sep
         )
         return config
+
+    def _merge_files(self, config_name: str | None, run_mode: RunMode, *flags: bool) -> DictConfig:
+        """Have Hydra merge the picked options' files, and only once for the jobs of a sweep that pick the same."""
+        key = (config_name, run_mode, *flags, *self._hydra_lines)
+        if key not in self._merged:
+            config = super().load_configuration(config_name, self._hydra_lines, run_mode, *flags)
+            self._merged[key] = config, self.own_values, self._groups
+        config, self.own_values, self._groups = self._merged[key]
+        return copy.deepcopy(config)
 
     def _pick_and_set(
         self, compose: Callable[..., DictConfig], chosen: dict[str, Any], values: list[Override]
@@ -267,7 +277,7 @@ class Loader(HookedLoader):
         chosen, values = {}, []
         for override in filterfalse(Override.is_sweep_override, overrides):
             group = override.key_or_group
-            known = [name for name in files.get_group_options(group) if not name.startswith("_")]
+            known = _offered(files.get_group_options(group))
             option = None if override.is_delete() else override.value()
             if not known or isinstance(option, dict):
                 require(override.package is None, f"{override.input_line}: there is no group '{group}'.")
@@ -285,11 +295,15 @@ class Loader(HookedLoader):
             names = option if isinstance(option, list) else [] if option is None else [option]
             require(len(names) < 2 or group not in _ONE_OPTION, f"{group} takes one option. To try several, use -m.")
             for name in names:
-                exists = files.config_exists(f"{group}/{name}")
-                require(exists, f"There is no option {group}={name}. {nearest(name, known)}")
+                self.check_option(group, name, files)
             key = f"{group}@{override.package}" if override.package else group
             chosen[key] = str(names[0]) if len(names) == 1 else list(map(str, names))
         return chosen, values
+
+
+def _offered(names: list[str]) -> list[str]:
+    """Leave out the files that start with an underscore, which hold what options share."""
+    return [name for name in names if not name.startswith("_")]
 
 
 def _as_typed(option: str | list[str]) -> str:

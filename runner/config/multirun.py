@@ -10,19 +10,20 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.types import RunMode
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.compose import Composed, resolve
-from runner.config.hydra_private import BasicSweeper, Hydra, multirun_of_jobs
+from runner.config.hydra_private import BasicSweeper, Callbacks
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import override_key, quote_overrides
-from runner.config.root import DEFAULT_ROOT, Root
+from runner.config.search_path import DEFAULT_ROOT, Root
 from runner.config.secrets import refuse_secrets
-from runner.config.snapshot import find_snapshot
 from runner.errors import UsageError, require
+from runner.runs.folder import RunFolder
 
 MOST_JOBS = 10_000
 
@@ -39,7 +40,6 @@ class Sweep:
     launcher: dict[str, Any]
     direction: str | None  # of a sweeper that has one
     loader: Loader
-    is_extended: bool = False  # seeds were added, so `jobs` is not the grid that `overrides` spell
 
     @property
     def submits(self) -> bool:
@@ -65,16 +65,16 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
     loader = Loader(root=root)
     config = loader.load_configuration(root.name, list(overrides), RunMode.MULTIRUN)
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
-    if snapshot := find_snapshot(folder):
+    if snapshot := RunFolder(folder).snapshot():
         loader = Loader(snapshot, root)
         config = loader.load_configuration(root.name, list(overrides), RunMode.MULTIRUN)
-    refuse_secrets(OmegaConf.to_container(config))  # Hydra saves this one, as multirun.yaml
+    refuse_secrets(OmegaConf.to_container(config))  # this one is saved too, as multirun.yaml
     hydra = config.hydra
     params = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
     typed: Any = OmegaConf.to_container(hydra.overrides.task)  # each job resolves their interpolations for itself
     try:
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *typed])
-        final = {override.key_or_group: override for override in parsed}
+        final = {override_key(str(override.input_line)): override for override in parsed}
         is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
         discrete = filter(Override.is_discrete_sweep, final.values())
         counts = {str(override.input_line): _count_values(override) for override in discrete}
@@ -150,16 +150,27 @@ class _HydraTask:
 def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
     """Call `job` with each config and its number. It returns the score that a sweeper plugin steers by.
 
+    Listed jobs go straight to Hydra's launcher, so they need not form a grid. Without any, a sweeper plugin chooses.
     The jobs compose from the sweep's snapshot, so one that waits in a queue does not see what becomes of conf/.
     """
-    snapshot, root = find_snapshot(sweep.folder), sweep.loader.root
-    task, overrides = _HydraTask(job, snapshot, root), [*sweep.overrides, "hydra.mode=MULTIRUN"]
+    snapshot, root = RunFolder(sweep.folder).snapshot(), sweep.loader.root
+    task, loader = _HydraTask(job, snapshot, root), Loader(snapshot, root)
     logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
     try:
-        hydra = Hydra("runner", Loader(snapshot, root))
-        if sweep.is_extended:
-            multirun_of_jobs(hydra, root.name, task, overrides, sweep.jobs)
+        config = loader.load_configuration(root.name, [*sweep.overrides, "hydra.mode=MULTIRUN"], RunMode.MULTIRUN)
+        context = HydraContext(loader, Callbacks(config))
+        context.callbacks.on_multirun_start(config=config, config_name=root.name)
+        if sweep.jobs:
+            launcher = Plugins.instance().instantiate_launcher(context, task, config)
+            OmegaConf.save(config, sweep.folder / "multirun.yaml")
+            size = config.hydra.sweeper.max_batch_size or len(sweep.jobs)
+            for first in range(0, len(sweep.jobs), size):
+                for ended in launcher.launch(sweep.jobs[first : first + size], initial_job_idx=first):
+                    _ = ended.return_value  # raises what the job raised
         else:
-            hydra.multirun(root.name, task, overrides, with_log_configuration=False)
+            typed: Any = OmegaConf.to_container(config.hydra.overrides.task)
+            plugin = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=task, config=config)
+            plugin.sweep(typed)
+        context.callbacks.on_multirun_end(config=config, config_name=root.name)
     except HydraException as error:
         raise UsageError(f"The sweep cannot start: {short_message(error)}") from None

@@ -15,7 +15,7 @@ from runner.config.compose import Composed
 from runner.config.frozen import thaw
 from runner.config.hydra_private import Hydra
 from runner.config.loader import Loader
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.errors import UsageError, nearest, require
 
 

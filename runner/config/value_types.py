@@ -1,13 +1,13 @@
-"""Checking one config value against a type annotation with pydantic, and saying in our own words what was expected."""
+"""Checks one config value against a type annotation with pydantic, and says in our own words what was expected."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
 from typing import Annotated, Any, Literal, Union
 
-# pydantic's validator without its model layer, whose import would slow the start of every command.
-from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
+from pydantic import Field, TypeAdapter, ValidationError
 
 from runner.errors import Between, UsageError, closest, require
 
@@ -15,18 +15,13 @@ _TYPE_NAMES = {
     int: "a whole number", float: "a number", str: "a text", bool: "true or false", type(None): "null",
     list: "a list", dict: "a mapping",
 }  # fmt: skip
-_PLAIN_SCHEMAS: dict[Any, CoreSchema] = {
-    int: core_schema.int_schema(),
-    str: core_schema.str_schema(),
-    bool: core_schema.bool_schema(),
-    type(None): core_schema.none_schema(),
-}
+_adapter = functools.cache(TypeAdapter)
 
 
 def check_value(value: Any, hint: Any, key: str) -> Any:
     """Return the value if it has this type. Nothing is coerced, except a whole number where a float is wanted."""
     try:
-        return SchemaValidator(_schema(hint)).validate_python(value, strict=True)
+        return _adapter(_as_in_yaml(hint)).validate_python(value, strict=True)
     except ValidationError:
         require(value is not None, f"{key} needs a value: {_describe(hint)}.")
         choices = [choice for choice in _literals(hint) if isinstance(choice, str)]
@@ -41,28 +36,24 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return typing.get_args(hint) if typing.get_origin(hint) in (Union, types.UnionType) else (hint,)
 
 
-def _schema(hint: Any, bounds: Between | None = None) -> CoreSchema:
-    """Return pydantic's schema for a type.
-
-    Only what YAML can hold is checked. Another type, such as `tuple` or `Path`, takes any value.
-    """
+def _as_in_yaml(hint: Any, bounds: Between | None = None) -> Any:
+    """Narrow a type to what YAML can hold. Another type, such as `tuple` or `Path`, takes any value."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin is Annotated:
-        return _schema(parts[0], _bounds(hint))
-    if origin in (Union, types.UnionType):
-        return core_schema.union_schema([_schema(part, bounds) for part in parts])
+        return _as_in_yaml(parts[0], _bounds(hint))
+    if origin in (Union, types.UnionType, list) and parts:
+        inner = tuple(_as_in_yaml(part, None if origin is list else bounds) for part in parts)
+        return types.GenericAlias(list, inner) if origin is list else Union[inner]  # noqa: UP007
+    if origin is float or (origin is int and bounds):
+        return _bounded(origin, bounds or Between(-math.inf))  # NaN is within no bounds
     if origin is Literal:
-        return core_schema.literal_schema(list(parts))
-    if origin is list:
-        return core_schema.list_schema(_schema(parts[0]) if parts else None)
-    if origin is float:
-        bounds = bounds or Between(-math.inf)  # NaN is within no bounds
-        return core_schema.float_schema(ge=bounds.low, le=bounds.high)
-    if origin is int and bounds:
-        return core_schema.int_schema(ge=int(bounds.low), le=None if bounds.high == math.inf else int(bounds.high))
-    if origin is dict or dataclasses.is_dataclass(origin):
-        return core_schema.dict_schema()
-    return _PLAIN_SCHEMAS.get(origin, core_schema.any_schema())
+        return hint
+    return dict if dataclasses.is_dataclass(origin) else origin if origin in list(_TYPE_NAMES) else Any
+
+
+@functools.cache  # pydantic tells its Fields apart by identity
+def _bounded(kind: type, bounds: Between) -> Any:
+    return Annotated[kind, Field(ge=bounds.low, le=None if bounds.high == math.inf else bounds.high)]
 
 
 def _bounds(hint: Any) -> Between | None:

@@ -36,7 +36,7 @@ def with_earlier_seeds(sweep: Sweep) -> Sweep:
     known = set(stored)
     listed = stored + [job for job in asked if job not in known]
     jobs = [_with_seed(templates[variant], seed) for variant, seed in listed]
-    return replace(sweep, jobs=jobs, swept=list(dict.fromkeys([*sweep.swept, "seed"])), is_extended=True)
+    return replace(sweep, jobs=jobs, swept=list(dict.fromkeys([*sweep.swept, "seed"])))
 
 
 def _is_seed(line: str) -> bool:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed, compose
 from runner.config.hydra_callbacks import with_callbacks
-from runner.config.hydra_keys import refuse_keys_of_the_other_mode
-from runner.config.hydra_state import hydra_left_as_found
+from runner.config.hydra_setup import hydra_left_as_found, refuse_keys_of_the_other_mode
 from runner.config.overrides import override_key, quote_overrides
 from runner.config.secrets import refuse_secret_arguments
 from runner.errors import Interrupted, UsageError, require

@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.config.compose import Composed, with_values
 from runner.config.hydra_callbacks import with_callbacks, with_stored_callbacks
 from runner.config.overrides import override_key, parse, quote_overrides
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.console import notice
 from runner.errors import require
 from runner.launch.results import Run

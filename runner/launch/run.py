@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed
+from runner.config.search_path import write_snapshot
 from runner.config.secrets import refuse_secrets
-from runner.config.snapshot import write_snapshot
 from runner.console import muted
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.launch.provenance import identity, provenance

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any
 from runner.config.compose import Composed, tell_of_changed_defaults
 from runner.config.multirun import Sweep, launch_sweep, plan_sweep
 from runner.config.overrides import override_key
-from runner.config.root import DEFAULT_ROOT, Root
-from runner.config.snapshot import write_snapshot
+from runner.config.search_path import DEFAULT_ROOT, Root, write_snapshot
 from runner.console import excerpt, notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.launch.more_seeds import with_earlier_seeds

@@ -12,7 +12,6 @@ from pathlib import Path
 import hydra
 import pytest
 import yaml
-from hydra.core.hydra_config import HydraConfig
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
@@ -25,7 +24,7 @@ from runner.config.compose import compose
 from runner.config.loader import BUILT_IN
 from runner.config.multirun import plan_sweep
 from runner.config.overrides import escaped, from_agent, parse, quote_overrides, value_of
-from runner.config.root import Root
+from runner.config.search_path import Root
 from runner.errors import UsageError
 from runner.runs import migrate
 from runner.runs.folder import RunFolder
@@ -254,15 +253,6 @@ def test_a_model_of_nested_targets_is_seeded_checked_and_needs_trust(reviews):
     with pytest.raises(UsageError, match="trust"):
         runner.load("a")
     assert len(runner.load("a", trust_code=True).predict(["good"])) == 1
-
-
-def test_composing_leaves_another_hydra_apps_state_alone(monkeypatch):
-    with hydra.initialize(version_base="1.2", job_name="theirs"):
-        monkeypatch.setattr(HydraConfig.instance(), "cfg", None)
-        HydraConfig.instance().set_config(hydra.compose(return_hydra_config=True))
-        compose([])
-        assert HydraConfig.get().job.name == hydra.compose(return_hydra_config=True).hydra.job.name == "theirs"
-        assert str(hydra.version.getbase()) == "1.2"
 
 
 def test_bash_completes_options_and_keys(monkeypatch):

@@ -1,14 +1,57 @@
-"""Refusing the keys under `hydra` that would have no effect on a run."""
+"""Hydra as runner uses it: its global state, the interpolations of conf/, and the `hydra` keys that cannot apply."""
 
 import re
-from collections.abc import Collection, Sequence
+import secrets
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from omegaconf import DictConfig
+from hydra import version
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime, setup_globals
+from omegaconf import DictConfig, OmegaConf
 
+from runner.config.hydra_private import SourcesRegistry
 from runner.config.overrides import override_key
+from runner.config.search_path import SnapshotSource
 from runner.errors import UsageError, require
 
 _WHY = "cannot apply: a run keeps its working folder and environment, and writes its own files. Remove it."
+
+
+def _suggested(key: str, default: Any = None, *, _root_: DictConfig) -> Any:
+    """Resolve ${suggested:lr,0.001} to what the model, or else the data, suggests for the other groups."""
+    for group in ("model", "data"):
+        published = OmegaConf.select(_root_, f"{group}.suggested")
+        if published is not None and key in published:
+            return published[key]
+    return default
+
+
+def _when(key: str, value: Any, then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve ${when:data.audio,null,512,null}, a default that depends on another key. A missing key is null."""
+    return then if OmegaConf.select(_root_, key) == value else otherwise
+
+
+def set_up_hydra() -> None:
+    """Do what `hydra.main` would do in each process, and add our resolvers and the reader of snapshots."""
+    version.setbase("1.3")
+    setup_globals()
+    SourcesRegistry.instance().register(SnapshotSource)
+    JobRuntime().set("name", "runner")
+    OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
+    OmegaConf.register_new_resolver("when", _when, replace=True)
+    OmegaConf.register_new_resolver("unique", lambda: secrets.token_hex(2), replace=True, use_cache=True)
+
+
+@contextmanager
+def hydra_left_as_found() -> Iterator[None]:
+    """Restore Hydra's singletons and OmegaConf's resolvers afterwards, as Hydra's launchers carry them to a job."""
+    state = Singleton.get_state()
+    try:
+        yield
+    finally:
+        Singleton.set_state(state)
 
 
 def refuse_unused(hydra: DictConfig, given: Collection[str]) -> None:
