@@ -116,7 +116,7 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
         from runner.models.base import Model
         from runner.models.parameters import freeze
         from runner.models.pretrained.speed import speed_up
-        from runner.models.user_model import WholeModel, refuse_own_training
+        from runner.models.user_model import UserModel, refuse_own_training
 
         wanted = inspect.signature(target).parameters
         offered = {name: value for name, value in sizes.offered().items() if name in wanted}
@@ -125,7 +125,7 @@ def model_maker(config: dict[str, Any], to_train: bool = False) -> Callable[[Siz
             isinstance(model, torch.nn.Module), f"model._target_ gave a {type(model).__name__}, not a torch.nn.Module."
         )
         require(not inputs or not isinstance(model, Model), "model.inputs applies to a module of your own only.")
-        model = model if isinstance(model, Model) else WholeModel(model, inputs)
+        model = model if isinstance(model, Model) else UserModel(model, inputs)
         if to_train and not ignores_own_training:
             refuse_own_training(model)
         if to_train and frozen is not None:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.batch import Batch, Padded
+from runner.data.fields.words import WORD_STARTS
 from runner.errors import require
 from runner.models.base import Model, as_padded, as_told, unpadded
 from runner.models.sizes import Sizes
-from runner.tasks.tagging.target import WORD_STARTS
 
 _DEFAULT_POOLING = ("mean", "max")
 _HEAD_HIDDEN_WITH_COLUMNS = 64  # a linear head could not let the columns interact
@@ -63,8 +63,8 @@ class Assembler(Model):
         head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if self._column_width else None)
         hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
         output = nn.Linear(head_hidden or width, sizes.num_outputs)
-        if sizes.of_fields["label_rates"]:
-            output.bias.data = prior_logits(sizes)
+        if (prior := sizes.encoding.target.prior_logits(sizes.num_outputs)) is not None:
+            output.bias.data = prior
         return nn.Sequential(*hidden, output)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -140,12 +140,6 @@ class WordTagger(Assembler):
         words = Padded(vectors, torch.arange(width, device=starts.device) < word_counts)
         logits = self.head(self.dropout(self.backbones[0](words).values))
         return logits.gather(1, word_of_token.expand(-1, -1, logits.shape[2]))
-
-
-def prior_logits(sizes: Sizes) -> Tensor:
-    """Return the logits that predict how common each label is, for a classifier to start from."""
-    prior = torch.tensor(sizes.of_fields["label_rates"][-sizes.num_outputs :]).clamp(1e-4, 1 - 1e-4)
-    return prior.log() if sizes.encoding.task == "multiclass" else prior.logit()
 
 
 def _mean(hidden: Padded) -> Tensor:

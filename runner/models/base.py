@@ -15,7 +15,7 @@ from runner.models.search import Search, State, search
 
 @dataclass
 class StepLosses:
-    """What a model gives in place of logits, if it has scored a batch's target itself to save time and memory."""
+    """What a causal model may give in place of logits for a batch that has a target, to save time and memory."""
 
     values: Tensor  # float32 [B, T]: the cross-entropy of each step, and 0 where the loss does not count it
 
@@ -32,13 +32,15 @@ class Model(nn.Module):
     facts: dict[str, float] = {}  # for results.json
     lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
     default_lr = 5e-5  # what optim.lr=auto means
-    positions: int | None = None  # the most tokens that a causal model reads; None: any number
-    gives_losses = False  # whether `model(batch, as_losses=True)` may give StepLosses in place of logits
 
     def label_weights(self) -> dict[str, int]:
         """Name the weights that have a slice for each output, each with the axis along which the outputs run."""
         layers = [name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)]
         return {name: 0 for last in layers[-1:] for name, _ in self.get_submodule(last).named_parameters(last)}
+
+    def most_positions(self, trained_width: int) -> int | None:
+        """Return the most tokens that a causal model reads, given its padding's limit, or None for any number."""
+        return None
 
     def check_inputs(self, batch: Batch) -> None:
         """Refuse, before training, a batch that lacks what the model reads."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from runner.data.batch import Batch
-from runner.models.assembler import Assembler, prior_logits
+from runner.models.assembler import Assembler
 from runner.models.base import ModelOutput, as_told
 from runner.models.embedding import Ngrams, TokenEmbedding
 from runner.models.sizes import Sizes
@@ -28,9 +28,9 @@ class CountsHead(nn.Module):
         outputs, fields = sizes.num_outputs, len(sizes.encoding.sequences)
         self.rows = max(min(_ROWS_A_TOKEN * sizes.encoding.tokenizer.size, _MOST_WEIGHTS // (outputs * fields)), 1)
         self.weight = nn.Parameter(torch.zeros(fields * self.rows, outputs))
-        self.bias = nn.Parameter(prior_logits(sizes))
-        # A multilabel loss is a mean over the labels, which has shrunk each one's gradient already.
-        self.gradient_scale = _GRADIENT_SCALE * (outputs if sizes.encoding.task == "multilabel" else 1)
+        self.bias = nn.Parameter(sizes.encoding.target.prior_logits(outputs))  # type: ignore[arg-type]
+        # A loss that is a mean over the labels has shrunk each one's gradient already.
+        self.gradient_scale = _GRADIENT_SCALE * sizes.encoding.target.labels_averaged
 
     def forward(self, fields: list[Ngrams]) -> Tensor:
         logits = _GAIN * torch.stack([self._of_field(place, ngrams) for place, ngrams in enumerate(fields)]).sum(0)

@@ -33,7 +33,7 @@ class Sizes:
     @cached_property
     def of_fields(self) -> dict[str, Any]:
         """What the fields say of themselves, over the values for data that has no such field."""
-        sizes = {"num_classes": self.num_outputs, "categorical_sizes": (), "num_numeric": 0, "label_rates": []}
+        sizes = {"num_classes": self.num_outputs, "categorical_sizes": (), "num_numeric": 0}
         for field in self.encoding.fields:
             sizes |= field.model_sizes()
         return sizes

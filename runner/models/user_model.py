@@ -20,7 +20,7 @@ _OWN_TRAINING = (
 
 def refuse_own_training(model: nn.Module) -> None:
     """Refuse a model that brings a training step, an optimizer or a loss, since the run would ignore them."""
-    network = model.network if isinstance(model, WholeModel) else model
+    network = model.network if isinstance(model, UserModel) else model
     for name in ("training_step", "configure_optimizers", "loss"):
         member = getattr(network, name, None)
         is_placeholder = str(getattr(member, "__qualname__", "")).startswith("LightningModule.")
@@ -29,7 +29,7 @@ def refuse_own_training(model: nn.Module) -> None:
             f"{type(network).__name__} defines `{name}`, which this run would not use. Remove or rename it. "
             + _OWN_TRAINING,
         )
-    if isinstance(model, WholeModel):
+    if isinstance(model, UserModel):
         model.may_return_loss = False
 
 
@@ -51,13 +51,16 @@ def named_tensors(batch: Batch) -> dict[str, dict[str, Tensor]]:
     return groups | {f"the {name} columns": {name: tensor} for name, tensor in batch.dense.items()}
 
 
-class WholeModel(Model):
+class UserModel(Model):
     def __init__(self, network: nn.Module, inputs: Mapping[str, str]) -> None:
         super().__init__()
         self.network, self.inputs = network, inputs
         self.parameters_wanted = dict(inspect.signature(network.forward).parameters)  # a dict can be deep-copied
         self.has_rnn = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
         self.may_return_loss = True  # a saved model's is ignored
+
+    def most_positions(self, trained_width: int) -> int:
+        return trained_width  # it was built for padding.max_length, and may have no position beyond it
 
     def forward(self, batch: Batch) -> Any:
         takes_frames = any(field.values.is_floating_point() for field in batch.fields.values())

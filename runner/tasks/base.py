@@ -171,10 +171,6 @@ class Task(ABC):
     def num_outputs(self) -> int:
         return len(self.target.labels)
 
-    def run_model(self, model: Any, batch: Batch) -> Any:
-        """Return the model's output for a batch that is to be trained on or scored."""
-        return model(batch)
-
     def shaped(self, logits: Any, batch: Batch) -> Any:
         """Return the model's output in float32 and in the shape that the other methods expect, or refuse it."""
         expected = (len(batch.rows), self.num_outputs)

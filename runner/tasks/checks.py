@@ -1,7 +1,6 @@
 """Before training: does the model fit the batch, and keep the promises that the task and the padding rest on?"""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -10,27 +9,24 @@ from runner.data.batch import Batch
 from runner.data.encoding import Encoding
 from runner.errors import UsageError, require
 from runner.models.base import Model, unpadded
-from runner.models.user_model import WholeModel
 from runner.tasks.base import Scored, Task
 from runner.tasks.classification.target import FlagsField, LabelField
+from runner.tasks.running import evaluating, run_model
 
 _TOLERANCE = 1e-3
 
 
-@torch.no_grad()
 def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
     """Check the model against the batch, and return its untrained scores for it."""
-    if isinstance(model, WholeModel):
-        model.check_inputs(batch)
-    with _evaluating(model):
-        scored = task.score(model(batch), batch)
+    model.check_inputs(batch)
+    with evaluating(model):
+        scored = run_model(model, task, batch).score()
         if task.causal:
             with_segments = any(field.segments is not None for field in batch.fields.values())
             _check_what_steps_see(model, task, packed, with_segments)
     return scored
 
 
-@torch.no_grad()
 def check_class_weights(model: Model, make_task: Callable[[Encoding], Task], encoding: Encoding, batch: Batch) -> None:
     """Refuse data.class_weights if the task's training loss is the same under other weights."""
     refusal = UsageError(
@@ -41,25 +37,16 @@ def check_class_weights(model: Model, make_task: Callable[[Encoding], Task], enc
         raise refusal
     if isinstance(target, FlagsField):  # a label's weight acts on its positive rows, and these few may have none
         batch = replace(batch, target=torch.ones_like(torch.as_tensor(batch.target)))
-    with _evaluating(model):
-        logits = model(batch)
+    with evaluating(model):
+        logits = run_model(model, make_task(encoding), batch).logits
 
     def losses(weights: list[float]) -> torch.Tensor:
         task = make_task(replace(encoding, target=replace(target, class_weights=weights)))
-        return task.training_losses(torch.zeros_like(task.shaped(logits, batch)), batch)[0]
+        return task.training_losses(torch.zeros_like(logits), batch)[0]
 
     count = len(target.labels)
     if torch.equal(losses([1.0] * count), losses([2.0 + place for place in range(count)])):
         raise refusal
-
-
-@contextmanager
-def _evaluating(model: Model) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    yield
-    for module, training in modes.items():
-        module.training = training
 
 
 def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments: bool) -> None:
@@ -73,7 +60,8 @@ def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments:
             batch.fields[field] = replace(
                 batch.fields[field], positions=torch.tensor([positions]), segments=torch.tensor([pieces])
             )
-        return model(batch)[0]
+        steps: torch.Tensor = run_model(model, task, batch).logits[0]
+        return steps
 
     def same(one: torch.Tensor, other: torch.Tensor) -> bool:
         return torch.allclose(one, other, atol=_TOLERANCE * float(one.std()), rtol=_TOLERANCE / 10)

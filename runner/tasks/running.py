@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -48,8 +48,10 @@ def run_model(model: nn.Module, task: Task, batch: Batch, precision: str = FLOAT
     """Run the model on its own device, in the mode that it is in. The batch may hold numpy arrays or tensors."""
     device = device_of(model)
     batch = batch.map(partial(torch.as_tensor, device=device))
+    # A causal model has no use for the target but to work out the losses itself, and then it gives no logits.
+    given = replace(batch, target=None) if task.causal and task.needs_logits else batch
     with in_precision(model, device, precision):
-        output = task.run_model(model, batch)
+        output = model(given)
     logits, members, extra_loss = output if isinstance(output, ModelOutput) else ModelOutput(output)
     with autocast(device, FLOAT32):
         shaped, *of_members = (task.shaped(each, batch) for each in (logits, *members))

@@ -14,7 +14,6 @@ from runner.data.padding.collate import collate
 from runner.errors import require
 from runner.models.base import Model
 from runner.models.search import Search
-from runner.models.user_model import WholeModel
 
 RankShare = tuple[int, int]  # this rank, and the number of ranks
 
@@ -67,8 +66,7 @@ def continue_prompts(
     """Return what a causal model writes after this rank's share of the prompts, by their place in `prompts`."""
     lengths = np.array([len(prompt) for prompt in prompts], dtype=np.int64)
     limits = np.full(len(prompts), settings.max_length)
-    # A user's own model was built for padding.max_length, and may have no position beyond it.
-    positions = int(padding.limits[0]) if isinstance(model, WholeModel) else model.positions
+    positions = model.most_positions(int(padding.limits[0]))
     if positions is not None:
         limits = np.minimum(limits, positions + 1 - lengths)  # the last token is written, and never read
         require(

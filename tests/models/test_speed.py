@@ -15,6 +15,7 @@ from runner.models.base import StepLosses
 from runner.models.pretrained import dropout, speed, step_losses
 from runner.models.pretrained.dropout import QuickDropout, draw_mask
 from runner.tasks.language_model.task import LanguageModel
+from runner.tasks.running import run_model
 
 
 def gradients(output, tensors):
@@ -132,9 +133,9 @@ def test_a_language_model_gives_its_losses_unless_the_task_reads_the_logits(padd
     model = ["model=pretrained", f"model.name={start}", f"padding={padding}", "padding.max_length=32"]
     task, batch, quick, plain = quick_and_plain(monkeypatch, *data, *model)
     assert isinstance(quick.network.transformer.h[0].mlp.act, torch.nn.GELU)
-    outputs = [task.run_model(model, batch) for model in (quick, plain)]
+    outputs = [run_model(model, task, batch).logits for model in (quick, plain)]
     assert list(map(type, outputs)) == [StepLosses, torch.Tensor]
-    ours, theirs = (task.losses(task.shaped(output, batch), batch) for output in outputs)
+    ours, theirs = (task.losses(output, batch) for output in outputs)
     torch.testing.assert_close(ours, theirs)
     found = [
         torch.autograd.grad(losses.sum() / counts.sum(), list(model.parameters()))
@@ -146,4 +147,4 @@ def test_a_language_model_gives_its_losses_unless_the_task_reads_the_logits(padd
         def training_losses(self, logits, batch):
             return self.losses(logits / 2, batch)
 
-    torch.testing.assert_close(Own(task.encoding).run_model(quick, batch), outputs[1])
+    torch.testing.assert_close(run_model(quick, Own(task.encoding), batch).logits, outputs[1])

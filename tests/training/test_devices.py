@@ -15,7 +15,7 @@ import runner
 from runner.errors import UsageError
 from runner.models.base import unpadded
 from runner.models.precision import keep_rnns_out_of_float16
-from runner.models.user_model import WholeModel
+from runner.models.user_model import UserModel
 from runner.runs.folder import RunFolder
 from runner.training.devices import choose_device
 from runner.training.job import Job
@@ -228,7 +228,7 @@ def test_a_model_with_an_rnn_gets_its_lengths_on_the_cpu(monkeypatch, layer, dev
 
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.empty_like(tensor, device="cpu"))
     batch = unpadded("text", torch.ones(2, 3, dtype=torch.long, device="meta"))
-    assert WholeModel(Own(layer(2, 2)), {"sizes": "lengths"})(batch) == ("meta", device)
+    assert UserModel(Own(layer(2, 2)), {"sizes": "lengths"})(batch) == ("meta", device)
 
 
 def test_sgd_keeps_a_sound_momentum_when_the_scaler_skips_the_first_step(reviews, monkeypatch):

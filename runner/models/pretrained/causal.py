@@ -31,12 +31,14 @@ class CausalModel(PretrainedModel):
         )
         self.load(sizes, checkpoint, config)
         self.num_outputs = sizes.num_outputs
-        self.positions = position_limit(self.network)
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
-        self.scores_answers = "answers" in sizes.of_fields
+        self.scores_target = "answers" in sizes.of_fields  # `speed_up` sets it for plain text too
         self.in_chunks = ends_in_its_output_layer(self.network)
 
-    def forward(self, batch: Batch, as_losses: bool = False) -> Tensor | StepLosses:
+    def most_positions(self, trained_width: int) -> int | None:
+        return position_limit(self.network)
+
+    def forward(self, batch: Batch) -> Tensor | StepLosses:
         (field,) = batch.fields.values()
         field = as_told(field, batch.masked)
         # Restarting positions keep packed pieces apart only with no cache and no attention mask.
@@ -44,7 +46,7 @@ class CausalModel(PretrainedModel):
         if self.takes_positions:
             inputs["position_ids"] = positions_of(field)
         inputs |= {"input_ids": field.values, "use_cache": False}
-        if (self.scores_answers or as_losses) and isinstance(batch.target, Padded):
+        if self.scores_target and isinstance(batch.target, Padded):
             return StepLosses(step_losses(self.network, inputs, batch.target, self.in_chunks))
         logits = self.network(**inputs).logits
         if (lacking := self.num_outputs - logits.shape[-1]) > 0:  # special tokens with no embedding are never written

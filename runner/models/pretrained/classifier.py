@@ -21,13 +21,6 @@ from runner.models.pretrained.base import PretrainedModel, text_inputs
 from runner.models.pretrained.checkpoint import Checkpoint
 from runner.models.sizes import Sizes
 
-_PROBLEMS = {
-    "binary": "single_label_classification",
-    "multiclass": "single_label_classification",
-    "multilabel": "multi_label_classification",
-    "regression": "regression",
-}
-
 
 class LabelledModel(PretrainedModel):
     """The base of sequence classifiers and taggers. A subclass calls `load_labelled` instead of `load`."""
@@ -140,11 +133,10 @@ def _listed(names: Iterable[str]) -> str:
 def has_own_head(sizes: Sizes, checkpoint: Checkpoint) -> bool:
     """Tell whether the architecture has a head for this data: one text or pair in, and one output a label."""
     encoding = sizes.encoding
-    if encoding.task not in _PROBLEMS or sizes.per_step or not len(encoding.inputs) == len(encoding.sequences) == 1:
+    if sizes.per_step or not len(encoding.inputs) == len(encoding.sequences) == 1:
         return False
-    outputs = (1, 2) if encoding.task == "binary" else (len(encoding.target.labels),)
     heads = transformers().MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
-    return sizes.num_outputs in outputs and type(checkpoint.config(sizes)) in heads
+    return encoding.target.fits_head(sizes.num_outputs) and type(checkpoint.config(sizes)) in heads
 
 
 class Classifier(LabelledModel):
@@ -154,12 +146,12 @@ class Classifier(LabelledModel):
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         super().__init__()
-        encoding = sizes.encoding
+        encoding, target = sizes.encoding, sizes.encoding.target
         refusal = None if keep_head else "model.head=new"
-        if getattr(encoding.target, "log", False):
+        if (scaling := target.scaling()) and scaling.log:
             refusal = refusal or "data.target_scale=log changes the units"
-        self.load_labelled(sizes, checkpoint, encoding.target.labels, _PROBLEMS[encoding.task], refusal)
-        self.gives_log_odds = encoding.task == "binary" and sizes.num_outputs == 1
+        self.load_labelled(sizes, checkpoint, target.labels, target.problem_type, refusal)
+        self.gives_log_odds = sizes.num_outputs == 1 and len(target.labels) == 2
         # XLNet classifies from the last position, whatever the mask says.
         self.padding_side = "left" if getattr(self.network.config, "summary_type", None) == "last" else "right"
         self.closing_types = closing_types(encoding.tokenizer)
@@ -182,27 +174,26 @@ class Classifier(LabelledModel):
     @torch.no_grad()
     def fit_head(self, sizes: Sizes) -> str:
         said, layer = super().fit_head(sizes), self.output_layer
-        target: Any = sizes.encoding.target
-        if sizes.encoding.task == "regression" and self.keeps_head:  # it was trained in the data's own units
+        target = sizes.encoding.target
+        if (scaling := target.scaling()) and self.keeps_head:  # it was trained in the data's own units
             if layer.bias is None:
                 self.renew(layer)
                 return "Its head is not kept: it has no bias to take up the targets' mean."
-            scale = layer.weight.new_tensor(target.scale)
+            scale = layer.weight.new_tensor(scaling.scale)
             layer.weight /= scale[:, None]
-            layer.bias.copy_((layer.bias - layer.bias.new_tensor(target.mean)) / scale)
-        elif (rates := sizes.of_fields["label_rates"]) and layer.bias is not None and not self.keeps_head:
-            prior = torch.tensor(rates).clamp(1e-4, 1 - 1e-4)  # start from how common each label is
-            layer.bias.copy_(prior.logit() if sizes.encoding.task == "multilabel" else prior.log())
+            layer.bias.copy_((layer.bias - layer.bias.new_tensor(scaling.mean)) / scale)
+        elif layer.bias is not None and not self.keeps_head:
+            prior = target.prior_logits(len(layer.bias))
+            layer.bias.copy_(layer.bias if prior is None else prior)
         return said
 
     @torch.no_grad()
     def prepare_export(self, sizes: Sizes) -> None:
-        if sizes.encoding.task != "regression":
+        if (scaling := sizes.encoding.target.scaling()) is None:
             return
         layer = self.output_layer
-        target: Any = sizes.encoding.target
         require(
-            not target.log,
+            not scaling.log,
             "This model cannot be exported: it learned log(1 + y), which transformers would not undo. "
             "Put the logarithms in the target column, and train with data.target_scale=linear.",
         )
@@ -211,9 +202,9 @@ class Classifier(LabelledModel):
             f"This model cannot be exported: it learned standardised targets, and {type(self.network).__name__} has "
             "no bias that could add their mean again. Train an encoder, such as BERT.",
         )
-        scale = layer.weight.new_tensor(target.scale)
+        scale = layer.weight.new_tensor(scaling.scale)
         layer.weight *= scale[:, None]
-        layer.bias.copy_(layer.bias * scale + layer.bias.new_tensor(target.mean))
+        layer.bias.copy_(layer.bias * scale + layer.bias.new_tensor(scaling.mean))
 
 
 class Tagger(LabelledModel):

@@ -30,7 +30,8 @@ def speed_up(model: nn.Module) -> None:
         if isinstance(part, Classifier) and part is model:  # a model around it may read the other steps
             _finish_first_step_only(part.network)
         if isinstance(part, CausalModel):
-            part.gives_losses = part.in_chunks and part.num_outputs <= part.network.config.get_text_config().vocab_size
+            has_all_tokens = part.num_outputs <= part.network.config.get_text_config().vocab_size
+            part.scores_target |= part.in_chunks and has_all_tokens
 
 
 def _with_quick_dropout_again() -> tuple[Any, Any]:

@@ -68,9 +68,6 @@ class LabelField(TargetField):
     def count_labels(self, rows: pa.Table) -> dict[str, int]:
         return dict(zip(self.labels, map(int, self._positives(rows)), strict=True))
 
-    def model_sizes(self) -> dict[str, Any]:
-        return {"label_rates": self.rates}
-
     def _prior(self, outputs: int) -> "Tensor":
         import torch
 
@@ -151,7 +148,7 @@ class ClassField(LabelField):
         return np.concatenate([1 - second, second], axis=1)
 
     def model_sizes(self) -> dict[str, Any]:
-        return super().model_sizes() | {"num_classes": len(self.labels)}
+        return {"num_classes": len(self.labels)}
 
     def _positives(self, rows: pa.Table) -> np.ndarray:
         if self._is_soft(rows):

@@ -47,9 +47,6 @@ class LanguageModel(Task):
         """Only a subclass with a method of its own may read them."""
         return self.overrides(LanguageModel, *_GIVEN_LOGITS)
 
-    def run_model(self, model: Any, batch: Batch) -> Any:
-        return model(batch, as_losses=True) if not self.needs_logits and model.gives_losses else model(batch)
-
     def shaped(self, logits: Any, batch: Batch) -> Tensor | StepLosses:
         return checked_output(logits, batch, self.num_outputs)
 

@@ -16,7 +16,6 @@ from runner.data.epoch import Slot
 from runner.data.seeds import Purpose, integer_seed
 from runner.models.base import Model, ModelOutput
 from runner.models.precision import FLOAT32, in_precision
-from runner.tasks.answers.task import Seq2Seq
 from runner.tasks.base import Scored, Task
 from runner.tasks.running import run_model
 from runner.training.experiment import Prepared
@@ -164,10 +163,9 @@ class Module(lightning.LightningModule):
 
     def _decode(self, split: str, rows: Any) -> None:
         """Done within a step, where a callback's averaged weights are in place."""
-        if isinstance(self.task, Seq2Seq):
-            share = self.ranks.rank, self.ranks.count
-            with in_precision(self.model, self.device, self.test_precision):
-                self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
+        share = self.ranks.rank, self.ranks.count
+        with in_precision(self.model, self.device, self.test_precision):
+            self._written = self.task.decode_split(self.model, rows, self.prepared.eval_padding, split, share)
 
     def collect_scored(self) -> Scored:
         """Return every row of the split that was just evaluated, once, from all ranks."""

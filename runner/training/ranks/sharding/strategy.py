@@ -17,7 +17,6 @@ from torch import Tensor, nn
 
 from runner.errors import require
 from runner.runs.atomic import remove, replacing
-from runner.tasks.answers.task import Seq2Seq
 from runner.training.loop.checkpoints import Checkpoint, SaveOptions, load_checkpoint
 from runner.training.loop.module import Module
 from runner.training.loop.state import own_shard
@@ -68,7 +67,7 @@ class ShardedModule(Module):
 
     def _decode(self, split: str, rows: Any) -> None:
         """Each rank decodes with a whole copy, since its answers take other numbers of steps than the others' do."""
-        if not isinstance(self.task, Seq2Seq) or self.task.generation.rows == 0:
+        if not self.task.decodes:
             return
         whole: Any = self.sharded.gather(self.device)
         self.model = whole
