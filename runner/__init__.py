@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from pathlib import Path
 
+    from runner.inference.predictor import Predictor
     from runner.launch.results import Run
     from runner.training.user_datamodule import PlainDataModule
 
@@ -41,10 +42,11 @@ def datamodule(overrides: "Sequence[str]", data: Any = None) -> "PlainDataModule
     return python.datamodule(overrides, data)
 
 
-def load(folder: "Path | str", trust_code: bool = False) -> Any:
-    """The model of a run, or of its model/ folder, with `predict`, `sample` and `labels`."""
-    saved = importlib.import_module("runner.inference.saved")
-    return saved.load_predictor(saved.SavedModel.read(folder), trust_code)
+def load(folder: "Path | str", trust_code: bool = False) -> "Predictor":
+    """Return the model of a run, or of its model/ folder, with `predict`, `sample` and `labels`."""
+    from runner.inference.load import SavedModel, load_predictor
+
+    return load_predictor(SavedModel.read(folder), trust_code)
 
 
 def __getattr__(name: str) -> Any:

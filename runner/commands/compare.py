@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> int:
     runs = [run.path for run in comparison.runs]
     runs += [Path(run.path) for run in comparison.left_out if RunFolder(run.path).exists()]
     for file in options.out:
-        refuse_to_overwrite(file.expanduser(), runs)
+        refuse_to_overwrite(file.expanduser(), {run: RunFolder(run).config() for run in runs})
     for file in options.out:
         text = render.BY_SUFFIX[file.suffix.lower()](comparison)
         try:

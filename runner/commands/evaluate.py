@@ -1,17 +1,11 @@
 """`python -m runner evaluate DIR FILE`: a trained model's scores on a labelled file."""
 
-import contextlib
-import tempfile
-from dataclasses import replace
-from pathlib import Path
-
 from runner.commands.flags import Flags, add_model_flags
-from runner.config.compose import with_values
 from runner.config.overrides import quote_overrides
-from runner.console import notice, printable
+from runner.console import printable
 from runner.errors import require
-from runner.inference.evaluate import LabelledFile
-from runner.inference.saved import SavedModel, load_predictor, refuse_foreign_code
+from runner.inference.evaluate import evaluate
+from runner.inference.load import SavedModel
 from runner.runs.folder import to_json
 from runner.training.process import keep_freed_memory
 
@@ -30,24 +24,8 @@ def main(arguments: list[str]) -> int:
             key.startswith(("data.", "generate.")) and "=" in key,
             f"evaluate takes one FILE, and then data.* and generate.* keys. Remove {key}.",
         )
-    saved = SavedModel.read(flags.folder)
-    given = with_values({}, quote_overrides(flags.keys, sweep=False))
-    file = LabelledFile(saved, flags.file, given.get("data", {}))
-    generate = {**(saved.config.get("generate") or {}), **given.get("generate", {})}
-    if not flags.trust_code:
-        refuse_foreign_code(saved.config, ("data",))
-        if generate.get("metrics"):
-            notice("generate.metrics names code from outside runner, so those scores are left out. Add --trust-code.")
-    predictor = load_predictor(
-        replace(saved, config=saved.config | {"generate": generate}), flags.trust_code, flags.device
-    )
-    encoding = predictor.task.encoding
-    require(
-        "generate" not in given or hasattr(predictor.task, "use_generation"),
-        f"generate.* cannot apply: a {encoding.task} model decodes no answers. Remove it.",
-    )
-    with contextlib.closing(encoding.tokenizer), tempfile.TemporaryDirectory(prefix="runner-") as scratch:
-        results = predictor.test(file.read(encoding, Path(scratch)))
+    keys = quote_overrides(flags.keys, sweep=False)
+    results = evaluate(SavedModel.read(flags.folder), flags.file, keys, flags.trust_code, flags.device)
     if flags.json:
         print(to_json(results, indent=2))
         return 0

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from runner.commands.flags import Flags
 from runner.console import printable
-from runner.errors import require
-from runner.inference.export.folder import check_free
-from runner.inference.saved import SavedModel
+from runner.inference.export import export
+from runner.inference.load import SavedModel
 
 
 def main(arguments: list[str]) -> int:
@@ -17,16 +16,6 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--trust-code", action="store_true", help="allow a model that needs code from outside runner")
     flags = parser.read(arguments)
     saved, out = SavedModel.read(flags.folder), Path(flags.out).expanduser().resolve()
-    require(
-        saved.config["model"].get("_target_") == "runner.models.options.pretrained",
-        "This model cannot be exported: transformers has no class for a built-in model or one of your own. "
-        "Its model/ loads with runner.load. For an export, train with model=pretrained.",
-    )
-    require(out != Path.cwd(), "--out is the folder that you run from. Name a new folder in it.")
-    check_free(out)
-
-    from runner.inference.export.write import export  # imports torch, which the checks above do without
-
     difference = export(saved, out, flags.adapter, flags.trust_code)
     print(printable(f"Exported to {flags.out}. Loaded from there, its outputs differ by {difference:.1e} at most."))
     return 0

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from runner.console import muted
 from runner.errors import UsageError, require
@@ -13,21 +13,20 @@ from runner.runs.atomic import WriteError, replacing
 from runner.runs.folder import RunFolder, flatten, owner_of
 
 
-def refuse_to_overwrite(out: Path, runs: Iterable[Path], inputs: Iterable[str] = ()) -> None:
-    """Refuse a file of any run, of the data that these `runs` or model/ folders name, or of the paths in `inputs`."""
+def refuse_to_overwrite(out: Path, configs: Mapping[Path, Mapping[str, Any]], inputs: Iterable[str] = ()) -> None:
+    """Refuse a file of any run, of the data that the configs of these runs or model/ folders name, or of `inputs`."""
     if owner := owner_of(out):
         raise UsageError(f"--out {out} would overwrite one of runner's own files in {owner}. Name another file.")
     if not out.is_file():
         return
     message = f"--out {out} would overwrite a file of the data. Name another."
     require(not any(out.resolve() in _files_at(path) for path in inputs), message)
-    paths = {found for run in runs for found in _data_paths(run)}
+    paths = {found for run, config in configs.items() for found in _data_paths(run, config)}
     require(not any(out.resolve() in _training_files(path, texts) for path, texts in paths), message)
 
 
-def _data_paths(run: Path) -> Iterator[tuple[str, bool]]:
+def _data_paths(run: Path, config: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
     """Yield each path that a run's config may read, and whether it is a corpus, whose subfolders are read too."""
-    config = RunFolder(run).config()
     data = config["data"] if isinstance(config.get("data"), Mapping) else {}
     texts = ".streams.text." in str(data.get("_target_"))
     started_in = RunFolder(run.parent if run.name == "model" else run).results().get("cwd", ".")

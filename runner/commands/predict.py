@@ -1,23 +1,19 @@
 """`python -m runner predict DIR... [FILE]`: predictions as CSV, a chunk of rows at a time."""
 
-import argparse
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from runner.commands import out_file
 from runner.commands.flags import Flags, add_model_flags, count
 from runner.config.overrides import quote_overrides
 from runner.console import notice, printable
 from runner.errors import require
-from runner.inference.averaging import averaged, find_models, holds_models
-from runner.inference.predict import Answers, PredictionInput
-from runner.inference.saved import SavedModel, load_predictor
+from runner.inference.average import find_models, holds_models, mean_predictions
+from runner.inference.predict import Request
 from runner.inference.submission import Submission
 from runner.runs.spreadsheet import write_rows
-from runner.tasks.classification.decisions import checked_decisions
 from runner.training.process import keep_freed_memory
 
 _MOST_SAMPLES = 1_000_000
@@ -65,65 +61,41 @@ def main(arguments: list[str]) -> int:
     asked = f"--{form}" if form else "--top-k" if flags.top_k is not None else None
     submission = Submission(flags.submission, form, flags.top_k) if flags.submission else None
     models = find_models([flags.folder, *more_folders])
-    overrides, id_name = quote_overrides(overrides, sweep=False), submission.id_name if submission else None
-    inputs = PredictionInput(models[0], paths, overrides).inputs
-    require(
-        inputs or len({saved.facts["data/digest"] for saved in models}) == 1,
-        "These models were trained on different data, so they have no test rows in common. Give a FILE.",
+    request = Request(
+        paths=paths,
+        overrides=quote_overrides(overrides, sweep=False),
+        id_name=submission.id_name if submission else None,
+        decoding=decoding,
+        labels_for=asked,
+        top_k=flags.top_k,
+        trust_code=flags.trust_code,
+        device=flags.device,
     )
     out = Path(flags.out).expanduser() if flags.out else None
     if out:
         require(not out.is_dir() and out.suffix.lower() not in _NOT_CSV, f"--out {out}: give the name of a CSV file.")
-        sample = [flags.submission] if submission else []
-        out_file.refuse_to_overwrite(out, [saved.folder for saved in models], inputs + sample)
+        inputs = request.inputs + ([flags.submission] if submission else [])
+        out_file.refuse_to_overwrite(out, {saved.folder: saved.config for saved in models}, inputs)
     if sampling or flags.prompt is not None:
         require(len(models) == 1, "--samples and --prompt take one model. Name one run.")
         require(not asked and not submission, f"{asked or '--submission'} does not go with --samples or --prompt.")
-        _write_texts(models[0], flags, decoding, out)
+        with out_file.opened(out) as output:
+            texts = request.samples(models[0], flags.samples) if sampling else [request.answer(models[0], flags.prompt)]
+            if out:
+                _write_table(output, [["sample" if sampling else "prediction"], *([text] for text in texts)], flags.raw)
+            else:
+                for text in map(printable, texts):
+                    print(text.replace("\n", "\\n") if sampling else text)
         return 0
-
-    @contextlib.contextmanager
-    def answers_of(saved: SavedModel) -> Iterator[Answers]:
-        predictor = load_predictor(saved, flags.trust_code, flags.device)
-        with contextlib.closing(predictor.task.encoding.tokenizer):
-            predictor = predictor.decoding(**decoding) if decoding else predictor
-            answers = PredictionInput(saved, paths, overrides, id_name).answers(predictor, flags.trust_code)
-            if asked:
-                checked_decisions(answers.decisions, asked, flags.top_k)
-            yield answers
-
-    with (
-        out_file.opened(out) as output,
-        averaged(models, answers_of) if models[1:] else answers_of(models[0]) as answers,
-    ):
+    with out_file.opened(out) as output, mean_predictions(models, request) as predictions:
         if submission:
-            rows = submission.filled(answers)
+            rows = submission.filled(predictions)
+        elif flags.top_k:
+            rows = predictions.top(flags.top_k)
         else:
-            rows = answers.as_labels() if flags.labels else answers.top(flags.top_k) if flags.top_k else answers.rows
+            rows = predictions.as_labels() if flags.labels else predictions.rows
         _write_table(output, rows, raw=flags.raw or submission is not None)
     return 0
-
-
-def _write_texts(saved: SavedModel, flags: argparse.Namespace, decoding: dict[str, Any], out: Path | None) -> None:
-    """Answer --prompt, or write --samples."""
-    predictor = load_predictor(saved, flags.trust_code, flags.device)
-    with contextlib.closing(predictor.task.encoding.tokenizer), out_file.opened(out) as output:
-        if flags.prompt is not None:
-            inputs = predictor.task.encoding.columns.inputs
-            require(len(inputs) == 1, f"--prompt is one text, and this model reads {', '.join(inputs)}. Give a FILE.")
-            (answer,) = predictor.decoding(**decoding).predict([flags.prompt])
-            if out:
-                _write_table(output, [["prediction"], [answer]], flags.raw)
-            else:
-                print(printable(answer))
-            return
-        settings = saved.config["samples"]
-        temperature = settings["temperature"] if flags.temperature is None else flags.temperature
-        samples = predictor.sample(flags.samples, temperature, settings["max_length"], flags.seed or 0)
-        if out:
-            _write_table(output, [["sample"], *([sample] for sample in samples)], flags.raw)
-        else:
-            print(*(printable(sample).replace("\n", "\\n") for sample in samples), sep="\n")
 
 
 def _write_table(output: TextIO, rows: Iterable[Sequence[object]], raw: bool) -> None:

@@ -8,7 +8,7 @@ from runner.config.build import build_tokenizer, model_maker
 from runner.config.init_from import EarlierRun
 from runner.data.encoding import Encoding
 from runner.errors import require
-from runner.inference.saved import SavedModel, load_predictor
+from runner.inference.load import SavedModel, load_predictor
 from runner.models.options import pretrained
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER
 from runner.models.sizes import Sizes

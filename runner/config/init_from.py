@@ -8,8 +8,8 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.overrides import escaped
+from runner.config.trust import is_built_in
 from runner.errors import UsageError, require
-from runner.inference.saved import OWN_TARGETS
 from runner.runs.folder import MODEL_FACTS, read_versioned, read_yaml
 
 SECTIONS = ("model", "tokenizer")
@@ -73,9 +73,7 @@ def inherit_settings(
             continue
         # The folder may be a stranger's, so it does not get to name code.
         require(
-            target in OWN_TARGETS[section]
-            or f"{section}._target_" in typed
-            or config[section].get("_target_") == target,
+            is_built_in(target, section) or f"{section}._target_" in typed or config[section].get("_target_") == target,
             f"init_from: that run's {section} is {target}. If you trust that code, add {section}._target_={target}",
         )
         # It may not name code among the arguments either, so those stay as this run's own config has them.

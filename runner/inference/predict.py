@@ -1,9 +1,10 @@
-"""Predicting with a saved model: which rows are read, and the table of predictions, a chunk at a time."""
+"""Predicting a file with a saved model: which rows are read, and the table of predictions, a chunk at a time."""
 
+import contextlib
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 from runner.config.arguments import build
 from runner.config.build import build_source
 from runner.config.compose import compose, with_values
+from runner.config.trust import refuse_foreign_code
 from runner.console import notice
 from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
@@ -20,7 +22,7 @@ from runner.data.sources.new_rows import NewRows
 from runner.data.sources.table import Table, listed
 from runner.data.split import TEST
 from runner.errors import UsageError, require, some_names
-from runner.inference.saved import SavedModel, refuse_foreign_code
+from runner.inference.load import SavedModel, load_predictor
 from runner.tasks.classification.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ OutputRows = Iterator[Sequence[Any]]  # the header, and then one row for each ro
 
 
 @dataclass
-class Answers:
+class Predictions:
     """What one model predicts, or the mean of several."""
 
     rows: OutputRows
@@ -53,71 +55,99 @@ class Answers:
             yield [row_id, *(cell for pair in decisions.top(probabilities, count).items() for cell in pair)]
 
 
-class PredictionInput:
-    """The files that the user named, or else the test rows of the model's own data.
+@dataclass(kw_only=True)
+class Request:
+    """What to predict, and how: the files that the user named, or else the test rows of each model's own data.
 
-    `overrides` are `data.*` keys that say how to read them. They are checked here, before torch is imported.
-    `id_name` is the column that a sample submission has its ids in. It is read if the files have it.
+    Making one checks the overrides, before torch is imported.
     """
 
-    def __init__(
-        self, saved: SavedModel, paths: list[str], overrides: Sequence[str], id_name: str | None = None
-    ) -> None:
-        self.saved, self.paths, self.id_name = saved, paths, id_name
-        self.given: dict[str, Any] = with_values({}, overrides).get("data", {})
-        self.data: dict[str, Any] = saved.config["data"]
-        self.inputs = list(paths)  # what is read beside the model's own data
-        if not paths and "path" in self.given:
-            self.inputs = [str(self.given["path"])]
-            self.data = self.data | {"path": self.given.pop("path"), "origin": None}
-        self.reading = build(NewRows, self.given, "data")
+    paths: list[str]
+    overrides: Sequence[str] = ()  # `data.*` keys that say how to read the files
+    id_name: str | None = None  # the column of a sample submission's ids, which is read if the files have it
+    decoding: dict[str, Any] = field(default_factory=dict)  # keywords of `Predictor.decoding`
+    labels_for: str | None = None  # the flag, if any, that needs a probability for each label
+    top_k: int | None = None
+    trust_code: bool = False
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        self._keys: dict[str, Any] = with_values({}, self.overrides).get("data", {})
+        self._moved_data: dict[str, Any] = {}
+        if not self.paths and "path" in self._keys:
+            self._moved_data = {"path": self._keys.pop("path"), "origin": None}
+        self._reading = build(NewRows, self._keys, "data")
 
     @property
-    def trained_on(self) -> dict[str, Any]:
-        return self.data | ({"id": [self.id_name, *listed(self.data.get("id"))]} if self.id_name else {})
+    def inputs(self) -> list[str]:
+        """The paths that are read beside the models' own data."""
+        return [str(self._moved_data["path"])] if self._moved_data else self.paths
 
-    def answers(self, predictor: "Predictor", trust_code: bool) -> Answers:
-        task = predictor.task
-        return Answers(self.predict(predictor, trust_code), task.kind, predictor.labels, Decisions.of(task))
+    @contextlib.contextmanager
+    def predictions(self, saved: SavedModel) -> Iterator[Predictions]:
+        """Load a model, and yield its predictions, which are made as their rows are read."""
+        with load_predictor(saved, self.trust_code, self.device) as loaded:
+            predictor = loaded.decoding(**self.decoding) if self.decoding else loaded
+            task, data = predictor.task, saved.config["data"] | self._moved_data
+            rows = self._of_files(predictor, data) if self.paths else self._of_test_rows(predictor, data, saved)
+            predictions = Predictions(rows, task.kind, predictor.labels, Decisions.of(task))
+            if self.labels_for:
+                checked_decisions(predictions.decisions, self.labels_for, self.top_k)
+            yield predictions
 
-    def predict(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
-        if not self.paths:
-            return self._predict_test_rows(predictor, trust_code)
+    def _with_id(self, data: dict[str, Any]) -> dict[str, Any]:
+        return data | ({"id": [self.id_name, *listed(data.get("id"))]} if self.id_name else {})
+
+    def _of_files(self, predictor: "Predictor", data: dict[str, Any]) -> OutputRows:
         columns = predictor.task.encoding.columns
         if columns.audio:
-            return _predictions(predictor, read_clips(self.paths, self.reading, columns, self.trained_on))
-        return _predictions(predictor, self.reading.read(self.paths, columns, self.trained_on))
+            return _output_rows(predictor, read_clips(self.paths, self._reading, columns, self._with_id(data)))
+        return _output_rows(predictor, self._reading.read(self.paths, columns, self._with_id(data)))
 
-    def _predict_test_rows(self, predictor: "Predictor", trust_code: bool) -> OutputRows:
+    def _of_test_rows(self, predictor: "Predictor", data: dict[str, Any], saved: SavedModel) -> OutputRows:
         """Predict the data's own test rows, under its own names for the id and the target, as Kaggle wants them."""
         cache_dir = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
-        config = self.saved.config | {"data": self.data, "cache_dir": cache_dir}
-        if not trust_code:
+        config = saved.config | {"data": data, "cache_dir": cache_dir}
+        if not self.trust_code:
             refuse_foreign_code(config, ("data",))
         source, columns = build_source(config), predictor.task.encoding.columns
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(source, Table) and (files := source.files(Path(scratch))[1].get(TEST)):
                 notice(f"Predicting {', '.join(map(str, files[:3]))}")
-                reading = build(NewRows, vars(source.read_options()) | self.given, "data")
+                reading = build(NewRows, vars(source.read_options()) | self._keys, "data")
                 chunks = (
-                    source.for_predicting(rows, columns) for rows in reading.read_files(files, columns, self.trained_on)
+                    source.for_predicting(rows, columns)
+                    for rows in reading.read_files(files, columns, self._with_id(data))
                 )
-                yield from _predictions(predictor, chunks, reading.id_name(files[0], self.data), named_target=True)
+                yield from _output_rows(predictor, chunks, reading.id_name(files[0], data), named_target=True)
                 return
-        if self.given:
-            key = next(iter(self.given))
+        if self._keys:
+            key = next(iter(self._keys))
             raise UsageError(f"data.{key} cannot apply: the data has no test file. Give a FILE to predict.")
         corpus = source.open()
         require(
-            corpus.digest == self.saved.facts["data/digest"],
+            corpus.digest == saved.facts["data/digest"],
             "The data has changed since the run, so its test rows are lost. Give a FILE.",
         )
         require(len(corpus.test), "This data has no test rows. Give a FILE to predict.")
         notice("The data has no test file, so these are the rows that the run held out for testing.")
-        yield from _predictions(predictor, [corpus.test], corpus.id_name, named_target=True)
+        yield from _output_rows(predictor, [corpus.test], corpus.id_name, named_target=True)
+
+    def answer(self, saved: SavedModel, prompt: str) -> str:
+        """Return the model's answer to one text, or a language model's next words."""
+        with load_predictor(saved, self.trust_code, self.device) as predictor:
+            inputs = predictor.task.encoding.columns.inputs
+            require(len(inputs) == 1, f"--prompt is one text, and this model reads {', '.join(inputs)}. Give a FILE.")
+            return str(predictor.decoding(**self.decoding).predict([prompt])[0])
+
+    def samples(self, saved: SavedModel, count: int) -> list[str]:
+        """Return texts that a language model writes from nothing, by default as its run did."""
+        settings = saved.config["samples"] | {"seed": 0} | self.decoding
+        with load_predictor(saved, self.trust_code, self.device) as predictor:
+            return predictor.sample(count, settings["temperature"], settings["max_length"], settings["seed"])
 
 
-def _predictions(
+def _output_rows(
     predictor: "Predictor", chunks: Iterable[pa.Table], id_name: str | None = None, named_target: bool = False
 ) -> OutputRows:
     task, count = predictor.task, 0

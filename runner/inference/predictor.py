@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,13 @@ class Predictor:
     search: Search | None = None  # set by `decoding`; None is the run's own way
     generator: torch.Generator | None = None  # gives the seed of each part that is sampled
     precision: str = FLOAT32  # of the model; losses and probabilities are never below float32
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Stop the tokenizer's worker processes, if it has any."""
+        self.task.encoding.tokenizer.close()
 
     @property
     def labels(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from runner.console import excerpt, notice
 from runner.data.files import TableReader, as_strings, find_files
 from runner.errors import UsageError, require
-from runner.inference.predict import Answers, OutputRows
+from runner.inference.predict import OutputRows, Predictions
 from runner.runs.spreadsheet import NUMBER
 from runner.tasks.classification.decisions import Decisions
 
@@ -34,16 +34,16 @@ class Submission:
         start = start.slice(0, _ROWS_LOOKED_AT)
         self.shown = {cell.strip() for name in self.columns for cell in as_strings(start[name]).to_pylist()} - {""}
 
-    def filled(self, answers: Answers) -> OutputRows:
+    def filled(self, predictions: Predictions) -> OutputRows:
         """Yield the sample's rows, filled in.
 
         The predictions wait in a database on disk until their ids come up, so that memory stays flat.
         """
-        header = list(next(answers.rows))[1:]
-        cells = self._of_labels(answers.decisions) if answers.decisions else self._as_they_are(header)
+        header = list(next(predictions.rows))[1:]
+        cells = self._of_labels(predictions.decisions) if predictions.decisions else self._as_they_are(header)
         with contextlib.closing(sqlite3.connect("")) as store:
             store.execute("CREATE TABLE answers (id TEXT PRIMARY KEY, cells TEXT)")
-            for row_id, *values in answers.rows:
+            for row_id, *values in predictions.rows:
                 try:
                     store.execute("INSERT INTO answers VALUES (?, ?)", (row_id.strip(), json.dumps(cells(values))))
                 except sqlite3.IntegrityError:

@@ -12,7 +12,7 @@ from support import TINY, hub_model, launch, read_csv, refuse, succeed, table, t
 import runner
 from runner.config.compose import compose
 from runner.config.loader import Loader
-from runner.inference.saved import refuse_foreign_code
+from runner.config.trust import refuse_foreign_code
 
 COLUMNS = ["data.text=[review,title]", "data.categorical=shop", "data.numeric=weight"]
 

@@ -1,1 +1,23 @@
-"""Handing a trained model on: a folder that `transformers` or `peft` loads with no code of ours."""
+"""Handing a trained model on, as a folder that needs no code of ours. Each format has a module that writes it."""
+
+from pathlib import Path
+
+from runner.errors import require
+from runner.inference.export.folder import check_free
+from runner.inference.load import SavedModel, load_predictor
+
+
+def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> float:
+    """Write the export, and return the largest difference between its outputs and the trained model's."""
+    require(
+        saved.config["model"].get("_target_") == "runner.models.options.pretrained",
+        "This model cannot be exported: transformers has no class for a built-in model or one of your own. "
+        "Its model/ loads with runner.load. For an export, train with model=pretrained.",
+    )
+    require(out != Path.cwd(), "--out is the folder that you run from. Name a new folder in it.")
+    check_free(out)
+
+    from runner.inference.export.huggingface import write  # imports torch, which the checks above do without
+
+    with load_predictor(saved, trust_code) as predictor:
+        return write(saved, predictor, out, adapter)

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from runner.console import redacted
-from runner.inference.saved import SavedModel
+from runner.inference.load import SavedModel
 from runner.runs.folder import RunFolder, flatten
 from runner.version import __version__
 

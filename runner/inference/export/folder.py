@@ -1,10 +1,13 @@
 """The folder that an export goes to. It may replace an earlier export, but no file that someone else wrote."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.data.cache import checksum
 from runner.errors import require
+from runner.runs.atomic import replacing
 
 _MANIFEST = "runner_export.json"
 
@@ -27,9 +30,15 @@ def check_free(folder: Path) -> None:
     )
 
 
-def write_manifest(folder: Path) -> None:
-    files = {name: checksum(folder / name) for name in _files(folder)}
-    (folder / _MANIFEST).write_text(json.dumps({"files": files}, indent=1))
+@contextlib.contextmanager
+def drafted(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of `folder` only if the block succeeds."""
+    with replacing(folder) as draft:
+        draft.mkdir()
+        yield draft
+        files = {name: checksum(draft / name) for name in _files(draft)}
+        (draft / _MANIFEST).write_text(json.dumps({"files": files}, indent=1))
+        check_free(folder)  # again, since a file may have been put there meanwhile
 
 
 def _files(folder: Path) -> list[str]:

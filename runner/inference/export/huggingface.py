@@ -1,33 +1,38 @@
-"""Write an export, load it as its users will, and keep it only if it gives the trained model's outputs."""
+"""A folder that `transformers` or `peft` loads. It is kept only if it gives the trained model's outputs."""
 
-import contextlib
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import pre_tokenizers
 
 from runner.console import notice
-from runner.data.pretrained import load_pretrained, quiet
+from runner.data.audio.alphabet import Alphabet
+from runner.data.padding.base import NO_LIMIT
+from runner.data.pretrained import load_pretrained, quiet, transformers
+from runner.data.tokenizers.subwords import Pretrained
 from runner.errors import RunError, UsageError, import_extra, require
 from runner.inference.export.card import ADAPTER_CONFIG_FOLDER, model_card
 from runner.inference.export.examples import Examples
-from runner.inference.export.folder import check_free, write_manifest
-from runner.inference.export.preprocessing import write_preprocessing
+from runner.inference.export.folder import drafted
+from runner.inference.load import SavedModel
 from runner.inference.predictor import Predictor
-from runner.inference.saved import SavedModel, load_predictor
 from runner.models.precision import FLOAT32
 from runner.models.pretrained.base import PretrainedModel
-from runner.runs.atomic import replacing
+from runner.models.pretrained.classifier import Classifier
+from runner.models.sizes import Sizes
 from runner.runs.folder import MODEL_FACTS
 from runner.tasks.classification.calibration import Calibration
+from runner.tasks.tagging.target import WordsField
 
 _TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
+_WORD_DELIMITER = "|"  # how the tokenizers of CTC models spell a space
 
 
-def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> float:
+def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> float:
     """Return the largest difference between the outputs of the export and of the trained model."""
-    predictor = load_predictor(saved, trust_code)
     task, model = predictor.task, _exportable(predictor, adapter)
     require(
         not adapter or not saved.config.get("init_from"),
@@ -39,15 +44,14 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
     fitted = task.calibration
     predictor.precision, task.calibration = FLOAT32, Calibration()
     examples = Examples(predictor, sizes)
-    with contextlib.closing(task.encoding.tokenizer), quiet(), replacing(out) as draft:
+    with quiet(), drafted(out) as draft:
         ours = examples.ours()
-        draft.mkdir()
         if not adapter and _has_adapter(model):
             model.network = model.network.merge_and_unload()
         model.prepare_export(sizes)
         if stop_ids := getattr(task.target, "stop_ids", None):
             model.network.generation_config.eos_token_id = list(stop_ids)
-        write_preprocessing(predictor, sizes, draft)
+        _write_preprocessing(predictor, sizes, draft)
         if adapter:
             _write_adapter(model, draft)
         else:
@@ -60,8 +64,6 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
                 f"Nothing was exported: the outputs differ from the trained model's by {difference:.2g}.{why}"
             )
         (draft / "README.md").write_text(model_card(saved, model, predictor.labels, adapter), encoding="utf-8")
-        write_manifest(draft)
-        check_free(out)
     if predictor.padding.truncate == "both":
         notice("transformers has no padding.truncate=both: it keeps the start of a text that is too long.")
     if fitted.temperature:
@@ -119,3 +121,63 @@ def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
         ignore_mismatched_sizes=True,
     ).float()
     return import_extra("peft", "lora").PeftModel.from_pretrained(base, folder, torch_device="cpu").eval()
+
+
+def _write_preprocessing(predictor: Predictor, sizes: Sizes, folder: Path) -> None:
+    """Write the tokenizer and the feature extractor, set up to give a network what our own fields give it."""
+    ours = sizes.encoding.tokenizer
+    require(
+        isinstance(ours, Pretrained | Alphabet),
+        "This model cannot be exported: its tokenizer is one of runner's own. Train with tokenizer=pretrained.",
+    )
+    theirs = _text_tokenizer(predictor, ours.loaded) if isinstance(ours, Pretrained) else _ctc_tokenizer(ours, folder)
+    theirs.save_pretrained(folder)
+    if sizes.features:
+        sizes.features.extractor.save_pretrained(folder)
+
+
+def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
+    model: Any = predictor.model
+    padding = predictor.padding
+    if template := getattr(predictor.task.target, "template", None):
+        tokenizer.chat_template = template
+    if isinstance(model, Classifier):
+        tokenizer.padding_side = model.padding_side
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.network.config.get_text_config().pad_token_id)
+    if any(isinstance(field, WordsField) and field.needs_space() for field in predictor.task.encoding.inputs):
+        _add_prefix_space(tokenizer)
+    # Taggers and language models split a long text, so the limit that they were trained with is not theirs.
+    truncates = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
+    if truncates and padding.truncates and padding.limits[0] < NO_LIMIT:
+        tokenizer.model_max_length = int(padding.limits[0])
+        side = "left" if padding.truncate == "tail" else "right"
+        tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side
+    tokenizer.init_kwargs["padding_side"] = tokenizer.padding_side  # a side is saved only if it was given
+    return tokenizer
+
+
+def _add_prefix_space(tokenizer: Any) -> None:
+    """Have the tokenizer put a space before the first word.
+
+    A tagger saw a space before every word. Only GPT-2's kind of tokenizer can be told to add that by itself.
+    """
+    rule = tokenizer.backend_tokenizer.pre_tokenizer
+    if isinstance(rule, pre_tokenizers.ByteLevel):
+        rule.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
+    else:
+        notice("Put a space before each text, or each listed word, that you give this tagger, as it had in training.")
+
+
+def _ctc_tokenizer(alphabet: Any, folder: Path) -> Any:
+    tokens = [alphabet.decode([number]) for number in range(alphabet.size)]
+    delimiter = _WORD_DELIMITER if _WORD_DELIMITER not in tokens else "<space>"
+    file = folder / "vocab.json"
+    file.write_text(json.dumps({delimiter if token == " " else token: number for number, token in enumerate(tokens)}))
+    return transformers().Wav2Vec2CTCTokenizer(
+        str(file),
+        pad_token=tokens[alphabet.pad_id],
+        unk_token=tokens[alphabet.unknown_id],
+        bos_token=None,
+        eos_token=None,
+        word_delimiter_token=delimiter,
+    )

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -13,8 +13,8 @@ import numpy as np
 from runner.analysis.records import read_runs
 from runner.console import excerpt, muted, notice
 from runner.errors import require
-from runner.inference.predict import Answers, OutputRows
-from runner.inference.saved import SavedModel
+from runner.inference.load import SavedModel
+from runner.inference.predict import OutputRows, Predictions, Request
 from runner.runs.folder import MODEL_FACTS, SWEEP_FILE
 from runner.tasks.classification.decisions import Decisions
 
@@ -46,7 +46,7 @@ def find_models(paths: Sequence[str]) -> list[SavedModel]:
 @dataclass
 class _Sums:
     file: Path  # a line of JSON for each row: its id, and the sums
-    first: Answers
+    first: Predictions
     header: list[str]
     count: int = 0
 
@@ -70,30 +70,37 @@ class _Sums:
 
 
 @contextlib.contextmanager
-def averaged(
-    models: Sequence[SavedModel], answers_of: Callable[[SavedModel], contextlib.AbstractContextManager[Answers]]
-) -> Iterator[Answers]:
-    """Yield the mean of the models' answers, in the first model's columns. The others are matched by label."""
+def mean_predictions(models: Sequence[SavedModel], request: Request) -> Iterator[Predictions]:
+    """Yield the mean of the models' predictions, in the first model's columns. The others are matched by label."""
+    if len(models) == 1:
+        with request.predictions(models[0]) as predictions:
+            yield predictions
+        return
+    require(
+        request.inputs or len({saved.facts["data/digest"] for saved in models}) == 1,
+        "These models were trained on different data, so they have no test rows in common. Give a FILE.",
+    )
     sums, thresholds = None, []
     with tempfile.TemporaryDirectory(prefix="runner-") as scratch:
         for saved in models:
-            with muted(sums is not None), answers_of(saved) as answers:  # the first has told of the file's faults
+            # The first model has told of the file's faults.
+            with muted(sums is not None), request.predictions(saved) as predictions:
                 require(
-                    answers.decisions or answers.kind == "regression",
-                    f"{saved.folder} is a {answers.kind} model, and only probabilities and quantities can be averaged. "
-                    "Name one run.",
+                    predictions.decisions or predictions.kind == "regression",
+                    f"{saved.folder} is a {predictions.kind} model, and only probabilities and quantities can be "
+                    "averaged. Name one run.",
                 )
-                first = sums.first if sums else answers
-                _require_alike(first, answers, models[0].folder, saved.folder)
-                header = list(next(answers.rows))
+                first = sums.first if sums else predictions
+                _require_alike(first, predictions, models[0].folder, saved.folder)
+                header = list(next(predictions.rows))
                 if sums is None:
-                    sums = _Sums(Path(scratch, "sums"), replace(answers, rows=iter(())), header)
+                    sums = _Sums(Path(scratch, "sums"), replace(predictions, rows=iter(())), header)
                     sums.file.touch()
-                order = [answers.labels.index(label) for label in first.labels]
+                order = [predictions.labels.index(label) for label in first.labels]
                 require(len(header) == 1 + len(order), f"{saved.folder} does not give one number for each label.")
-                sums.add(answers.rows, order)
-                thresholds += [answers.decisions.thresholds[order]] if answers.decisions else []
-            del answers  # its rows hold the model
+                sums.add(predictions.rows, order)
+                thresholds += [predictions.decisions.thresholds[order]] if predictions.decisions else []
+            del predictions  # its rows hold the model
         assert sums is not None
         notice(f"This is the mean of {sums.count} models.")
         decisions = sums.first.decisions
@@ -102,7 +109,7 @@ def averaged(
         yield replace(sums.first, rows=sums.means(), decisions=decisions)
 
 
-def _require_alike(first: Answers, other: Answers, first_folder: Path, folder: Path) -> None:
+def _require_alike(first: Predictions, other: Predictions, first_folder: Path, folder: Path) -> None:
     require(
         first.kind == other.kind,
         f"{first_folder} is a {first.kind} model and {folder} a {other.kind} model, so they cannot be averaged.",

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.config.build import build_tokenizer, model_maker, task_maker
 from runner.config.frozen import freeze
 from runner.config.refresh import build_eval_padding
+from runner.config.trust import refuse_foreign_code
 from runner.console import notice
 from runner.data.encoding import Encoding
 from runner.errors import UsageError, require
@@ -15,29 +16,9 @@ from runner.runs import migrate
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
 from runner.runs.own_code import tell_of_edits
 from runner.tasks.classification.calibration import Calibration
-from runner.tasks.kinds import KINDS
 
-# All that a saved config may call, with arguments of its choice, without --trust-code.
-OWN_TARGETS = {
-    "tokenizer": {
-        *(f"runner.data.tokenizers.vocabulary.{name}" for name in ("Words", "Characters", "Atoms", "Spacy")),
-        *(f"runner.data.tokenizers.subwords.{name}" for name in ("BytePairs", "Pretrained")),
-        "runner.data.tokenizers.backoff.Backoff",
-        "runner.data.audio.alphabet.Alphabet",
-    },
-    "padding": {f"runner.data.padding.{name}" for name in ("Fixed", "Longest", "Bucketed", "Packed")},
-    "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
-    "data": {
-        *(f"runner.data.sources.{name}" for name in ("table.Table", "molecules.Molecules", "tagged.TaggedSentences")),
-        *(f"runner.data.streams.{name}" for name in ("text.Text", "text.TextMix", "tables.TableMix")),
-        *(f"runner.data.audio.{name}" for name in ("source.Audio", "common_voice.CommonVoice")),
-        *(f"runner.data.answers.{name}" for name in ("seq2seq.Seq2Seq", "chat.Chat")),
-    },
-    "sample": {
-        f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")
-    },
-    "task": {*KINDS, *(kind.task for kind in KINDS.values())},
-}
+if TYPE_CHECKING:
+    from runner.inference.predictor import Predictor
 
 
 def _find_model(path: Path | str) -> Path:
@@ -87,24 +68,8 @@ class SavedModel:
         return (RunFolder(self.folder.resolve().parent).results() if in_run else self.facts).get("precision")
 
 
-def refuse_foreign_code(config: dict[str, Any], sections: tuple[str, ...]) -> None:
-    named = [(config[section].get("_target_"), section) for section in sections]
-    if isinstance(evaluation := config["padding"].get("eval"), dict) and "_target_" in evaluation:
-        named.append((evaluation["_target_"], "padding"))
-    if "data" in sections:
-        sources = config["data"].get("sources")
-        for source in [config["data"], *(sources.values() if isinstance(sources, dict) else [])]:
-            named += [(source["sample"], "sample")] if isinstance(source, dict) and source.get("sample") else []
-    if (task := config["data"].get("task")) is not None:
-        named.append((task.get("_target_") if isinstance(task, dict) else task, "task"))
-    if foreign := [str(name) for name, kind in named if migrate.moved(str(name)) not in OWN_TARGETS[kind]]:
-        raise UsageError(
-            f"This model needs code from outside runner: {', '.join(foreign)}. If you trust it, run from the folder "
-            "that holds it, with --trust-code (in Python: trust_code=True)."
-        )
-
-
-def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = None) -> Any:
+def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = None) -> "Predictor":
+    """Build the model with its task, tokenizer and padding. torch is imported only once the config has passed."""
     folder, config, facts = saved.folder, saved.config, saved.facts
     if not trust_code:
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
