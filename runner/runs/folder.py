@@ -108,6 +108,13 @@ def owner_of(file: Path) -> Path | None:
     return None
 
 
+def _targets_read(config: Mapping[str, Any]) -> list[Any]:
+    """Return what is equal for two jobs that find the same task and labels, although the data may have moved."""
+    data = config["data"]
+    keys = ("hub", "subset", "sources", "target", "task", "labels", "drop_labels")
+    return [Path(data.get("path") or "").name, *map(data.get, keys)]
+
+
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -164,6 +171,20 @@ class RunFolder:
         if (self.path.parent / SWEEP_FILE).is_file():  # a sweep keeps one for all its jobs
             candidates.append(RunFolder(self.path.parent).snapshot())
         return next((file for file in candidates if file and file.is_file()), None)
+
+    def as_begun(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the config from which to build the run in this folder, which may be a job that has not started."""
+        sweep = RunFolder(self.path.parent) if (self.path.parent / SWEEP_FILE).is_file() else None
+        if not (snapshot := self.snapshot() or (sweep and sweep.snapshot())):
+            return dict(config)
+        jobs = map(RunFolder, sorted(sweep.path.glob("[0-9]*"))) if sweep else ()
+        encodings = (
+            read_versioned(run.encoding_dir / ENCODING_FILE)
+            for run in (self, *jobs)
+            if (run.encoding_dir / ENCODING_FILE).is_file()
+            and (run is self or (run.exists() and _targets_read(run.config()) == _targets_read(config)))
+        )
+        return {**config, "data": migrate.data_as_begun(config, read_versioned(snapshot), encodings)}
 
     def results(self) -> dict[str, Any]:
         """Empty for a run that was killed before it wrote any."""

@@ -4,8 +4,12 @@ Every stored file carries a format number, which writers get from `stamped`. Onl
 function returns a new value, and leaves the file as it is. docs/architecture.md says which change needs which step.
 """
 
+import glob
 import json
-from collections.abc import Mapping
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -85,20 +89,75 @@ def with_todays_names(value: Any) -> Any:
 class _Added:
     """A key that came with the format `since`, and the `value` under which an older run behaves as it did.
 
-    With `targets`, the key belongs only in a section whose `_target_` starts with one of these names of today.
+    With `targets`, the key belongs only in a section whose `_target_` is one of these, or lies in one of these modules.
+    `when` picks runs by their config. A `*` in the key stands for each entry, as in data.sources.*.path.
     """
 
     since: int
     key: str
     value: Any
-    targets: tuple[str, ...] = ("",)
+    targets: tuple[str, ...] = ()
+    when: Callable[[Stored], Any] = lambda config: True
 
+
+def _at(config: Any, key: str) -> Any:
+    for name in key.split("."):
+        config = config.get(name) if isinstance(config, Mapping) else None
+    return config
+
+
+def _todays(module: str, *names: str) -> tuple[str, ...]:
+    return tuple(moved(f"runner.{module}.{name}") for name in names)
+
+
+def _may_be_pretrained(config: Stored) -> bool:
+    return _at(config, "model._target_") not in _todays("models.options", "recurrent", "transformer", "bag")
+
+
+_TABLES = (
+    *_todays("data.sources", "table.Table", "molecules.Molecules"),
+    *_todays("data.audio", "source.Audio", "common_voice.CommonVoice"),
+)
+_TABLE_MIX = _todays("data.streams.tables", "TableMix")
+_TEXT, _TEXT_MIX = _todays("data.streams.text", "Text"), _todays("data.streams.text", "TextMix")
+_BYTE_PAIRS = _todays("data.encoders.subwords", "BytePairs")
+_VOCABULARIES = _todays("data.encoders.vocabulary", "Words", "Characters", "Spacy")
+_PRETRAINED = _todays("models.options", "pretrained")
 
 # The first line that fits a run gives the value.
 _ADDED_KEYS = [
-    _Added(2, "optim.boost_new_layers", False),
-    _Added(2, "optim.follow_max_time", False),
-    _Added(2, "trainer.shortcuts", False),
+    *(_Added(2, key, None) for key in ("init_from", "refresh.source_weights", "optim.warmup_steps", "optim.schedule")),
+    *(_Added(2, f"trainer.{key}", None) for key in ("auto_steps", "max_tokens")),
+    _Added(2, "trainer.strategy", "auto"),
+    _Added(2, "trainer.fast_dev_run", False),
+    _Added(2, "trainer.overfit_batches", 0),
+    _Added(2, "trainer.shortcuts", False, when=_may_be_pretrained),
+    _Added(2, "optim.groups", {}),
+    _Added(2, "optim.boost_new_layers", False, when=_may_be_pretrained),
+    _Added(2, "optim.follow_max_time", False, when=lambda config: _at(config, "trainer.max_time")),
+    _Added(2, "loss", {"label_smoothing": 0.0, "focal_gamma": 0.0}),
+    _Added(2, "calibrate", {"temperature": False, "thresholds": False}),
+    _Added(2, "generate", {"beams": 1, "max_length": 256, "rows": "auto", "metrics": {}}),
+    _Added(2, "checkpoint.keep", 3),
+    _Added(2, "baseline.linear", "auto"),
+    _Added(2, "tokenizer.compose_accents", False, _VOCABULARIES + _BYTE_PAIRS),
+    _Added(2, "tokenizer.split", "gpt2", _BYTE_PAIRS),
+    _Added(2, "model.ngram_heads", False, _todays("models.options", "recurrent")),
+    *(_Added(2, f"model.{key}", None, _PRETRAINED) for key in ("head", "freeze", "language", "task")),
+    _Added(2, "model.lora", {"rank": None, "alpha": None, "dropout": 0.0, "targets": None}, _PRETRAINED),
+    _Added(2, "model.gradient_checkpointing", False, _PRETRAINED),
+    _Added(2, "model.dtype", "float32", _PRETRAINED),
+    *(
+        _Added(2, f"data.{key}", None, _TABLES + _TABLE_MIX)
+        for key in ("pair", "row_weight", "label_separator", "positive")
+    ),
+    _Added(2, "data.order_by", None, _TABLES),
+    *(_Added(2, f"data.{key}", None, _TABLES + _TEXT) for key in ("val_path", "test_path")),
+    *(_Added(2, f"data.sources.*.{key}", None, _TEXT_MIX) for key in ("val_path", "test_path")),
+    *(
+        _Added(2, f"data.{key}", None, _TEXT)
+        for key in ("header", "separator", "quoting", "decimal", "sheet", "skip_lines")
+    ),
     _Added(3, "optim.boost_new_layers", True),
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
@@ -116,12 +175,24 @@ def config(stored: Stored) -> dict[str, Any]:
     return stamped(todays)
 
 
-def _add(added: _Added, section: Any) -> None:
-    *path, name = added.key.split(".")
-    for part in path:
-        section = section.get(part) if isinstance(section, dict) else None
-    if isinstance(section, dict) and str(section.get("_target_", "")).startswith(added.targets):
-        section.setdefault(name, with_todays_names(added.value))
+def _add(added: _Added, config: dict[str, Any]) -> None:
+    names = added.key.split(".")
+    target = str(_at(config, f"{names[0]}._target_") or "")
+    fits = not added.targets or any(f"{target}.".startswith(f"{name.rstrip('.')}.") for name in added.targets)
+    if fits and added.when(config):
+        _set_if_missing(config, names, added.value)
+
+
+def _set_if_missing(section: Any, names: list[str], value: Any) -> None:
+    if not isinstance(section, dict):
+        return
+    if not names[1:]:
+        section.setdefault(names[0], with_todays_names(value))
+    elif names[0] == "*":
+        for entry in section.values():
+            _set_if_missing(entry, names[1:], value)
+    elif names[0] in section or "*" not in names:
+        _set_if_missing(section.setdefault(names[0], {}), names[1:], value)
 
 
 def _keep_own_code_as_in_format_1(value: Any, key: str = "") -> None:
@@ -150,6 +221,114 @@ def _is_own(target: Any) -> bool:
 def built_in_snapshot(stored: Stored) -> Path | None:
     """Return the conf/ that a run or sweep began with, given its config or record, if its release stored none."""
     return _RELEASE_1_CONF if _format_of(stored) == 1 else None
+
+
+# The data of a run that goes on. Release 1 found files and read targets by other rules, and no config says so.
+
+_TABLE = re.compile(r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|xlsx|xlsm|xlsb|xls|ods|smi|smiles)$", re.I)
+_MAYBE_TABLE = re.compile(r"\.(txt|dat|data)$|^[^.]+$", re.I)
+_NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict))(\..*)?|thumbs\.db|desktop\.ini|_success", re.I)
+_PACKING = re.compile(r"(\.(gz|gzip|zip|bz2|xz|zst|zstd))+$", re.I)
+_MISSING = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "<na>", "#n/a", "#na", "\\n", "?")
+_SPLITS = {"train": "train", "training": "train", "test": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
+
+
+def data_as_begun(config: Stored, snapshot: Stored, encodings: Iterable[Stored]) -> dict[str, Any]:
+    """Return the `data` section that gives a run its own rows, with keys for what its release worked out otherwise.
+
+    `snapshot` is that of the run or its sweep, and `encodings` are those of the run and of jobs on the same data.
+    """
+    data: dict[str, Any] = with_todays_names(config["data"])
+    if _format_of(snapshot) > 1 or data.get("_target_") not in _TABLES + _TABLE_MIX + _TEXT + _TEXT_MIX:
+        return data
+    is_text = data["_target_"] in _TEXT + _TEXT_MIX
+    for source in [data, *(data.get("sources") or {}).values()]:
+        path = source.get("path") if isinstance(source, dict) else None
+        if isinstance(path, str) and "://" not in path and not (source.get("val_path") or source.get("test_path")):
+            found = _text_keys(source) if is_text else {"files": _table_splits(_table_files(path))}
+            source |= {key: value for key, value in found.items() if value and source.get(key) is None}
+    fitted = next((encoding for encoding in encodings if _format_of(encoding) == 1), None)
+    if fitted and fitted["task"] in ("binary", "multiclass", "multilabel", "regression"):
+        data["task"] = data.get("task") or fitted["task"]
+        if fitted["target"].get("named_classes"):
+            data["labels"] = data.get("labels") or fitted["target"]["labels"]
+        elif len(fitted["columns"]["target"]) > 1:  # a row was left out if any of its targets was missing
+            spellings = {spell(cell) for cell in _MISSING for spell in (str, str.upper, str.title)} | {"NaN"}
+            data["drop_labels"] = [*(data.get("drop_labels") or []), *sorted(spellings)]
+    return data
+
+
+def _table_files(path: str) -> list[str]:
+    """Name the tables in a folder or a zip, or that a glob matches. Subfolders count only in a zip."""
+    place = Path(path).expanduser()
+    if place.is_dir():
+        names = [file.name for file in place.iterdir() if file.is_file()]
+    elif place.is_file() and place.suffix.lower() == ".zip" and zipfile.is_zipfile(place):
+        with zipfile.ZipFile(place) as archive:
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+    else:
+        names = [] if place.exists() else _names_under(place, _matches(place))
+    names = [name for name in names if not re.search(r"(^|/)(\.|~\$|__MACOSX)", name)]
+    unpacked = {name: _PACKING.sub("", name) for name in names if not _NOT_DATA.fullmatch(Path(name).name)}
+    if any(name.lower().endswith(".zip") and not _TABLE.search(own) for name, own in unpacked.items()):
+        return []  # a zip of several tables, which today's rules open as release 1's did
+    names = sorted(name for name, own in unpacked.items() if own == name or own not in unpacked)
+    by_kind = ([name for name in names if kind.search(Path(unpacked[name]).name)] for kind in (_TABLE, _MAYBE_TABLE))
+    return next(filter(None, by_kind), [])
+
+
+def _table_splits(names: list[str]) -> dict[str, list[str]]:
+    """Sort tables into splits by a word anywhere in a file's own name. A name that is that word alone wins."""
+    named: dict[str, list[str]] = {}
+    exactly: dict[str, list[str]] = {}
+    for name in names:
+        words = re.findall(r"[a-z]+|\d+", _PACKING.sub("", Path(name).name).lower().rsplit(".", 1)[0])
+        splits = {_SPLITS[word] for word in words if word in _SPLITS}
+        if words == ["test", "labels"]:
+            named.setdefault("test_labels", []).append(name)
+        elif len(splits) == 1:
+            (exactly if len(words) == 1 else named).setdefault(splits.pop(), []).append(name)
+    return named | exactly if len(names) > 1 and (named or exactly) else {"train": names} if names else {}
+
+
+def _text_keys(source: Stored) -> dict[str, Any]:
+    """Every file of a corpus was data, and the last split's word in its path counted. All but tables were lines."""
+    place = Path(source["path"]).expanduser()
+    files = [place] if place.is_file() else sorted({file for match in _matches(place) for file in _files_under(match)})
+    are_lines = files and source.get("text") in (None, "text") and not any(map(_has_records, files))
+    keys: dict[str, Any] = {"unit": "line" if are_lines else None}
+    if files and not place.is_file():
+        shared = place if place.is_dir() else Path(os.path.commonpath([file.parent for file in files]))
+        named: dict[str | None, list[str]] = {}
+        known = _SPLITS | {"testing": "test"}
+        for file, name in zip(files, _names_under(place, files), strict=True):
+            words = [word for word in re.findall("[a-z]+", str(file.relative_to(shared)).lower()) if word in known]
+            named.setdefault(known[words[-1]] if words and len(files) > 1 else None, []).append(name)
+        keys["files"] = {"train": named.pop(None, [])} | named
+    return keys
+
+
+def _has_records(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(64).lstrip()
+    return start.startswith((b"{", b"PAR1")) or bool(_TABLE.search(_PACKING.sub("", file.name)))
+
+
+def _matches(place: Path) -> list[Path]:
+    return [place] if place.exists() else [Path(match) for match in glob.glob(str(place), recursive=True)]
+
+
+def _files_under(place: Path) -> list[Path]:
+    if place.is_dir():
+        return [file for entry in place.iterdir() if entry.name[0] != "." for file in _files_under(entry)]
+    return [place] if place.is_file() and not _NOT_DATA.fullmatch(place.name) else []
+
+
+def _names_under(place: Path, files: list[Path]) -> list[str]:
+    """Name files from the folder that was given, or that the glob starts in."""
+    start = next(folder for folder in (place, *place.parents) if folder.is_dir())
+    return [file.relative_to(start).as_posix() for file in files if file.is_file()]
 
 
 # Encodings

@@ -92,7 +92,7 @@ def test_a_users_conf_goes_in_front_of_release_1s_and_may_hold_its_root_file(sto
     (stored / "conf/runner.yaml").write_text(root.replace("every_n_minutes: 10", "every_n_minutes: 7"))
     old, new = (compose([*COMMAND.split(), f"hydra.run.dir={name}"]) for name in ("interrupted", "new"))
     assert [run.config["checkpoint"]["every_n_minutes"] for run in (old, new)] == [7, 7]
-    assert [run.config["trainer"]["shortcuts"] for run in (old, new)] == [False, True]
+    assert [run.config["tokenizer"]["compose_accents"] for run in (old, new)] == [False, True]
     succeed(*COMMAND.split(), "trainer.max_epochs=0", "hydra.run.dir=new")
 
 
