@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from dataclasses import fields
+from functools import partial
 from typing import Annotated, Any
 
-from runner.config.arguments import arguments_for, build, build_target, convert, instantiate, locate, section
+from runner.config.arguments import arguments_for, build_target, convert, instantiate, locate, section
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.encoding import Encoding
@@ -15,11 +16,8 @@ from runner.data.tokenizers.base import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
 from runner.models.sizes import OFFERED, Sizes
-from runner.tasks.answers.settings import Generation
-from runner.tasks.classification.loss import ClassLoss
-from runner.tasks.kinds import KINDS
-
-_AUTO_SMOOTHING = 0.1
+from runner.tasks.kinds import KINDS, target_reader
+from runner.tasks.settings import Generation, TaskSettings
 
 
 def build_tokenizer(config: dict[str, Any]) -> Tokenizer:
@@ -50,7 +48,8 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
 def build_source(config: dict[str, Any], rows: Any = None) -> Any:
     """Build the `data` section. `rows` is what was passed as `data=` from Python."""
     own = _own_task(config)
-    context = Context(Cache(config["cache_dir"]), rows=rows)
+    reader = partial(target_reader, own=getattr(own[0], "target_field", None) if own else None)
+    context = Context(Cache(config["cache_dir"]), rows=rows, target_reader=reader)
     values = config["data"] | ({"task": own[0].kind} if own else {})
     return build_target(values, "data", supplied={"context": context})
 
@@ -58,30 +57,22 @@ def build_source(config: dict[str, Any], rows: Any = None) -> Any:
 def task_maker(
     config: dict[str, Any], given: Collection[str] = (), with_own_metrics: bool = True
 ) -> Callable[[Encoding], Any]:
-    generation = build_generation(config, with_own_metrics)
-    own = _own_task(config)
-    values = section(config.get("loss") or {}, "loss")
-    is_auto = values.get("label_smoothing") == "auto"
-    settings = build(ClassLoss, values | ({"label_smoothing": 0.0} if is_auto else {}), "loss")
+    own, settings = _own_task(config), task_settings(config, given, with_own_metrics)
 
     def make(encoding: Encoding) -> Any:
         kind, arguments = own or (locate(KINDS[encoding.task].task, "data.task"), {})
         task = kind(encoding, **instantiate(arguments))
-        # Smoothing would put a floor under a rare flag's probability, and a user's task has the loss that they wrote.
-        smooths = is_auto and not own and encoding.task == "multiclass"
-        class_loss = replace(settings, label_smoothing=_AUTO_SMOOTHING) if smooths else settings
-        for key, value in vars(class_loss).items():  # a default is meant for the tasks that take it
-            require(
-                task.takes_class_loss or not value or f"loss.{key}" not in given,
-                f"loss.{key} cannot apply: it is for class labels, and this {task.kind} task has a loss of its own.",
-            )
-        if task.takes_class_loss:
-            task.class_loss = class_loss
-        if hasattr(task, "use_generation"):
-            task.use_generation(generation)
+        task.configure(settings)
         return task
 
     return make
+
+
+def task_settings(config: dict[str, Any], given: Collection[str], with_own_metrics: bool = True) -> TaskSettings:
+    """Build the sections that belong to the task, which are the fields of TaskSettings."""
+    plain = [field for field in fields(TaskSettings) if field.name not in ("generate", "given")]
+    sections = {field.name: convert(config.get(field.name) or {}, field.type, field.name) for field in plain}
+    return TaskSettings(**sections, generate=build_generation(config, with_own_metrics), given=given)
 
 
 def target_field_chooser(config: dict[str, Any]) -> Callable[[str], type[TargetField]]:

@@ -28,7 +28,8 @@ from runner.data.cache import Cache
 from runner.data.corpus import Corpus
 from runner.errors import Between, UsageError, require
 from runner.runs.folder import flatten
-from runner.tasks.classification.calibration import Calibrate
+from runner.tasks.kinds import check_section
+from runner.tasks.settings import Calibrate
 from runner.training.experiment import Experiment
 from runner.training.loggers import AnyLightningLogger, Logger, Loggers
 from runner.training.loop.optim import Optim, Scheduler
@@ -42,7 +43,6 @@ _MODEL_OF_TEXT = [
     *(f"model.{key}" for key in ("name", "cell", "embedding", "hidden", "layers", "heads")),
     *(f"model.{key}" for key in ("dropout", "bidirectional", "pooling", "vectors", "ngram_heads")),
 ]
-_TASKS_THAT_WRITE = ("seq2seq", "chat")
 _BATCH_LIMITS = "would score or train on a biased part, since batches are sorted. Use data.limit or trainer.max_steps."
 _INSTEAD_OF_TRAINER_KEY = {
     **dict.fromkeys(("limit_train_batches", "limit_val_batches", "limit_test_batches"), _BATCH_LIMITS),
@@ -109,17 +109,11 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
 def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], corpus: Corpus) -> None:
     """Refuse the given keys that have no effect on this data, which can be told only once it is open."""
     built_in = str(config["model"].get("_target_")).startswith("runner.")
+    field = target_field_chooser(config)(corpus.task)
+    has_tokens = corpus.columns.text or field.uses_tokenizer
     for key in sorted(given):
+        check_section(key, field)
         group = key.partition(".")[0]
-        require(
-            group != "samples" or corpus.task == "language_model",
-            f"{key} cannot apply: only language models write samples.",
-        )
-        require(
-            group != "generate" or corpus.task in _TASKS_THAT_WRITE,
-            f"{key} cannot apply: only data=seq2seq and data=chat decode their held-out rows.",
-        )
-        has_tokens = corpus.columns.text or target_field_chooser(config)(corpus.task).uses_tokenizer
         is_for_text = group == "tokenizer" or key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
         require(has_tokens or not is_for_text, f"{key} cannot apply: the data has no text.")
 
