@@ -1,11 +1,15 @@
-"""Metrics as functions of their rows, so that they can be computed again on resampled rows with no model and no torch.
+"""The one definition of each metric, as a function of its rows. It needs no model and no torch.
 
-Every formula takes `weights` of [resamples, rows], which say how often each row was drawn, and returns [resamples].
+A score, its interval and `compare --rows` all come from here. Every formula takes `weights` of [resamples, rows], which
+say how often each row was drawn. It returns [resamples], or [resamples, columns] for a metric that is the mean over
+labels, with NaN where there is no value.
 """
 
+import math
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +30,25 @@ def _mean_of_defined(values: np.ndarray) -> np.ndarray:
     return _divide(np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1))
 
 
+def _total(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the weighted sum over the rows. A score is summed by numpy, whose result no BLAS library changes."""
+    total: np.ndarray = weights @ values if len(weights) > 1 else (weights[0] * values.T).sum(axis=-1)[None]
+    return total
+
+
 def _ratio(weights: np.ndarray, above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """Divide two sums over the rows. Arrays of [rows, columns] give the mean of each column's ratio."""
-    return _mean_of_defined(_divide(weights @ above, weights @ below).reshape(len(weights), -1))
+    return _divide(_total(weights, above), _total(weights, below))
+
+
+def _exp_of_ratio(weights: np.ndarray, above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Above 700, `exp` would overflow."""
+    return np.array([math.exp(ratio) if ratio < 700 else np.nan for ratio in _ratio(weights, above, below)])
+
+
+def _ratio_or_zero(weights: np.ndarray, above: np.ndarray, below: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Count a share of nothing as 0 where `others` has something, as conlleval does for precision and recall."""
+    above, below, others = (_total(weights, counts) for counts in (above, below, others))
+    return np.where(below + others > 0, above / np.maximum(below, 1), np.nan)
 
 
 def _macro_f1(weights: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -38,7 +58,7 @@ def _macro_f1(weights: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> 
         return np.stack([np.bincount(classes, drawn, size) for drawn in of_rows])
 
     hits = counts(truth, weights * (truth == predicted))
-    return _mean_of_defined(_divide(2 * hits, counts(truth, weights) + counts(predicted, weights)))
+    return _divide(2 * hits, counts(truth, weights) + counts(predicted, weights))
 
 
 def _mid_ranks(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -50,13 +70,13 @@ def _mid_ranks(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _auc(weights: np.ndarray, scores: np.ndarray, flags: np.ndarray) -> np.ndarray:
-    """Average the ROC AUC over the columns. A flag is 1, 0, or -1 where the label is not known."""
+    """Compute the ROC AUC of each column. A flag is 1, 0, or -1 where the label is not known."""
     aucs = []
     for column, flag in zip(scores.T, flags.T, strict=True):
         positive, negative = weights[:, flag == 1], weights * (flag == 0)
         beaten = _mid_ranks(negative, column)[:, flag == 1]
         aucs.append(_divide((positive * beaten).sum(axis=1), positive.sum(axis=1) * negative.sum(axis=1)))
-    return _mean_of_defined(np.stack(aucs, axis=1))
+    return np.where(np.isnan(scores).any(axis=0), np.nan, np.stack(aucs, axis=1))
 
 
 def _pearson(weights: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -64,6 +84,20 @@ def _pearson(weights: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndar
     one, other = (values - (shares * values).sum(axis=1, keepdims=True) for values in (one, other))
     spread = np.sqrt((shares * one**2).sum(axis=1) * (shares * other**2).sum(axis=1))
     return _divide((shares * one * other).sum(axis=1), spread)
+
+
+def _correlation(weights: np.ndarray, predicted: np.ndarray, truth: np.ndarray, of_ranks: bool = False) -> np.ndarray:
+    """Correlate each column over the rows whose truth is not NaN. One with a side that never varies has no value."""
+    columns = []
+    for ours, own in zip(np.atleast_2d(predicted.T), np.atleast_2d(truth.T), strict=True):
+        known = ~np.isnan(own)
+        drawn, sides = weights[:, known], [ours[known], own[known]]
+        if not all(len(side) and np.ptp(side) > 0 for side in sides):
+            columns.append(np.full(len(weights), np.nan))
+            continue
+        with np.errstate(invalid="ignore"):  # a resample may have drawn no known row
+            columns.append(_pearson(drawn, *(_mid_ranks(drawn, side) if of_ranks else side for side in sides)))
+    return np.clip(np.stack(columns, axis=1), -1, 1)
 
 
 def _bleu(weights: np.ndarray, matches: np.ndarray, totals: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -85,11 +119,12 @@ def _chrf(weights: np.ndarray, matches: np.ndarray, written: np.ndarray, wanted:
 _FORMULAS: dict[str, Callable[..., np.ndarray]] = {
     "ratio": _ratio,
     "root_of_ratio": lambda *arguments: np.sqrt(_ratio(*arguments)),
-    "exp_of_ratio": lambda *arguments: np.exp(_ratio(*arguments)),
+    "exp_of_ratio": _exp_of_ratio,
+    "ratio_or_zero": _ratio_or_zero,
     "macro_f1": _macro_f1,
     "auc": _auc,
-    "pearson": _pearson,
-    "spearman": lambda weights, *sides: _pearson(weights, *(_mid_ranks(weights, side) for side in sides)),
+    "pearson": _correlation,
+    "spearman": partial(_correlation, of_ranks=True),
     "bleu": _bleu,
     "chrf": _chrf,
 }
@@ -99,6 +134,7 @@ _FORMULAS: dict[str, Callable[..., np.ndarray]] = {
 class RowMetric:
     formula: str
     arrays: tuple[np.ndarray, ...]  # the formula's arguments, each with an entry for every row
+    columns: tuple[str, ...] = ()  # their names, if the value of each column is reported too
 
     @classmethod
     def of(cls, formula: str, *arrays: np.ndarray) -> "RowMetric":
@@ -107,6 +143,9 @@ class RowMetric:
     @classmethod
     def mean(cls, values: np.ndarray) -> "RowMetric":
         return cls.of("ratio", values, np.ones(len(values), dtype=bool))
+
+    def with_columns(self, names: Sequence[str]) -> "RowMetric":
+        return replace(self, columns=tuple(names))
 
     @property
     def rows(self) -> int:
@@ -118,11 +157,30 @@ class RowMetric:
         return self.formula == "ratio" and hits.ndim == 1 and hits.dtype == bool and bool((self.arrays[1] == 1).all())
 
     def value(self) -> float:
-        return float(_FORMULAS[self.formula](np.ones((1, self.rows)), *self.arrays)[0])
+        """Return the metric on each row once, or NaN if it has no value there."""
+        return float(_mean_of_defined(self._of_columns)[0])
+
+    def by_column(self) -> dict[str, float]:
+        return dict(zip(self.columns, self._of_columns[0].tolist(), strict=False))
 
     def resampled(self, seed: int = 0) -> np.ndarray:
         """Return the metric on bootstrap resamples of the rows. Equally many rows and one seed give the same draws."""
-        return np.concatenate([_FORMULAS[self.formula](weights, *self.arrays) for weights in _draws(self.rows, seed)])
+        return np.concatenate([_mean_of_defined(self._weighted(weights)) for weights in _draws(self.rows, seed)])
+
+    @cached_property
+    def _of_columns(self) -> np.ndarray:
+        return self._weighted(np.ones((1, self.rows))) if self.rows else np.full((1, 1), np.nan)
+
+    def _weighted(self, weights: np.ndarray) -> np.ndarray:
+        return _FORMULAS[self.formula](weights, *self.arrays).reshape(len(weights), -1)
+
+
+def scores_of(metrics: Mapping[str, RowMetric]) -> dict[str, float | None]:
+    """Return each metric's value, and then those of its named columns as `metric/column`. None stands for no value."""
+    scores = {name: metric.value() for name, metric in metrics.items()}
+    for name, metric in metrics.items():
+        scores |= {f"{name}/{column}": value for column, value in metric.by_column().items()}
+    return {name: None if math.isnan(value) else value for name, value in scores.items()}
 
 
 def _draws(rows: int, seed: int) -> Iterator[np.ndarray]:
@@ -144,7 +202,7 @@ def write_row_metrics(path: Path, metrics: Mapping[str, RowMetric]) -> None:
 
 
 def read_row_metric(path: Path, name: str) -> RowMetric | None:
-    """Return None if the run stored no such metric, as one of format 1 never did."""
+    """Return None if the run stored no such metric."""
     if not path.is_file():
         return None
     try:

@@ -26,7 +26,7 @@ from runner.models.search import Search
 from runner.runs.atomic import write_text
 from runner.runs.directions import Direction
 from runner.runs.folder import to_json
-from runner.runs.row_metrics import RowMetric
+from runner.runs.row_metrics import RowMetric, scores_of
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.classification.calibration import Calibration
 from runner.tasks.decisions import Decisions
@@ -106,6 +106,7 @@ class Task(ABC):
     target_field: ClassVar[type[TargetField] | None] = None  # None: the one that tasks/kinds.py gives for `kind`
     directions: ClassVar[Mapping[str, Direction]] = {}  # which way each metric is better
     monitor = "loss"  # the validation metric that picks the best checkpoint
+    output_shape: tuple[int, ...] | None = None  # of a row's logits, where they are not one for each label
     per_step: ClassVar[bool] = False
     causal = False
     skipped_key: str | None = None  # the key of results.json that counts the `skipped_rows`
@@ -154,9 +155,9 @@ class Task(ABC):
             "streamed and has no audio. Set baseline.linear=auto.",
         )
 
-    def overrides(self, base: type["Task"], *methods: str) -> bool:
-        """Tell whether a subclass has replaced any of these methods of `base`."""
-        return any(getattr(type(self), name) is not getattr(base, name) for name in methods)
+    def is_built_in(self, *methods: str) -> bool:
+        """Tell whether these methods are runner's own, and not those of a user's subclass."""
+        return all(getattr(self, name).__module__.startswith("runner.tasks.") for name in methods)
 
     @property
     def needs_logits(self) -> bool:
@@ -169,13 +170,19 @@ class Task(ABC):
 
     @property
     def num_outputs(self) -> int:
-        return len(self.target.labels)
+        require(
+            self.output_shape or self.target.labels,
+            f"data.task: the target of a {self.kind} task has no labels, so nothing says how many outputs a model "
+            "needs. Give the task an `output_shape`, such as (64,).",
+        )
+        return math.prod(self.output_shape or (len(self.target.labels),))
 
     def shaped(self, logits: Any, batch: Batch) -> Any:
         """Return the model's output in float32 and in the shape that the other methods expect, or refuse it."""
-        expected = (len(batch.rows), self.num_outputs)
-        if isinstance(logits, Tensor) and self.num_outputs == 1 and logits.dim() == 1:
-            logits = logits[:, None]
+        flat = (len(batch.rows), self.num_outputs)
+        expected = (len(batch.rows), *self.output_shape) if self.output_shape else flat
+        if isinstance(logits, Tensor) and (logits.shape == flat or (*logits.shape, 1) == flat):
+            logits = logits.reshape(expected)
         return checked(logits, expected, "rows, outputs")
 
     @abstractmethod
@@ -195,23 +202,32 @@ class Task(ABC):
         return Scored.joined(parts)
 
     @abstractmethod
-    def predict(self, logits: Any, batch: Batch) -> np.ndarray: ...
+    def predict(self, logits: Any, batch: Batch) -> np.ndarray:
+        """Return an entry for each item. It may have any shape, or be an object such as a text."""
 
-    @abstractmethod
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Define the metrics as functions of the rows. That gives each its value, its interval and `compare --rows`.
+
+        `rows` is a whole split, in the order of `scored`.
+        """
+        return {}
+
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        """Compute the metrics of a whole split. `rows` is in the order of `scored`."""
+        """Return the values of `row_metrics`. A subclass may add plain numbers, which get no interval."""
+        return scores_of(self.row_metrics(scored, rows))
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
-        """Return the header and the rows of predictions.csv, without the ids."""
-        return self.target.labels, scored.predictions.tolist()
+        """Return the header and the rows of predictions.csv, without the ids.
+
+        A number for each label gets a column each. A prediction of any other shape is one cell.
+        """
+        if scored.predictions.shape[1:] == (len(self.target.labels),):
+            return self.target.labels, scored.predictions.tolist()
+        return ["prediction"], [[one.tolist() if hasattr(one, "tolist") else one] for one in scored.predictions]
 
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
         """Return the header and the rows that `predict` gives. They may repeat parts of the input, and hold lists."""
         return self.table(scored)
-
-    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        """Give metrics as functions of their rows. Those get an interval, and work with `compare --rows`."""
-        return {"loss": RowMetric.of("ratio", scored.losses, scored.counts)}
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
         """Return one cell for each row's truth, and one for its prediction. Several values are joined by `|`."""
@@ -260,15 +276,13 @@ class Task(ABC):
         return report
 
     def resampled_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        """Return the metrics that get an interval. A subclass may report another number under a built-in name."""
-        reported = {"loss": scored.loss, **self.metrics(scored, rows)}
-        return {
-            name: metric
-            for name, metric in self.row_metrics(scored, rows).items()
-            if metric.rows
-            and (value := reported.get(name)) is not None
-            and math.isclose(metric.value(), value, rel_tol=1e-5, abs_tol=1e-6)
-        }
+        """Return the metrics that are kept with the run, for their intervals and for `compare --rows`."""
+        metrics = self.row_metrics(scored, rows)
+        if not self.is_built_in("metrics"):  # it may report another number under a built-in name
+            reported = self.metrics(scored, rows)
+            metrics = {name: metric for name, metric in metrics.items() if reported.get(name) == metric.value()}
+        metrics = {"loss": RowMetric.of("ratio", scored.losses, scored.counts), **metrics}
+        return {name: metric for name, metric in metrics.items() if math.isfinite(metric.value())}
 
     # What a finished run holds beside its scores.
 

@@ -67,7 +67,7 @@ class RowTask(Task):
 
     def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
         # A subclass with predictions of its own may mean something else by its logits.
-        if not self.predict.__module__.startswith("runner.tasks."):
+        if not self.is_built_in("predict"):
             return {}
         baselines: dict[str, BaselineScorer | str] = {"constant": self._constant}
         wanted = self.settings.baseline.linear

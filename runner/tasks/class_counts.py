@@ -30,6 +30,10 @@ class ClassCounts:
                 counts.confusions[true, guess] = rows
         return counts
 
+    def f1(self, label: str) -> float | None:
+        either = self.present[label] + self.predicted[label]
+        return 2 * self.right[label] / either if either else None
+
     def files(self) -> list[OutputFile]:
         tables = {"classes.csv": self.by_class(), "confusions.csv": self.commonest_confusions()}
         return [
@@ -49,7 +53,7 @@ class ClassCounts:
         rows = []
         for label in self.present + self.predicted:
             right, present, predicted = self.right[label], self.present[label], self.predicted[label]
-            f1 = share(2 * right, present + predicted)
+            f1 = round(self.f1(label) or 0.0, 6)
             rows.append([label, share(right, predicted), share(right, present), f1, present])
         return ["label", "precision", "recall", "f1", "support"], sorted(rows, key=lambda row: (row[3], row[0]))
 

@@ -30,7 +30,7 @@ from runner.data.answers.shortening import shorten
 from runner.data.answers.template import ChatTemplate
 from runner.data.tokenizers.subwords import Pretrained
 from runner.runs.folder import RunFolder
-from runner.tasks.answers.references import group_references
+from runner.tasks.answers.metrics import group_references
 
 QUIET = ["logger=none", "trainer=cpu", "generate.rows=0"]
 NO_SPLITS = {"val_size": 0, "test_size": 0}

@@ -91,8 +91,7 @@ def test_the_examples_cover_every_field(examples):
         with prepare(*overrides, *TINY) as prepared:
             seen |= {type(field).__module__.rpartition(".")[2] for field in prepared.encoding.fields}
     modules = {module.name for module in pkgutil.iter_modules(fields.__path__)}
-    # `seq2seq` only chooses a field, and test_generating.py has Whisper's, which needs a checkpoint.
-    assert modules - seen == {"base", "needs", "stored", "target", "seq2seq", "whisper"}
+    assert modules - seen <= {"base", "needs", "target"}  # these have no field that reads an input
 
 
 def test_a_saved_encoding_gives_the_same_batches(prepared, tmp_path):

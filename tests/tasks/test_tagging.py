@@ -20,8 +20,9 @@ import runner
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.held_out import HeldOut
 from runner.inference.predictor import Predictor
+from runner.runs.row_metrics import scores_of
 from runner.tasks.tagging.spans import RULES, Decoder
-from runner.tasks.tagging.task import entity_scores
+from runner.tasks.tagging.task import count_entities, entity_metrics
 
 TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
 
@@ -77,16 +78,16 @@ def test_the_scorer_agrees_with_a_plain_conlleval(letters):
     tags = ["O", *(f"{letter}-{kind}" for letter in letters for kind in ("a", "b-c"))]
     truth = [rng.choices(tags, k=rng.randint(0, 9)) for _ in range(300)]
     predicted = [[tag if rng.random() < 0.8 else rng.choice(tags) for tag in own] for own in truth]
-    scores, (precision, recall) = entity_scores(truth, predicted), conlleval(truth, predicted)
+    scores, (precision, recall) = scores_of(entity_metrics(truth, predicted)), conlleval(truth, predicted)
     assert (scores["precision"], scores["recall"]) == (precision, recall)
     assert scores["f1"] == pytest.approx(2 / (1 / precision + 1 / recall))
     only_a = ([[tag if tag.endswith("-a") else "O" for tag in own] for own in each] for each in (truth, predicted))
-    assert scores["f1/a"] == pytest.approx(2 / sum(1 / share for share in conlleval(*only_a)))
+    assert count_entities(truth, predicted).f1("a") == pytest.approx(2 / sum(1 / share for share in conlleval(*only_a)))
 
 
 def test_a_published_entry_gets_its_published_score(real_data):
     truth, entry = (read_tags(real_data / "wnut17" / name) for name in ("emerging.test.annotated", "spinningbytes.txt"))
-    assert round(100 * entity_scores(truth, entry)["f1"], 2) == 40.78
+    assert round(100 * entity_metrics(truth, entry)["f1"].value(), 2) == 40.78
     assert len(read_tags(real_data / "wnut17" / "wnut17train.conll")) == 3379
     assert sum(map(len, read_tags(real_data / "ud_wolof" / "wo_wtb-ud-test.conllu"))) == 10_403
 

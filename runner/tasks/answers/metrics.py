@@ -6,17 +6,38 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sacrebleu.metrics import BLEU, CHRF
 
 from runner.data.audio.normalize import Normalizer
+from runner.data.corpus import SOURCE, Columns
 from runner.errors import import_extra
 from runner.runs.row_metrics import RowMetric
 
 
-def exact_match(outputs: list[str], references: list[list[str]]) -> float:
-    """Return the share of outputs that equal one of their references, but for white space at either end."""
+def group_references(rows: pa.Table, columns: Columns) -> tuple[np.ndarray, list[list[str]]]:
+    """Return the first row of each distinct input, in rising order, and all the references of that input.
+
+    The sources of a mixture are scored apart, so an input that two of them have counts once in each.
+    """
+    names = [*columns.inputs, *([SOURCE] if SOURCE in rows.column_names else [])]
+    inputs = zip(*(rows[name].to_pylist() for name in names), strict=True)
+    groups: dict[tuple[str, ...], tuple[int, list[str]]] = {}
+    for place, (cells, reference) in enumerate(zip(inputs, rows[columns.target[0]].to_pylist(), strict=True)):
+        groups.setdefault(cells, (place, []))[1].append(reference)
+    first_rows = np.array([place for place, _ in groups.values()], dtype=np.int64)
+    return first_rows, [references for _, references in groups.values()]
+
+
+def text_metrics(outputs: list[str], references: list[list[str]]) -> dict[str, RowMetric]:
+    """`exact` is the share of outputs that equal a reference, but for white space at either end."""
     hits = [_composed(output) in map(_composed, own) for output, own in zip(outputs, references, strict=True)]
-    return sum(hits) / len(hits)
+    return {
+        "exact": RowMetric.mean(np.array(hits)),
+        "bleu": bleu_by_row(outputs, references),
+        "bleu_lowercase": bleu_by_row(outputs, references, lowercase=True),
+        "chrf": chrf_by_row(outputs, references),
+    }
 
 
 def _composed(text: str) -> str:
@@ -24,15 +45,16 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def sacrebleu_scores(outputs: list[str], references: list[list[str]]) -> dict[str, tuple[float, str]]:
-    """Return each corpus score, from 0 to 100, with its signature."""
+def signatures(references: list[list[str]]) -> dict[str, str]:
+    """Return the `signature/*` keys, which say with what settings sacreBLEU gives the same scores."""
     # sacreBLEU takes a list for each place among the references, with None where an output has fewer.
     streams: Any = list(zip_longest(*references))
-    metrics = {"bleu": BLEU(force=True), "bleu_lowercase": BLEU(force=True, lowercase=True), "chrf": CHRF()}
-    return {
-        name: (metric.corpus_score(outputs, streams).score, str(metric.get_signature()))
-        for name, metric in metrics.items()
+    metrics = {
+        "bleu": BLEU(force=True, references=streams),
+        "bleu_lowercase": BLEU(force=True, lowercase=True, references=streams),
+        "chrf": CHRF(references=streams),
     }
+    return {f"signature/{name}": str(metric.get_signature()) for name, metric in metrics.items()}
 
 
 def bleu_by_row(outputs: list[str], references: list[list[str]], lowercase: bool = False) -> RowMetric:
@@ -58,12 +80,6 @@ def _character_ngrams(text: str) -> list[Counter[str]]:
     letters = "".join(text.split())
     sizes = range(1, CHRF.CHAR_ORDER + 1)
     return [Counter(letters[start : start + size] for start in range(len(letters) - size + 1)) for size in sizes]
-
-
-def word_error_rate(outputs: list[str], references: list[list[str]], normalizer: Normalizer) -> float | None:
-    """Divide all word errors by all words."""
-    errors, words = (int(counts.sum()) for counts in wer_by_row(outputs, references, normalizer).arrays)
-    return errors / words if words else None
 
 
 def wer_by_row(outputs: list[str], references: list[list[str]], normalizer: Normalizer) -> RowMetric:

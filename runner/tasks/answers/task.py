@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,22 +17,19 @@ from runner.data.fields.target import IGNORED, Skipped
 from runner.data.padding import Padding
 from runner.data.split import choose_rows, hash_rows
 from runner.errors import UsageError, require
-from runner.models.base import Model
+from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.answer_loss import answer_losses, checked_output, token_metrics
 from runner.tasks.answers.decoder import DecoderField
 from runner.tasks.answers.metrics import (
-    bleu_by_row,
-    chrf_by_row,
-    exact_match,
-    sacrebleu_scores,
+    group_references,
+    signatures,
+    text_metrics,
     wer_by_row,
-    word_error_rate,
 )
-from runner.tasks.answers.references import group_references
 from runner.tasks.base import Findings, Metrics, OutputFile, Scored, Task
 from runner.tasks.ctc.task import clip_paths, intact_rows
+from runner.tasks.language_model.task import checked_output, perplexity
 from runner.tasks.settings import Generation, TaskSettings
 from runner.tasks.writing import Output, RankShare, answer_rows, continue_prompts, group_inputs
 
@@ -91,7 +89,7 @@ class Seq2Seq(Task):
 
     def losses(self, logits: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.causal:
-            return answer_losses(logits, batch)
+            return _answer_losses(logits, batch)
         target = batch.target
         assert isinstance(target, Padded)
         counted = target.mask & intact_rows(batch)[:, None]
@@ -134,9 +132,19 @@ class Seq2Seq(Task):
         outputs = self.write(model, distinct.take(chosen), padding, self.search(), share)
         return {place: output for number, output in outputs.items() for place in groups[chosen[number]]}
 
+    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        metrics = {"perplexity": perplexity(scored)}
+        _, outputs, references = self._decoded(scored, rows)
+        if texts := [output.text for output in outputs]:
+            metrics |= text_metrics(texts, references)
+            if self.encoding.columns.audio:
+                metrics["wer"] = wer_by_row(texts, references, Normalizer(**self.target.normalizer))
+        return metrics
+
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        metrics = token_metrics(scored) | {"not_in_loss": int((scored.counts == 0).sum())}
-        if self.generation.rows == 0:
+        metrics = super().metrics(scored, rows)
+        metrics |= {"tokens": int(scored.counts.sum()), "not_in_loss": int((scored.counts == 0).sum())}
+        if not self.decodes:
             return metrics
         _, outputs, references = self._decoded(scored, rows)
         metrics |= {"inputs": len(group_references(rows, self.encoding.columns)[0]), "decoded": len(outputs)}
@@ -144,31 +152,12 @@ class Seq2Seq(Task):
             of_speech = ["wer"] if self.encoding.columns.audio else []
             return metrics | dict.fromkeys([*_OF_TEXTS, *of_speech, "hit_limit", *self.generation.metrics])
         texts = [output.text for output in outputs]
-        metrics["exact"] = exact_match(texts, references)
-        metrics |= {name: score for name, (score, _) in sacrebleu_scores(texts, references).items()}
-        if self.encoding.columns.audio:
-            metrics["wer"] = word_error_rate(texts, references, Normalizer(**self.target.normalizer))
         metrics["hit_limit"] = sum(output.hit_limit for output in outputs) / len(outputs)
         for name, metric in self.generation.metrics.items():
             value = metric(list(texts), [list(own) for own in references])
             if not hasattr(value, "__float__"):
                 raise UsageError(f"generate.metrics.{name} gave a {type(value).__name__}. It has to return one number.")
             metrics[name] = float(value)
-        return metrics
-
-    def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        metrics = super().row_metrics(scored, rows)
-        _, outputs, references = self._decoded(scored, rows)
-        if texts := [output.text for output in outputs]:
-            hits = [exact_match([text], [own]) == 1 for text, own in zip(texts, references, strict=True)]
-            metrics |= {
-                "exact": RowMetric.mean(np.array(hits)),
-                "bleu": bleu_by_row(texts, references),
-                "bleu_lowercase": bleu_by_row(texts, references, lowercase=True),
-                "chrf": chrf_by_row(texts, references),
-            }
-            if self.encoding.columns.audio:
-                metrics["wer"] = wer_by_row(texts, references, Normalizer(**self.target.normalizer))
         return metrics
 
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
@@ -185,12 +174,12 @@ class Seq2Seq(Task):
 
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         """Give each decoded input with its output and references, as JSON Lines, which keep every text exactly."""
-        records, signatures = self.written(scored, rows)
+        records, results = self.written(scored, rows)
         lines = [list(record.values()) for record in records]
         logged = [
             [name, str(given), text, "\n".join(own), cut] for name, given, text, own, cut in lines[:_OUTPUTS_LOGGED]
         ]
-        return Findings(signatures, [OutputFile("outputs.jsonl", list(records[0]), lines, logged)] if records else [])
+        return Findings(results, [OutputFile("outputs.jsonl", list(records[0]), lines, logged)] if records else [])
 
     def written(self, scored: Scored, rows: pa.Table) -> tuple[list[dict[str, Any]], dict[str, str]]:
         """Return a record for each decoded input, and the signatures of the scores. Say what the scores leave out."""
@@ -217,8 +206,7 @@ class Seq2Seq(Task):
             }
             for row, output, own in zip(rows.take(places).to_pylist(), outputs, references, strict=True)
         ]
-        scores = sacrebleu_scores([output.text for output in outputs], references)
-        return records, {f"signature/{name}": signature for name, (_, signature) in scores.items()}
+        return records, signatures(references)
 
     def _decoded(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, list[Output], list[list[str]]]:
         """Return the first row, the output and the references of each input that was decoded."""
@@ -231,3 +219,16 @@ class Chat(Seq2Seq):
     """The last answer of each held-out conversation is decoded, from the turns before it."""
 
     kind = "chat"
+
+
+def _answer_losses(output: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return each item's summed loss, and the number of tokens in that sum."""
+    target = batch.target
+    assert isinstance(target, Padded)
+    if isinstance(output, StepLosses):
+        losses = output.values[target.mask]
+    else:
+        losses = functional.cross_entropy(output[target.mask], target.values[target.mask], reduction="none")
+    items = target.mask.nonzero()[:, 0] if target.segments is None else target.segments[target.mask]
+    zeros = losses.new_zeros(len(batch.rows))
+    return zeros.index_add(0, items, losses), zeros.index_add(0, items, torch.ones_like(losses))

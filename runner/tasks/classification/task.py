@@ -18,7 +18,7 @@ from runner.data.batch import Batch, tensor_like
 from runner.data.corpus import Corpus
 from runner.errors import require
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Findings, Metrics, Scored, mean_over_cells
+from runner.tasks.base import Findings, Scored, mean_over_cells
 from runner.tasks.baselines import RowTask
 from runner.tasks.class_counts import ClassCounts
 from runner.tasks.classification.calibration import fit_temperature, fit_thresholds
@@ -30,47 +30,12 @@ _AUTO_SMOOTHING = 0.1
 _LEAST_RATE = 1e-6  # keeps the constant answer's loss finite for a class that no training row has
 
 
-def _auc(probabilities: np.ndarray, positive: np.ndarray) -> float | None:
-    """Return the ROC AUC, or None for rows of one class, where torchmetrics would say 0."""
-    from torchmetrics.functional.classification import binary_auroc  # takes seconds, and `predict` does without
-
-    if positive.all() or not positive.any() or np.isnan(probabilities).any():
-        return None
-    return float(binary_auroc(torch.tensor(probabilities), torch.tensor(positive).long()))
+def _auc(probabilities: np.ndarray, flags: np.ndarray) -> RowMetric:
+    """Both arrays are [rows, labels]. A flag is 1, 0, or -1 where the label is not known."""
+    return RowMetric.of("auc", probabilities, flags.astype(np.int8))
 
 
-def _f1(predicted: np.ndarray, positive: np.ndarray) -> float | None:
-    """Return the F1, or None for a label that is neither present nor predicted."""
-    either = predicted.sum() + positive.sum()
-    return float(2 * (predicted & positive).sum() / either) if either else None
-
-
-def _mean(values: list[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return float(np.mean(defined)) if defined else None
-
-
-def _over_labels(
-    labels: list[str],
-    probabilities: np.ndarray,
-    predicted: np.ndarray,
-    positive: np.ndarray,
-    known: np.ndarray | None = None,
-) -> Metrics:
-    """Score each label on its `known` rows, and average. All arrays are [rows, labels]."""
-    aucs, f1s = {}, []
-    for place, label in enumerate(labels):
-        cells = (slice(None) if known is None else known[:, place], place)
-        aucs[f"auc/{label}"] = _auc(probabilities[cells], positive[cells])
-        f1s.append(_f1(predicted[cells], positive[cells]))
-    return {"auc": _mean(list(aucs.values())), "f1": _mean(f1s), **aucs}
-
-
-def _auc_by_row(probabilities: np.ndarray, flags: np.ndarray) -> dict[str, RowMetric]:
-    return {"auc": RowMetric.of("auc", probabilities, flags.astype(np.int8))} if flags.size <= _MOST_CELLS_KEPT else {}
-
-
-def _f1_by_row(predicted: np.ndarray, positive: np.ndarray) -> RowMetric:
+def _f1(predicted: np.ndarray, positive: np.ndarray) -> RowMetric:
     return RowMetric.of("ratio", 2 * (predicted & positive).astype(np.int8), predicted.astype(np.int8) + positive)
 
 
@@ -84,6 +49,12 @@ class Classification(RowTask):
 
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         return Findings(files=self.class_counts(scored, rows).files())
+
+    def resampled_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        metrics = super().resampled_metrics(scored, rows)
+        if "auc" in metrics and metrics["auc"].arrays[0].size > _MOST_CELLS_KEPT:
+            del metrics["auc"]
+        return metrics
 
     @property
     def thresholded(self) -> list[str]:
@@ -178,21 +149,12 @@ class Multiclass(Classification):
         """Return the number of each row's predicted class."""
         return probabilities.argmax(axis=1)
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        truth, predicted = self.target.truth(rows), self.decide(scored.predictions)
-        classes = np.arange(len(self.target.labels))
-        averaged = _over_labels(
-            self.target.labels, scored.predictions, predicted[:, None] == classes, truth[:, None] == classes
-        )
-        return {"accuracy": float((predicted == truth).mean()), **averaged}
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        truth, predicted = self.target.truth(rows), self.decide(scored.predictions)
+        labels, truth, predicted = self.target.labels, self.target.truth(rows), self.decide(scored.predictions)
         return {
-            **super().row_metrics(scored, rows),
             "accuracy": RowMetric.mean(truth == predicted),
+            "auc": _auc(scored.predictions, truth[:, None] == np.arange(len(labels))).with_columns(labels),
             "f1": RowMetric.of("macro_f1", truth, predicted),
-            **_auc_by_row(scored.predictions, truth[:, None] == np.arange(len(self.target.labels))),
         }
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
@@ -242,20 +204,14 @@ class Binary(Multiclass):
     def linear_logits(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
-        f1, other_f1 = _f1(predicted, positive), _f1(~predicted, ~positive)
-        auc, accuracy = _auc(scored.predictions[:, 1], positive), float((predicted == positive).mean())
-        return {"auc": auc, "accuracy": accuracy, "f1": f1, "f1_macro": _mean([f1, other_f1])}
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        positive, predicted = self.target.truth(rows) == 1, self.decide(scored.predictions) == 1
-        metrics = super().row_metrics(scored, rows)
-        of_positive = {
-            "f1": _f1_by_row(predicted, positive),
-            **_auc_by_row(scored.predictions[:, 1:], positive[:, None]),
+        truth, predicted = self.target.truth(rows), self.decide(scored.predictions)
+        return {
+            "auc": _auc(scored.predictions[:, 1:], truth[:, None]),
+            "accuracy": RowMetric.mean(truth == predicted),
+            "f1": _f1(predicted == 1, truth == 1),
+            "f1_macro": RowMetric.of("macro_f1", truth, predicted),
         }
-        return metrics | of_positive | {"f1_macro": metrics["f1"]}
 
 
 class Multilabel(Classification):
@@ -285,18 +241,12 @@ class Multilabel(Classification):
         """Return whether each row is predicted to have each label."""
         return probabilities > self.thresholds()
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        positive, predicted, known = self._flags(scored, rows)
-        averaged = _over_labels(self.target.labels, scored.predictions, predicted, positive, known)
-        return {**averaged, "accuracy": float((predicted == positive).all(axis=1).mean())}
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         positive, predicted, known = self._flags(scored, rows)
         return {
-            **super().row_metrics(scored, rows),
+            "auc": _auc(scored.predictions, np.where(known, positive, -1)).with_columns(self.target.labels),
+            "f1": _f1(predicted, positive),
             "accuracy": RowMetric.mean((predicted == positive).all(axis=1)),
-            "f1": _f1_by_row(predicted, positive),
-            **_auc_by_row(scored.predictions, np.where(known, positive, -1)),
         }
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:

@@ -108,20 +108,14 @@ class Ctc(Task):
     def unanswered(self, scored: Scored, rows: pa.Table) -> list[str]:
         return clip_paths(self.encoding, rows, [row for row, text in enumerate(scored.predictions) if text is None])
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        """Divide the whole split's errors by all its words or characters. This is not a mean of each clip's rate."""
-        word_errors, words, character_errors, characters = self._errors(*self._texts(scored, rows)).sum(axis=0).tolist()
-        return {
-            "wer": word_errors / words if words else None,
-            "cer": character_errors / characters if characters else None,
-            "words": words,
-            "not_in_loss": int((scored.counts == 0).sum()),
-        }
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Divide the whole split's errors by all its words or characters. This is not a mean of each clip's rate."""
         errors = self._errors(*self._texts(scored, rows)).T
-        rates = {"wer": RowMetric.of("ratio", *errors[:2]), "cer": RowMetric.of("ratio", *errors[2:])}
-        return super().row_metrics(scored, rows) | rates
+        return {"wer": RowMetric.of("ratio", *errors[:2]), "cer": RowMetric.of("ratio", *errors[2:])}
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        words = sum(len(text.split()) for text in self.target.truth(rows))
+        return super().metrics(scored, rows) | {"words": words, "not_in_loss": int((scored.counts == 0).sum())}
 
     def report(self, scored: Scored, rows: pa.Table) -> Metrics:
         unreadable = self.unanswered(scored, rows)

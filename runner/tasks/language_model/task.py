@@ -22,8 +22,7 @@ from runner.errors import require
 from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.answer_loss import checked_output, token_metrics
-from runner.tasks.base import BaselineScorer, Findings, Metrics, OutputFile, Scored, Task
+from runner.tasks.base import BaselineScorer, Findings, Metrics, OutputFile, Scored, Task, checked
 from runner.tasks.baselines import counted_steps, log_shares_of_steps
 from runner.tasks.settings import Generation
 from runner.tasks.writing import Output, continue_prompts
@@ -45,7 +44,7 @@ class LanguageModel(Task):
     @property
     def needs_logits(self) -> bool:
         """Only a subclass with a method of its own may read them."""
-        return self.overrides(LanguageModel, *_GIVEN_LOGITS)
+        return not self.is_built_in(*_GIVEN_LOGITS)
 
     def shaped(self, logits: Any, batch: Batch) -> Tensor | StepLosses:
         return checked_output(logits, batch, self.num_outputs)
@@ -66,19 +65,18 @@ class LanguageModel(Task):
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return np.zeros((len(batch.rows), 0))
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        return token_metrics(scored)
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        perplexity = RowMetric.of("exp_of_ratio", scored.losses, scored.counts)
-        return super().row_metrics(scored, rows) | {"perplexity": perplexity}
+        return {"perplexity": perplexity(scored)}
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        return super().metrics(scored, rows) | {"tokens": int(scored.counts.sum())}
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         means = (scored.losses / scored.counts).tolist()
         return ["loss", "tokens"], [[loss, int(count)] for loss, count in zip(means, scored.counts, strict=True)]
 
     def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
-        return {} if self.overrides(LanguageModel, "losses") else {"constant": self._unigrams}
+        return {"constant": self._unigrams} if self.is_built_in("losses") else {}
 
     def _unigrams(self, corpus: Corpus, splits: Mapping[str, HeldOut], cache: Cache) -> dict[str, Metrics]:
         """Look the losses up, since logits over the whole vocabulary would cost as much as the model's last layer."""
@@ -130,3 +128,16 @@ class LanguageModel(Task):
             for ids in tokens[:, 1:].tolist():
                 texts.append(tokenizer.decode(ids[: ids.index(tokenizer.end_id)] if tokenizer.end_id in ids else ids))
         return texts
+
+
+def perplexity(scored: Scored) -> RowMetric:
+    return RowMetric.of("exp_of_ratio", scored.losses, scored.counts)
+
+
+def checked_output(output: Any, batch: Batch, vocabulary: int) -> Tensor | StepLosses:
+    if isinstance(output, StepLosses):
+        return output
+    (field,) = batch.fields.values()
+    if isinstance(output, Tensor) and output.dim() == 3:  # pretrained models often round their vocabulary up
+        vocabulary = max(vocabulary, output.shape[-1])
+    return checked(output, (*field.mask.shape, vocabulary), "rows, steps, vocabulary")

@@ -1,6 +1,5 @@
 """Regression. The loss is on standardised targets; predictions and metrics are in the file's units."""
 
-import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from runner.data.batch import Batch
 from runner.data.encoding import Encoding
 from runner.errors import Between
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import Metrics, Scored, mean_over_cells
+from runner.tasks.base import Scored, mean_over_cells
 from runner.tasks.baselines import RowTask
 
 
@@ -41,50 +40,24 @@ class Regression(RowTask):
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return self.target.in_original_units(logits.cpu().double().numpy())
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        columns = self.target.truth(rows)
-        known = ~np.isnan(columns)
-        truth, predicted = columns[known], scored.predictions[known]
-        metrics: Metrics = {
-            "rmse": _root_mean_square(predicted - truth),
-            "mae": float(np.abs(predicted - truth).mean()),
-        }
-        if (truth >= 0).all():
-            metrics["rmsle"] = _root_mean_square(np.log1p(np.maximum(predicted, 0)) - np.log1p(truth))
-        return metrics | _correlations(scored.predictions, columns)
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Errors are pooled over the known cells. A correlation is the mean over the target columns."""
         truth, predicted = self.target.truth(rows), scored.predictions
-        known = (~np.isnan(truth)).sum(axis=1)
-        log_errors = np.log1p(np.maximum(predicted, 0)) - np.log1p(np.maximum(truth, 0))
+        known = ~np.isnan(truth)
+
+        def over_cells(formula: str, errors: np.ndarray) -> RowMetric:
+            return RowMetric.of(formula, np.where(known, errors, 0).sum(axis=1), known.sum(axis=1))
+
         metrics = {
-            "rmse": RowMetric.of("root_of_ratio", np.nansum((predicted - truth) ** 2, axis=1), known),
-            "mae": RowMetric.of("ratio", np.nansum(np.abs(predicted - truth), axis=1), known),
-            "rmsle": RowMetric.of("root_of_ratio", np.nansum(log_errors**2, axis=1), known),
+            "rmse": over_cells("root_of_ratio", (predicted - truth) ** 2),
+            "mae": over_cells("ratio", np.abs(predicted - truth)),
         }
-        if self.num_outputs == 1:
-            metrics |= {name: RowMetric.of(name, predicted[:, 0], truth[:, 0]) for name in ("pearson", "spearman")}
-        return super().row_metrics(scored, rows) | metrics
+        if (truth[known] >= 0).all():
+            metrics["rmsle"] = over_cells("root_of_ratio", (np.log1p(np.maximum(predicted, 0)) - np.log1p(truth)) ** 2)
+        return metrics | {name: RowMetric.of(name, predicted, truth) for name in ("pearson", "spearman")}
 
     def constant_logits(self) -> np.ndarray:
         return np.zeros(self.num_outputs)  # targets are standardised, so this is the training mean
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         return ["prediction"] if self.num_outputs == 1 else self.target.labels, scored.predictions.tolist()
-
-
-def _root_mean_square(errors: np.ndarray) -> float:
-    return float(np.sqrt(np.square(errors).mean()))
-
-
-def _correlations(predicted: np.ndarray, truth: np.ndarray) -> Metrics:
-    """Average each correlation over the target columns. One whose values or predictions are all equal has none."""
-    from scipy import stats  # takes a second, and `predict` does without
-
-    pairs = [(ours[~np.isnan(own)], own[~np.isnan(own)]) for ours, own in zip(predicted.T, truth.T, strict=True)]
-    varying = [pair for pair in pairs if all(len(side) and np.ptp(side) > 0 for side in pair)]
-    with warnings.catch_warnings(action="ignore", category=stats.NearConstantInputWarning):
-        return {
-            name: float(np.mean([correlation(*pair).statistic for pair in varying])) if varying else None
-            for name, correlation in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr))
-        }

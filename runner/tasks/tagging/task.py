@@ -30,7 +30,7 @@ from runner.tasks.tagging.spans import Decoder, find_entities
 Sentences = Sequence[Sequence[str]]  # the tags of each sentence
 
 
-def _count_entities(truth: Sentences, predicted: Sentences) -> ClassCounts:
+def count_entities(truth: Sentences, predicted: Sentences) -> ClassCounts:
     counts = ClassCounts(Counter(), Counter(), Counter())
     for true_tags, tags in zip(truth, predicted, strict=True):
         true_entities, entities = set(find_entities(true_tags)), set(find_entities(tags))
@@ -40,17 +40,15 @@ def _count_entities(truth: Sentences, predicted: Sentences) -> ClassCounts:
     return counts
 
 
-def entity_scores(truth: Sentences, predicted: Sentences) -> Metrics:
-    """Return F1, precision and recall over all entities, and the F1 of each type as `f1/<type>`."""
-    counts = _count_entities(truth, predicted)
-    gold, found, right = counts.present, counts.predicted, counts.right
-    if not gold and not found:
-        return dict.fromkeys(("f1", "precision", "recall"))
+def entity_metrics(truth: Sentences, predicted: Sentences) -> dict[str, RowMetric]:
+    """Return F1, precision and recall over all entities."""
+    counts = (count_entities([true_tags], [tags]) for true_tags, tags in zip(truth, predicted, strict=True))
+    totals = [[own.present.total(), own.predicted.total(), own.right.total()] for own in counts]
+    gold, found, right = np.array(totals, dtype=np.int64).reshape(-1, 3).T
     return {
-        "f1": 2 * right.total() / (gold.total() + found.total()),
-        "precision": right.total() / max(found.total(), 1),
-        "recall": right.total() / max(gold.total(), 1),
-        **{f"f1/{kind}": 2 * right[kind] / count for kind, count in sorted((gold + found).items()) if kind},
+        "f1": RowMetric.of("ratio", 2 * right, gold + found),
+        "precision": RowMetric.of("ratio_or_zero", right, found, gold),
+        "recall": RowMetric.of("ratio_or_zero", right, gold, found),
     }
 
 
@@ -110,25 +108,21 @@ class Tagging(Task):
         labels = self.target.labels
         return [[labels[number] for number in numbers.tolist()] for numbers in scored.predictions]
 
-    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
-        truth, predicted = self.target.truth(rows), self.tags(scored)
-        words, mistakes = sum(map(len, truth)), int(_mistakes(truth, predicted).sum())
-        of_words: Metrics = {"accuracy": (words - mistakes) / words if words else None, "words": words}
-        if not self.spans:
-            return of_words
-        scores = entity_scores(truth, predicted) | of_words
-        return scores | {key: None for tag in self.target.labels if tag[2:] and (key := f"f1/{tag[2:]}") not in scores}
-
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         truth, predicted = self.target.truth(rows), self.tags(scored)
         words = np.array([len(tags) for tags in truth])
-        metrics = {"accuracy": RowMetric.of("ratio", words - _mistakes(truth, predicted), words)}
-        if self.spans:
-            counts = (_count_entities([true_tags], [tags]) for true_tags, tags in zip(truth, predicted, strict=True))
-            gold, found, right = np.array([[c.present.total(), c.predicted.total(), c.right.total()] for c in counts]).T
-            metrics["f1"] = RowMetric.of("ratio", 2 * right, gold + found)
-            metrics |= {"precision": RowMetric.of("ratio", right, found), "recall": RowMetric.of("ratio", right, gold)}
-        return super().row_metrics(scored, rows) | metrics
+        accuracy = RowMetric.of("ratio", words - _mistakes(truth, predicted), words)
+        return (entity_metrics(truth, predicted) if self.spans else {}) | {"accuracy": accuracy}
+
+    def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
+        """Add the number of words, and the F1 of each type of entity as classes.csv has it."""
+        truth = self.target.truth(rows)
+        metrics = super().metrics(scored, rows) | {"words": sum(map(len, truth))}
+        if not self.spans:
+            return metrics
+        counts = count_entities(truth, self.tags(scored))
+        types = {*counts.present, *counts.predicted, *(tag[2:] for tag in self.target.labels)} - {""}
+        return metrics | {f"f1/{kind}": counts.f1(kind) for kind in sorted(types)}
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
         return [" ".join(tags) for tags in self.target.truth(rows)], [" ".join(tags) for tags in self.tags(scored)]
@@ -137,7 +131,7 @@ class Tagging(Task):
         """Count entities by type where the tags mark spans. Confusions are always between the tags of words."""
         truth, predicted = self.target.truth(rows), self.tags(scored)
         of_words = ClassCounts.of(chain.from_iterable(truth), chain.from_iterable(predicted))
-        return replace(_count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words
+        return replace(count_entities(truth, predicted), confusions=of_words.confusions) if self.spans else of_words
 
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         return Findings(files=self.class_counts(scored, rows).files())
