@@ -20,6 +20,8 @@ _HOMES = {
     "Batch": "runner.data.batch",
     "Task": "runner.tasks.base",
     "TargetField": "runner.data.fields.target",
+    "NoTarget": "runner.data.fields.target",
+    "RowMetric": "runner.runs.row_metrics",
     "RowTarget": "runner.data.targets",
 }
 
