@@ -4,25 +4,16 @@ import json
 
 import numpy as np
 import pytest
-from pytorch_lightning import Callback
-from sklearn.metrics import matthews_corrcoef, roc_auc_score
+from own_subclasses import PowerCut
+from sklearn.metrics import roc_auc_score
 from support import TINY, read_csv, refuse, succeed, table, train
 
 import runner
 from runner.runs.folder import RunFolder
-from runner.tasks import Binary, Regression
-
-
-class PowerCut(Callback):
-    at_step = None
-
-    def on_train_batch_start(self, trainer, *arguments):
-        if trainer.global_step == self.at_step:
-            raise KeyboardInterrupt
 
 
 def sketch(reviews, *overrides):
-    task = [*table(reviews, "null"), "data.task=own_vectors.Sketch", "callbacks.cut._target_=test_own_tasks.PowerCut"]
+    task = [*table(reviews, "null"), "data.task=own_vectors.Sketch", "callbacks.cut._target_=own_subclasses.PowerCut"]
     return [*task, *TINY, "padding.batch_size=16", "checkpoint.every_n_steps=2", "trainer.max_epochs=3", *overrides]
 
 
@@ -72,18 +63,6 @@ def test_a_task_without_a_target_refuses_one(reviews):
     assert "data.target cannot apply to a sketch task" in refuse("inspect", *sketch(reviews, "data.target=mood"))
 
 
-class WithMcc(Binary):
-    def metrics(self, scored, rows):
-        mcc = matthews_corrcoef(self.target.truth(rows), self.decide(scored.predictions))
-        return super().metrics(scored, rows) | {"mcc": mcc, "accuracy": 7.0}
-
-
-class WithBias(Regression):
-    def row_metrics(self, scored, rows):
-        errors = (scored.predictions - self.target.truth(rows))[:, 0]
-        return super().row_metrics(scored, rows) | {"bias": runner.RowMetric.mean(errors)}
-
-
 @pytest.mark.parametrize(
     ("target", "task", "added", "changed"),
     [
@@ -95,7 +74,7 @@ def test_a_subclass_keeps_the_other_metrics_and_files(target, task, added, chang
     overrides = [*table(reviews, target), *TINY, "trainer.max_epochs=1"]
     plain, own = (
         train(tmp_path / "a", *overrides),
-        train(tmp_path / "b", *overrides, f"data.task=test_own_tasks.{task}"),
+        train(tmp_path / "b", *overrides, f"data.task=own_subclasses.{task}"),
     )
 
     def scores(folder):
