@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from runner.data.batch import Batch, Padded
 from runner.data.fields.words import WORD_STARTS
 from runner.errors import require
-from runner.models.base import Model, as_padded, as_told, unpadded
+from runner.models.base import Model, ModelOutput, as_padded, as_told, unpadded
 from runner.models.sizes import Sizes
 
 _DEFAULT_POOLING = ("mean", "max")
@@ -57,17 +57,17 @@ class Assembler(Model):
         self.dropout = nn.Dropout(dropout / 2)
         self.head = self._new_head(sizes, sum(map(self._feature_width, self.backbones)), head_hidden)
 
-    def _new_head(self, sizes: Sizes, pooled_width: int, head_hidden: int | None) -> nn.Module:
+    def _new_head(self, sizes: Sizes, pooled_width: int, head_hidden: int | None) -> nn.Sequential:
         """Return layers from pooled features of this width, followed by the other columns, to logits."""
         width = pooled_width + self._column_width
         head_hidden = head_hidden or (_HEAD_HIDDEN_WITH_COLUMNS if self._column_width else None)
         hidden = [nn.Linear(width, head_hidden), nn.GELU()] if head_hidden else []
         output = nn.Linear(head_hidden or width, sizes.num_outputs)
-        if (prior := sizes.encoding.target.prior_logits(sizes.num_outputs)) is not None:
+        if (prior := sizes.prior_logits()) is not None:
             output.bias.data = prior
         return nn.Sequential(*hidden, output)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor | ModelOutput:
         features = []
         for backbone, field in zip(self.backbones, batch.fields.values(), strict=True):
             embedded = self.front(as_told(field, batch.masked))

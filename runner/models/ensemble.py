@@ -28,7 +28,7 @@ class CountsHead(nn.Module):
         outputs, fields = sizes.num_outputs, len(sizes.encoding.sequences)
         self.rows = max(min(_ROWS_A_TOKEN * sizes.encoding.tokenizer.size, _MOST_WEIGHTS // (outputs * fields)), 1)
         self.weight = nn.Parameter(torch.zeros(fields * self.rows, outputs))
-        self.bias = nn.Parameter(sizes.encoding.target.prior_logits(outputs))  # type: ignore[arg-type]
+        self.bias = nn.Parameter(sizes.prior_logits())
         # A loss that is a mean over the labels has shrunk each one's gradient already.
         self.gradient_scale = _GRADIENT_SCALE * sizes.encoding.target.labels_averaged
 

@@ -100,7 +100,7 @@ def recurrent(
     both_ways = not sizes.causal if bidirectional is None else bidirectional
     backbone = partial(Recurrent, cell, embedding, hidden, layers, dropout, both_ways)
     decoder = partial(RecurrentDecoder, cell, embedding, hidden * (1 + both_ways), layers, dropout)
-    classifies = not sizes.per_step and sizes.encoding.target.prior_logits(sizes.num_outputs) is not None
+    classifies = not sizes.per_step and sizes.prior_logits() is not None
     fits = classifies and sizes.has_text and not sizes.features and reads_ngrams(sizes, vectors)
     require(
         fits or ngram_heads is not True,

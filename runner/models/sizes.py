@@ -48,6 +48,11 @@ class Sizes:
         """Whether some input is a sequence of token ids."""
         return any(rate is None for field in self.encoding.inputs for rate in field.sequences().values())
 
+    def prior_logits(self) -> Any:
+        """Return the bias that a new head starts from, or None. A task may want more outputs than it has labels."""
+        target = self.encoding.target
+        return target.prior_logits(self.num_outputs) if self.num_outputs <= len(target.labels) else None
+
     def offered(self) -> dict[str, Any]:
         return {
             "sizes": self,

@@ -203,7 +203,7 @@ def _listed_modules(module: nn.Module) -> Iterator[nn.Module]:
     """A single layer, such as a category's embedding, is left out: it is seldom worth a gather of its own."""
     for child in module.children():
         if isinstance(module, Assembler) and child is module.backbones:  # each is a stack of blocks itself
-            for backbone in module.backbones:
+            for backbone in child.children():
                 yield from _listed_modules(backbone)
         elif isinstance(module, nn.ModuleList) and not isinstance(child, nn.ModuleList | nn.ModuleDict):
             if list(child.children()):
