@@ -29,11 +29,10 @@ from runner.data.corpus import Corpus
 from runner.errors import Between, UsageError, require
 from runner.runs.folder import flatten
 from runner.tasks.kinds import check_section
-from runner.tasks.settings import Calibrate
 from runner.training.experiment import Experiment
 from runner.training.loggers import AnyLightningLogger, Logger, Loggers
 from runner.training.loop.optim import Optim, Scheduler
-from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings, refuse_other_lightning
+from runner.training.settings import Checkpointing, Monitor, TrainerSettings, refuse_other_lightning
 
 _PADDING_OF_TEXT = [
     f"padding.{key}"
@@ -92,9 +91,6 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         trainer=build(TrainerSettings, sections["trainer"], "trainer"),
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
-        samples=build(Sampling, sections["samples"], "samples"),
-        calibrate=build(Calibrate, config.get("calibrate") or {}, "calibrate"),
-        baseline=build(Baseline, section(config.get("baseline") or {}, "baseline"), "baseline"),
         logger=build_loggers(sections["logger"]),
         source=build_source(config),
         make_task=task_maker(config, given),

@@ -24,10 +24,9 @@ from runner.data.tokenizers.base import Tokenizer
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
 from runner.models.sizes import Sizes
-from runner.tasks.classification.calibration import Calibrate
 from runner.training.loggers import Loggers
 from runner.training.loop.optim import Optim
-from runner.training.settings import Baseline, Checkpointing, Monitor, Sampling, TrainerSettings
+from runner.training.settings import Checkpointing, Monitor, TrainerSettings
 
 _DEV_RUN_ROWS = 32  # of each held-out split, for each step of trainer.fast_dev_run
 
@@ -55,9 +54,6 @@ class Experiment:
     trainer: TrainerSettings
     monitor: Monitor
     checkpoint: Checkpointing
-    samples: Sampling
-    baseline: Baseline
-    calibrate: Calibrate
     logger: Loggers
     earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names
 

@@ -1,4 +1,4 @@
-"""What a finished training leaves in its folder: model/, predictions, the worst of them, and samples."""
+"""What a run leaves in its folder: model/, the predictions, each held-out row, and the task's files."""
 
 import shlex
 from collections.abc import Mapping
@@ -8,53 +8,73 @@ import numpy as np
 import pyarrow as pa
 import safetensors.torch
 
+from runner.analysis.resampling import interval_over_rows
 from runner.console import excerpt, notice
-from runner.data.corpus import ID
-from runner.data.seeds import Purpose, integer_seed
-from runner.inference.predictor import Predictor
-from runner.runs.atomic import replacing, write_text
+from runner.data.corpus import ID, Corpus
+from runner.models.base import Model
+from runner.runs.atomic import replacing
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
 from runner.runs.migrate import stamped
 from runner.runs.own_code import own_code
+from runner.runs.row_metrics import RowMetric, write_row_metrics
 from runner.runs.spreadsheet import write_csv
-from runner.tasks.answers.task import Seq2Seq
-from runner.tasks.base import Scored
-from runner.training.loop.module import Module
+from runner.tasks.base import Findings, Scored, Task
+from runner.training.experiment import Prepared
+from runner.training.loggers import Logger
 
 _WORST_ROWS = 20
 _ROWS_AT_ONCE = 1000
-_SAMPLES_LOGGED = 100
-_OUTPUTS_LOGGED = 1000
+# Resampling 100,000 cells takes a few seconds. The score that picks the checkpoint is worth the longer wait.
+_MOST_CELLS, _MOST_CELLS_OF_THE_MONITOR = 50_000, 500_000
 
 
-def write_model(module: Module, config: Mapping[str, Any], folder: RunFolder) -> None:
-    sizes = module.prepared.sizes(module.task)
+def write_model(
+    prepared: Prepared, task: Task, model: Model, precision: str, config: Mapping[str, Any], folder: RunFolder
+) -> None:
+    sizes = prepared.sizes(task)
     with replacing(folder.model_dir) as draft:
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
-        facts = stamped({"data/digest": module.prepared.corpus.digest, **own_code(config)})
-        facts |= {"precision": module.test_precision, "calibration": vars(module.task.calibration)}
+        facts = stamped({"data/digest": prepared.corpus.digest, **own_code(config)})
+        facts |= {"precision": precision, "calibration": task.calibration}
         (draft / MODEL_FACTS).write_text(
             to_json(facts | {"sizes": {"max_length": sizes.max_length, "packed": sizes.packed}})
         )
-        module.prepared.encoding.save(draft)
-        module.model.save_extras(draft)
+        prepared.encoding.save(draft)
+        model.save_extras(draft)
         # One copy of tied weights. They are cloned since safetensors refuses the views that cuDNN makes of an RNN's.
-        distinct = {(tensor.data_ptr(), tensor.shape): name for name, tensor in module.model.state_dict().items()}
-        weights = module.model.state_dict()
+        distinct = {(tensor.data_ptr(), tensor.shape): name for name, tensor in model.state_dict().items()}
+        weights = model.state_dict()
         safetensors.torch.save_file(
             {name: weights[name].cpu().contiguous().clone() for name in distinct.values()}, draft / MODEL_WEIGHTS
         )
-    module.prepared.experiment.logger.log_model(folder.model_dir)
+    prepared.experiment.logger.log_model(folder.model_dir)
 
 
-def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: RunFolder) -> None:
+def write_test(prepared: Prepared, task: Task, scored: Scored, monitor: str, folder: RunFolder) -> dict[str, Any]:
+    """Write all that follows from the scored test rows, and return what it adds to results.json."""
+    rows = prepared.corpus.test
+    _write_predictions(prepared, task, scored, rows, folder)
+    intervals = _intervals(write_rows(task, scored, rows, "test", folder), {task.monitor, monitor.removeprefix("val/")})
+    return intervals | write_findings(task.after_test(scored, rows), prepared.experiment.logger, folder)
+
+
+def write_findings(findings: Findings, logger: Logger, folder: RunFolder) -> dict[str, Any]:
+    """Write and log a task's own files, and return its results."""
+    for file in findings.files:
+        file.write(folder.path)
+        if file.logged:
+            logger.log_table(file.stem, file.header, file.logged)
+    return findings.results
+
+
+def _write_predictions(prepared: Prepared, task: Task, scored: Scored, rows: pa.Table, folder: RunFolder) -> None:
     ids = rows[ID].to_pylist()
-    places = np.argsort(-module.task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
-    header, worst_predictions = module.task.table(scored.take(places))
+    places = np.argsort(-task.badness(scored, rows), kind="stable")[:_WORST_ROWS]
+    header, worst_predictions = task.table(scored.take(places))
     # A table of Python numbers takes four times the memory of its array, so it is made a part at a time.
     parts = np.split(np.arange(len(ids)), range(_ROWS_AT_ONCE, len(ids), _ROWS_AT_ONCE))
-    predictions = (values for part in parts for values in module.task.table(scored.take(part))[1])
+    predictions = (values for part in parts for values in task.table(scored.take(part))[1])
     predicted = ([row_id, *values] for row_id, values in zip(ids, predictions, strict=True))
     if changed := write_csv(folder.predictions_file, ["id", *header], predicted):
         notice(
@@ -62,11 +82,11 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
             f"{changed:,}. For a file without: python -m runner predict {shlex.quote(str(folder.path))} --raw"
         )
 
-    if as_scored := module.task.as_scored(scored, rows):
+    if as_scored := task.as_scored(scored, rows):
         lines = ([row_id, *values] for row_id, values in zip(ids, as_scored[1], strict=True))
         write_csv(folder.path / "scored.csv", ["id", *as_scored[0]], lines)
 
-    columns = module.prepared.corpus.columns
+    columns = prepared.corpus.columns
     worst = [
         [ids[place], *(excerpt(row[name], 500) for name in columns.used), *values]
         for place, row, values in zip(places, rows.take(places).to_pylist(), worst_predictions, strict=True)
@@ -77,37 +97,35 @@ def write_predictions(module: Module, scored: Scored, rows: pa.Table, folder: Ru
         worst_header += as_scored[0]
         worst = [row + as_scored[1][place] for row, place in zip(worst, places, strict=True)]
     write_csv(folder.path / "worst.csv", worst_header, worst)
-    module.prepared.experiment.logger.log_table("worst", worst_header, worst)
+    prepared.experiment.logger.log_table("worst", worst_header, worst)
 
 
-def write_generated(module: Module, scored: Scored, rows: pa.Table, folder: RunFolder) -> dict[str, str]:
-    """Write each decoded test input with its output and references, and return the `signature/*` keys.
-
-    It is JSON Lines, which keeps every text exactly as it was scored.
-    """
-    if not isinstance(module.task, Seq2Seq):
-        return {}
-    records, signatures = module.task.written(scored, rows)
-    if records:
-        write_text(folder.path / "outputs.jsonl", "".join(to_json(record) + "\n" for record in records))
-        table = [
-            [record["id"], str(record["input"]), record["output"], "\n".join(record["references"]), record["hit_limit"]]
-            for record in records[:_OUTPUTS_LOGGED]
-        ]
-        module.prepared.experiment.logger.log_table("outputs", list(records[0]), table)
-    return signatures
+def write_split(corpus: Corpus, folder: RunFolder) -> None:
+    """Write a split's rows. A stream's training rows are not listed, since they are not known beforehand."""
+    splits = {"val": corpus.val, "test": corpus.test} | ({} if corpus.streamed else {"train": corpus.train})
+    chunks = ((name, chunk) for name, rows in splits.items() for chunk in rows.select([ID]).to_batches(65_536))
+    lines = ([row_id, name] for name, chunk in chunks for row_id in chunk[0].to_pylist())
+    write_csv(folder.rows_dir / "split.csv", ["id", "split"], lines)
 
 
-def write_samples(module: Module, folder: RunFolder) -> dict[str, float | None]:
-    """Write the samples, and return the `samples/*` keys."""
-    experiment = module.prepared.experiment
-    settings = experiment.samples
-    if isinstance(module.task, Seq2Seq) or not module.task.causal or not settings.count:
-        return {}
-    model = module.model.to(module.trainer.strategy.root_device)
-    predictor = Predictor(model, module.task, module.prepared.eval_padding)
-    seed = integer_seed(experiment.seed, Purpose.SAMPLING)
-    samples = predictor.sample(settings.count, settings.temperature, settings.max_length, seed)
-    write_csv(folder.path / "samples.csv", ["sample"], ([sample] for sample in samples))
-    experiment.logger.log_table("samples", ["sample"], [[sample] for sample in samples[:_SAMPLES_LOGGED]])
-    return {f"samples/{key}": value for key, value in module.prepared.corpus.judge_samples(samples).items()}
+def write_rows(task: Task, scored: Scored, rows: pa.Table, split: str, folder: RunFolder) -> dict[str, RowMetric]:
+    """Write each row's truth, prediction and loss, and return the metrics that can be resampled."""
+    losses = [
+        loss / count if count else ""
+        for loss, count in zip(scored.losses.tolist(), scored.counts.tolist(), strict=True)
+    ]
+    lines = zip(rows[ID].to_pylist(), *task.row_answers(scored, rows), losses, strict=True)
+    write_csv(folder.rows_dir / f"{split}.csv", ["id", "truth", "predicted", "loss"], lines)
+    metrics = task.resampled_metrics(scored, rows)
+    write_row_metrics(folder.row_metrics_file(split), metrics)
+    return metrics
+
+
+def _intervals(metrics: Mapping[str, RowMetric], monitors: set[str]) -> dict[str, float]:
+    """Return the `interval/test/*` keys of results.json."""
+    keys: dict[str, float] = {}
+    for name, metric in metrics.items():
+        affordable = np.size(metric.arrays[0]) <= (_MOST_CELLS_OF_THE_MONITOR if name in monitors else _MOST_CELLS)
+        if (affordable or metric.is_share_of_rows) and (interval := interval_over_rows(metric)):
+            keys |= dict(zip((f"interval/test/{name}/low", f"interval/test/{name}/high"), interval, strict=True))
+    return keys

@@ -155,18 +155,6 @@ class Checkpointing:
     keep: Annotated[int, Between(0, 3)] = 3
 
 
-@dataclass(kw_only=True)
-class Baseline:
-    linear: Literal["auto"] | bool = "auto"
-
-
-@dataclass(kw_only=True)
-class Sampling:
-    count: Annotated[int, Between(0, 1_000_000)] = 4
-    max_length: Annotated[int, Between(1, 1_000_000)] = 64
-    temperature: Annotated[float, Between(0.01)] = 1.0
-
-
 def refuse_other_lightning(target: Any, key: str) -> None:
     """Refuse a class, or a `_target_`'s dotted name, that comes from the package `lightning`.
 

@@ -25,9 +25,9 @@ from runner.training.loop.datamodule import DataModule
 from runner.training.loop.metrics_log import MetricsLog
 from runner.training.loop.module import Module
 from runner.training.loop.state import own_shard
+from runner.training.outputs import write_rows
 from runner.training.process import StopRequest
 from runner.training.ranks.group import SAME_ON_ALL_RANKS
-from runner.training.row_outputs import write_rows
 from runner.training.settings import Monitor
 
 
@@ -181,7 +181,7 @@ class RunCallback(lightning.Callback):
             self._write(self.folder.best_checkpoint, resumable=False)
             if scores and self._validated and self.ranks.first:
                 rows = self.module.prepared.val(state.epoch).table
-                write_rows(self.module.task, self._validated, rows, scores, "val", self.folder)
+                write_rows(self.module.task, self._validated, rows, "val", self.folder)
         is_stuck = monitor.patience and state.checks_without_gain >= monitor.patience
         if is_stuck and not state.done and not self.data.feedback.awaits_plateau:
             notice(f"Stopping early: {monitor.metric} has not improved in {monitor.patience} validations.")

@@ -45,12 +45,13 @@ class DataModule(lightning.LightningDataModule):
         self.feedback = FeedbackTracker(prepared, state, ranks)
         self._started_epoch: int | None = None
 
-    def start(self) -> None:
-        """Open the stream of batches at the run's position."""
+    def start(self) -> Window | None:
+        """Open the stream of batches at the run's position, and wait for its first window."""
         if self.ranks.count > 1 and self.prepared.corpus.streamed:
             self._exchange = GlooExchange(self.ranks)
             self.prepared.pipeline.share_work(self._exchange)
         self._start_stream()
+        return self.next_window()
 
     def _start_stream(self) -> None:
         pipeline, position = self.prepared.pipeline, self.state.position

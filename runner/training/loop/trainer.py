@@ -13,8 +13,9 @@ from pytorch_lightning import strategies
 from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from runner.errors import require
+from runner.errors import UsageError, require
 from runner.training.loggers import Logger
 from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import CheckpointFiles
@@ -44,7 +45,7 @@ _NOTE_LOGGERS = (
 
 @contextmanager
 def lightning_quieted() -> Iterator[None]:
-    """Hide Lightning's remarks on our own setup. What it says about the user's code still shows."""
+    """Hide Lightning's remarks on our own setup, but not on the user's code. Its refusals become usage errors."""
 
     def is_news(record: logging.LogRecord) -> bool:
         return not _OUR_NOTES.match(record.getMessage())
@@ -55,7 +56,10 @@ def lightning_quieted() -> Iterator[None]:
         for name in _NOTE_LOGGERS:
             logging.getLogger(name).addFilter(is_news)
             stack.callback(logging.getLogger(name).removeFilter, is_news)
-        yield
+        try:
+            yield
+        except MisconfigurationException as error:
+            raise UsageError(f"Lightning refuses this setup: {error}") from error
 
 
 class _Joined(LightningEnvironment):

@@ -75,8 +75,8 @@ class ShardedJob(Job):
         module.sharded = self.sharded
         return module
 
-    def _train(self, trainer: Any, callback: RunCallback, resume_from: Path | None) -> None:
-        super()._train(trainer, callback, resume_from)
+    def _train(self, trainer: Any, run: RunCallback) -> None:
+        super()._train(trainer, run)
         self.results |= trainer.lightning_module.shares()
 
     def _load_checkpoint(self, path: Path) -> Checkpoint | None:

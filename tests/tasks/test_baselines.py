@@ -14,13 +14,18 @@ from support import TINY, prepare, refuse, succeed, table, train
 
 from runner.commands.baseline_summary import verdicts
 from runner.runs.folder import RunFolder
-from runner.training import baselines, tfidf
+from runner.tasks import baselines, tfidf
+
+
+def score(prepared):
+    task, splits = prepared.experiment.make_task(prepared.encoding), {"val": prepared.plain_val, "test": prepared.test}
+    return baselines.score_baselines(task, prepared.corpus, splits, prepared.experiment.cache, "val/loss")
 
 
 def scores_of(*overrides):
     with prepare(*overrides, *TINY) as prepared:
         corpus = prepared.corpus
-        return baselines.score_baselines(prepared, "val/loss"), corpus.train.to_pydict(), corpus.test.to_pydict()
+        return score(prepared), corpus.train.to_pydict(), corpus.test.to_pydict()
 
 
 def on_tfidf(model):
@@ -82,7 +87,7 @@ def test_the_constant_answers_of_a_language_model_and_a_tagger(tmp_path):
     with prepare(
         "data=table", f"data.path={lines}", "data.text=text", "data.task=language_model", "tokenizer=word", *TINY
     ) as prepared:
-        scores, size = baselines.score_baselines(prepared, "val/loss"), prepared.encoding.tokenizer.size
+        scores, size = score(prepared), prepared.encoding.tokenizer.size
         seen, test = (
             [w for text in rows["text"].to_pylist() for w in [*text.split(), "end"]]
             for rows in (prepared.corpus.train, prepared.corpus.test)
