@@ -16,7 +16,6 @@ from runner.errors import require
 from runner.inference.load import SavedModel
 from runner.inference.predict import OutputRows, Predictions, Request
 from runner.runs.folder import MODEL_FACTS, SWEEP_FILE
-from runner.tasks.classification.decisions import Decisions
 
 _OTHER_ROWS = "These models have different test rows, so their predictions cannot be averaged. Give a FILE to predict."
 
@@ -86,7 +85,7 @@ def mean_predictions(models: Sequence[SavedModel], request: Request) -> Iterator
             # The first model has told of the file's faults.
             with muted(sums is not None), request.predictions(saved) as predictions:
                 require(
-                    predictions.decisions or predictions.kind == "regression",
+                    predictions.averages,
                     f"{saved.folder} is a {predictions.kind} model, and only probabilities and quantities can be "
                     "averaged. Name one run.",
                 )
@@ -105,7 +104,7 @@ def mean_predictions(models: Sequence[SavedModel], request: Request) -> Iterator
         notice(f"This is the mean of {sums.count} models.")
         decisions = sums.first.decisions
         if decisions:
-            decisions = Decisions(decisions.kind, decisions.labels, np.mean(thresholds, axis=0))
+            decisions = replace(decisions, thresholds=np.mean(thresholds, axis=0))
         yield replace(sums.first, rows=sums.means(), decisions=decisions)
 
 

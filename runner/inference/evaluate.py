@@ -9,9 +9,9 @@ from typing import Any
 from runner.config.compose import with_values
 from runner.config.trust import refuse_foreign_code
 from runner.console import notice
-from runner.errors import require
 from runner.inference.labelled_file import LabelledFile
 from runner.inference.load import SavedModel, load_predictor
+from runner.tasks.kinds import check_section
 
 
 def evaluate(
@@ -29,9 +29,6 @@ def evaluate(
         load_predictor(replace(saved, config=saved.config | {"generate": generate}), trust_code, device) as predictor,
         tempfile.TemporaryDirectory(prefix="runner-") as scratch,
     ):
-        encoding = predictor.task.encoding
-        require(
-            "generate" not in given or hasattr(predictor.task, "use_generation"),
-            f"generate.* cannot apply: a {encoding.task} model decodes no answers. Remove it.",
-        )
-        return predictor.test(file.read(encoding, Path(scratch)))
+        for key in given.get("generate", {}):
+            check_section(f"generate.{key}", type(predictor.task.target))
+        return predictor.test(file.read(predictor.task.encoding, Path(scratch)))

@@ -15,7 +15,6 @@ from runner.models.sizes import Sizes
 from runner.runs import migrate
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versioned, read_yaml
 from runner.runs.own_code import tell_of_edits
-from runner.tasks.classification.calibration import Calibration
 
 if TYPE_CHECKING:
     from runner.inference.predictor import Predictor
@@ -93,7 +92,7 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
     task = make_task(encoding)
-    task.calibration = Calibration(**facts.get("calibration", {}))
+    task.calibration = facts.get("calibration") or {}
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
         model = model_maker(config)(replace(saved.sizes(task), saved=folder))
     tell_of_edits(facts, config)

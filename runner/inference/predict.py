@@ -23,7 +23,7 @@ from runner.data.sources.table import Table, listed
 from runner.data.split import TEST
 from runner.errors import UsageError, require, some_names
 from runner.inference.load import SavedModel, load_predictor
-from runner.tasks.classification.decisions import Decisions, checked_decisions
+from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
     from runner.inference.predictor import Predictor
@@ -36,9 +36,10 @@ class Predictions:
     """What one model predicts, or the mean of several."""
 
     rows: OutputRows
-    kind: str
+    kind: str  # of the task
     labels: list[str]
     decisions: Decisions | None  # None unless the rows hold a probability for each label
+    averages: bool  # the mean of several models' rows is a prediction too
 
     def as_labels(self) -> OutputRows:
         decisions = checked_decisions(self.decisions, "--labels")
@@ -90,7 +91,7 @@ class Request:
             predictor = loaded.decoding(**self.decoding) if self.decoding else loaded
             task, data = predictor.task, saved.config["data"] | self._moved_data
             rows = self._of_files(predictor, data) if self.paths else self._of_test_rows(predictor, data, saved)
-            predictions = Predictions(rows, task.kind, predictor.labels, Decisions.of(task))
+            predictions = Predictions(rows, task.kind, predictor.labels, task.decisions(), task.averages)
             if self.labels_for:
                 checked_decisions(predictions.decisions, self.labels_for, self.top_k)
             yield predictions

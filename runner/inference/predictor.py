@@ -16,15 +16,12 @@ from runner.errors import UsageError, nearest, require
 from runner.models.base import Model
 from runner.models.precision import FLOAT32, in_precision
 from runner.models.search import Search
-from runner.tasks.answers.task import Seq2Seq
-from runner.tasks.answers.writing import group_inputs
 from runner.tasks.base import Scored, Task
-from runner.tasks.classification.decisions import Decisions, checked_decisions
-from runner.tasks.language_model.task import LanguageModel
+from runner.tasks.decisions import checked_decisions
+from runner.tasks.running import ForwardPass, device_of, run_model
 
 _ROWS_AT_ONCE = 50_000
-_CELLS_AT_ONCE = 1_000_000  # rows times labels; each costs about 60 bytes on its way to the output
-_LONGEST_SAMPLE = 256
+_CELLS_AT_ONCE = 1_000_000  # rows times outputs; each costs about 60 bytes on its way to the output
 
 
 @dataclass
@@ -59,7 +56,7 @@ class Predictor:
         """
         if labels or top_k is not None:
             require(not labels or top_k is None, "Give either labels=True or top_k, and not both.")
-            decisions = checked_decisions(Decisions.of(self.task), "labels=True" if labels else "top_k", top_k)
+            decisions = checked_decisions(self.task.decisions(), "labels=True" if labels else "top_k", top_k)
             by_row = [list(answer.values()) for answer in self.predict(inputs, **decoding)]
             return [decisions.top(row, top_k) if top_k else decisions.label(row) for row in by_row]
         if decoding:
@@ -85,8 +82,7 @@ class Predictor:
         seed: int | None = None,
     ) -> "Predictor":
         """Return this model set to write in another way. It samples with a `top_p`, or a `temperature` above 0."""
-        if not isinstance(self.task, Seq2Seq | LanguageModel):
-            raise UsageError(f"A {self.task.kind} model writes no text, so a prompt or a way to decode cannot apply.")
+        own = self.task.search()  # first, since a task that writes no text refuses
         require(temperature is None or 0 <= temperature < np.inf, "The temperature must be 0 or more.")
         require(top_p is None or 0 < top_p <= 1, "Top-p must be above 0, and 1 at most.")
         require(top_p is None or temperature != 0, "Top-p cannot apply at a temperature of 0. Remove one of them.")
@@ -95,7 +91,6 @@ class Predictor:
         samples = bool(temperature or top_p)
         require(not samples or beams in (None, 1), "Beams cannot apply when sampling. Remove them, or the temperature.")
         require(samples or seed is None, "A seed applies only to sampling. Give a temperature too.")
-        own = self.task.search()
         search = replace(own, beams=beams or own.beams, max_length=max_length or own.max_length)
         if samples:
             search = replace(search, beams=1, temperature=temperature or 1.0, top_p=top_p or 1.0)
@@ -109,21 +104,18 @@ class Predictor:
 
     def sample(self, count: int, temperature: float = 1.0, max_length: int | None = None, seed: int = 0) -> list[str]:
         """Return texts that a language model writes from nothing, of at most padding.max_length tokens."""
-        if not isinstance(self.task, LanguageModel):
-            raise UsageError(f"Only a language model can write samples, and this is a {self.task.kind} model.")
-        require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
-        length = min(max_length or _LONGEST_SAMPLE, int(self.padding.limits[0]))
-        return self.task.sample(self.model.eval(), count, length, temperature, seed)
+        return self.task.sample(self.model, self.padding, count, temperature, max_length, seed)
 
     def parts(self, rows: pa.Table) -> Iterator[pa.Table]:
-        """Cut rows into parts to `score`, so that memory grows neither with the rows nor with the labels."""
-        size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // max(1, len(self.labels))))
+        """Cut rows into parts to `score`, so that memory grows neither with the rows nor with the outputs."""
+        width = len(self.labels) or (1 if self.task.per_step else self.task.num_outputs)
+        size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // max(1, width)))
         return (rows.slice(start, size) for start in range(0, len(rows), size))
 
     @torch.no_grad()
     def score(self, rows: pa.Table) -> Scored:
         """Return the predictions for these rows, and their losses if the rows have their targets."""
-        if self.search is None and not isinstance(self.task, Seq2Seq):
+        if self.search is None and not self.task.always_writes:
             return self._forward(rows)
         places, zeros = np.arange(len(rows)), np.zeros(len(rows))
         has_loss = self.search is None and self.task.target.is_labelled(rows)
@@ -133,51 +125,36 @@ class Predictor:
     @torch.no_grad()
     def test(self, rows: pa.Table) -> dict[str, Any]:
         """Score labelled rows as a run scores its test rows, and return the keys that results.json has for that."""
-        scored, signatures = self._forward(rows), dict[str, str]()
-        if isinstance(self.task, Seq2Seq):
-            with in_precision(self.model, self._device, self.precision):
-                outputs = self.task.decode_split(self.model, rows, self.padding, "test", (0, 1))
-            for row, output in outputs.items():
+        task, scored = self.task, self._forward(rows)
+        with in_precision(self.model, device_of(self.model), self.precision):
+            for row, output in task.decode_split(self.model, rows, self.padding, "test", (0, 1)).items():
                 scored.predictions[row] = output
-            signatures = self.task.written(scored, rows)[1]
-        scores = {f"test/{key}": value for key, value in self.task.report(scored, rows).items()}
-        return {"data/test_rows": len(rows), **scores, **signatures, **self.task.calibration.results()}
+        found = task.after_test(scored, rows).results
+        scores = {f"test/{key}": value for key, value in task.report(scored, rows).items()}
+        return {"data/test_rows": len(rows), **scores, **found, **task.calibration_results()}
 
     def outputs(self, rows: pa.Table) -> Iterator[tuple[Any, Batch]]:
-        """Yield what the model gives for each batch of these rows, with that batch."""
-        device = self._device
-        self.model.eval()
-        for padded in HeldOut.of(rows, self.task.encoding, self.padding).batches():
-            batch = padded.tensors().map(lambda tensor: tensor.to(device))
-            with in_precision(self.model, device, self.precision):
-                output = self.model(batch)
-            yield output, batch
+        """Yield the logits of each batch of these rows, with that batch."""
+        return ((result.logits, result.batch) for result in self._passes(rows))
 
-    @property
-    def _device(self) -> torch.device:
-        return next(self.model.parameters()).device
+    def _passes(self, rows: pa.Table) -> Iterator[ForwardPass]:
+        self.model.eval()
+        for batch in HeldOut.of(rows, self.task.encoding, self.padding).batches():
+            yield run_model(self.model, self.task, batch, self.precision)
+
+    def _forward(self, rows: pa.Table) -> Scored:
+        return self.task.join([result.score() for result in self._passes(rows)])
 
     def _write(self, rows: pa.Table) -> np.ndarray:
-        """Decode each distinct input once, unless it is sampled. The caller's generator is left as it was."""
-        assert isinstance(self.task, Seq2Seq | LanguageModel)
-        search, outputs = self.search or self.task.search(), np.empty(len(rows), dtype=object)
-        alone = [[place] for place in range(len(rows))]
-        groups = alone if search.temperature else group_inputs(rows, self.task.encoding.columns.inputs)
-        distinct = rows.take([group[0] for group in groups])
-        device = self._device
+        """Return an Output for each row. The caller's generator is left as it was."""
+        device = device_of(self.model)
         with (
             torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
             in_precision(self.model, device, self.precision),
         ):
             if self.generator is not None:
                 torch.manual_seed(int(torch.randint(2**62, (), generator=self.generator)))
-            written = self.task.write(self.model.eval(), distinct, self.padding, search)
-        for number, output in written.items():
-            outputs[groups[number]] = output
-        return outputs
-
-    def _forward(self, rows: pa.Table) -> Scored:
-        return self.task.join([self.task.score(output, batch) for output, batch in self.outputs(rows)])
+            return self.task.write_rows(self.model.eval(), rows, self.padding, self.search or self.task.search())
 
     def _table(self, inputs: list[Any]) -> pa.Table:
         columns = self.task.encoding.columns

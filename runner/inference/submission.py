@@ -12,7 +12,7 @@ from runner.data.files import TableReader, as_strings, find_files
 from runner.errors import UsageError, require
 from runner.inference.predict import OutputRows, Predictions
 from runner.runs.spreadsheet import NUMBER
-from runner.tasks.classification.decisions import Decisions
+from runner.tasks.decisions import Decisions
 
 CellMaker = Callable[[Sequence[Any]], Sequence[Any]]  # from what the model gave for a row, to the cells after its id
 _ROWS_LOOKED_AT = 1000
@@ -93,7 +93,7 @@ class Submission:
 
         are_labels = self.shown <= {*labels}
         words = [cell.split() for cell in self.shown]
-        if decisions.kind == "binary" and self.top_k is None:
+        if decisions.has_positive and self.top_k is None:
             is_known = are_labels or all(map(NUMBER.fullmatch, self.shown))
             require(self.form or is_known, self._not_labels(labels))
             if not self._gives_labels(are_labels or not has_fractions):

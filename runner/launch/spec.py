@@ -6,8 +6,8 @@ from typing import Any
 
 from runner.config.build import build_source
 from runner.config.compose import Composed
-from runner.config.earlier_weights import with_earlier_run
 from runner.config.experiment import build_experiment
+from runner.inference.init_from import EarlierModel
 from runner.training.experiment import Experiment
 from runner.training.ranks.group import Topology, settle_ranks
 
@@ -25,8 +25,16 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
-        config = composed.config
-        return cls(composed, with_earlier_run(build_experiment(config, composed.given), config))
+        experiment = build_experiment(composed.config, composed.given)
+        if composed.config.get("init_from"):
+            earlier = EarlierModel(composed.config)
+            experiment = replace(
+                experiment,
+                make_model=earlier.make_model,
+                model_needs=earlier.needs(experiment.model_needs),
+                earlier_encoding=earlier.encoding,
+            )
+        return cls(composed, experiment)
 
     @property
     def config(self) -> dict[str, Any]:

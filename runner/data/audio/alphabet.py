@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.audio.features import has_ctc_head, speech_config
-from runner.data.pretrained import load_pretrained
+from runner.data.pretrained import load_pretrained, transformers
 from runner.data.tokenizers.base import Tokenizer
 from runner.errors import require
 
 _FILE = "alphabet.json"
+_WORD_DELIMITER = "|"  # how the tokenizers of CTC models spell a space
 
 
 @dataclass(kw_only=True)
@@ -87,3 +88,17 @@ class Alphabet(Tokenizer):
 
     def load(self, folder: Path) -> None:
         self._use(**json.loads((folder / _FILE).read_text()))
+
+    def for_transformers(self, folder: Path) -> Any:
+        """Return the same alphabet as a CTC tokenizer, whose vocabulary is written into `folder`."""
+        delimiter = _WORD_DELIMITER if _WORD_DELIMITER not in self._tokens else "<space>"
+        file = folder / "vocab.json"
+        file.write_text(json.dumps({delimiter if token == " " else token: n for n, token in enumerate(self._tokens)}))
+        return transformers().Wav2Vec2CTCTokenizer(
+            str(file),
+            pad_token=self.decode([self.pad_id]),
+            unk_token=self.decode([self.unknown_id or 0]),
+            bos_token=None,
+            eos_token=None,
+            word_delimiter_token=delimiter,
+        )

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,14 @@ class Fitting:
     tokenizer: Tokenizer  # not fitted yet, since it learns from the fields' `texts`
     cache: Cache  # its `scratch` holds arrays that may be larger than memory
     earlier: Any = None  # the Encoding of the run that init_from names, whose vocabularies are kept
+
+
+class ExportExample(NamedTuple):
+    """An input for which an exported network has to give the trained model's logits."""
+
+    rows: pa.Table
+    ours: Callable[[Any, Batch], Any]  # picks the logits to compare from those of the batch of `rows`
+    theirs: Callable[[Any, Any], Any]  # gives them from the exported network and tokenizer
 
 
 @dataclass
@@ -112,6 +120,13 @@ class Field(ABC):
     def from_python(self, cells: list[Any]) -> pa.Array | pa.ChunkedArray:
         """Turn the values that were passed to `.predict` into a column like those that a source reads."""
         return strings_from_python(cells)
+
+    def prepare_export(self, tokenizer: Any) -> None:  # noqa: B027
+        """Set up the `transformers` tokenizer of an export, so that it gives the tokens that this field does."""
+
+    def export_example(self) -> ExportExample | None:
+        """Return what to check an export on, if its users have to give it this field's input in a special way."""
+        return None
 
     def state(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

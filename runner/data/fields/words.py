@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tokenizers import pre_tokenizers
 
+from runner.console import notice
 from runner.data.cache import Cache
-from runner.data.fields.base import chunks
+from runner.data.fields.base import ExportExample, chunks
 from runner.data.fields.text import TextField, tokenize
 from runner.data.files.strings import as_text
 from runner.data.items import Items, Tokens, steps_within
 from runner.data.padding import Padding
 from runner.data.tokenizers.base import framed
-from runner.data.words import word_lists
+from runner.data.words import LISTS, word_lists
 from runner.errors import require
 
 WORD_STARTS = "word_starts"  # among the extras of the input: true at the first token of each word
@@ -80,3 +82,28 @@ class WordsField(TextField):
         is_sequence = list | tuple | np.ndarray
         texts = [as_text([as_text(word) for word in cell] if isinstance(cell, is_sequence) else cell) for cell in cells]
         return pa.array(texts, pa.large_string())
+
+    def prepare_export(self, tokenizer: Any) -> None:
+        """Have a space put before the first word, as in training. Only GPT-2's kind of tokenizer can be told to."""
+        if not self.needs_space():
+            return
+        rule = tokenizer.backend_tokenizer.pre_tokenizer
+        if isinstance(rule, pre_tokenizers.ByteLevel):
+            rule.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
+        else:
+            notice(
+                "Put a space before each text, or each listed word, that you give this tagger, as it had in training."
+            )
+
+    def export_example(self) -> ExportExample:
+        """Compare the logits at the first token of each word."""
+        words = ["Ann", "unpacked", "in", "Oslo"]
+
+        def theirs(network: Any, tokenizer: Any) -> Any:
+            adds_space = getattr(tokenizer.backend_tokenizer.pre_tokenizer, "add_prefix_space", False)
+            space = " " if self.needs_space() and not adds_space else ""
+            inputs = tokenizer([space + word for word in words], is_split_into_words=True, return_tensors="pt")
+            return network(**inputs).logits[0, list(map(inputs.word_ids().index, range(len(words))))]
+
+        rows = pa.table({self.name: pa.array([words], LISTS)})
+        return ExportExample(rows, lambda logits, batch: logits[batch.fields[self.name].extras[WORD_STARTS]], theirs)

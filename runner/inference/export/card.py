@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from runner.console import redacted
+from runner.data.encoding import Encoding
 from runner.inference.load import SavedModel
 from runner.runs.folder import RunFolder, flatten
 from runner.version import __version__
@@ -23,7 +24,7 @@ _DATA_KEYS = ("name", "hub", "subset", "revision", "text", "pair", "audio", "tar
 _SETTINGS = ("seed", "model.", "optim.", "loss.", "padding.", "trainer.max_", "trainer.precision", "trainer.accumulate")
 
 
-def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) -> str:
+def model_card(saved: SavedModel, model: Any, encoding: Encoding, adapter: bool) -> str:
     """Write the card. Paths are cut down to their last part, since a card is made to be published."""
     config, run = saved.config, RunFolder(saved.folder.parent)
     results = run.results() if run.model_dir == saved.folder else {}
@@ -40,7 +41,7 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
     data |= {
         key.removeprefix("data/"): results.get(key) for key in ("data/train_rows", "data/val_rows", "data/test_rows")
     }
-    data |= {"digest": saved.facts["data/digest"], "labels": labels}
+    data |= {"digest": saved.facts["data/digest"], "labels": list(encoding.target.labels)}
     settings = {key: value for key, value in flatten(config).items() if key.startswith(_SETTINGS)}
     settings = {key: value for key, value in settings.items() if not key.endswith("._target_")} | {"model.name": base}
     scores = {key: value for key, value in results.items() if key.startswith(("val/", "test/"))}
@@ -49,7 +50,7 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
         f"# {'An adapter for' if adapter else 'A model from'} {_code(base)}",
         f"Trained with runner {__version__}. The licence of the base model and that of the data apply.",
         f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
-        *_input_format(config["data"]),
+        *_input_format(encoding),
         f"## Data\n\n{_listed(data)}",
         f"## Settings\n\n{_listed(settings)}",
         f"## Scores\n\n{_listed(scores) or 'They are in the results.json of the run, which was not at hand.'}",
@@ -57,9 +58,8 @@ def model_card(saved: SavedModel, model: Any, labels: list[str], adapter: bool) 
     return redacted("\n\n".join(parts)) + "\n"
 
 
-def _input_format(data: dict[str, Any]) -> list[str]:
-    columns = data.get("text")
-    if data.get("task") != "seq2seq" or not isinstance(columns, list) or len(columns) < 2:
+def _input_format(encoding: Encoding) -> list[str]:
+    if not (columns := encoding.target.joined_columns(encoding.columns)):
         return []
     lines = ", ".join(_code(f"{name}: ...") for name in columns)
     return [f"Give it one text with a line for each column, as in training: {lines}."]

@@ -1,21 +1,19 @@
 """A folder that `transformers` or `peft` loads. It is kept only if it gives the trained model's outputs."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import pre_tokenizers
 
 from runner.console import notice
 from runner.data.audio.alphabet import Alphabet
 from runner.data.padding.base import NO_LIMIT
-from runner.data.pretrained import load_pretrained, quiet, transformers
+from runner.data.pretrained import load_pretrained, quiet
 from runner.data.tokenizers.subwords import Pretrained
 from runner.errors import RunError, UsageError, import_extra, require
 from runner.inference.export.card import ADAPTER_CONFIG_FOLDER, model_card
-from runner.inference.export.examples import Examples
+from runner.inference.export.check import make_check
 from runner.inference.export.folder import drafted
 from runner.inference.load import SavedModel
 from runner.inference.predictor import Predictor
@@ -24,11 +22,8 @@ from runner.models.pretrained.base import PretrainedModel
 from runner.models.pretrained.classifier import Classifier
 from runner.models.sizes import Sizes
 from runner.runs.folder import MODEL_FACTS
-from runner.tasks.classification.calibration import Calibration
-from runner.tasks.tagging.target import WordsField
 
 _TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
-_WORD_DELIMITER = "|"  # how the tokenizers of CTC models spell a space
 
 
 def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> float:
@@ -41,35 +36,31 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> 
     )
     sizes = saved.sizes(task)
     model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
-    fitted = task.calibration
-    predictor.precision, task.calibration = FLOAT32, Calibration()
-    examples = Examples(predictor, sizes)
+    notes = task.calibration_notes(saved.folder / MODEL_FACTS)
+    predictor.precision, task.calibration = FLOAT32, {}
     with quiet(), drafted(out) as draft:
-        ours = examples.ours()
+        check = make_check(predictor, sizes)
         if not adapter and _has_adapter(model):
             model.network = model.network.merge_and_unload()
         model.prepare_export(sizes)
-        if stop_ids := getattr(task.target, "stop_ids", None):
-            model.network.generation_config.eos_token_id = list(stop_ids)
+        if stop_ids := task.target.end_ids():
+            model.network.generation_config.eos_token_id = stop_ids
         _write_preprocessing(predictor, sizes, draft)
         if adapter:
             _write_adapter(model, draft)
         else:
             model.network.save_pretrained(draft)
-        theirs = examples.theirs(_load(model, draft, adapter), load_pretrained("AutoTokenizer", str(draft)))
-        difference = float(np.abs(theirs - ours).max())
-        if not difference <= _TOLERANCE * max(1.0, float(np.abs(ours).max())):
+        difference = check.difference(_load(model, draft, adapter), load_pretrained("AutoTokenizer", str(draft)))
+        if not difference <= _TOLERANCE * max(1.0, float(np.abs(check.expected).max())):
             why = " An adapter leaves out other trained weights: try without --adapter." if adapter else ""
             raise RunError(
                 f"Nothing was exported: the outputs differ from the trained model's by {difference:.2g}.{why}"
             )
-        (draft / "README.md").write_text(model_card(saved, model, predictor.labels, adapter), encoding="utf-8")
+        (draft / "README.md").write_text(model_card(saved, model, task.encoding, adapter), encoding="utf-8")
     if predictor.padding.truncate == "both":
         notice("transformers has no padding.truncate=both: it keeps the start of a text that is too long.")
-    if fitted.temperature:
-        notice(f"The export leaves out the fitted temperature. Divide its logits by {fitted.temperature:.6g}.")
-    if fitted.thresholds:
-        notice(f"The export leaves out the fitted thresholds. They are in {saved.folder / MODEL_FACTS}.")
+    for note in notes:
+        notice(note)
     return difference
 
 
@@ -126,11 +117,11 @@ def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
 def _write_preprocessing(predictor: Predictor, sizes: Sizes, folder: Path) -> None:
     """Write the tokenizer and the feature extractor, set up to give a network what our own fields give it."""
     ours = sizes.encoding.tokenizer
-    require(
-        isinstance(ours, Pretrained | Alphabet),
-        "This model cannot be exported: its tokenizer is one of runner's own. Train with tokenizer=pretrained.",
-    )
-    theirs = _text_tokenizer(predictor, ours.loaded) if isinstance(ours, Pretrained) else _ctc_tokenizer(ours, folder)
+    if not isinstance(ours, Pretrained | Alphabet):
+        raise UsageError(
+            "This model cannot be exported: its tokenizer is one of runner's own. Train with tokenizer=pretrained."
+        )
+    theirs = _text_tokenizer(predictor, ours.loaded) if isinstance(ours, Pretrained) else ours.for_transformers(folder)
     theirs.save_pretrained(folder)
     if sizes.features:
         sizes.features.extractor.save_pretrained(folder)
@@ -139,13 +130,13 @@ def _write_preprocessing(predictor: Predictor, sizes: Sizes, folder: Path) -> No
 def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
     model: Any = predictor.model
     padding = predictor.padding
-    if template := getattr(predictor.task.target, "template", None):
+    if template := predictor.task.target.chat_template():
         tokenizer.chat_template = template
     if isinstance(model, Classifier):
         tokenizer.padding_side = model.padding_side
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.network.config.get_text_config().pad_token_id)
-    if any(isinstance(field, WordsField) and field.needs_space() for field in predictor.task.encoding.inputs):
-        _add_prefix_space(tokenizer)
+    for field in predictor.task.encoding.inputs:
+        field.prepare_export(tokenizer)
     # Taggers and language models split a long text, so the limit that they were trained with is not theirs.
     truncates = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
     if truncates and padding.truncates and padding.limits[0] < NO_LIMIT:
@@ -154,30 +145,3 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
         tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side
     tokenizer.init_kwargs["padding_side"] = tokenizer.padding_side  # a side is saved only if it was given
     return tokenizer
-
-
-def _add_prefix_space(tokenizer: Any) -> None:
-    """Have the tokenizer put a space before the first word.
-
-    A tagger saw a space before every word. Only GPT-2's kind of tokenizer can be told to add that by itself.
-    """
-    rule = tokenizer.backend_tokenizer.pre_tokenizer
-    if isinstance(rule, pre_tokenizers.ByteLevel):
-        rule.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
-    else:
-        notice("Put a space before each text, or each listed word, that you give this tagger, as it had in training.")
-
-
-def _ctc_tokenizer(alphabet: Any, folder: Path) -> Any:
-    tokens = [alphabet.decode([number]) for number in range(alphabet.size)]
-    delimiter = _WORD_DELIMITER if _WORD_DELIMITER not in tokens else "<space>"
-    file = folder / "vocab.json"
-    file.write_text(json.dumps({delimiter if token == " " else token: number for number, token in enumerate(tokens)}))
-    return transformers().Wav2Vec2CTCTokenizer(
-        str(file),
-        pad_token=tokens[alphabet.pad_id],
-        unk_token=tokens[alphabet.unknown_id],
-        bos_token=None,
-        eos_token=None,
-        word_delimiter_token=delimiter,
-    )
