@@ -34,7 +34,7 @@ def test_a_task_without_a_target_trains_and_is_compared(sketched, reviews, tmp_p
 
 def test_it_resumes_to_the_same_weights(sketched, reviews, tmp_path, monkeypatch):
     monkeypatch.setattr(PowerCut, "at_step", 9)
-    with pytest.raises(AssertionError):
+    with pytest.raises(SystemExit):
         train(tmp_path / "run", *sketch(reviews))
     monkeypatch.setattr(PowerCut, "at_step", None)
     assert "after step 8" in succeed("resume", tmp_path / "run").err
