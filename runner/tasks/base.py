@@ -253,7 +253,8 @@ class Task(ABC):
         return []
 
     def score(self, logits: Any, batch: Batch) -> Scored:
-        logits = self.calibrated(self.shaped(logits, batch))
+        """Score a batch by its `shaped` logits."""
+        logits = self.calibrated(logits)
         nothing = torch.zeros(len(batch.rows))
         is_labelled = batch.target is not None or not self.target.columns
         losses, counts = self.losses(logits, batch) if is_labelled else (nothing, nothing)
@@ -306,7 +307,7 @@ class Task(ABC):
         return False
 
     def calibrate(self, outputs: Iterable[tuple[Any, Batch]], rows: pa.Table) -> dict[str, Any]:
-        """Fit a `calibration` on what the model gives for each batch of the validation rows."""
+        """Fit a `calibration` on the `shaped` logits of each batch of the validation rows."""
         return {}
 
     def calibrated(self, logits: Any) -> Any:

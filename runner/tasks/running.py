@@ -24,11 +24,10 @@ class ForwardPass:
     logits: Any
     members: list[Any]  # the logits of each member of an ensemble, in training
     extra_loss: Tensor | None  # what a user's model adds to the task's loss in training, as a mean for the batch
-    raw_logits: Any
 
     def score(self) -> Scored:
         with autocast(self.batch.rows.device, FLOAT32):
-            return self.task.score(self.raw_logits, self.batch)
+            return self.task.score(self.logits, self.batch)
 
     def training_losses(self) -> tuple[Tensor, Tensor]:
         """Return each item's loss to train on, and the number of terms in it.
@@ -55,7 +54,7 @@ def run_model(model: nn.Module, task: Task, batch: Batch, precision: str = FLOAT
     logits, members, extra_loss = output if isinstance(output, ModelOutput) else ModelOutput(output)
     with autocast(device, FLOAT32):
         shaped, *of_members = (task.shaped(each, batch) for each in (logits, *members))
-    return ForwardPass(task, batch, shaped, of_members, extra_loss, logits)
+    return ForwardPass(task, batch, shaped, of_members, extra_loss)
 
 
 def device_of(model: nn.Module) -> torch.device:

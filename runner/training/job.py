@@ -166,7 +166,7 @@ class Job:
         def fit() -> dict[str, Any]:
             with evaluating(model.to(device)):
                 passes = (run_model(model, self.task, batch, self.test_precision) for batch in val.batches())
-                return self.task.calibrate(((one.raw_logits, one.batch) for one in passes), val.table)
+                return self.task.calibrate(((one.logits, one.batch) for one in passes), val.table)
 
         self.task.calibration = self.ranks.from_first(fit)
         self.results |= self.task.calibration_results()

@@ -189,6 +189,6 @@ def test_a_subword_vocabulary_serves_too(data):
         task, batch = built(prepared)[1], first_batch(prepared)
         spelled = torch.nn.functional.one_hot(batch.target.values, task.num_outputs).repeat_interleave(2, dim=1) * 20.0
         spelled[:, 1::2, 0] = 40  # a blank after each token
-        scored = task.score((spelled, 2 * batch.target.mask.sum(1)), batch)
+        scored = task.score(task.shaped((spelled, 2 * batch.target.mask.sum(1)), batch), batch)
         assert scored.predictions.tolist() == prepared.corpus.train["sentence"].take(scored.rows).to_pylist()
         assert scored.loss < 1e-3

@@ -79,7 +79,7 @@ class Classification(RowTask):
     @torch.no_grad()
     def calibrate(self, outputs: Iterable[tuple[Any, Batch]], rows: pa.Table) -> dict[str, Any]:
         """Fit the temperature and then the thresholds, so that these apply to the probabilities that users see."""
-        settings, shaped = self.settings.calibrate, [(self.shaped(logits, batch), batch) for logits, batch in outputs]
+        settings, shaped = self.settings.calibrate, list(outputs)
 
         def loss_at(temperature: float) -> float:
             return sum(float(self.losses(logits / temperature, batch)[0].double().sum()) for logits, batch in shaped)
