@@ -82,6 +82,7 @@ def test_the_headline_command_runs_from_the_wheel_with_a_users_conf_and_module(i
         (["workspace", "--dry-run"], "workspace"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_extra_gives_its_install_line(installed, arguments, extra):
     work, launch = installed
     (work / "clips.csv").write_text("path,sentence\nclips.csv,a\nclips.csv,b\n")

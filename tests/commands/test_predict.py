@@ -106,6 +106,7 @@ def test_a_model_holds_no_pickle_and_one_with_a_file_missing_is_refused(moved, r
         assert str(folder) in refuse("predict", folder, reviews)
 
 
+@pytest.mark.slow
 def test_a_pretrained_encoder_fine_tunes_and_a_new_process_repeats_its_predictions(real_data, tmp_path):
     data = real_data / "toxic" / "train.csv"
     settings = ["data=toxic", f"data.path={data}", "data.limit=80", "padding.max_length=24", "padding.batch_size=16"]

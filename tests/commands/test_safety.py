@@ -141,6 +141,7 @@ def test_a_closed_pipe_costs_no_job_of_a_sweep(reviews, tmp_path):
     assert [RunFolder(tmp_path / job).results().get("status") for job in "01"] == ["finished"] * 2
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_saves_and_stops_a_sweep(reviews, tmp_path):
     settings = [*table(reviews), *QUICK, "padding.batch_size=8", chatter(signal.SIGHUP), "seed=0,1"]
     with start(
@@ -248,6 +249,7 @@ ABSURD = {
 }
 
 
+@pytest.mark.slow
 def test_absurd_sizes_are_refused_under_a_cap_on_memory_and_time(reviews, tmp_path):
     files = {"conf/experiment/nest.yaml": NEST, "conf/experiment/loop.yaml": "a: &a [*a]", "stored/config.yaml": NEST}
     for name, text in files.items():

@@ -3,7 +3,8 @@
 import random
 import re
 
-from support import run
+import pytest
+from support import run, slow_but
 
 from runner.runs.folder import RunFolder
 
@@ -17,6 +18,7 @@ CHOICES = [
         "data=text data.text=review data.epoch_rows=40",
     ],
     [
+        "tokenizer=backoff",
         "tokenizer=word",
         "tokenizer=char",
         "tokenizer=bpe tokenizer.vocab_size=300",
@@ -83,10 +85,11 @@ def called_for(rules, settings):
     return [words for words, patterns in rules.items() if all(map(holds, patterns))]
 
 
-def test_a_combination_trains_unless_a_rule_forbids_it(reviews, tmp_path):
+@pytest.mark.parametrize("count", slow_but([12, 60], 12))
+def test_a_combination_trains_unless_a_rule_forbids_it(reviews, tmp_path, count):
     rng, finished = random.Random(0), 0
     fixed = f"data.path={reviews} data.limit=50 logger=none trainer=cpu trainer.max_epochs=2 trainer.max_steps=12"
-    for number in range(60):
+    for number in range(count):
         settings = f"{' '.join(map(rng.choice, CHOICES))} {fixed} model.hidden=8 model.embedding=8 refresh.workers=0"
         print(settings)
         folder = RunFolder(tmp_path / str(number))
@@ -99,4 +102,4 @@ def test_a_combination_trains_unless_a_rule_forbids_it(reviews, tmp_path):
         else:
             assert folder.results()["progress/steps"] > 0 and folder.results()["test/loss"] > 0
             finished += 1
-    assert finished >= 25
+    assert finished >= count * 5 / 12

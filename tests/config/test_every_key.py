@@ -12,7 +12,7 @@ import pytest
 import pytorch_lightning
 import soundfile
 import torch
-from support import TESTS, read_csv, repeatable, run
+from support import TESTS, read_csv, repeatable, run, slow_but
 from torch.utils.checkpoint import checkpoint
 
 from docs import reference
@@ -284,7 +284,12 @@ def test_a_run_that_changes_nothing_shows_nothing(observe):
         assert observe(base)[1] == observe(f"{base} seed=0")[1]
 
 
-@pytest.mark.parametrize("key", [key for key in CASES if key not in {*SHOWN_ELSEWHERE, *NO_EFFECT_SHOWN}])
+SHOWN_HERE = [key for key in CASES if key not in {*SHOWN_ELSEWHERE, *NO_EFFECT_SHOWN}]
+# Each key takes a run, so the quick tier has one key of each section.
+ONE_A_SECTION = {key.partition(".")[0]: key for key in reversed(SHOWN_HERE)}.values()
+
+
+@pytest.mark.parametrize("key", slow_but(SHOWN_HERE, *ONE_A_SECTION))
 def test_changing_a_key_shows_in_a_run_that_is_not_refused(observe, key):
     base, change = CASES[key]
     (before, as_it_was), (after, as_it_is) = observe(base), observe(f"{base} {change}")

@@ -160,6 +160,7 @@ def test_glob_leaves_out_what_options_share():
     ]
 
 
+@pytest.mark.slow
 def test_a_file_starts_a_sweep_that_keeps_its_root_variables_and_callbacks(quick, tmp_path):
     callbacks = f"callbacks: {{diary: {{_target_: hydra_parts.Diary, file: {tmp_path / 'diary'}}}}}"
     write("own/main.yaml", f"defaults: [runner, _self_]\nwidth: 4\nhydra:\n  mode: MULTIRUN\n  {callbacks}")

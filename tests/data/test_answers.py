@@ -288,6 +288,7 @@ def test_the_test_loss_is_a_plain_loops_under_every_padding(family, chats, llama
 
 
 @pytest.mark.parametrize("name", HUB_MODELS)
+@pytest.mark.slow
 def test_real_conversations_with_real_tokenizers(name, real_data):
     model, ids = hub_model(name), {}
     decode = transformers.AutoTokenizer.from_pretrained(model).backend_tokenizer.decode

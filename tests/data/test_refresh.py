@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import own_code
 import pytest
-from support import TINY, inspect, launch, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
+from forks import forked
+from support import TINY, inspect, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
 
 from runner.data.epoch import Position, Slot, steps_from
 from runner.data.transforms.apply import TransformError
@@ -124,8 +125,9 @@ def test_validation_is_redrawn_only_when_asked(reviews, tmp_path):
     assert losses("redrawn", "refresh.splits=[train,val]") == (2, True)
 
 
+@pytest.mark.slow
 def test_memory_files_and_processes_stay_flat_over_50_refreshes(tmp_path):
-    outcome = launch(
+    outcome = forked(
         *table(write_reviews(tmp_path / "many.csv", rows=2000)), *TINY, "refresh=augment", "refresh.workers=2",
         f"refresh.batch_transforms=[{{_target_:own_batch_code.note_resources,path:'{tmp_path / 'used'}'}}]",
         "trainer.max_epochs=50", "padding.batch_size=400", "padding.max_length=4", f"hydra.run.dir={tmp_path / 'run'}",
@@ -190,7 +192,8 @@ def test_editing_a_transform_never_serves_stale_data(reviews, tmp_path, monkeypa
     monkeypatch.syspath_prepend(tmp_path)
     for word in ("before", "after"):
         monkeypatch.setattr(own_code, "shout", lambda row, rng, word=word: f"{word} {word}")
-        with prepare(*table(reviews), "refresh.workers=0", "refresh.transforms=[own_code.shout]") as prepared:
+        settings = ["tokenizer=word", "refresh.workers=0", "refresh.transforms=[own_code.shout]"]
+        with prepare(*table(reviews), *settings) as prepared:
             window = prepared.pipeline.window(0, 0, None)
             assert prepared.encoding.tokenizer.decode(window.items.sequences["review"].values[:2]) == f"{word} {word}"
 

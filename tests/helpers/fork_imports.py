@@ -4,7 +4,7 @@ import gc
 import importlib
 import pkgutil
 
-import sklearn.feature_extraction.text  # noqa: F401
+import sklearn.feature_extraction.text
 import sklearn.linear_model  # noqa: F401
 import torch._dynamo  # noqa: F401
 import transformers.modeling_utils  # noqa: F401

@@ -22,6 +22,7 @@ from runner.training.experiment import Prepared
 
 HELPERS = Path(__file__).parent
 TESTS = HELPERS.parent
+PATHS = os.pathsep.join([str(TESTS.parent), str(HELPERS)])
 TINY = ["model.embedding=8", "model.hidden=8", "logger=none", "trainer.accelerator=cpu"]
 _FILLER = [f"w{number}" for number in range(40)]
 
@@ -109,11 +110,10 @@ def prepare(*overrides):
 
 
 def start(*arguments, env=None, **options):
-    """`python -m runner` as a process group of its own, with the tests' modules importable."""
-    paths = os.pathsep.join([str(TESTS.parent), str(HELPERS)])
+    """`python -m runner` in a new interpreter, as a session of its own. `forks` is much quicker, where it will do."""
     return subprocess.Popen(
         [sys.executable, "-m", "runner", *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": paths, **(env or {})},
+        env={**os.environ, "PYTHONPATH": PATHS, **(env or {})},
         stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options,
     )  # fmt: skip
 
@@ -145,6 +145,15 @@ def repeatable(points):
         "commit",
     )
     return {key: value for key, value in points.items() if not key.startswith(varying)}
+
+
+def slow_but(cases, *quick):
+    """Parametrize with all of `cases`, and leave those that are not among `quick` to the slow tier."""
+    assert all(case in cases for case in quick)
+    return [
+        pytest.param(*case if isinstance(case, tuple) else [case], marks=() if case in quick else pytest.mark.slow)
+        for case in cases
+    ]
 
 
 def hub_model(name):

@@ -6,12 +6,10 @@ import sys
 import pytest
 import yaml
 from rank_support import LOOPBACK, assert_same_run, free_port, succeed_as_ranks
-from support import HELPERS, TESTS, TINY, refuse, repeatable, succeed, table, train
+from support import PATHS, TINY, refuse, repeatable, succeed, table, train
 
 from runner.runs.folder import RunFolder
 from runner.training.ranks.group import Topology, find_topology
-
-PATHS = os.pathsep.join([str(TESTS.parent), str(HELPERS)])
 
 
 def brief(reviews):
@@ -31,6 +29,7 @@ def on_one_node(reviews, tmp_path_factory):
     return RunFolder(folder)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_finish_one_run(reviews, on_one_node, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
@@ -81,6 +80,7 @@ STAND_INS = {
 }
 
 
+@pytest.mark.slow
 def test_the_slurm_preset_asks_for_the_right_job_and_resumes_after_preemption(
     reviews, on_one_node, tmp_path, monkeypatch
 ):

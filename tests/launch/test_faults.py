@@ -2,14 +2,13 @@ import csv
 import json
 import shutil
 import signal
-import subprocess
-import sys
 
 import psutil
 import pytest
 import torch
 from failing_disk import failing_at
-from support import HELPERS, TINY, inspect, read_csv, refuse, repeatable, run, start, succeed, table, train
+from forks import Forked, fork_server, forked
+from support import TINY, inspect, read_csv, refuse, repeatable, run, slow_but, succeed, table, train
 
 from runner.runs.folder import RunFolder
 
@@ -43,6 +42,7 @@ def undisturbed(reviews, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_child_is_left():
+    fork_server()
     before = set(psutil.Process().children(recursive=True))
     yield
     left = set(psutil.Process().children(recursive=True)) - before
@@ -61,7 +61,7 @@ def assert_whole_and_goes_on(reviews, home, undisturbed):
     assert list(home.rglob("*.draft")) == []
 
 
-@pytest.mark.parametrize("full", [True, False], ids=["full", "read_only"])
+@pytest.mark.parametrize("full", slow_but([True, False], True), ids=["full", "read_only"])
 @pytest.mark.parametrize("what", WRITES)
 def test_a_failed_write_is_explained_and_the_run_goes_on_later(reviews, undisturbed, tmp_path, what, full):
     name, skip, room = WRITES[what]
@@ -72,10 +72,9 @@ def test_a_failed_write_is_explained_and_the_run_goes_on_later(reviews, undistur
     assert_whole_and_goes_on(reviews, tmp_path, undisturbed)
 
 
-@pytest.mark.parametrize("what", ["cache", "checkpoint", "results"])
+@pytest.mark.parametrize("what", slow_but(["cache", "checkpoint", "results"], "checkpoint"))
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(reviews, undisturbed, tmp_path, what):
-    command = [sys.executable, "-B", HELPERS / "failing_disk.py", *map(str, WRITES[what]), *settings(reviews, tmp_path)]
-    assert subprocess.run(command, capture_output=True, timeout=240).returncode == -signal.SIGXFSZ
+    assert forked(*WRITES[what], *settings(reviews, tmp_path), module="failing_disk").code == -signal.SIGXFSZ
     assert list(tmp_path.rglob("*.draft"))
     assert_whole_and_goes_on(reviews, tmp_path, undisturbed)
 
@@ -91,10 +90,10 @@ def test_a_damaged_cache_entry_is_built_again(reviews, undisturbed, tmp_path, da
 
 
 def test_two_launches_at_once_share_a_cold_cache(reviews, undisturbed, tmp_path):
-    processes = [start(*settings(reviews, tmp_path / name), f"cache_dir={tmp_path / 'cache'}") for name in "ab"]
+    processes = [Forked(*settings(reviews, tmp_path / name), f"cache_dir={tmp_path / 'cache'}") for name in "ab"]
     for process, name in zip(processes, "ab", strict=True):
-        error = process.communicate(timeout=240)[1]
-        assert process.returncode == 0 and "damaged" not in error, error
+        outcome = process.outcome()
+        assert outcome.code == 0 and "damaged" not in outcome.err, outcome.err
         assert repeatable(RunFolder(tmp_path / name / "run").results()) == repeatable(undisturbed.results())
     entries = [
         {each.parent.name for each in (home / "cache").glob("*/*/*")} for home in (tmp_path, undisturbed.path.parent)
@@ -172,6 +171,7 @@ def test_splits_smaller_than_a_batch_train(reviews, tmp_path):
     assert len(read_csv(folder.predictions_file)) == folder.results()["data/test_rows"] == 12
 
 
+@pytest.mark.slow
 def test_a_50_mb_cell_trains_on_its_first_tokens(tmp_path):
     rows = [[f"text {n}" if n != 3 else "a_long_word " * 4_200_000, n % 2] for n in range(30)]
     data = [*table(written(tmp_path / "data.csv", rows)), "data.val_size=0", "data.test_size=0"]

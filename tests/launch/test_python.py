@@ -7,7 +7,6 @@ import os
 import pickle
 import random
 import signal
-import subprocess
 import sys
 import threading
 import warnings
@@ -23,8 +22,9 @@ import pytorch_lightning as lightning
 import soundfile
 import torch
 import transformers
+from forks import forked
 from hydra.core.hydra_config import HydraConfig
-from support import TESTS, TINY, inspect, read_csv, refuse, table
+from support import TINY, inspect, read_csv, refuse, table
 
 import runner
 from runner.training import process
@@ -92,7 +92,7 @@ def texts(reviews, tmp_path):
     ],
 )
 def test_a_stock_trainer_sees_the_items_that_inspect_shows(reviews, extra):
-    overrides = [*table(reviews), *extra]
+    overrides = [*table(reviews), "refresh.workers=0", *extra]
     data, module = runner.datamodule(overrides), Watcher()
     lightning.Trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, **QUIET).fit(module, data)
     tokenizer = data._batches.prepared.encoding.tokenizer
@@ -109,7 +109,8 @@ def test_a_stock_trainer_sees_the_items_that_inspect_shows(reviews, extra):
 
 
 def test_a_trainer_that_does_not_reload_keeps_the_refresh(reviews, capsys):
-    data, module = runner.datamodule([*table(reviews), "refresh=augment", "refresh.splits=[train,val]"]), Watcher()
+    refresh = ["refresh=augment", "refresh.splits=[train,val]", "refresh.workers=0"]
+    data, module = runner.datamodule([*table(reviews), *refresh]), Watcher()
     lightning.Trainer(max_epochs=2, num_sanity_val_steps=0, **QUIET).fit(module, data)
     assert module.rows("train 1") == rows_of(data.train_dataloader(epoch=1)) != module.rows("train 0")
     assert module.rows("val 1") == rows_of(data.val_dataloader(epoch=1)) != module.rows("val 0")
@@ -178,12 +179,13 @@ trainer.fit(Noting(), runner.datamodule(sys.argv[1:]))
 """
 
 
-def test_two_ranks_get_equally_many_batches_and_every_row_once(reviews, tmp_path):
+def test_two_ranks_get_equally_many_batches_and_every_row_once(reviews, tmp_path, monkeypatch):
     overrides = [*table(reviews), "padding=longest", "padding.batch_size=35"]
-    environment = os.environ | {"PYTHONPATH": str(TESTS.parent)}
-    subprocess.run(
-        [sys.executable, "-c", TWO_RANKS, *overrides], cwd=tmp_path, env=environment, check=True, timeout=200
-    )
+    (tmp_path / "script.py").write_text(TWO_RANKS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    outcome = forked(*overrides, module="script")
+    assert outcome.code == 0, outcome.err
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     data = runner.datamodule(overrides)
     for key, alone in (("train", data.train_dataloader()), ("val", data.val_dataloader())):

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 import torch
-from forks import forked
+from forks import Forked, forked
 from rank_support import assert_same_run, session_ends
-from support import TINY, launch, refuse, run, start, succeed, table, train, write_reviews
+from support import TINY, refuse, run, succeed, table, train, write_reviews
 
 from runner.runs.folder import RunFolder
 
@@ -32,17 +32,17 @@ def undisturbed(reviews, tmp_path_factory):
     ("number", "place"),
     [
         pytest.param(signal.SIGKILL, "0 6", id="SIGKILL in mid-epoch"),
-        pytest.param(signal.SIGTERM, "1 last", id="SIGTERM on the last batch"),
-        pytest.param(signal.SIGKILL, "1 5", id="SIGKILL between refreshes"),
-        pytest.param(signal.SIGTERM, "3 1", id="SIGTERM at a change of stage"),
+        pytest.param(signal.SIGTERM, "1 last", id="SIGTERM on the last batch", marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, "1 5", id="SIGKILL between refreshes", marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, "3 1", id="SIGTERM at a change of stage", marks=pytest.mark.slow),
     ],
 )
 def test_a_killed_run_resumes_to_the_undisturbed_one(reviews, undisturbed, tmp_path, number, place):
-    process = start(*demanding(reviews), f"hydra.run.dir={tmp_path}", env={"STOP_AT": f"{number} {place}"})
-    error = process.communicate(timeout=240)[1]
+    process = Forked(*demanding(reviews), f"hydra.run.dir={tmp_path}", env={"STOP_AT": f"{number} {place}"})
+    outcome = process.outcome()
     folder = RunFolder(tmp_path)
     expected = (143, "interrupted") if number == signal.SIGTERM else (-9, "running")
-    assert (process.returncode, folder.results()["status"]) == expected, error
+    assert (outcome.code, folder.results()["status"]) == expected, outcome.err
     assert session_ends(process)
     run_id, saved = folder.results()["run_id"], torch.load(folder.last_checkpoint, weights_only=True)
     assert 0 < saved["global_step"] < undisturbed.results()["progress/steps"]
@@ -55,7 +55,7 @@ def test_a_killed_run_resumes_to_the_undisturbed_one(reviews, undisturbed, tmp_p
 @pytest.fixture(scope="module")
 def stopped_by_ctrl_c(reviews, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stopped")
-    outcome = launch(*demanding(reviews), f"hydra.run.dir={folder}", env={"STOP_AT": "2 2 3", "STOP_GROUP": "1"})
+    outcome = forked(*demanding(reviews), f"hydra.run.dir={folder}", env={"STOP_AT": "2 2 3", "STOP_GROUP": "1"})
     assert outcome.code == 130 and "Traceback" not in outcome.err and "runner resume" in outcome.err, outcome.err
     return folder
 
@@ -74,7 +74,7 @@ def test_the_same_command_goes_on_with_any_number_of_workers_and_an_empty_cache(
 
 def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(stopped, undisturbed):
     stopped.last_checkpoint.write_bytes(stopped.last_checkpoint.read_bytes()[:2000])
-    assert "last.ckpt is damaged" in succeed("resume", stopped.path).err
+    assert "last.ckpt is damaged" in succeed("resume", stopped.path, "refresh.workers=0").err
     assert_same_run(stopped, undisturbed)
 
 
@@ -93,7 +93,7 @@ def test_data_may_move_but_not_change(reviews, stopped, undisturbed, tmp_path):
     assert "data has changed" in refuse(
         "resume", stopped.path, f"data.path={write_reviews(tmp_path / 'other.csv', seed=1)}"
     )
-    succeed("resume", stopped.path, f"data.path={shutil.copy(reviews, tmp_path / 'moved.csv')}")
+    succeed("resume", stopped.path, f"data.path={shutil.copy(reviews, tmp_path / 'moved.csv')}", "refresh.workers=0")
     assert_same_run(stopped, undisturbed)
 
 

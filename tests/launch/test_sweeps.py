@@ -3,8 +3,9 @@ import json
 import pytest
 import torch
 import yaml
+from forks import forked
 from rank_support import assert_same_run, session_ends, wait_until
-from support import TINY, launch, refuse, repeatable, run, start, succeed, table, train
+from support import TINY, refuse, repeatable, run, start, succeed, table, train
 
 from runner.data.sources.table import Table
 from runner.data.tokenizers.vocabulary import Words
@@ -50,7 +51,7 @@ def test_each_job_is_the_run_it_would_be_alone_and_the_data_is_read_once(reviews
     )
     assert calls.count(("open", None)) == calls.count(("encode", 96)) == 1
     assert "Job 4 of 4: model=gru seed=1" in outcome.err and "95% interval" in outcome.out
-    alone = launch(*settings, "model=gru", "model.hidden=16", "seed=1", f"hydra.run.dir={tmp_path / 'alone'}")
+    alone = forked(*settings, "model=gru", "model.hidden=16", "seed=1", f"hydra.run.dir={tmp_path / 'alone'}")
     assert alone.code == 0, alone.err
     assert_same_run(jobs(tmp_path / "sweep")[3], RunFolder(tmp_path / "alone"))
     assert len({job.results()["weights/digest"] for job in jobs(tmp_path / "sweep")}) == 4
@@ -93,7 +94,7 @@ def test_a_sweep_with_a_crash_killed_and_resumed_ends_like_an_undisturbed_one(re
 
     sweep = tmp_path / "parts"
     (tmp_path / "go").touch()
-    killed = launch(*command, f"hydra.sweep.dir={sweep}", env={"MISBEHAVE": str(tmp_path)})
+    killed = forked(*command, f"hydra.sweep.dir={sweep}", env={"MISBEHAVE": str(tmp_path)})
     assert killed.code == 1 and statuses(sweep) == ["finished", "failed", "failed", "failed", "finished"], killed.err
     assert "killed by SIGKILL" in jobs(sweep)[2].results()["error"]
     assert [killed.err.count(f"Job {number} of 5") for number in range(1, 6)] == [1] * 5
@@ -132,6 +133,7 @@ def test_keys_of_the_other_mode_are_refused(reviews, tmp_path):
     assert "Add -m" in refuse(*brief(reviews), "hydra/launcher=joblib")
 
 
+@pytest.mark.slow
 def test_joblib_runs_jobs_at_once_and_a_signal_saves_them_all(reviews, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     sweep, meeting = tmp_path / "sweep", tmp_path / "meeting"

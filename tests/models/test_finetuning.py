@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import TESTS, TINY, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
+from support import TESTS, TINY, prepare, read_csv, refuse, run, slow_but, succeed, table, train, write_reviews
 from torch.nn import functional
 
 import runner
@@ -90,7 +90,7 @@ def test_new_layers_get_a_higher_rate(bert, tmp_path):
     assert re.search(r"default: .* lr 5e-05", told) and re.search(r"classifier: 34 weights .* lr 0.002", told)
 
 
-@pytest.mark.parametrize("more", [[], ["model.pooling=mean"], ["model.dtype=bfloat16"]])
+@pytest.mark.parametrize("more", slow_but([[], ["model.pooling=mean"], ["model.dtype=bfloat16"]], []))
 def test_lora_trains_its_adapters_and_the_head_and_predicts_the_same_again(bert, reviews, tmp_path, more):
     start = saved_weights(train(tmp_path / "start", *bert, *more, "model.lora.rank=2", "trainer.max_epochs=0"))
     folder = train(tmp_path / "end", *bert, *more, "model.lora.rank=2", "optim.lr=0.01")
@@ -150,7 +150,7 @@ def test_what_cannot_be_frozen_is_refused(reviews):
     assert "nothing to train" in refuse(*table(reviews), *TINY, "model.freeze='*'")
 
 
-@pytest.mark.parametrize("kind", ["gru", "bert", "lora", "regression"])
+@pytest.mark.parametrize("kind", slow_but(["gru", "bert", "lora", "regression"], "gru", "lora"))
 def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews, tmp_path, kind):
     target = "price" if kind == "regression" else "shop"
     settings = [*table(reviews), *TINY, "data.categorical=stars"] if kind in ("gru", "regression") else bert
@@ -159,7 +159,7 @@ def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews,
         tmp_path / "first", *settings, *lora, f"data.target={target}", "optim.lr=0.01", "trainer.max_epochs=2"
     )
     other = [
-        *table(write_reviews(tmp_path / "other.csv", 60, seed=1), target)[:-1],
+        *table(write_reviews(tmp_path / "other.csv", 60, seed=1), target)[:4],
         "logger=none",
         "trainer.max_epochs=0",
     ]
@@ -175,7 +175,7 @@ def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews,
 
 
 def test_init_from_a_language_model_or_a_run_of_format_1_lists_what_is_new(reviews, tmp_path):
-    classifier = [*table(reviews)[:-1], "logger=none", "trainer.max_epochs=1"]
+    classifier = [*table(reviews)[:4], "logger=none", "trainer.max_epochs=1"]
     source = TESTS / "format_1" / "language_model"
     told = succeed(*classifier, f"init_from={source}", f"hydra.run.dir={tmp_path}").err
     assert re.search(r"New, and so untrained: .*head", told)

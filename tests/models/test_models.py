@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import TINY, prepare, read_csv, refuse, table, train
+from support import TINY, prepare, read_csv, refuse, slow_but, table, train
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from runner.data.batch import Padded
@@ -142,7 +142,7 @@ def test_ngrams_are_left_out_for_plain_words_word_vectors_and_language_models(re
 ALPHABETS = {"dna": "ACGT", "smiles": "cCnN1(=)", "thai": range(0xE21, 0xE39), "han": range(0x4E00, 0x4F00)}
 
 
-@pytest.mark.parametrize("script", ALPHABETS)
+@pytest.mark.parametrize("script", slow_but(ALPHABETS, "dna", "han"))
 def test_the_defaults_find_a_motif_in_text_without_spaces(script, tmp_path):
     alphabet = [chr(each) if isinstance(each, int) else each for each in ALPHABETS[script]]
     rng, size = random.Random(0), 6 if len(alphabet) < 10 else 3

@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import hub_model, prepare, refuse, succeed, train
+from support import hub_model, prepare, refuse, slow_but, succeed, train
 from tiny_checkpoints import FAMILIES, fine_tuning, write_checkpoint
 
 import runner
@@ -38,7 +38,7 @@ def one_at_a_time(checkpoint, *columns):
     return torch.cat([network(**tokenizer(*row, return_tensors="pt")).logits for row in zip(*columns, strict=True)])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but(FAMILIES, "bert", "xlnet", "llama", "t5"))
 def test_each_family_answers_as_in_transformers_with_padding_on_either_side(reviews, tmp_path, family):
     checkpoint = write_checkpoint(tmp_path, family, CLASSIFIER, ["SAD", "Happy"])
     for side, pair in (("left", []), ("right", []), ("left", PAIR)):
@@ -50,8 +50,8 @@ def test_each_family_answers_as_in_transformers_with_padding_on_either_side(revi
         assert "None are new" in said and "matched by name" in said and expected.std(0)[0] > 1e-4
 
 
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("precision", slow_but(["32-true", "bf16-mixed"], "32-true"))
+@pytest.mark.parametrize("family", slow_but(FAMILIES, "bert", "llama", "t5"))
 def test_each_family_trains(reviews, tmp_path, family, precision):
     checkpoint = write_checkpoint(tmp_path / "base", family)
     folder = train(tmp_path / "run", *fine_tuning(reviews, checkpoint), f"trainer.precision={precision}")
@@ -139,6 +139,7 @@ def test_a_kept_head_gives_its_own_outputs_for_some_of_its_labels_and_for_quanti
     np.testing.assert_allclose(answers, one_at_a_time(one, TEXTS)[:, 0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_published_classifier_gives_the_probabilities_of_its_pipeline(tmp_path):
     name = hub_model("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     texts = ["A gorgeous, witty film.", "It was not bad, I suppose.", "Dull.", "It is a film about a dog and a car."]

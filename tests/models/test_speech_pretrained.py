@@ -56,6 +56,7 @@ def plain_loop(name, paths):
         return [processor.batch_decode(model(**each).logits.argmax(-1))[0] for each in inputs]
 
 
+@pytest.mark.slow
 def test_wav2vec2_base_gives_the_transcripts_of_a_plain_loop_and_jiwers_wer(real_data, tmp_path):
     name, data = hub_model("facebook/wav2vec2-base-960h"), real_data / "common_voice/en"
     settings = ["data=common_voice", f"data.path={data}", "data.limit=4", "data.val_size=0", "data.test_size=0.5"]
@@ -145,6 +146,7 @@ def test_layerdrop_never_skips_the_adapter(bert, clips):
     assert {model(batch)[0].shape[1] for _ in range(5)} == {(batch.fields["path"].mask.shape[1] + 1) // 2}
 
 
+@pytest.mark.slow
 def test_a_tiny_wav2vec2_bert_overfits_turkish_clips(bert, real_data, tmp_path):
     data = [
         "data=common_voice",

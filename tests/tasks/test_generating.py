@@ -297,6 +297,7 @@ def test_whisper_is_told_its_language_and_task_once(tmp_path):
         assert encoding.tokenizer.decode(ids) == f"{start} {row['sentence'][0].as_py()}<|endoftext|>"
 
 
+@pytest.mark.slow
 def test_whisper_gives_the_transcripts_and_the_loss_of_transformers(real_data, tmp_path):
     name, source = hub_model("openai/whisper-tiny"), real_data / "common_voice" / "en"
     with open(source / "validated.tsv", newline="", encoding="utf-8") as file:

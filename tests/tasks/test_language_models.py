@@ -80,6 +80,7 @@ def test_a_recurrent_model_is_refused_packed_rows(mixture, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_gpt2_scores_like_a_plain_loop_under_every_strategy(real_data, tmp_path):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -121,6 +122,7 @@ def test_gpt2_scores_like_a_plain_loop_under_every_strategy(real_data, tmp_path)
         assert sum(each.losses.sum() for each in parts) / count == pytest.approx(total / count, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_packing_real_text_wastes_little(real_data):
     assert inspect(*real_mixture(real_data), "padding=packed", "tokenizer=word")["padding/share"] < 0.03
 

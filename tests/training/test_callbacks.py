@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
 from rank_support import as_ranks, assert_same_run
-from support import TINY, refuse, run, succeed, table, train
+from support import TINY, refuse, run, slow_but, succeed, table, train
 
 from runner.config.compose import compose
 from runner.errors import Interrupted, UsageError
@@ -94,7 +94,7 @@ def assert_same_state(folder, whole):
         torch.testing.assert_close(resumed[key], undisturbed[key], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", slow_but([1, 2], 1))
 def test_a_killed_run_resumes_with_its_average_and_its_callbacks_state(base, tmp_path, ranks):
     command = [*demanding(base), "refresh.batch_transforms=[own_batch_code.disturb_ranks]"]
     whole, killed = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "killed")

@@ -6,7 +6,7 @@ import gc
 import pytest
 import torch
 from device_support import SEEN, AfterFit, Packing
-from support import TINY, prepare, refuse, table, train
+from support import TINY, prepare, refuse, slow_but, table, train
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -73,7 +73,7 @@ def test_under_bf16_the_model_runs_in_it_and_the_losses_in_float32(reviews, tmp_
     assert {each["loss_dtype"] for each in SEEN if "loss_dtype" in each} == {torch.float32}
 
 
-@pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
+@pytest.mark.parametrize("model", slow_but(["gru", "lstm", "transformer"], "gru"))
 def test_bf16_trains_nearly_like_float32(reviews, tmp_path, model):
     settings = [
         *table(reviews),

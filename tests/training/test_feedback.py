@@ -13,7 +13,7 @@ import torch
 from chat_support import conversations, write_chats
 from rank_support import as_ranks, assert_same_run, succeed_as_ranks
 from scipy.stats import rankdata
-from support import TINY, inspect, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
+from support import TINY, inspect, prepare, read_csv, refuse, run, slow_but, succeed, table, train, write_reviews
 from torch.nn import functional
 
 import runner
@@ -288,7 +288,7 @@ def test_a_datamodule_gives_the_epoch_and_refuses_the_rest(reviews):
     assert list(data.train_dataloader(epoch=2)) and set(own_feedback.HANDED) == {2}
 
 
-@pytest.mark.parametrize("kind", ["loss", "scores", "weights", "plateau"])
+@pytest.mark.parametrize("kind", slow_but(["loss", "scores", "weights", "plateau"], "loss"))
 def test_a_run_that_ends_anywhere_resumes_to_the_undisturbed_one(reviews, mix, tmp_path, monkeypatch, kind):
     windows = [*table(reviews), "data.window_rows=50"]
     settings = {
@@ -319,7 +319,7 @@ def test_a_run_that_ends_anywhere_resumes_to_the_undisturbed_one(reviews, mix, t
     assert_same_run(folder, whole)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", slow_but([1, 2], 2))
 def test_all_kinds_of_feedback_resume_exactly_after_a_kill(mix, tmp_path, ranks):
     settings = [*mix, *QUICK[:-1], *NO_GAIN, *each_epoch(HARD, "own_feedback.drop_by_score"), FOLLOW]
     settings += ["trainer.max_epochs=4", "refresh.stages=[{plateau:1,padding:{batch_size:9}}]"]

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from rank_support import as_ranks, assert_same_run, session_ends, succeed_as_ranks
-from support import TINY, prepare, read_csv, refuse, repeatable, start, succeed, table, train, write_reviews
+from support import TINY, prepare, read_csv, refuse, repeatable, slow_but, start, succeed, table, train, write_reviews
 
 from runner.data.epoch import Position, steps_from
 from runner.data.padding.steps import plan_steps
@@ -66,6 +66,7 @@ def test_ranks_share_one_cache_one_folder_and_one_wandb_run(two_ranks):
     assert entries == {"baselines": 1, "tokenizers": 1, "tokens": 3}  # train, val and test
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact(prime, two_ranks, tmp_path):
     folder = RunFolder(tmp_path)
     process = start(
@@ -108,7 +109,7 @@ def shards(tmp_path_factory):
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("ranks", [2, 3])  # from three on, the order in which gradients are added matters
+@pytest.mark.parametrize("ranks", slow_but([2, 3], 2))  # from three on, the order in which gradients are added matters
 def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(shards, tmp_path, ranks):
     (notes := tmp_path / "notes").mkdir()
     succeed_as_ranks(ranks, *shards, f"hydra.run.dir={tmp_path / 'whole'}", env={"NOTES": notes})
@@ -169,6 +170,7 @@ def test_ranks_under_srun_accumulate_too(prime, tmp_path, more):
     assert not (tmp_path / "1").exists() and outcomes[1].out == ""
 
 
+@pytest.mark.slow
 def test_two_ranks_transcribe_like_one_process(real_data, tmp_path):
     pytest.importorskip("soundfile")
     settings = [
@@ -241,6 +243,7 @@ def test_a_plan_for_many_ranks_covers_every_row_once(tmp_path, nodes):
         assert sorted(ids) == sorted(prepared.corpus.train["_id"].to_pylist())
 
 
+@pytest.mark.slow
 def test_the_imbalance_on_real_lengths_is_what_the_manual_says(real_data):
     """With -s, this prints the manual's table."""
     idle = {}

@@ -140,6 +140,7 @@ def awkward(reviews):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_buffers_unused_weights_and_unequal_calls_in_evaluation_are_as_under_ddp(reviews, tmp_path):
     sgd = [
         "optim=sgd",
@@ -152,6 +153,7 @@ def test_buffers_unused_weights_and_unequal_calls_in_evaluation_are_as_under_ddp
     assert weights_of(fsdp)["network.shift"].any() and "2 block(s)" in (fsdp.path / "console.log").read_text()
 
 
+@pytest.mark.slow
 def test_lora_on_tied_embeddings_trains_and_writes_like_ddp(reviews, tmp_path):
     checkpoint = write_checkpoint(
         tmp_path / "llama", "llama", "AutoModelForCausalLM", num_hidden_layers=2, tie_word_embeddings=True
@@ -213,7 +215,7 @@ def test_weights_that_cannot_be_sharded_are_refused(part, told):
 
 def test_layerdrop_is_refused_and_the_fix_works(reviews, tmp_path):
     checkpoint = write_checkpoint(tmp_path, layerdrop=0.1)
-    settings = [*table(reviews)[:-1], "model=pretrained", f"model.name={checkpoint}", "padding.max_length=16"]
+    settings = [*table(reviews)[:4], "model=pretrained", f"model.name={checkpoint}", "padding.max_length=16"]
     with prepare(*settings) as prepared, pytest.raises(UsageError, match=r"layerdrop=0.1.*model.dropout=0"):
         sharded_job._check_model(Job(prepared, Ranks()).model, [])
     with prepare(*settings, "model.dropout=0") as prepared:

@@ -100,6 +100,7 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
         )
 
 
+@pytest.mark.slow
 def test_three_paddings_give_three_folders_and_three_runs_with_no_account(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     settings = [
@@ -212,6 +213,7 @@ def after_the_first_point(monkeypatch, action):
     monkeypatch.setattr(Wandb, "log", log_and_act)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_at_the_start_gives_an_offline_run(reviews, unlogged, server, tmp_path):
     server.down = True
     outcome = succeed(*brief(reviews), "logger.connect_timeout_s=3", f"hydra.run.dir={tmp_path / 'run'}")
@@ -238,6 +240,7 @@ def test_a_server_that_goes_down_in_mid_run_costs_nothing(reviews, unlogged, ser
     )
 
 
+@pytest.mark.slow
 def test_a_dead_wandb_service_costs_neither_the_job_nor_the_next_ones_log(reviews, unlogged, tmp_path, monkeypatch):
     before, killed = set(psutil.Process().children()), []
 

@@ -352,6 +352,7 @@ def test_as_strings(column, strings):
     assert as_strings(column).type == pa.large_string()
 
 
+@pytest.mark.slow
 def test_a_50_mb_cell_is_read(open_table):
     cell = ("word " * 200 + '"\n') * 50_000
     reader = open_table('a,b\nx,0\n"' + cell.replace('"', '""') + '",1\n', ["a", "b"])

@@ -196,6 +196,7 @@ def test_the_listings_experiment_reads_every_kind_of_column(real_data):
     assert {"description", "room_type", "beds", "price"} <= facts["rows"][0].keys()
 
 
+@pytest.mark.slow
 def test_a_column_ablation_gets_a_verdict_only_on_the_same_rows(reviews, tmp_path):
     for name, held in (("moving", []), ("held", ["data.group=id"])):
         sweep = [*table(reviews), "model=bag", *TINY[2:], "trainer.max_steps=1", *held, "data.numeric=weight,price"]

@@ -98,6 +98,7 @@ def test_runner_data_comes_before_the_hub_and_a_wrong_path_never_falls_back(kagg
     assert "missing" in refuse("inspect", "data=toxic", f"data.path={kaggle / 'missing'}")
 
 
+@pytest.mark.slow
 def test_the_hub_then_the_sample_and_a_broken_download_is_an_error(kaggle, hub, tmp_path):
     def ask(mode, *overrides):
         hub.mode = mode
@@ -114,6 +115,7 @@ def test_the_hub_then_the_sample_and_a_broken_download_is_an_error(kaggle, hub, 
     assert broken.code == 1 and "broke off" in broken.err
 
 
+@pytest.mark.slow
 def test_with_no_data_and_no_network_the_run_is_on_the_sample_and_says_so(tmp_path):
     small = ["model.hidden=16", "model.embedding=32", "trainer.max_epochs=2", "padding.max_length=100"]
     outcome = launch("data=toxic", "padding=bucketed", *small, f"hydra.run.dir={tmp_path}", env={"HF_HUB_OFFLINE": "1"})
@@ -133,6 +135,7 @@ def test_the_sample_is_the_same_every_time(tmp_path):
     assert first and {file.name: file.read_bytes() for file in tmp_path.iterdir()} == first
 
 
+@pytest.mark.slow
 def test_scikit_learn_gets_the_same_auc_on_real_comments(real_data, tmp_path):
     folder = train(tmp_path, f"data.path={real_data / 'toxic'}", *TINY, "data.limit=1500", "trainer.max_epochs=1")
     truth = {row["id"]: row for row in read_csv(real_data / "toxic" / "test_labels.csv")}
