@@ -4,7 +4,7 @@ from runner.commands.flags import Flags
 from runner.commands.summary import show_run, show_sweep
 from runner.config.overrides import quote_overrides
 from runner.config.secrets import refuse_secret_arguments
-from runner.launch.provenance import command_line
+from runner.launch.results import command_line
 from runner.launch.resume import resume_run, resume_sweep
 from runner.runs.folder import SWEEP_FILE, RunFolder
 

@@ -1,11 +1,12 @@
-"""The lines that end a run or a sweep."""
+"""The lines that end a run or a sweep: the scores, the baselines beside them, and what that means."""
 
 from typing import TYPE_CHECKING, Any
 
-from runner.commands.baseline_summary import baseline_scores, verdicts
+from runner.analysis.records import as_number
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
 from runner.launch.results import Run
+from runner.runs import directions
 from runner.runs.folder import RunFolder
 from runner.runs.spreadsheet import read_csv
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from runner.launch.sweep import SweepOutcome
 
 _CLASSES_SHOWN, _CONFUSIONS_SHOWN = 6, 3
+_BASELINES = {"constant": "the constant answer", "linear": "the TF-IDF linear model"}
 
 
 def show_run(run: Run) -> None:
@@ -29,7 +31,7 @@ def show_run(run: Run) -> None:
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
-    lines += _intervals(results) + baseline_scores(results) + _classes(RunFolder(run.folder))
+    lines += _intervals(results) + _baseline_scores(results) + _classes(RunFolder(run.folder))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
         named = {
             "share": f"source/{source}/share",
@@ -107,3 +109,69 @@ def show_sweep(outcome: "SweepOutcome") -> None:
     if (best := outcome.folder / "optimization_results.yaml").is_file():
         notice(f"The search's best settings are in {best}")
     print(printable(str(outcome.folder)))
+
+
+def _baseline_scores(results: dict[str, Any]) -> list[str]:
+    lines, split = [], _split(results)
+    for baseline, name in _BASELINES.items():
+        prefix = f"baseline/{baseline}/{split}/"
+        scores = {key.removeprefix(prefix): value for key, value in results.items() if key.startswith(prefix)}
+        if shown := [f"{key} {value:.4f}" for key, value in scores.items() if as_number(value) is not None]:
+            lines.append(f"  {split} of {name}: {'  '.join(shown)}")
+    if reason := results.get("baseline/linear/skipped"):
+        lines.append(f"  The TF-IDF linear model was skipped: {reason}. baseline.linear=true fits it anyway.")
+    return lines
+
+
+def verdicts(results: dict[str, Any], folder: RunFolder) -> list[str]:
+    lines = [_still_improving(results, folder), _against(results, "linear"), _against(results, "constant")]
+    return [f"  {line}" for line in lines if line]
+
+
+def _split(results: dict[str, Any]) -> str:
+    return "test" if results.get("data/test_rows") else "val"
+
+
+def _sign(results: dict[str, Any], metric: str) -> int:
+    """Return 1 if more of the metric is better, and -1 if less is."""
+    stated = results.get(directions.PREFIX + metric.partition("/")[0])
+    return 1 if (stated or results.get("monitor/mode")) == "max" else -1
+
+
+def _against(results: dict[str, Any], baseline: str) -> str | None:
+    """Judge by the monitored metric, or by the loss where that one is undefined."""
+    for metric in (results["monitor"].removeprefix("val/"), "loss"):
+        key = f"{_split(results)}/{metric}"
+        ours, theirs = as_number(results.get(key)), as_number(results.get(f"baseline/{baseline}/{key}"))
+        if ours is not None and theirs is not None:
+            break
+    if ours is None or theirs is None:
+        return None
+    low, high = (results.get(f"interval/{key}/{end}") for end in ("low", "high"))
+    is_close = low is not None and high is not None and low <= theirs <= high
+    gain, scores = _sign(results, metric) * (ours - theirs), f"{key} is {ours:.4f} against {theirs:.4f}"
+    if baseline == "linear":
+        luck = " That is within the model's 95% interval, so it may be luck." if is_close else ""
+        return f"The model loses to {_BASELINES[baseline]}: {scores}.{luck}" if gain < 0 else None
+    advice = "It may have learned nothing. Check the labels, add rows, or train for longer."
+    if gain <= 0:
+        return f"Warning: the model does not beat {_BASELINES[baseline]}: {scores}. {advice}"
+    if is_close:
+        return (
+            f"Warning: the model does not clearly beat {_BASELINES[baseline]}: {scores}, which is within the model's "
+            f"95% interval. {advice}"
+        )
+    return None
+
+
+def _still_improving(results: dict[str, Any], folder: RunFolder) -> str | None:
+    monitor = results["monitor"]
+    if not results["progress/steps"] or results.get("best/step") != results["progress/steps"]:
+        return None
+    sign = _sign(results, monitor.removeprefix("val/"))
+    scores = [sign * point[monitor] for point in folder.metrics() if point.get(monitor) is not None]
+    if len(scores) < 2 or scores[-1] <= max(scores[:-1]):
+        return None
+    return (
+        f"The model was still improving at its end: its last {monitor} was its best. Try a higher trainer.max_epochs."
+    )

@@ -7,7 +7,6 @@ from runner.commands.completion import complete
 from runner.commands.flags import Flags, add_config_flags
 from runner.commands.summary import show_run, show_sweep
 from runner.config.compose import Composed, compose
-from runner.config.hydra_callbacks import with_callbacks
 from runner.config.hydra_setup import refuse_keys_of_the_other_mode
 from runner.config.loader import Loader
 from runner.config.overrides import from_agent, parse, quote_overrides, refuse_lost_repeats
@@ -16,7 +15,7 @@ from runner.config.secrets import refuse_secret_arguments, refuse_secrets
 from runner.config.show import config_text, print_info
 from runner.console import notice
 from runner.errors import UsageError, require
-from runner.launch.provenance import command_line
+from runner.launch.results import command_line
 from runner.launch.run import run
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch
@@ -91,7 +90,7 @@ def main(arguments: list[str]) -> int:
         return 0 if outcome.complete else 1
     if unused := sorted(key for key in composed.from_own_files if key.startswith(("hydra.sweeper", "hydra.launcher"))):
         notice(f"This is a single run, which does not use {', '.join(unused)}. To sweep, add -m.")
-    show_run(with_callbacks(composed, lambda: run(composed, Launch(command_line(arguments)))))
+    show_run(run(composed, Launch(command_line(arguments))))
     return 0
 
 

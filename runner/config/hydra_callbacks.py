@@ -9,7 +9,6 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext
 
 from runner.config.compose import LAUNCH_CALLBACKS, Composed, compose
-from runner.config.experiment import build_experiment
 from runner.config.hydra_private import Callbacks
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import quote_overrides
@@ -21,11 +20,13 @@ Result = TypeVar("Result")
 
 
 def with_callbacks(composed: Composed, task: Callable[[], Result]) -> Result:
-    """Call `task` between the start and end hooks of the config's hydra.callbacks."""
+    """Call `task` between the start and end hooks of the config's hydra.callbacks.
+
+    Hydra makes the run's folder first, so the caller checks the config before this, or a typo would leave one.
+    """
     config = composed.source
     if config is None or not config.hydra.callbacks:
         return task()
-    build_experiment(composed.config, composed.given)  # Hydra makes the folder first, and a typo must not leave one
     try:
         callbacks = Callbacks(config)
     except HydraException as error:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed, compose
-from runner.config.hydra_callbacks import with_callbacks
 from runner.config.hydra_setup import hydra_left_as_found, refuse_keys_of_the_other_mode
 from runner.config.overrides import override_key, quote_overrides
 from runner.config.secrets import refuse_secret_arguments
@@ -36,7 +35,7 @@ def train(overrides: Sequence[str], data: Any, callbacks: Sequence[Any] | None) 
             composed = _compose(overrides)
             command = f"runner.train({list(overrides)!r}{'' if data is None else ', data=...'})"
             launch = Launch(command, data=OpenData(data), callbacks=tuple(callbacks or ()))
-            return with_callbacks(composed, lambda: run(composed, launch))
+            return run(composed, launch)
     except Interrupted as interruption:
         # The run has saved. The signal goes on to the caller's handler, which for Ctrl-C raises KeyboardInterrupt.
         signal.raise_signal(interruption.signal_number)

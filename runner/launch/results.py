@@ -1,21 +1,36 @@
-"""The one owner of results.json. Every state that a run can be left in is written here."""
+"""The one owner of results.json: what a run is called, how it was made, and every state that it can be left in."""
 
 import contextlib
+import hashlib
+import importlib.metadata
+import json
+import os
+import platform
+import secrets
 import shlex
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.analysis.settings import settings_of
 from runner.config.compose import Composed
+from runner.config.overrides import override_key
 from runner.console import notice, redacted
 from runner.errors import Interrupted, RunError, UsageError
+from runner.launch.open_data import sample_name
+from runner.launch.start import Launch
 from runner.runs.folder import RunFolder
 from runner.runs.migrate import stamped
 from runner.runs.own_code import PREFIX
+from runner.runs.same_run import REPEAT_KEYS, affects_results
 from runner.training.ranks.group import LOST, is_lost_rank
+from runner.version import __version__
 
 _KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "commit", "time/prepare_s")
+_LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
+_GROUPS_IN_A_VARIANT = ("data", "model", "padding", "refresh")
 
 
 @dataclass(frozen=True)
@@ -82,3 +97,57 @@ def record_failed_start(composed: Composed, error: BaseException) -> None:
             "overrides": composed.overrides,
         }
     )
+
+
+def command_line(arguments: list[str]) -> str:
+    return shlex.join(["python", "-m", "runner", *arguments])
+
+
+def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) -> dict[str, Any]:
+    """Return the run's id and names. It is named by what varies in its sweep, or else by its overrides."""
+    settings = {override_key(line): line.lstrip("+") for line in composed.overrides}
+    keys = launch.swept or [key for key in settings if affects_results(key)]
+    own_name, suffix = composed.config.get("name"), f" ({sample_name(composed.config)})" if origin == "sample" else ""
+    parts = [str(own_name)] if own_name else []
+    if launch.swept or not own_name:
+        parts += [settings[key] for key in keys if key in settings]
+    name = " ".join(parts) or f"data={composed.config['choice'].get('data')}"
+    # A W&B agent gives each of its runs an id. The jobs of a sweep of ours cannot share one.
+    given_id = None if launch.sweep_folder else os.environ.get("WANDB_RUN_ID")
+    return {
+        "run_id": given_id or secrets.token_hex(5),
+        "name": name[:200] + suffix,
+        "variant": variant_name(composed.config, data_digest) + suffix,
+        "group": launch.sweep_folder.name if launch.sweep_folder else None,
+        "command": launch.command,
+        "overrides": composed.overrides,
+        "cwd": str(Path.cwd()),
+    }
+
+
+def variant_name(config: dict[str, Any], data_digest: str) -> str:
+    """Name the runs that `compare` takes for repeats of each other: the main options, and a hash of all settings.
+
+    The overrides play no part, so the name is the same in any sweep, and whether or not a default was spelled out.
+    """
+    settings = {key: value for key, value in settings_of(config).items() if key not in REPEAT_KEYS}
+    digest = hashlib.sha256(json.dumps([settings, data_digest], sort_keys=True).encode()).hexdigest()[:8]
+    options = [f"{group}={settings[group]}" for group in _GROUPS_IN_A_VARIANT if group in settings]
+    return " ".join([*options, digest])
+
+
+def provenance() -> dict[str, Any]:
+    facts: dict[str, Any] = {"version/runner": __version__, "version/python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            facts[f"version/{library}"] = importlib.metadata.version(library)
+    return facts | {"commit": _commit()}
+
+
+def _commit() -> str | None:
+    """Name the commit of the user's project, or else of our own checkout."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    for place in (Path.cwd(), Path(__file__).parent):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            return subprocess.check_output(command, cwd=place, stderr=subprocess.DEVNULL, text=True, timeout=10).strip()
+    return None

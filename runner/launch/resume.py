@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from runner.config.compose import Composed, with_values
-from runner.config.hydra_callbacks import with_callbacks, with_stored_callbacks
+from runner.config.hydra_callbacks import with_stored_callbacks
 from runner.config.overrides import override_key, parse, quote_overrides
 from runner.config.search_path import Root
 from runner.console import notice
@@ -28,7 +28,7 @@ def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run
     composed = Composed(with_values(folder.config(), overrides), [], folder.path)
     sweep_folder = folder.path.parent if (folder.path.parent / SWEEP_FILE).is_file() else None
     with _as_launched_in(results.get("cwd", ".")):
-        return with_callbacks(with_stored_callbacks(composed), lambda: run(composed, Launch(command, sweep_folder)))
+        return run(with_stored_callbacks(composed), Launch(command, sweep_folder))
 
 
 def resume_sweep(folder: Path, overrides: Sequence[str], on_finished: Callable[[Run], None]) -> SweepOutcome:

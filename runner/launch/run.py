@@ -3,16 +3,17 @@
 import contextlib
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed
+from runner.config.hydra_callbacks import with_callbacks
 from runner.config.search_path import write_snapshot
 from runner.config.secrets import refuse_secrets
 from runner.console import muted
 from runner.errors import Interrupted, RunError, UsageError, require
-from runner.launch.provenance import identity, provenance
-from runner.launch.results import ResultsFile, Run, record_failed_ranks
+from runner.launch.results import ResultsFile, Run, identity, provenance, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, settle_start
@@ -51,17 +52,21 @@ def run(composed: Composed, launch: Launch) -> Run:
     if topology.is_rank:
         set_rank_environment()
     spec = RunSpec.build(composed).with_ranks(topology)
+    return with_callbacks(composed, lambda: _run_on(topology, spec, launch))
+
+
+def _run_on(topology: Topology, spec: RunSpec, launch: Launch) -> Run:
     settings = spec.experiment.trainer
     if topology.is_rank:
         with joined(topology, settings) as ranks:
             try:
-                return run_rank(spec, launch, ranks)
+                return _run_rank(spec, launch, ranks)
             except RuntimeError as error:
                 if is_lost_rank(error):
                     raise RunError(LOST) from None
                 raise
     if settings.ranks_a_node * settings.num_nodes == 1:
-        return run_rank(spec, launch, Ranks())
+        return _run_rank(spec, launch, Ranks())
     return _run_through_ranks(spec, launch, topology)
 
 
@@ -80,15 +85,19 @@ def _run_through_ranks(spec: RunSpec, launch: Launch, topology: Topology) -> Run
         del prepared
         launch = replace(launch, data=launch.data.for_ranks(spec), prepared_in_s=time.monotonic() - started)
     try:
-        report = spawn_ranks((spec.composed, launch), topology, spec.experiment.trainer.ranks_a_node)
+        finished = spawn_ranks(partial(_run_spawned, spec.composed, launch), spec.experiment.trainer, topology)
     except (UsageError, RunError) as error:
         if topology.node == 0:
             record_failed_ranks(RunFolder(spec.composed.folder), error)
         raise
-    return report.run or Run(spec.composed.folder, {})
+    return finished or Run(spec.composed.folder, {})
 
 
-def run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
+def _run_spawned(composed: Composed, launch: Launch, ranks: Ranks) -> Run:
+    return _run_rank(RunSpec.build(composed), launch, ranks)
+
+
+def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
     """Do one rank's part of a run. A single process is the first and only rank."""
     started = time.monotonic() - (launch.prepared_in_s or 0)
     reset_peaks()

@@ -1,27 +1,32 @@
-"""Start this machine's ranks of one job, and watch them. The job ends as they do, with the first cause told once.
+"""Starts this machine's ranks of one job, and watches them. The job ends as they do, with the first cause told once.
 
 The watcher is no rank itself, so a rank that dies or hangs in NCCL takes neither it nor its sweep along.
 """
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
 
-from runner.console import notice
-from runner.data.background import cores
-from runner.errors import Interrupted, RunError
+from runner.console import notice, unless_closed
+from runner.data.background import cores, exit_with
+from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.results import Run
-from runner.launch.supervisor import how_it_ended
-from runner.training.process import STOPPING, StopRequest
-from runner.training.ranks.group import LOST, QUIET_TORCH, Topology
+from runner.runs.atomic import replacing
+from runner.training.process import REQUEUE, STOPPING, StopRequest
+from runner.training.ranks.group import LOST, QUIET_TORCH, Ranks, Topology, find_topology, is_lost_rank, joined
+from runner.training.settings import TrainerSettings
 
+_RANK_PROGRAM = "from runner.launch.spawn import rank_main; rank_main()"
 _GRACE_S = 90  # for the others to write their results and close W&B, once a rank has ended in an error
 
 
@@ -34,8 +39,9 @@ class Report:
     traceback: str = ""
 
 
-def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
-    """Start the ranks, and return the report of this node's first. `job` is pickled for runner.launch.rank_main."""
+def spawn_ranks(work: Callable[[Ranks], Run], settings: TrainerSettings, topology: Topology) -> Run | None:
+    """Call `work` in a new process for each rank, and return what it gave in this node's first."""
+    devices = settings.ranks_a_node
     processes: list[subprocess.Popen[bytes]] = []
 
     def ask_to_stop() -> None:
@@ -45,10 +51,10 @@ def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
     with tempfile.TemporaryDirectory(prefix="runner-") as name, StopRequest(ask_to_stop) as stop:
         mailbox = Path(name)
         # cloudpickle also sends the classes of a notebook or a script, which a rank could not import.
-        (mailbox / "job").write_bytes(cloudpickle.dumps(job))
+        (mailbox / "job").write_bytes(cloudpickle.dumps((work, settings)))
         try:
             for local_rank in range(devices):
-                command = [sys.executable, "-m", "runner.launch.rank_main", name, str(os.getpid())]
+                command = [sys.executable, "-c", _RANK_PROGRAM, name, str(os.getpid())]
                 environment = _environment(Topology(topology.node, topology.nodes, local_rank, devices))
                 processes.append(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
             if stop.number:
@@ -66,7 +72,7 @@ def spawn_ranks(job: object, topology: Topology, devices: int) -> Report:
         files = [mailbox / str(local_rank) for local_rank in range(devices)]
         reports = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
         _raise_the_cause(reports, codes, stop.number, topology.node * devices)
-        return reports[0] or Report()
+        return reports[0].run if reports[0] else None
 
 
 def _environment(topology: Topology) -> dict[str, str]:
@@ -107,3 +113,45 @@ def _raise_the_cause(reports: list[Report | None], codes: list[int | None], aske
         how = how_it_ended(code)
         raise RunError(f"Rank {first_rank + rank} {how}. Earlier checkpoints are kept: resume goes on from them.")
     raise RunError(LOST)
+
+
+def how_it_ended(code: int) -> str:
+    """Describe the exit code of a process, which is negative if a signal ended it."""
+    if code >= 0:
+        return f"exited with code {code}"
+    hint = ", as happens when the machine's memory runs out" if code == -signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-code).name}{hint}"
+
+
+def rank_main() -> None:
+    """Be one rank. It tells how it ended in a file, and prints no error itself."""
+    mailbox, parent = Path(sys.argv[1]), int(sys.argv[2])
+    exit_with(parent)
+    for number in STOPPING:  # until there is something to save; a Python handler would wait for the rendezvous
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(REQUEUE, signal.SIG_IGN)  # the parent's to act on
+    topology = find_topology()
+    work, settings = pickle.loads((mailbox / "job").read_bytes())
+
+    def tell(report: Report) -> None:
+        with replacing(mailbox / str(topology.local_rank)) as draft:
+            draft.write_bytes(pickle.dumps(report))
+
+    meeting_file = str(mailbox / "meeting") if topology.nodes == 1 else None
+    with joined(topology, settings, meeting_file) as ranks:
+        try:
+            tell(Report(work(ranks)))
+        except BaseException as error:
+            tell(_report_of(error, topology.rank))
+            with unless_closed(sys.stdout):
+                sys.stdout.flush()
+            os._exit(1)  # the run has closed its files, and tearing down a broken group can hang
+
+
+def _report_of(error: BaseException, rank: int) -> Report:
+    if isinstance(error, UsageError | RunError | Interrupted):
+        return Report(error=error)
+    if is_lost_rank(error):
+        return Report()
+    summary = RunError(f"Rank {rank} failed with {type(error).__name__}: {error}")
+    return Report(error=summary, traceback=traceback.format_exc())

@@ -21,14 +21,11 @@ from runner.config.overrides import override_key
 from runner.config.search_path import DEFAULT_ROOT, Root, write_snapshot
 from runner.console import excerpt, notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, require
-from runner.launch.more_seeds import with_earlier_seeds
-from runner.launch.parallel import ParallelJobs, jobs_at_once
-from runner.launch.provenance import command_line
-from runner.launch.results import Run, record_failed_ranks, record_failed_start
+from runner.launch.parallel import JobJournal, ParallelJobs, is_our_process, jobs_at_once, supervise
+from runner.launch.results import Run, command_line, record_failed_ranks, record_failed_start
 from runner.launch.run import run
 from runner.launch.start import Launch
-from runner.launch.supervisor import JobJournal, is_our_process, supervise
-from runner.launch.sweep_check import check_every_job
+from runner.launch.sweep_plan import check_every_job, with_earlier_seeds
 from runner.runs.atomic import write_text
 from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
 from runner.runs.migrate import stamped

@@ -12,7 +12,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from support import TINY, prepare, refuse, succeed, table, train
 
-from runner.commands.baseline_summary import verdicts
+from runner.commands.summary import verdicts
 from runner.runs.folder import RunFolder
 from runner.tasks import baselines, tfidf
 

@@ -1,11 +1,15 @@
-"""What the model would be fed in an epoch, found by running the pipeline that training uses."""
+"""The work of `inspect`: what the model would be fed in an epoch, found by running the pipeline that training uses."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
+from runner.config.compose import Composed
+from runner.config.secrets import refuse_secrets
 from runner.data.batch import Batch
 from runner.data.epoch import Slot, Window, steps_from
 from runner.data.items import Tokens
@@ -13,6 +17,8 @@ from runner.data.padding import Bucketed, Fixed, Longest, Packed, Padding
 from runner.data.padding.steps import count_positions, padding_shares, plan_steps
 from runner.data.seeds import Purpose, generator
 from runner.errors import UsageError, require
+from runner.launch.open_data import OpenData
+from runner.launch.spec import RunSpec
 from runner.training.experiment import Prepared
 
 _STRATEGIES = {"fixed": Fixed, "longest": Longest, "bucketed": Bucketed, "packed": Packed}
@@ -31,10 +37,35 @@ class Survey:
     report: dict[str, float] = field(default_factory=dict)
 
 
-def preview(prepared: Prepared, epoch: int, rows: int) -> tuple[dict[str, Any], Survey]:
-    """Return what `inspect --json` prints, and the survey of the epoch that it was drawn from."""
-    corpus, survey = prepared.corpus, _survey(prepared, epoch, rows)
-    facts = {
+@dataclass(frozen=True)
+class Inspection:
+    facts: dict[str, Any]  # what `inspect --json` prints
+    survey: Survey
+    prepared: Prepared
+
+    def first_batch(self) -> Batch | None:
+        """Return the epoch's first batch as the model gets it. Batch transforms need torch, which is slow to import."""
+        batch = self.survey.batch
+        if batch is not None and batch.position.step.window.stage.batch_transforms:
+            return self.prepared.pipeline.transform_batch(batch.tensors())
+        return batch
+
+
+@contextmanager
+def inspecting(composed: Composed, epoch: int, rows: int) -> Iterator[Inspection]:
+    """Go through one epoch, and keep `rows` of its rows and items. The data stays open within the block."""
+    refuse_secrets(composed.config)
+    spec, corpus = OpenData().open(RunSpec.build(composed))
+    if epochs := spec.experiment.epochs(corpus):
+        spec.experiment.refresh.within(max(epochs, epoch + 1))
+    with Prepared(spec.experiment, corpus) as prepared:
+        survey = _survey(prepared, epoch, rows)
+        yield Inspection(_facts(prepared, survey, epoch, rows), survey, prepared)
+
+
+def _facts(prepared: Prepared, survey: Survey, epoch: int, rows: int) -> dict[str, Any]:
+    corpus = prepared.corpus
+    return {
         **corpus.facts(),
         **padding_shares(survey.counts),
         "task": corpus.task,
@@ -54,7 +85,6 @@ def preview(prepared: Prepared, epoch: int, rows: int) -> tuple[dict[str, Any], 
         "rows": corpus.head.select(corpus.columns.used).slice(0, rows).to_pylist(),
         "items": survey.items[:rows],
     }
-    return facts, survey
 
 
 def _survey(prepared: Prepared, epoch: int, items_wanted: int) -> Survey:
