@@ -28,7 +28,6 @@ from runner.runs.directions import Direction
 from runner.runs.folder import to_json
 from runner.runs.row_metrics import RowMetric, scores_of
 from runner.runs.spreadsheet import write_csv
-from runner.tasks.classification.calibration import Calibration
 from runner.tasks.decisions import Decisions
 from runner.tasks.settings import ClassLoss, TaskSettings
 from runner.tasks.writing import Output, RankShare, group_inputs
@@ -100,7 +99,7 @@ class Findings:
 
 
 class Task(ABC):
-    """A subclass needs a `kind`, `losses`, `predict` and its metrics. The rest has defaults that do nothing."""
+    """A subclass needs a `kind`, `losses` and `predict`. Other code calls the methods, and never asks the kind."""
 
     kind: ClassVar[str]  # how a source reads the target columns, and the `task` of results.json
     target_field: ClassVar[type[TargetField] | None] = None  # None: the one that tasks/kinds.py gives for `kind`
@@ -114,7 +113,7 @@ class Task(ABC):
     class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
     always_writes: ClassVar[bool] = False  # a prediction is a text that `write` gives, and no output of `predict`
     settings = TaskSettings()
-    calibration: Any = Calibration()  # what `calibrate` has fitted, as JSON values; it is saved with the model
+    calibration: Mapping[str, Any] = {}  # what `calibrate` has fitted, as JSON values; it is saved with the model
 
     def __init_subclass__(cls) -> None:
         """Keep the `loss` section from replacing a subclass's own loss, unless that subclass asks for it."""
@@ -236,9 +235,6 @@ class Task(ABC):
             return [""] * len(rows), [""] * len(rows)
         predicted = ["|".join(map(str, values)) for values in self.table(scored)[1]]
         return ["|".join(cells) for cells in zip(*columns, strict=True)], predicted
-
-    def class_counts(self, scored: Scored, rows: pa.Table) -> Any:
-        return None
 
     def badness(self, scored: Scored, rows: pa.Table) -> np.ndarray:
         """Return a number for each row, by which worst.csv is sorted."""

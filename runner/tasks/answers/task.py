@@ -50,11 +50,20 @@ class Seq2Seq(Task):
         super().__init__(encoding)
         self.causal = not isinstance(self.target, DecoderField)
         self.skipped_key = "data/skipped_clips" if encoding.columns.audio else None
-        self.generation = Generation()
 
     def configure(self, settings: TaskSettings) -> None:
         super().configure(settings)
-        self.use_generation(settings.generate)
+        for name in self.generation.metrics:
+            is_taken = name in self.directions or name in _OTHER_RESULTS
+            require(not is_taken, f"generate.metrics.{name} would replace a built-in result. Choose another name.")
+        if self.decodes and self.encoding.columns.audio:
+            self.monitor = "wer"
+        elif self.decodes and not self.causal and self.target.start is None:
+            self.monitor = "chrf"  # from nothing, a model's loss turns up while its answers still improve
+
+    @property
+    def generation(self) -> Generation:
+        return self.settings.generate
 
     @property
     def needs_logits(self) -> bool:
@@ -63,16 +72,6 @@ class Seq2Seq(Task):
     @property
     def decodes(self) -> bool:
         return self.generation.rows != 0
-
-    def use_generation(self, generation: Generation) -> None:
-        for name in generation.metrics:
-            is_taken = name in self.directions or name in _OTHER_RESULTS
-            require(not is_taken, f"generate.metrics.{name} would replace a built-in result. Choose another name.")
-        self.generation = generation
-        if generation.rows != 0 and self.encoding.columns.audio:
-            self.monitor = "wer"
-        elif generation.rows != 0 and not self.causal and self.target.start is None:
-            self.monitor = "chrf"  # from nothing, a model's loss turns up while its answers still improve
 
     @property
     def all_directions(self) -> dict[str, Any]:
@@ -174,18 +173,9 @@ class Seq2Seq(Task):
 
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         """Give each decoded input with its output and references, as JSON Lines, which keep every text exactly."""
-        records, results = self.written(scored, rows)
-        lines = [list(record.values()) for record in records]
-        logged = [
-            [name, str(given), text, "\n".join(own), cut] for name, given, text, own, cut in lines[:_OUTPUTS_LOGGED]
-        ]
-        return Findings(results, [OutputFile("outputs.jsonl", list(records[0]), lines, logged)] if records else [])
-
-    def written(self, scored: Scored, rows: pa.Table) -> tuple[list[dict[str, Any]], dict[str, str]]:
-        """Return a record for each decoded input, and the signatures of the scores. Say what the scores leave out."""
         places, outputs, references = self._decoded(scored, rows)
         if not outputs:
-            return [], {}
+            return Findings()
         if (inputs := len(group_references(rows, self.encoding.columns)[0])) > len(outputs):
             notice(
                 f"The test scores of the outputs stand on {len(outputs):,} of {inputs:,} inputs. For all of them, "
@@ -196,17 +186,13 @@ class Seq2Seq(Task):
         unreadable = Skipped(self.unanswered(scored, rows), "scored as silence (cannot be decoded)", "Replace them")
         self.target.report_skipped(unreadable)
         names = self.encoding.columns.inputs
-        records = [
-            {
-                "id": row[ID],
-                "input": {name: row[name] for name in names} if len(names) > 1 else row[names[0]],
-                "output": output.text,
-                "references": own,
-                "hit_limit": output.hit_limit,
-            }
-            for row, output, own in zip(rows.take(places).to_pylist(), outputs, references, strict=True)
-        ]
-        return records, signatures(references)
+        lines, logged = [], []
+        for row, output, own in zip(rows.take(places).to_pylist(), outputs, references, strict=True):
+            given = {name: row[name] for name in names} if len(names) > 1 else row[names[0]]
+            lines.append([row[ID], given, output.text, own, output.hit_limit])
+            logged.append([row[ID], str(given), output.text, "\n".join(own), output.hit_limit])
+        header = ["id", "input", "output", "references", "hit_limit"]
+        return Findings(signatures(references), [OutputFile("outputs.jsonl", header, lines, logged[:_OUTPUTS_LOGGED])])
 
     def _decoded(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, list[Output], list[list[str]]]:
         """Return the first row, the output and the references of each input that was decoded."""

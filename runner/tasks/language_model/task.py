@@ -105,14 +105,11 @@ class LanguageModel(Task):
 
     @torch.no_grad()
     def sample(
-        self, model: Model, padding: Padding, count: int, temperature: float, max_length: int | None, seed: Any = None
+        self, model: Model, padding: Padding, count: int, temperature: float, max_length: int | None, seed: int
     ) -> list[str]:
         """Draw texts from the start token to the end token, of at most padding.max_length tokens."""
-        if seed is None:  # TRANSITION
-            count, length, seed = padding, count, max_length  # type: ignore[assignment]
-        else:
-            require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
-            length = min(max_length or _LONGEST_SAMPLE, int(padding.limits[0]))
+        require(count >= 1 and temperature > 0, "The number of samples and the temperature must be above 0.")
+        length = min(max_length or _LONGEST_SAMPLE, int(padding.limits[0]))
         model.eval()
         tokenizer, device = self.encoding.tokenizer, next(model.parameters()).device
         generator, texts = torch.Generator(device).manual_seed(seed), []

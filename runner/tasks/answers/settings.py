@@ -1,3 +1,0 @@
-"""Moved to runner.tasks.settings."""
-
-from runner.tasks.settings import Generation as Generation
