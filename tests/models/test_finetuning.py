@@ -12,8 +12,8 @@ from torch.nn import functional
 
 import runner
 from runner.runs.folder import RunFolder
-from runner.tasks.classification.loss import ClassLoss
 from runner.tasks.classification.task import Multiclass
+from runner.tasks.settings import ClassLoss
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", *(f"w{number}" for number in range(40))]
 
