@@ -203,7 +203,7 @@ def test_augmented_texts_add_tokens_but_not_counts():
 def test_fit_fraction_fits_on_that_share_of_the_training_rows_whatever_the_seed(reviews):
     def rows_seen(*overrides):
         """Each review holds its own row's mark, such as r17."""
-        with prepare(*table(reviews), "tokenizer.min_count=1", *overrides) as prepared:
+        with prepare(*table(reviews), "tokenizer=word", "tokenizer.min_count=1", *overrides) as prepared:
             marks = {word for word in prepared.encoding.tokenizer.words() if re.fullmatch(r"r\d+", word)}
             return marks, {each.replace("n", "r") for each in prepared.corpus.train["_id"].to_pylist()}
 

@@ -8,6 +8,7 @@ import sklearn.feature_extraction.text
 import sklearn.linear_model  # noqa: F401
 import torch._dynamo  # noqa: F401
 import transformers.modeling_utils  # noqa: F401
+import wandb.cli.cli  # noqa: F401
 from support import succeed
 
 import runner

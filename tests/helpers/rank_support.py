@@ -3,13 +3,11 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
-from forks import forked_together
+from forks import forked, forked_together
 from support import repeatable
 
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -73,8 +71,6 @@ def wait_until(condition, seconds=240):
 
 def wandb_records(run_folder):
     """What W&B's own reader finds in a run's file."""
-    command = [Path(sys.executable).with_name("wandb"), "leet", "inspect", "--json", run_folder]
-    return [
-        json.loads(line)
-        for line in subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.splitlines()
-    ]
+    outcome = forked("leet", "inspect", "--json", run_folder, module="wandb")
+    assert outcome.code == 0, outcome.err
+    return [json.loads(line) for line in outcome.out.splitlines()]

@@ -8,6 +8,7 @@ import io
 import pickle
 
 import omegaconf
+from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 
@@ -24,6 +25,8 @@ def remember_what_is_parsed(patch):
         return pickle.loads(loaded[text])
 
     patch.setattr(OmegaConf, "load", staticmethod(load_once))
+    # Hydra copies its whole store twice for each config, though it only ever hands out copies of what is in it.
+    patch.setattr(ConfigStore, "__deepcopy__", lambda store, memo: store, raising=False)
     parse = functools.cache(omegaconf.grammar_parser.parse)
     for module in (omegaconf.base, omegaconf._utils):
         patch.setattr(module, "parse", parse)

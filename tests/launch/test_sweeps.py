@@ -8,7 +8,7 @@ from rank_support import assert_same_run, session_ends, wait_until
 from support import TINY, refuse, repeatable, run, start, succeed, table, train
 
 from runner.data.sources.table import Table
-from runner.data.tokenizers.vocabulary import Words
+from runner.data.tokenizers.backoff import Backoff
 from runner.launch.parallel import deal_gpus
 from runner.runs.folder import RunFolder
 from runner.training.memory import host_peak_mb, reset_peaks
@@ -44,7 +44,7 @@ def test_each_job_is_the_run_it_would_be_alone_and_the_data_is_read_once(reviews
         monkeypatch.setattr(owner, name, counted)
 
     count_calls(Table, "open")
-    count_calls(Words, "encode")
+    count_calls(Backoff, "encode")
     settings = [*brief(reviews), f"cache_dir={tmp_path / 'cache'}"]
     outcome = succeed(
         "-m", *settings, "model=transformer,gru", "model.hidden=16", "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}"

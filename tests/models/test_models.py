@@ -14,10 +14,11 @@ from runner.data.padding import Bucketed, Fixed, Longest
 from runner.inference.predictor import Predictor
 from runner.models.embedding import NgramEmbedding
 from runner.models.recurrent import Recurrent
+from runner.tasks.running import run_model
 from runner.training.settings import TrainerSettings
 
 MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]
-MODELS += [["tokenizer=backoff"]]
+MODELS += [["tokenizer=word"]]
 
 
 def built(prepared):
@@ -50,7 +51,7 @@ def test_a_masked_rows_output_ignores_padding_side_and_batch_mates(reviews, mode
 
 
 def test_a_bag_is_the_scaled_sum_of_its_real_tokens_embeddings(reviews):
-    with prepare(*table(reviews), "model=bag", "padding=fixed", "padding.side=left") as prepared:
+    with prepare(*table(reviews), "tokenizer=word", "model=bag", "padding=fixed", "padding.side=left") as prepared:
         model, batch = built(prepared)[0].eval(), next(prepared.test.batches()).tensors()
     field = batch.fields["review"]
     texts = [model.front.table(ids[real]) for ids, real in zip(field.values, field.mask, strict=True)]
@@ -77,9 +78,10 @@ def test_two_one_way_passes_equal_torchs_packed_bidirectional_layer(cell):
 @pytest.mark.parametrize("dropout", [0, 0.3])
 def test_dropout_0_turns_all_dropout_off(reviews, model, dropout):
     with prepare(*table(reviews), *TINY, *model, f"model.dropout={dropout}") as prepared:
-        network = built(prepared)[0].train()
+        network, task = built(prepared)
         batch = next(HeldOut.of(prepared.corpus.train, prepared.encoding, prepared.eval_padding).batches()).tensors()
-        assert torch.equal(network(batch), network(batch)) == (dropout == 0)
+        first, second = (run_model(network.train(), task, batch).logits for _ in range(2))
+        assert torch.equal(first, second) == (dropout == 0)
 
 
 @pytest.mark.parametrize("model", ["gru", "lstm", "transformer"])
@@ -95,7 +97,13 @@ def test_word_vectors_are_copied_and_their_coverage_reported(reviews, tmp_path, 
     lines = ["good " + " ".join(["0.5"] * 8), "absent " + " ".join(["1"] * 8), "bad " + " ".join(["-0.25"] * 8)]
     text = "\n".join(["3 8"] * (kind == "fasttext") + lines).encode()
     (tmp_path / "vectors").write_bytes(gzip.compress(text.replace(b"\n", b"\r\n")) if kind == "gzip-crlf" else text)
-    settings = [*table(reviews), *TINY, f"model.vectors={tmp_path / 'vectors'}", "trainer.max_epochs=1"]
+    settings = [
+        *table(reviews),
+        "tokenizer=word",
+        *TINY,
+        f"model.vectors={tmp_path / 'vectors'}",
+        "trainer.max_epochs=1",
+    ]
     folder = train(tmp_path / "run", *settings, "model.freeze_vectors=true")
     weights = safetensors.torch.load_file(folder.model_dir / "model.safetensors")["front.table.weight"]
     assert [(weights == value).all(1).sum() for value in (0.5, -0.25, 1)] == [1, 1, 0]

@@ -121,7 +121,13 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value_back(reviews, more):
         "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span]"
     )
     with prepare(
-        *table(reviews), *TINY, "padding.max_length=4", "trainer.accumulate_grad_batches=2", transforms, *more
+        *table(reviews),
+        "tokenizer=word",
+        *TINY,
+        "padding.max_length=4",
+        "trainer.accumulate_grad_batches=2",
+        transforms,
+        *more,
     ) as prepared:
         job = Job(prepared, Ranks())
         module, data = (
@@ -157,7 +163,7 @@ def test_the_largest_batch_comes_first_and_changes_nothing(reviews, tmp_path, mo
     ids=["training", "later-stage", "evaluation"],
 )  # fmt: skip
 def test_a_batch_that_does_not_fit_is_named_before_the_first_step(reviews, tmp_path, more, told):
-    message = refuse(*watched(reviews), *more, f"hydra.run.dir={tmp_path}")
+    message = refuse(*watched(reviews), "tokenizer=word", *more, f"hydra.run.dir={tmp_path}")
     assert "Out of memory" in message and told in message
     assert (RunFolder(tmp_path).results()["status"], RunFolder(tmp_path).results()["progress/steps"]) == ("failed", 0)
 
@@ -199,7 +205,7 @@ def test_a_card_that_torch_has_no_kernels_for_is_refused(monkeypatch):
 @pytest.mark.parametrize("model", ["model=lstm", "model._target_=device_support.Packing"])
 def test_rnns_leave_autocast_under_bf16_on_a_gpu(reviews, model):
     """The CPU's autocast stands in for the GPU's. The model is a deep copy, as callbacks that average weights make."""
-    with prepare(*table(reviews), model) as prepared:
+    with prepare(*table(reviews), "tokenizer=word", model) as prepared:
         original, batch = Job(prepared, Ranks()).model, next(prepared.test.batches()).tensors()
     keep_rnns_out_of_float16(original, "cuda", "bf16-mixed")
     copied, types = copy.deepcopy(original), set()

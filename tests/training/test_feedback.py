@@ -187,6 +187,7 @@ def test_a_stage_with_an_epoch_overtakes_one_that_still_waits(reviews, tmp_path)
 
 def test_a_refresh_of_the_validation_rows_is_logged_once(reviews, tmp_path):
     settings = ["refresh=augment", "refresh.every_n_epochs=2", "refresh.splits=[val]", "trainer.val_check_interval=0.5"]
+    settings += ["tokenizer=word"]  # so that the tokens can be counted here
     outcome = succeed(*table(reviews), *QUICK, *settings, f"hydra.run.dir={tmp_path}")
     points = [point for point in RunFolder(tmp_path).metrics() if "refresh/val/digest" in point]
     assert [int(point["progress/epoch"]) for point in points] == [0, 2]

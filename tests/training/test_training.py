@@ -87,6 +87,7 @@ def test_the_seed_decides_the_weights_and_never_the_split(reviews, tmp_path):
 def test_training_is_a_plain_torch_loop_over_the_same_batches(reviews, tmp_path, accumulate):
     settings = [
         *brief(reviews, "stars"), "model.dropout=0", "optim.lr=0.02", "optim.warmup=0.25", "optim.decay=cosine",
+        "tokenizer=word",  # for a model with one head; test_ngram_heads.py has the plain version of several
         "trainer.gradient_clip_val=0.1", f"trainer.accumulate_grad_batches={accumulate}", "padding.batch_size=7",
     ]  # fmt: skip
     start = train(tmp_path / "start", *settings, "trainer.max_epochs=0")
