@@ -1,10 +1,11 @@
 # @package data
 # The keys of every table. See docs/tables.md.
-_target_: runner.data.sources.table.Table
+_target_: runner.data.parsers.table.Table
 name: table  # The data's name in results, and its folder under `$RUNNER_DATA`.
 path: null  # A file, folder, zip, glob, URL or hub id.
 val_path: null  # The validation files. By default they are found by their names under `path`.
 test_path: null  # The test files, which are found in the same way.
+files: null  # Which files under `path` are read, as `{train: [a.csv], test: [b.csv]}`. By default their names tell.
 origin: null  # Set by the run, to `path`, `hub`, `python` or `sample`.
 fallback: error  # `sample` lets a built-in sample stand in for data that is out of reach, and `error` stops.
 subset: null  # A hub data set's configuration.
@@ -20,6 +21,8 @@ extra: null  # Columns that only your transforms read.
 id: null  # The column that identifies rows in predictions. By default it is `id`, or else the row's number.
 group: null  # Rows with the same value in this column stay in one split.
 row_weight: null  # A column that multiplies each row's training loss.
+drop_blank: false  # Leave out the rows whose text is blank.
+exact_spelling: false  # Tell `3.0` from `3` and `True` from `true` in groups and categories, for the split and the digest.
 
 task: null  # The task's name or `_target_`. By default it is inferred from the target.
 labels: null  # The classes and their order. By default they are sorted.
@@ -36,6 +39,7 @@ order_by: null  # Hold out the latest rows, by this column of numbers or ISO dat
 folds: null  # The number of folds for cross-validation.
 fold: null  # The fold that is the test split, from 0.
 limit: null  # Use only this many rows. If the data comes with splits, the limit applies to each.
+drop_copies: false  # Leave out training rows whose input the data's own validation or test rows repeat.
 epoch_rows: null  # The rows in an epoch. By default it has all training rows.
 window_rows: 100000  # How many rows are transformed and arranged into batches together.
 

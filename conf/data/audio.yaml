@@ -6,7 +6,7 @@ defaults:
   - override /tokenizer: char
 
 data:
-  _target_: runner.data.audio.source.Audio
+  _target_: runner.data.parsers.clips.Audio
   name: audio
   task: ctc  # or seq2seq, for a model with a decoder such as Whisper
   how_to_get: Give a table of paths and transcripts, or a hub id, as in data.path=clips.tsv.

@@ -8,20 +8,23 @@ defaults:
   - override /model: transformer
 
 data:
-  _target_: runner.data.answers.chat.Chat
+  _target_: runner.data.parsers.chat.Chat
   name: chat
   task: chat
   how_to_get: Give your conversations, as in data.path=chats.jsonl.
   roles: {}  # What unknown roles stand for, as in `{tool: user}`.
   stream: false  # Read the conversations as training goes.
   sources: {}  # Sources to mix, each with its own `path` and `weight`, as under data=text.
-  weight: null  # This and the next six keys are for streams and mixtures. `null` takes the default of data=text.
+  weight: null  # This and the next nine keys are for streams and mixtures. `null` takes the default of data=text.
   mix_by: null
   on_end: null
   eval_rows: null
   eval_mb: null
   retries: null
   retry_wait_s: null
+  window_scale: null
+  split_by: input
+  hash_files: true
   suggested:
     lowercase: false
     max_length: 1024

@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 data:
-  _target_: runner.data.audio.common_voice.CommonVoice
+  _target_: runner.data.parsers.common_voice.CommonVoice
   name: common_voice
   how_to_get: Download a language from commonvoice.mozilla.org, unpack it, and give the folder that holds clips/.
   audio: path

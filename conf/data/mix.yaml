@@ -6,7 +6,7 @@ defaults:
   - override /tokenizer: backoff
 
 data:
-  _target_: runner.data.streams.tables.TableMix
+  _target_: runner.data.parsers.table.TableMix
   name: mix
   # Each source takes `path`, `weight`, `on_end`, `rename_labels` and a table's keys for columns and reading.
   sources: {}
@@ -29,6 +29,9 @@ data:
   epoch_rows: null
   split_seed: 0
   limit: null
+  drop_copies: false
+  exact_spelling: false
+  window_scale: null
   origin: null
   suggested:
     max_length: 256

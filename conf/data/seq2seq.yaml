@@ -7,9 +7,10 @@ defaults:
   - override /tokenizer: char
 
 data:
-  _target_: runner.data.answers.seq2seq.Seq2Seq
+  _target_: runner.data.parsers.${when:data.audio,null,table.Table,clips.Audio}
   name: seq2seq
   task: seq2seq
+  drop_blank: true
   how_to_get: Give your file, as in data.path=pairs.csv.
   audio: null  # A column of clips, in place of data.text. It and the next three keys are as under data=audio.
   clips: null

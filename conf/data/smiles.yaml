@@ -8,13 +8,13 @@ defaults:
   - override /refresh: augment
 
 data:
-  _target_: runner.data.sources.molecules.Molecules
+  _target_: runner.data.parsers.molecules.Molecules
   name: smiles
   text: smiles
   task: language_model
   hub: katielink/moses
   fallback: sample
-  sample: runner.data.sources.molecules.write_nci_sample
+  sample: runner.data.sources.samples.write_molecules
   sample_name: NCI sample
   how_to_get: Give a CSV file with a smiles column, or a .smi file, as data.path.
   suggested:

@@ -6,7 +6,7 @@ defaults:
   - override /tokenizer: backoff
 
 data:
-  _target_: runner.data.sources.tagged.TaggedSentences
+  _target_: runner.data.parsers.tagged.TaggedSentences
   name: tagging
   task: tagging
   text: tokens  # In CoNLL this means the first column, and in CoNLL-U `form`.

@@ -6,11 +6,12 @@ defaults:
   - override /padding: bucketed
 
 data:
-  _target_: runner.data.streams.text.Text
+  _target_: runner.data.parsers.text.Text
   name: text
   path: null
   val_path: null
   test_path: null
+  files: null
   text: null  # The column, if the rows have several and none is called `text`.
   unit: null  # What makes a row of plain text: `line` (the default), `paragraph` or `file`.
   header: null
@@ -35,7 +36,11 @@ data:
   eval_rows: 5000  # The most rows that a source gives to each held-out split.
   eval_mb: 2.0  # The same limit in megabytes.
   split_seed: 0
+  split_by: input  # `trimmed` splits by each text without the white space around it, or by a conversation's opening alone.
   limit: null
+  drop_copies: false
+  window_scale: null  # A window holds this many times 4 MB. By default it grows with the ranks and the accumulation.
+  hash_files: true  # Hash large local files at the start, so that a resume notices an edit.
   retries: 8  # How often in a row a failed remote read is tried again.
   retry_wait_s: 1.0  # The first wait, which doubles with each retry.
   fallback: sample

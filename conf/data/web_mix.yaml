@@ -6,7 +6,7 @@ defaults:
   - override /padding: bucketed
 
 data:
-  _target_: runner.data.streams.text.TextMix
+  _target_: runner.data.parsers.text.TextMix
   name: web_mix
   path: null  # A folder that holds c4 and wikitext. You can also give each source its own path.
   sources:
@@ -45,7 +45,11 @@ data:
   eval_rows: 5000
   eval_mb: 2.0
   split_seed: 0
+  split_by: input
   limit: null
+  drop_copies: false
+  window_scale: null
+  hash_files: true
   retries: 8
   retry_wait_s: 1.0
   fallback: sample

@@ -28,7 +28,7 @@ def refuse_to_overwrite(out: Path, configs: Mapping[Path, Mapping[str, Any]], in
 def _data_paths(run: Path, config: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
     """Yield each path that a run's config may read, and whether it is a corpus, whose subfolders are read too."""
     data = config["data"] if isinstance(config.get("data"), Mapping) else {}
-    texts = ".streams.text." in str(data.get("_target_"))
+    texts = ".parsers.text." in str(data.get("_target_"))
     started_in = RunFolder(run.parent if run.name == "model" else run).results().get("cwd", ".")
     for key, value in flatten(config).items():
         if isinstance(value, str) and "://" not in value:

@@ -12,6 +12,7 @@ from runner.data.context import Context
 from runner.data.encoding import Encoding
 from runner.data.fields.needs import ModelNeeds
 from runner.data.fields.target import TargetField
+from runner.data.source import Source
 from runner.data.tokenizers.base import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
 from runner.models.options import needs_of
@@ -51,6 +52,10 @@ def build_source(config: dict[str, Any], rows: Any = None) -> Any:
     reader = partial(target_reader, own=getattr(own[0], "target_field", None) if own else None)
     context = Context(Cache(config["cache_dir"]), rows=rows, target_reader=reader)
     values = config["data"] | ({"task": own[0].kind} if own else {})
+    target = locate(values.get("_target_"), "data._target_")
+    if isinstance(target, type) and issubclass(target, Source):
+        # The files of conf/data share their keys, and null leaves one unset, whether or not this parser takes it.
+        values = {key: value for key, value in values.items() if value is not None}
     return build_target(values, "data", supplied={"context": context})
 
 

@@ -10,7 +10,7 @@ from runner.data.feedback import asked_for
 from runner.data.padding import Padding
 from runner.data.refresh import NOT_STARTED, Refresh, Stage
 from runner.data.streams.weights import SourceWeights
-from runner.data.transforms.apply import Transform
+from runner.data.transforms.apply import OFFERED, Transform
 from runner.data.transforms.batches import BatchTransform
 from runner.errors import Between, Count, UsageError, require
 
@@ -110,7 +110,7 @@ def _stage(settings: dict[str, Any], key: str) -> Stage:
         every_n_epochs=convert(
             settings.get("every_n_epochs") or 0, Annotated[int, Between(0)], f"{key}.every_n_epochs"
         ),
-        transforms=[_transform(entry, name, ("columns", "task")) for entry, name in entries("transforms")],
+        transforms=[_transform(entry, name, OFFERED) for entry, name in entries("transforms")],
         batch_transforms=[_batch_transform(entry, name) for entry, name in entries("batch_transforms")],
         data=settings["data"],
         source_weights=_source_weights(settings.get("source_weights"), f"{key}.source_weights"),

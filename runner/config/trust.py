@@ -15,17 +15,12 @@ _BASE_CLASSES = {
     "tokenizer": ["runner.data.tokenizers.base.Tokenizer"],
     "padding": ["runner.data.padding.Padding"],
     "task": ["runner.tasks.base.Task"],
-    "data": [
-        *("runner.data.sources.table.Table", "runner.data.streams.text.TextMix"),
-        "runner.data.streams.tables.TableMix",
-    ],
+    "data": ["runner.data.source.Source"],
 }
 # A function has no base class that tells what it is for, so each is listed.
 _FUNCTIONS = {
     "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
-    "sample": {
-        f"runner.data.sources.{name}" for name in ("synthetic_comments.write_sample", "molecules.write_nci_sample")
-    },
+    "sample": {f"runner.data.sources.samples.{name}" for name in ("write_comments", "write_molecules")},
 }
 
 

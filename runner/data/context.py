@@ -1,12 +1,14 @@
 """What a source is told about the run that opens it. None of this is a key under `data`."""
 
 import importlib
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.data.cache import Cache
-from runner.runs.folder import FORMAT
+from runner.errors import UsageError
 
 
 def _built_in_reader(kind: str | None) -> Any:
@@ -15,15 +17,27 @@ def _built_in_reader(kind: str | None) -> Any:
 
 @dataclass(frozen=True)
 class Context:
-    """The cache that a source may fill, the format of the run that it serves, and any rows passed from Python.
-
-    A run keeps the rows, the splits and the meanings of `null` that it began with. So where a later release reads the
-    same files in another way, it looks at `format` and reads as before for a run of an earlier format.
-    """
-
     cache: Cache = field(default_factory=lambda: Cache("~/.cache/runner"))
-    format: int = FORMAT
     rows: Any = field(default=None, compare=False, repr=False)  # what was passed as `data=`, in place of data.path
     # From data.task, which may be None, to the TargetReader of that task.
     target_reader: Callable[[str | None], Any] = field(default=_built_in_reader, compare=False, repr=False)
-    trained_labels: Sequence[str] | None = None  # those of the model, when a file is read to evaluate one
+
+    # For one of the sources of a mixture or a stream: its name, and where its keys stand in the config.
+    member: str | None = None
+    key: str = "data"
+
+    # For a file that a model is evaluated on: no rows are held out, and the labels are the model's.
+    only_scored: bool = False
+    trained_labels: Sequence[str] | None = None
+
+    def named(self, message: str) -> str:
+        """Say which source a message is about, and where the keys that it names are set for that source."""
+        names_keys = self.key != "data" and re.search(r"(?<![\w/.-])data\.(?!sources\.)", message)
+        return f"Source {self.member}{f' (its keys go under {self.key})' if names_keys else ''}: {message}"
+
+    @contextmanager
+    def naming_the_source(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(self.named(str(error))) from None

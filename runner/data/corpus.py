@@ -13,8 +13,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from runner.data.audio.faults import Faults
+from runner.data.audio.normalize import Normalizer
 from runner.data.cache import digest_texts
 from runner.data.scratch import slices
+from runner.data.seeds import Purpose, generator
 from runner.data.split import as_plain_text
 from runner.errors import UsageError
 
@@ -24,6 +27,7 @@ SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration bef
 WEIGHT = "_weight"  # float64, with data.row_weight: what the row's training loss is multiplied by
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
+Origin = Literal["path", "hub", "sample", "python"]
 TaskName = str  # a `kind`, which only the tasks look into
 
 
@@ -45,6 +49,16 @@ class Columns:
     @property
     def used(self) -> tuple[str, ...]:
         return self.inputs + self.target
+
+
+@dataclass(frozen=True)
+class Speech:
+    """The settings that the fields of clips and transcripts are fitted from."""
+
+    normalizer: Normalizer
+    sample_rate: int | None
+    mel_bins: int | None
+    faults: Faults  # those that the clips' headers showed
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,7 @@ class Corpus(ABC):
     columns: Columns
     task: TaskName
     labels: tuple[str, ...]  # class names, or the target columns; none for language models and CTC
-    origin: Literal["path", "hub", "sample", "python"]
+    origin: Origin
     digest: str
     train: pa.Table  # what is fitted on: all training rows, or a bounded sample of a stream's
     val: pa.Table
@@ -96,6 +110,7 @@ class Corpus(ABC):
     named_classes: bool = False  # the one target column holds names from `labels`
     has_classes: bool = False  # each row has a class, or a flag for each label
     positive: str | None = None  # the class that a binary task scores
+    speech: Speech | None = None  # where there is a column of clips
     own_types: dict[str, pa.DataType] | None = None  # of the columns that are held as text, once a transform has asked
 
     @abstractmethod
@@ -117,6 +132,7 @@ class Corpus(ABC):
 
     def facts(self) -> dict[str, Any]:
         """Return the `data/*` keys of results.json."""
+        clips = {"train": self.train, "val": self.val, "test": self.test} if self.speech else {}
         return {
             "data/origin": self.origin,
             "data/digest": self.digest,
@@ -128,12 +144,57 @@ class Corpus(ABC):
             **({} if self.positive is None else {"data/positive": self.positive}),
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
+            **{f"data/{name}_hours": float(np.sum(rows[SECONDS].to_numpy())) / 3600 for name, rows in clips.items()},
         }
 
     def _scored_digest(self, rows: pa.Table) -> str:
         """Digest what a score is measured against, whatever columns the model reads."""
         columns = [rows[name] for name in (ID, *(self.columns.target or self.columns.text))]
         return digest_texts(as_plain_text(column[part]) for column in columns for part in slices(len(rows)))[:16]
+
+
+@dataclass(kw_only=True)
+class TableCorpus(Corpus):
+    """Training rows that are all at hand. A small table is one window, and a large one several seeded slices."""
+
+    window_rows: int
+    judge: Callable[[list[str]], dict[str, float | None]] | None = None
+
+    def window(self, request: WindowRequest) -> RowWindow:
+        epoch_rows = request.changes.get("epoch_rows") or self.epoch_rows
+        count = -(-epoch_rows // self.window_rows)
+        start, end = (epoch_rows * index // count for index in (request.index, request.index + 1))
+        cursor = request.cursor
+        if self.whole_epochs and not request.changes.get("epoch_rows"):
+            order = generator(request.seed, Purpose.WINDOW_ORDER, request.epoch).permutation(count).tolist()
+            part = order[request.index]
+            places = self._shuffled(request.seed, request.draw)[part::count]
+            identity: tuple[int, ...] = (part,)
+            start = sum(len(range(earlier, epoch_rows, count)) for earlier in order[: request.index])
+            end = start + len(places)
+        else:
+            passes, offsets = np.divmod(np.arange(end - start) + (cursor or 0), len(self.train))
+            places = np.concatenate([self._shuffled(request.seed, n)[offsets[passes == n]] for n in np.unique(passes)])
+            identity, cursor = (request.epoch, request.index), (cursor or 0) + end - start
+        places = np.sort(places).astype(np.int64)
+        whole = len(places) == len(self.train) and bool((np.diff(places) == 1).all())
+        rows = self.train if whole else take_rising(self.train, places)
+        return RowWindow(rows, start / epoch_rows, end / epoch_rows, identity, places, cursor)
+
+    def _shuffled(self, seed: int, number: int) -> np.ndarray:
+        """Return what `permutation` would, in at most half its memory."""
+        order = np.arange(len(self.train), dtype=np.min_scalar_type(len(self.train)))
+        generator(seed, Purpose.WINDOW_ROWS, number).shuffle(order)
+        return order
+
+    def check_changes(self, changes: Mapping[str, Any]) -> None:
+        rows = changes.get("epoch_rows")
+        if rows is not None and (not isinstance(rows, int) or rows < 1):
+            raise UsageError(f"A stage sets data.epoch_rows={rows}. Give a whole number of 1 or more.")
+        super().check_changes({key: value for key, value in changes.items() if key != "epoch_rows"})
+
+    def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
+        return self.judge(samples) if self.judge else {}
 
 
 def take_rising(rows: pa.Table, places: np.ndarray) -> pa.Table:

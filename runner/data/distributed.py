@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from runner.data.answers.rendered import Conversations
 from runner.data.background import Workers
 from runner.data.corpus import RowWindow, WindowRequest
 from runner.data.encoding import Encoding
 from runner.data.fields.pair import BothTexts
 from runner.data.items import Items, Tokens
 from runner.errors import RunError, UsageError
-from runner.tasks.answers.prompted import Conversations
 
 T = TypeVar("T")
 

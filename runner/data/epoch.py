@@ -5,7 +5,7 @@
 Where a refresh asks for what training has found, that feedback is an input too, and is saved in checkpoints.
 
 Every rank works out the same steps, and pads only its own batches of each. The work on a stream's rows is shared
-out among the ranks (see sharing.py).
+out among the ranks (see distributed.py).
 """
 
 from collections import Counter
@@ -119,7 +119,6 @@ class Pipeline:
     seed: int
     epochs: int
     batches_a_step: int = 1  # ranks x accumulation
-    fixed_windows: bool = False  # a stream's windows do not grow with the step, as in a run of format 1
     feedback: Feedback = field(default_factory=Feedback)  # as of the start of the epoch that is being trained
     refresh_feedback: Feedback = field(default_factory=Feedback)  # as of the latest refresh, whose items stay
     _shared: SharedWork | None = None
@@ -231,8 +230,10 @@ class Pipeline:
         return stage.source_weights(self.corpus.weights(stage.data), replace(self.feedback, epoch=epoch), sizes)
 
     def _scale(self, epoch: int) -> int:
-        if self.fixed_windows or not self.corpus.streamed:
+        if not isinstance(self.corpus, Mixture):
             return 1
+        if self.corpus.window_scale:
+            return self.corpus.window_scale
         stage = self.refresh.stage(epoch)
         key = stage.epoch, self.batches_a_step
         if key not in self._scales:

@@ -5,16 +5,17 @@ so all the waiting in a window adds up to at most one step of the largest batche
 such steps therefore leaves about 3% of the ranks' time idle, or less.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from runner.console import notice
 from runner.data.corpus import Corpus
 from runner.data.encoding import Encoding
 from runner.data.padding import Padding
 from runner.data.streams import mixture
-from runner.tasks.language_model.target import NextTokenField
+from runner.data.streams.passes import text_bytes
 
 _STEPS_A_WINDOW = 32
 LARGEST_SCALE = 256  # 1 GB of text, which every rank holds with its tokens
@@ -28,16 +29,16 @@ def window_scale(corpus: Corpus, encoding: Encoding, padding: Padding, batches_a
     """
     if batches_a_step == 1:
         return 1
-    sample = _sample(corpus)
+    texts = encoding.target.text_columns(corpus.columns)
+    sample = _sample(corpus.train, texts)
     lengths = encoding.encode(sample).lengths
     kept = padding.kept(lengths)
-    # A language model cuts a long text into pieces, where other tasks truncate it.
-    positions = np.maximum((lengths if isinstance(encoding.target, NextTokenField) else kept).sum(axis=1), 1).sum()
+    positions = np.maximum((lengths if encoding.target.splits_long_inputs else kept).sum(axis=1), 1).sum()
     widths = padding.rounded(padding.limits) if padding.packs else padding.rounded(kept).max(axis=0)
     largest_batch = padding.budget or (padding.batch_size or 1) * max(widths.sum(), 1)
 
     samples_needed = _STEPS_A_WINDOW * batches_a_step * largest_batch / positions
-    windows_a_sample = max(len(sample) / mixture.WINDOW_ROWS, _text_bytes(sample, corpus) / mixture.WINDOW_BYTES)
+    windows_a_sample = max(len(sample) / mixture.WINDOW_ROWS, _text_bytes(sample, texts) / mixture.WINDOW_BYTES)
     scale = max(1, round(samples_needed * windows_a_sample))
     if scale > LARGEST_SCALE:
         notice(
@@ -47,14 +48,11 @@ def window_scale(corpus: Corpus, encoding: Encoding, padding: Padding, batches_a
     return min(scale, LARGEST_SCALE)
 
 
-def _sample(corpus: Corpus) -> pa.Table:
+def _sample(rows: pa.Table, texts: Sequence[str]) -> pa.Table:
     """Take rows at even distances, so that every source has its part."""
-    rows = corpus.train
-    count = min(len(rows), _SAMPLE_ROWS, 1 + _SAMPLE_BYTES * len(rows) // max(_text_bytes(rows, corpus), 1))
+    count = min(len(rows), _SAMPLE_ROWS, 1 + _SAMPLE_BYTES * len(rows) // max(_text_bytes(rows, texts), 1))
     return rows.take(np.arange(count) * len(rows) // count)
 
 
-def _text_bytes(rows: pa.Table, corpus: Corpus) -> int:
-    """Count what a window's limit counts: a conversation is one text, whose answer is its target."""
-    names = corpus.columns.used if corpus.task == "chat" else corpus.columns.text
-    return sum(pc.sum(pc.binary_length(rows[name])).as_py() or 0 for name in names)
+def _text_bytes(rows: pa.Table, texts: Sequence[str]) -> int:
+    return int(text_bytes(rows, texts).sum())

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.config.arguments import build
+from runner.config.build import build_source
 from runner.config.compose import with_values
 from runner.config.trust import refuse_foreign_code
 from runner.console import notice
-from runner.inference.labelled_file import LabelledFile
+from runner.data.new_rows import LabelledRows
 from runner.inference.load import SavedModel, load_predictor
 from runner.tasks.kinds import check_section
 
@@ -19,7 +21,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return the scores under the keys of results.json. `overrides` may set `data.*` and `generate.*` keys."""
     given = with_values({}, overrides)
-    file = LabelledFile(saved, path, given.get("data", {}))
+    reading = build(LabelledRows, given.get("data", {}), "data")
     generate = {**(saved.config.get("generate") or {}), **given.get("generate", {})}
     if not trust_code:
         refuse_foreign_code(saved.config, ("data",))
@@ -31,4 +33,5 @@ def evaluate(
     ):
         for key in given.get("generate", {}):
             check_section(f"generate.{key}", type(predictor.task.target))
-        return predictor.test(file.read(predictor.task.encoding, Path(scratch)))
+        source, data = build_source(saved.config | {"cache_dir": scratch}), saved.config["data"]
+        return predictor.test(reading.read_labelled(source, path, predictor.task.encoding, data, Path(scratch)))

@@ -15,12 +15,10 @@ from runner.config.build import build_source
 from runner.config.compose import compose, with_values
 from runner.config.trust import refuse_foreign_code
 from runner.console import notice
-from runner.data.audio.new_clips import read_clips
 from runner.data.corpus import ID
 from runner.data.files.strings import as_text
-from runner.data.sources.new_rows import NewRows
-from runner.data.sources.table import Table, listed
-from runner.data.split import TEST
+from runner.data.new_rows import NewRows
+from runner.data.source import listed
 from runner.errors import UsageError, require, some_names
 from runner.inference.load import SavedModel, load_predictor
 from runner.tasks.decisions import Decisions, checked_decisions
@@ -101,8 +99,6 @@ class Request:
 
     def _of_files(self, predictor: "Predictor", data: dict[str, Any]) -> OutputRows:
         columns = predictor.task.encoding.columns
-        if columns.audio:
-            return _output_rows(predictor, read_clips(self.paths, self._reading, columns, self._with_id(data)))
         return _output_rows(predictor, self._reading.read(self.paths, columns, self._with_id(data)))
 
     def _of_test_rows(self, predictor: "Predictor", data: dict[str, Any], saved: SavedModel) -> OutputRows:
@@ -113,14 +109,9 @@ class Request:
             refuse_foreign_code(config, ("data",))
         source, columns = build_source(config), predictor.task.encoding.columns
         with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(source, Table) and (files := source.files(Path(scratch))[1].get(TEST)):
-                notice(f"Predicting {', '.join(map(str, files[:3]))}")
-                reading = build(NewRows, vars(source.read_options()) | self._keys, "data")
-                chunks = (
-                    source.for_predicting(rows, columns)
-                    for rows in reading.read_files(files, columns, self._with_id(data))
-                )
-                yield from _output_rows(predictor, chunks, reading.id_name(files[0], data), named_target=True)
+            if test_file := self._reading.test_file(source, columns, self._with_id(data), Path(scratch)):
+                chunks, id_name = test_file
+                yield from _output_rows(predictor, chunks, id_name, named_target=True)
                 return
         if self._keys:
             key = next(iter(self._keys))

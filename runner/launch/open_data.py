@@ -8,9 +8,8 @@ from typing import Any
 from runner.config.build import build_source
 from runner.config.experiment import refuse_what_cannot_apply
 from runner.console import excerpt, notice
-from runner.data.answers.chat import Chat
 from runner.data.corpus import Corpus
-from runner.data.streams.text import Text, TextMix
+from runner.data.source import Source
 from runner.errors import require
 from runner.launch.spec import RunSpec
 from runner.training.ranks.group import Ranks
@@ -68,7 +67,7 @@ class OpenData:
     def _opened_stream(self, spec: RunSpec) -> tuple[str, Corpus] | None:
         """Return a stream with its key, in a form that can be pickled. The user's own classes and rows may not be."""
         source = spec.experiment.source
-        is_stream = type(source) in (Text, TextMix) or (type(source) is Chat and (source.stream or source.sources))
+        is_stream = isinstance(source, Source) and source.is_streamed and type(source).__module__.startswith("runner.")
         if not is_stream or self._rows is not None:
             return None
         self.open(spec)

@@ -44,6 +44,13 @@ def _format_of(stored: Stored) -> int:
 # Moved classes. Stored files, and users' own YAML files, name a class or function by the module that it was in.
 
 _MOVED_MODULES = {
+    "runner.data.answers.chat": "runner.data.parsers.chat",
+    "runner.data.audio.common_voice": "runner.data.parsers.common_voice",
+    "runner.data.audio.source": "runner.data.parsers.clips",
+    "runner.data.sources.molecules": "runner.data.parsers.molecules",
+    "runner.data.sources.table": "runner.data.parsers.table",
+    "runner.data.sources.tagged": "runner.data.parsers.tagged",
+    "runner.data.streams.text": "runner.data.parsers.text",
     "runner.data.encoders.backoff": "runner.data.tokenizers.backoff",
     "runner.data.encoders.subwords": "runner.data.tokenizers.subwords",
     "runner.data.encoders.vocabulary": "runner.data.tokenizers.vocabulary",
@@ -64,7 +71,13 @@ _MOVED_MODULES = {
     "runner.tasks.tagging": "runner.tasks.tagging.task",
 }
 # Single names, whole on both sides. They go before their module's line above.
-_MOVED_NAMES = {"runner.data.fields.tags.WordsField": "runner.data.fields.words.WordsField"}
+_MOVED_NAMES = {
+    "runner.data.answers.seq2seq.Seq2Seq": "runner.data.parsers.table.Table",
+    "runner.data.sources.molecules.write_nci_sample": "runner.data.sources.samples.write_molecules",
+    "runner.data.sources.synthetic_comments.write_sample": "runner.data.sources.samples.write_comments",
+    "runner.data.streams.tables.TableMix": "runner.data.parsers.table.TableMix",
+    "runner.data.fields.tags.WordsField": "runner.data.fields.words.WordsField",
+}
 
 
 def moved(name: str) -> str:
@@ -110,6 +123,10 @@ def _todays(module: str, *names: str) -> tuple[str, ...]:
     return tuple(moved(f"runner.{module}.{name}") for name in names)
 
 
+def _is_streamed(config: Stored) -> bool:
+    return _at(config, "data._target_") not in _CHAT or bool(_at(config, "data.stream") or _at(config, "data.sources"))
+
+
 def _may_be_pretrained(config: Stored) -> bool:
     return _at(config, "model._target_") not in _todays("models.options", "recurrent", "transformer", "bag")
 
@@ -120,6 +137,7 @@ _TABLES = (
 )
 _TABLE_MIX = _todays("data.streams.tables", "TableMix")
 _TEXT, _TEXT_MIX = _todays("data.streams.text", "Text"), _todays("data.streams.text", "TextMix")
+_CHAT, _TAGGED = _todays("data.answers.chat", "Chat"), _todays("data.sources.tagged", "TaggedSentences")
 _BYTE_PAIRS = _todays("data.encoders.subwords", "BytePairs")
 _VOCABULARIES = _todays("data.encoders.vocabulary", "Words", "Characters", "Spacy")
 _PRETRAINED = _todays("models.options", "pretrained")
@@ -158,6 +176,18 @@ _ADDED_KEYS = [
         _Added(2, f"data.{key}", None, _TEXT)
         for key in ("header", "separator", "quoting", "decimal", "sheet", "skip_lines")
     ),
+    _Added(2, "data.exact_spelling", True, _TABLES + _TABLE_MIX),
+    _Added(2, "data.hash_files", False, _TEXT + _TEXT_MIX),
+    _Added(2, "data.window_scale", 1, _TABLE_MIX + _TEXT + _TEXT_MIX),
+    _Added(3, "data.files", None, _TABLES + _TAGGED + _CHAT + _TEXT),
+    _Added(3, "data.drop_blank", False, _TABLES + _TAGGED + _CHAT),
+    _Added(3, "data.exact_spelling", False, _TABLES + _TAGGED + _CHAT + _TABLE_MIX),
+    _Added(3, "data.hash_files", True, _CHAT + _TEXT + _TEXT_MIX),
+    _Added(3, "data.window_scale", None, _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX),
+    _Added(3, "data.split_by", "trimmed", _CHAT + _TEXT + _TEXT_MIX, _is_streamed),
+    _Added(3, "data.split_by", "input", _CHAT),
+    _Added(3, "data.drop_copies", True, _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX, _is_streamed),
+    _Added(3, "data.drop_copies", False, _TABLES + _TAGGED + _CHAT),
     _Added(3, "optim.boost_new_layers", True),
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
@@ -169,6 +199,9 @@ def config(stored: Stored) -> dict[str, Any]:
     number, todays = _format_of(stored), with_todays_names(stored)
     if number == 1:
         _keep_own_code_as_in_format_1(todays)
+    if _at(stored, "data._target_") == "runner.data.answers.seq2seq.Seq2Seq":  # it read tables and clips alike
+        parser = "table.Table" if todays["data"].get("audio") is None else "clips.Audio"
+        todays["data"] |= {"_target_": f"runner.data.parsers.{parser}", "drop_blank": True}
     for added in _ADDED_KEYS:
         if number < added.since:
             _add(added, todays)
@@ -243,7 +276,8 @@ def data_as_begun(config: Stored, snapshot: Stored, encodings: Iterable[Stored])
     if _format_of(snapshot) > 1 or data.get("_target_") not in _TABLES + _TABLE_MIX + _TEXT + _TEXT_MIX:
         return data
     is_text = data["_target_"] in _TEXT + _TEXT_MIX
-    for source in [data, *(data.get("sources") or {}).values()]:
+    own = [] if data["_target_"] in _TEXT_MIX else [data]  # that path is a folder of sources
+    for source in [*own, *(data.get("sources") or {}).values()]:
         path = source.get("path") if isinstance(source, dict) else None
         if isinstance(path, str) and "://" not in path and not (source.get("val_path") or source.get("test_path")):
             found = _text_keys(source) if is_text else {"files": _table_splits(_table_files(path))}

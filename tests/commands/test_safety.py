@@ -20,7 +20,7 @@ import pytest
 from support import HELPERS, TESTS, TINY, read_csv, refuse, run, start, succeed, table, train, write_reviews
 
 from runner.__main__ import main
-from runner.data.streams import text_corpus
+from runner.data.streams import stream
 from runner.errors import closest
 from runner.inference import predictor
 from runner.runs.folder import RunFolder
@@ -212,7 +212,7 @@ def test_only_a_near_name_is_offered(typed, known, offered):
 
 
 def test_a_resume_refuses_a_stream_edited_past_its_survey_and_takes_a_copy(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 1)
+    monkeypatch.setattr(stream, "SURVEY_BYTES", 1)
     text = "".join(f"w{number % 50} line {number}\n" for number in range(30_000))
     (tmp_path / "corpus.txt").write_text(text)
     (tmp_path / "copy").mkdir()

@@ -24,10 +24,10 @@ from forks import forked
 from support import hub_model, inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
-from runner.data.answers.chat import Chat
-from runner.data.answers.seq2seq import Seq2Seq
 from runner.data.answers.shortening import shorten
 from runner.data.answers.template import ChatTemplate
+from runner.data.parsers.chat import Chat
+from runner.data.parsers.table import Table
 from runner.data.tokenizers.subwords import Pretrained
 from runner.runs.folder import RunFolder
 from runner.tasks.answers.metrics import group_references
@@ -218,7 +218,7 @@ def test_a_greeting_that_all_share_is_no_thread_and_a_second_form_is_no_new_data
 def test_rows_with_one_input_share_a_split_and_their_references(tmp_path):
     path = tmp_path / "pairs.tsv"
     path.write_text("".join(f"w{n % 40}\t{n:03}\n" for n in range(120)) + "w41\t \n")
-    corpus = Seq2Seq(path=str(path), text=0, target=1).open()
+    corpus = Table(task="seq2seq", path=str(path), text=0, target=1).open()
     first, references = group_references(corpus.test, corpus.columns)
     assert len(first) == 4 and corpus.dropped == {"no_answer": 1}
     for word, own in zip(corpus.test["0"].take(first).to_pylist(), references, strict=True):
@@ -226,7 +226,7 @@ def test_rows_with_one_input_share_a_split_and_their_references(tmp_path):
 
 
 def test_a_mixture_and_a_stream_from_python_give_conversations(chats, llama, tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.data.streams.text_corpus.SURVEY_BYTES", 1000)
+    monkeypatch.setattr("runner.data.streams.stream.SURVEY_BYTES", 1000)
     monkeypatch.setattr("runner.data.streams.survey._TURN_BYTES", 1000)
     pairs = write_lines(tmp_path / "pairs.jsonl", [{"q": f"cat {n}", "r": "dog " * 20} for n in range(60)])
     sources = [f"+data.sources.a.path={chats}", f"+data.sources.b={{path:'{pairs}',text:q,target:r,weight:3}}"]

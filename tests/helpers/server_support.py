@@ -9,7 +9,7 @@ import pytest
 from stream_support import lines
 
 from runner.data.files import transport
-from runner.data.streams.text import Text
+from runner.data.parsers.text import Text
 
 ROWS = lines("a", 1500)
 PLAIN = "".join(f"{row}\n" for row in ROWS).encode()

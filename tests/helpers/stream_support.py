@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from runner.data.corpus import WindowRequest
-from runner.data.streams import mixture, survey, text_corpus
+from runner.data.streams import mixture, stream, survey
 
 
 @pytest.fixture
 def streamed(monkeypatch):
     """Shrinks the bounds, so that a few kilobytes take the road of a large corpus."""
-    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 4000)
+    monkeypatch.setattr(stream, "SURVEY_BYTES", 4000)
     monkeypatch.setattr(survey, "_TURN_BYTES", 1000)
     monkeypatch.setattr(mixture, "WINDOW_ROWS", 170)
 

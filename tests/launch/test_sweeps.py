@@ -7,7 +7,7 @@ from forks import forked
 from rank_support import assert_same_run, session_ends, wait_until
 from support import TINY, refuse, repeatable, run, start, succeed, table, train
 
-from runner.data.sources.table import Table
+from runner.data.parsers.table import Table
 from runner.data.tokenizers.backoff import Backoff
 from runner.launch.parallel import deal_gpus
 from runner.runs.folder import RunFolder

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from runner.data.answers.conversations import Message, message
 from runner.data.answers.template import Encoded
 from runner.data.items import Truncate
-from runner.data.sources.conversations import Message, message
 
 _NO_TEXT = "\ue000"  # a private character, whose tokens no real prompt starts or ends with
 

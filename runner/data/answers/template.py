@@ -16,7 +16,7 @@ import pyarrow as pa
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from runner.data.sources.conversations import Message, message
+from runner.data.answers.conversations import Message, message
 from runner.data.tokenizers.base import SPECIAL_TOKENS, Tokenizer
 from runner.data.tokenizers.subwords import Pretrained
 from runner.errors import UsageError, require

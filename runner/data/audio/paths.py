@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from runner.console import notice
 from runner.data.audio.sound import ENDINGS
-from runner.data.corpus import Columns
 from runner.data.files import DataFile
 from runner.data.files.columns import with_column
 from runner.errors import require
@@ -37,8 +36,7 @@ def folders_to_search(table: DataFile, clips: str | None, training_table: DataFi
     return folders
 
 
-def with_full_paths(rows: pa.Table, columns: Columns, folders: Sequence[Path]) -> pa.Table:
-    (name,) = columns.audio
+def with_full_paths(rows: pa.Table, name: str, folders: Sequence[Path]) -> pa.Table:
     paths = pa.array(full_paths(rows[name].to_pylist(), folders), pa.large_string())
     return with_column(rows, name, paths)
 

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from runner.data.audio.clips import Clips
-from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.effects import Clip
 from runner.data.audio.features import Extracted, Features, LogMel, WhisperMel
 from runner.data.audio.sound import measure_clips
 from runner.data.cache import Cache
-from runner.data.corpus import SECONDS, Corpus
+from runner.data.corpus import SECONDS, Corpus, Speech
 from runner.data.fields.base import Field, Fitting, strings_from_python
 from runner.data.items import Items
 from runner.data.padding import Padding
@@ -33,12 +32,12 @@ class AudioField(Field):
     @classmethod
     def fit(cls, columns: list[str], fitting: Fitting, features: Features | None = None) -> Self:
         """`features` are those of a pretrained model, where its feature extractor does not make them."""
-        corpus, needs = as_speech(fitting.corpus), fitting.needs
+        speech, needs = as_speech(fitting.corpus), fitting.needs
         if needs.pretrained is None:
-            sample_rate, bins = corpus.sample_rate or _SAMPLE_RATE, corpus.mel_bins or _MEL_BINS
+            sample_rate, bins = speech.sample_rate or _SAMPLE_RATE, speech.mel_bins or _MEL_BINS
             return cls(columns, LogMel.of(sample_rate, bins, needs.subsample))
         for key in ("sample_rate", "mel_bins"):
-            require(getattr(corpus, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
+            require(getattr(speech, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
         return cls(columns, features or Extracted.of(needs.pretrained, needs.revision, needs.adapter))
 
     @property
@@ -83,7 +82,7 @@ class AudioField(Field):
         return cls(state["columns"], _FEATURES[state["kind"]](**state["features"]))
 
 
-def as_speech(corpus: Corpus) -> SpeechCorpus:
-    if not isinstance(corpus, SpeechCorpus):
+def as_speech(corpus: Corpus) -> Speech:
+    if corpus.speech is None:
         raise UsageError(f"data.task={corpus.task} transcribes clips. Read them with data=audio.")
-    return corpus
+    return corpus.speech

@@ -1,6 +1,6 @@
 """The rows of a data set as one table, in which each row still knows its split and where it came from.
 
-This is the border of the table source. Whatever can give its rows as `Part`s is parsed and split in the same way.
+Whatever can give its rows as `Part`s, as a file or a stream's survey does, is parsed and split in the same way.
 """
 
 from abc import ABC, abstractmethod
@@ -117,6 +117,14 @@ def spelled_alike(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     alike = pc.if_else(pc.match_substring_regex(distinct, "(?i)^(true|false)$"), pc.utf8_lower(distinct), distinct)
     alike = pc.replace_substring_regex(alike, r"^(-?\d+)\.0+$", r"\1")
     return cells if alike.equals(distinct) else alike.take(pc.index_in(cells, distinct))
+
+
+def in_label_order(labels: Sequence[str] | set[str]) -> list[str]:
+    """Sort labels, by their values if they are all numbers."""
+    try:
+        return sorted(sorted(labels), key=float)
+    except ValueError:
+        return sorted(labels)
 
 
 def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -10,34 +10,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import ReadOptions, TableReader, Wanted
 from runner.data.files.formats.features import Classes
 from runner.data.files.locate.split_names import PATH_KEYS, TEST_LABELS
 from runner.data.files.open import DataFile
 from runner.data.files.strings import as_strings
+from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
-from runner.runs.folder import FORMAT
 
 # Kaggle calls the one file's ids train_id, and the other's test_id.
 _MAY_LACK = {TRAIN: (), VAL: ("data.row_weight",), TEST: ("data.row_weight", "data.target", "data.id")}
 _ROWS_COMPARED = 20  # two files that start with this many equal rows are taken for copies
 
 
-def open_reader(
-    file: DataFile, wanted: Sequence[Wanted], options: ReadOptions, format: int = FORMAT
-) -> tuple[TableReader, str | None]:
+def open_reader(file: DataFile, wanted: Sequence[Wanted], options: ReadOptions) -> tuple[TableReader, str | None]:
     """Return a reader, and the file's name for its id column: the one under data.id, else one that is called `id`."""
-    reader = TableReader(file, wanted, options, format)
+    reader = TableReader(file, wanted, options)
     for asked, name in zip(wanted, reader.names, strict=True):
         if asked.key == "data.id" and name is not None:
             return reader, name
     for name in reader.header:
         if name.strip().lower() == "id":
-            return TableReader(file, [*wanted, Wanted("data.id", name)], options, format), name
+            return TableReader(file, [*wanted, Wanted("data.id", name)], options), name
     return reader, None
 
 
@@ -50,7 +47,6 @@ class _File(Part):
     labels: "_File | None" = None  # has the target columns that this file lacks, matched by id
     flags: tuple[str, Classes] | None = None  # a target of lists of classes, which becomes a column for each class
     blank: Sequence[str] = ()  # columns that this file may lack, and whose cells are then empty
-    may_be_a_copy: bool = False  # never in format 1, which pools whatever it finds
     rows: int = 0
     _start: int | None = None  # a hash of the first rows
     _told: set[str] = field(default_factory=set)
@@ -60,7 +56,7 @@ class _File(Part):
         rows_before, self.rows = sum(file.rows for file in self.earlier), 0
         for chunk in self._read([*typed, self.flags[0]] if self.flags else typed):
             columns = {ours: chunk[theirs] for ours, theirs in self.names.items()}
-            if self.may_be_a_copy and not self.rows:
+            if not self.rows:
                 self._look_for_a_copy([cells for name, cells in columns.items() if name != ID])
             columns |= {name: pa.repeat("", len(chunk)) for name in self.blank if name not in columns}
             if ID not in columns:
@@ -139,14 +135,14 @@ def read_files(
     files: Mapping[int, Sequence[DataFile]],
     wanted: Sequence[Wanted],
     options: ReadOptions,
-    context: Context,
+    scratch: Scratch,
     lists_as_flags: bool = False,
 ) -> Cells:
     """Read the files of every split.
 
     With `lists_as_flags`, one target column of lists of classes becomes a column of 0 and 1 for each class.
     """
-    first, first_id = open_reader(files[TRAIN][0], wanted, options, context.format)
+    first, first_id = open_reader(files[TRAIN][0], wanted, options)
     names = [str(name) for name in first.names[: len(wanted)]]
     by_key: dict[str, list[str]] = {}
     for column, name in zip(wanted, names, strict=True):
@@ -165,7 +161,7 @@ def read_files(
     for split in (TRAIN, VAL, TEST):
         asked = [replace(column, optional=column.key in _MAY_LACK[split]) for column in wanted]
         for file in files.get(split, []):
-            reader, id_name = open_reader(file, asked, options, context.format) if parts else (first, first_id)
+            reader, id_name = open_reader(file, asked, options) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
             missing = [name for name in targets if name not in found]
             if missing and not files.get(TEST_LABELS):
@@ -177,21 +173,21 @@ def read_files(
                 raise UsageError(
                     f"data.id: {file} has no column '{lacking[0]}'. Name it alike in all files, or set data.id=null."
                 )
-            labels = _label_file(files[TEST_LABELS][0], missing, id_name, options, context.format) if missing else None
+            labels = _label_file(files[TEST_LABELS][0], missing, id_name, options) if missing else None
             earlier = [part for part in parts if part.split == split]
             found |= {ID: id_name} if id_name else {}
             blank = by_key.get("data.row_weight", ())
-            parts.append(_File(reader, found, split, earlier, labels, flags, blank, context.format > 1))
+            parts.append(_File(reader, found, split, earlier, labels, flags, blank))
     classes = {name: own.names for name, own in declared.items() if not own.several}
     if flags:
         by_key["data.target"] = list(flags[1].names)
-    return Cells(parts, by_key, first_id, context.cache.scratch, classes)
+    return Cells(parts, by_key, first_id, scratch, classes)
 
 
-def _label_file(file: DataFile, targets: list[str], id_name: str | None, options: ReadOptions, format: int) -> _File:
+def _label_file(file: DataFile, targets: list[str], id_name: str | None, options: ReadOptions) -> _File:
     if id_name is None:
         raise UsageError(f"{file} is matched to the test rows by id, and they have none. Set data.id.")
     reader = TableReader(
-        file, [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)], options, format
+        file, [Wanted("data.id", id_name), *(Wanted("data.target", name) for name in targets)], options
     )
     return _File(reader, dict(zip([ID, *targets], map(str, reader.names), strict=True)), TEST)

@@ -1,26 +1,49 @@
 """Fetches a hub data set, or finds it in the hub's cache. HF_TOKEN is taken from the environment."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from runner.console import notice
 from runner.data.files import DataFile
-from runner.data.files.columns import with_column
 from runner.data.files.objects import LoadedRows, as_file
 from runner.data.files.transport import PINNED_HUB_FILE
-from runner.data.sources.origin import why_not_served
 from runner.errors import RunError, UsageError, nearest, require
 from runner.runs.atomic import replacing
 
 _FINAL_STATUSES = (401, 403, 404, 410)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_ENDING = re.compile(r"\.(csv|tsv|txt|jsonl?|parquet|arrow|feather|xlsx?|gz|zip|smi)$", re.IGNORECASE)
+_HUB_TIMEOUT_S = 10
+
+
+class Refusal(NamedTuple):
+    reason: str
+    rate_limited: bool = False
+
+
+def is_hub_id(path: str) -> bool:
+    """Tell whether a path has the form `owner/name` and does not look like a mistyped local path."""
+    return bool(_HUB_ID.fullmatch(path)) and not _FILE_ENDING.search(path) and not Path(path).parent.exists()
+
+
+def why_not_served(hub_id: str) -> Refusal | None:
+    """Say why the hub does not serve this data set to this user now, or give None if it does."""
+    from huggingface_hub import HfApi
+
+    try:
+        HfApi().dataset_info(hub_id, timeout=_HUB_TIMEOUT_S)
+    except Exception as error:  # offline mode, DNS, TLS, proxies and HTTP statuses share no base class
+        if getattr(getattr(error, "response", None), "status_code", None) == 429:
+            return Refusal("the hub's rate limit is reached", rate_limited=True)
+        return Refusal(f"the hub did not serve {hub_id} ({type(error).__name__})")
+    return None
 
 
 @dataclass(frozen=True)
@@ -107,29 +130,6 @@ class HubData:
         return {
             str(name): [DataFile(str(url), str(url).rpartition("@")[2]) for url in urls] for name, urls in files.items()
         }
-
-    def format_1_splits(self, split: str | None) -> dict[str, Any]:
-        """Load every split as a Dataset, as release 1 did. One that `split` picks is the only one, called train."""
-        import datasets
-
-        with self._explaining_failure():
-            splits = datasets.load_dataset(self.id, self.subset, revision=self.revision)
-        if split is not None and split not in splits:
-            raise UsageError(f"data.split: {self.id} has no split '{split}'. {nearest(split, splits)}")
-        return {"train": splits[split]} if split else dict(splits)
-
-    def format_1_files(self, split: str | None, folder: Path) -> Path:
-        """Write each split to `folder` as Parquet, with the names of classes and without their order."""
-        import datasets
-
-        for split_name, rows in self.format_1_splits(split).items():
-            table = rows.with_format("arrow")[:]
-            for column, feature in rows.features.items():
-                if isinstance(feature, datasets.ClassLabel):
-                    names = [None if n is None or n < 0 else feature.names[n] for n in table[column].to_pylist()]
-                    table = with_column(table, column, pa.array(names, pa.string()))
-            pq.write_table(table.replace_schema_metadata(), folder / f"{split_name}.parquet")
-        return folder
 
     def _record(self, split: str | None, cache: Path) -> Path:
         """Return the file that notes where the prepared splits are.

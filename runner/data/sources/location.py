@@ -1,22 +1,23 @@
-"""The keys that say where a table is, and the files that they lead to."""
+"""The keys that say where the data is, and the files that they lead to.
 
+Named data comes from a path, $RUNNER_DATA, the hub or the built-in sample, in that order.
+"""
+
+import os
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import pyarrow as pa
-
 from runner.console import notice
 from runner.data.context import Context
-from runner.data.corpus import Columns
-from runner.data.files import DataFile, format_1
+from runner.data.corpus import Origin
+from runner.data.files import DataFile
 from runner.data.files.locate import folder_tables
 from runner.data.files.locate.ignored import with_zips_opened
-from runner.data.files.locate.listing import check_url
-from runner.data.files.locate.paths import Found, announce, choose_files, find_tables, named_splits
+from runner.data.files.locate.paths import Found, announce, choose_files, find_tables, listed_files, named_splits
 from runner.data.files.locate.split_names import (
-    PATH_KEYS,
     SPLIT_NAMES,
     TRAIN,
     FilesBySplit,
@@ -25,20 +26,20 @@ from runner.data.files.locate.split_names import (
     split_named_by,
 )
 from runner.data.files.objects import as_splits
-from runner.data.sources.hub import HubData
-from runner.data.sources.origin import Origin, from_python, settle
+from runner.data.sources.hub import HubData, Refusal, is_hub_id, why_not_served
 from runner.errors import UsageError, nearest, require
 
 
 @dataclass(kw_only=True)
-class TableLocation:
-    """The part of a table source that finds its files. Subclasses may override `find` and `download`."""
+class Location:
+    """The part of a source that finds its files. A parser may override `find` and `download`."""
 
     context: Context = field(default_factory=Context)
     name: str = "table"
     path: str | None = None
     val_path: str | None = None
     test_path: str | None = None
+    files: dict[str, list[str]] | None = None  # by split: the names of the files at `path` that are read
     origin: Origin | None = None
     fallback: Literal["sample", "error"] = "error"
     sample: str | None = None  # a function that writes the built-in sample into a folder
@@ -50,15 +51,9 @@ class TableLocation:
     split: str | None = None
     revision: str | None = None
 
-    def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
-        """Make rows that were read straight from one of `files()` ready for the model."""
-        return rows
-
-    def files(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
+    def locate(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
         """Give the files of each split, and print the choice. Those that have to be made are written to `scratch`."""
         require(self.sample is not None or self.fallback == "error", f"data.fallback: {self.name} has no sample.")
-        for key in PATH_KEYS.values():
-            check_url(getattr(self, key), f"data.{key}")
         named = named_splits(self.val_path, self.test_path, "data", find_tables)
         fallback = "error" if named else self.fallback  # real held-out rows would score a model of made-up ones
         origin: Origin
@@ -75,6 +70,11 @@ class TableLocation:
             require(self.sample is not None, f"data={self.name} has no built-in sample. Set data.path.")
             require(not named, "data.val_path and data.test_path do not go with the built-in sample. Set data.path.")
             pkgutil.resolve_name(str(self.sample))(scratch)
+        if origin == "path" and self.files:
+            splits = listed_files(place, self.files, "data") | {split: own.files for split, own in named.items()}
+            announce(splits, "data")
+            return origin, splits
+        require(not self.files, "data.files names files at data.path, and this data has none. Remove it.")
         if origin == "python":
             found = self._passed_rows()
         elif origin == "hub":
@@ -82,8 +82,7 @@ class TableLocation:
         else:
             found = self.find(str(scratch) if origin == "sample" else place)
         try:
-            old_rule = self.context.format == 1 and not named
-            splits = format_1.table_splits(found.files, "data.path") if old_rule else choose_files(found, named, "data")
+            splits = choose_files(found, named, "data")
         except UnclearSplits:
             if origin not in ("hub", "python"):
                 raise
@@ -98,20 +97,13 @@ class TableLocation:
 
     def find(self, path: str) -> Found:
         """Find the tables at a path or a URL."""
-        require(path, "data.path is empty. Give it a value.")
-        if self.context.format == 1:
-            return Found(format_1.find_tables(path, "data.path"))
         return find_tables(path, "data.path")
 
     def download(self, hub_id: str, scratch: Path) -> Found:
         """Fetch a hub data set as files, or loaded rows, that are named after their splits."""
         data = HubData(hub_id, self.subset, self.revision)
         if self.hub_files and hub_id == self.hub:
-            files = data.download_files(self.hub_files)
-            # Release 1 read their whole folder, where other downloads from the repository may lie too.
-            return self.find(str(files[0].path.parent)) if self.context.format == 1 else Found(with_zips_opened(files))
-        if self.context.format == 1:
-            return self.find(str(data.format_1_files(self.split, scratch)))
+            return Found(with_zips_opened(data.download_files(self.hub_files)))
         return Found(data.fetch(self.split, lambda names: _splits_in_use(hub_id, names), self.context.cache.root))
 
     def _is_cached(self) -> bool:
@@ -128,6 +120,55 @@ class TableLocation:
         if any(rows.size is None for rows in used):
             notice("A table is read whole, so the IterableDataset has to end. Only data=text trains as it reads.")
         return Found(list(used))
+
+
+def from_python(rows: object, path: str | None, origin: str | None) -> bool:
+    """Tell whether the data is `rows`, which were passed as `data=`. Settings that contradict this are refused."""
+    if rows is None:
+        require(
+            origin != "python",
+            "This run's rows were passed from Python, and are not stored with it. To resume it, call runner.train "
+            "again with the same data=. To predict, give a FILE. For a new run on files, set data.origin=null.",
+        )
+        return False
+    require(path is None, f"data.path={path} does not go with data=. Remove one of them.")
+    require(origin in (None, "python"), f"data.origin={origin} does not go with data=. Remove one of them.")
+    return True
+
+
+def settle(
+    name: str,
+    path: str | None,
+    hub: str | None,
+    fallback: Literal["sample", "error"],
+    origin: str | None,
+    how_to_get: str,
+    is_cached: Callable[[], bool] = lambda: False,
+) -> tuple[Origin, str]:
+    """Decide where the data comes from, and give its path or hub id. An `origin` that was decided earlier stands.
+
+    `is_cached` tells whether the hub's copy is on this machine already.
+    """
+    if path is not None:
+        found: Origin = "hub" if is_hub_id(path) else "path"
+        if origin not in (None, found):
+            raise UsageError(f"data.origin={origin} does not go with data.path={path}. Remove one of them.")
+        return found, path
+    if origin == "sample":
+        return "sample", ""
+    if origin == "hub" and hub:
+        return "hub", hub
+    root = os.environ.get("RUNNER_DATA")
+    if root and (folder := Path(root).expanduser() / name).exists():
+        return "path", str(folder.absolute())
+    refusal = why_not_served(hub) if hub else Refusal("it has no copy on the hub")
+    # A rate limit passes, and the download waits for that.
+    if hub and origin is None and (refusal is None or refusal.rate_limited or is_cached()):
+        return "hub", hub
+    if origin is None and fallback == "sample":
+        return "sample", ""
+    why = f"there is no $RUNNER_DATA/{name}" + (f", and {refusal.reason}" if refusal and origin is None else "")
+    raise UsageError(f"data={name} needs data.path: {why}. {how_to_get}".rstrip())
 
 
 def _splits_in_use(place: str, names: list[str]) -> list[str]:

@@ -1,24 +1,26 @@
-"""The keys that say which rows of a table are held out, and the split that they give."""
+"""The keys that say which rows are held out, and the split that they give to a table, a stream and a mixture."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.console import notice
+from runner.console import excerpt, notice
 from runner.data.corpus import Columns
 from runner.data.scratch import Scratch, slices
-from runner.data.sources.cells import Cells, is_blank
-from runner.data.sources.ordering import hold_out_latest, read_times
+from runner.data.sources.cells import Cells, is_blank, is_numeric
 from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, hash_rows, lowest_rows
 from runner.errors import UsageError, require
 
-GROUP = "_group"  # a column that `Table.clean` may add: rows that are equal in it stay in one split
+GROUP = "_group"  # a column that `Source.clean` may add: rows that are equal in it stay in one split
 LEFT_OUT = -1
+COPY_OF_HELD_OUT, OVER_LIMIT = "copy_of_held_out", "over_limit"  # reasons for which rows are left out
 _DEFAULT_HELD_OUT = 0.1
-_SIZE_KEYS = {VAL: "val_size", TEST: "test_size"}
+SIZE_KEYS = {VAL: "val_size", TEST: "test_size"}
 
 
 @dataclass(kw_only=True)
@@ -30,11 +32,14 @@ class Splitting:
     fold: int | None = None
     limit: int | None = None
     order_by: str | int | None = None
+    drop_copies: bool = False
 
-    only_scored = False  # no config key: `evaluate` sets it, to get every usable row in the split of its file
+    @property
+    def is_streamed(self) -> bool:
+        return False
 
     def check_splitting(self) -> None:
-        for key in _SIZE_KEYS.values():
+        for key in SIZE_KEYS.values():
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key} is a share of the rows: from 0 to below 1.")
         require(self.limit is None or self.limit >= 1, "data.limit must be 1 or more.")
         require(0 <= self.split_seed < 2**64, "data.split_seed must be 0 or more, and below 2**64.")
@@ -53,17 +58,26 @@ class Splitting:
         self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
     ) -> np.ndarray:
         """Return TRAIN, VAL, TEST or LEFT_OUT for each row. A split that the data lacks is cut from TRAIN."""
-        if self.only_scored:
-            return np.where(usable, cells.official_split, LEFT_OUT)
+        splits = self._assign(cells, rows, columns, classes, usable)
+        if self.drop_copies:
+            inputs = hash_rows(rows.select(columns.inputs).columns, 0)
+            copies = (splits == TRAIN) & np.isin(inputs, inputs[splits > TRAIN])
+            splits[copies] = LEFT_OUT
+            cells.dropped[COPY_OF_HELD_OUT] += int(copies.sum())
+        return splits
+
+    def _assign(
+        self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
+    ) -> np.ndarray:
         scratch, groups = cells.scratch, [rows[name] for name in cells.names("data.group")]
-        by_content = self._content_hashes(rows, columns, usable, scratch)
+        by_content = self.content_hashes(rows, columns, usable, scratch)
         by_group = self._group_hashes(groups, by_content, scratch) if groups else by_content
         splits = np.full(len(rows), LEFT_OUT, dtype=np.int8)
         for split in (TRAIN, VAL, TEST):
             offered = usable & (cells.official_split == split)
             chosen = offered if self.limit is None else lowest_rows(by_content, offered, self.limit, scratch)
             splits[chosen] = split
-            cells.dropped["over_limit"] += int(offered.sum() - chosen.sum())
+            cells.dropped[OVER_LIMIT] += int(offered.sum() - chosen.sum())
         if repeats := _count_shared(by_group, splits, scratch):
             notice(f"{repeats:,} rows of the official validation and test files share an input or group with training.")
 
@@ -78,11 +92,11 @@ class Splitting:
                 notice(f"{repeats:,} of the latest rows, which are held out, repeat the input of a training row.")
             return splits
         splits[pool] = cut = assign_splits(pooled, classes, sizes[VAL], sizes[TEST], fold)
-        for split, key in _SIZE_KEYS.items():
+        for split, key in SIZE_KEYS.items():
             wanted, got = sizes[split] * len(cut), int((cut == split).sum())
             if split == TEST and self.folds is not None:
                 require(got, f"data.folds={self.folds} leaves fold {self.fold} of {len(cut)} rows empty. Lower it.")
-            if sizes[split] and not got:
+            if sizes[split] and not got and not self.is_streamed:  # a corpus may be a single document
                 raise UsageError(
                     f"data.{key}={sizes[split]:g} of {len(cut)} rows in {len(np.unique(pooled))} distinct "
                     f"groups is no row at all. Add rows, raise data.{key}, or set it to 0."
@@ -98,9 +112,9 @@ class Splitting:
     ) -> np.ndarray:
         require(cells.names("data.order_by"), "data.order_by cannot apply: this kind of data has no such column.")
         require(any(sizes.values()), "data.order_by cannot apply: no rows are cut from the training data. Remove it.")
-        times = read_times(cells, cells.names("data.order_by")[0], pool)
-        cut = hold_out_latest(times, groups, sizes[VAL], sizes[TEST])
-        for split, key in _SIZE_KEYS.items():
+        times = _read_times(cells, cells.names("data.order_by")[0], pool)
+        cut = _hold_out_latest(times, groups, sizes[VAL], sizes[TEST])
+        for split, key in SIZE_KEYS.items():
             wanted, got = sizes[split] * len(cut), int((cut == split).sum())
             outcome = f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal times and groups stay together."
             require(got or not wanted, f"{outcome} Raise data.{key}, or give data.order_by a finer column.")
@@ -108,7 +122,8 @@ class Splitting:
                 notice(outcome)
         return cut
 
-    def _content_hashes(self, rows: pa.Table, columns: Columns, usable: np.ndarray, scratch: Scratch) -> np.ndarray:
+    def content_hashes(self, rows: pa.Table, columns: Columns, usable: np.ndarray, scratch: Scratch) -> np.ndarray:
+        """Return uint64 [rows]: equal for rows that are copies of each other, and so belong in one split."""
         content = rows.select([GROUP] if GROUP in rows.column_names else columns.inputs)
         hashes = scratch.by_slice(len(rows), lambda part: hash_rows(content[part].columns, self.split_seed))
         if not columns.audio:
@@ -126,7 +141,7 @@ class Splitting:
     def _sizes(self, splits: np.ndarray) -> dict[int, float]:
         """Return the share of the training rows that is held out for VAL and for TEST."""
         sizes = {}
-        for split, key in _SIZE_KEYS.items():
+        for split, key in SIZE_KEYS.items():
             size, official = getattr(self, key), bool((splits == split).any())
             require(size is None or not official, f"data.{key} cannot apply: the data has that split. Remove the key.")
             sizes[split] = 0.0 if official else _DEFAULT_HELD_OUT if size is None else size
@@ -147,3 +162,57 @@ def _count_shared(hashes: np.ndarray, splits: np.ndarray, scratch: Scratch) -> i
         held_out = hashes[part][splits[part] > TRAIN]
         shared += int((trained_on.searchsorted(held_out, "right") > trained_on.searchsorted(held_out)).sum())
     return shared
+
+
+def _read_times(cells: Cells, column: str, wanted: np.ndarray) -> np.ndarray:
+    """Return a float64 for each of the `wanted` rows, which is higher for a later one."""
+    places, text = np.flatnonzero(wanted), cells.table[column]
+
+    def refusal(marked: np.ndarray, problem: str) -> UsageError:
+        row = int(places[marked.argmax()])
+        return UsageError(
+            f"{cells.locate(row)}: data.order_by: '{column}' is '{excerpt(text[row].as_py())}', {problem}"
+        )
+
+    own = pc.utf8_trim_whitespace(text.filter(wanted))
+    if is_numeric(own):
+        times = cells.numbers(column)[wanted]
+        if np.isnan(times).any():
+            raise refusal(np.isnan(times), "and every row needs a time. Fill it in, or remove the row.")
+        return times
+    distinct = pc.unique(own)
+    moments, of_row = [_moment(cell) for cell in distinct.to_pylist()], pc.index_in(own, distinct).to_numpy()
+    if (unread := np.array([moment is None for moment in moments])).any():
+        raise refusal(
+            unread[of_row],
+            "which is no ISO date. Write every row as 2024-03-31 or 2024-03-31T14:05:00, or every row as a number. "
+            "Other spellings are refused, since 03/04/2024 can mean March or April.",
+        )
+    read = [moment for moment in moments if moment is not None]
+    zoned = np.array([moment.tzinfo is not None for moment in read])
+    if zoned.any() and not zoned.all():
+        raise refusal(~zoned[of_row], "which has no time zone, while other rows have one. Give one to all or to none.")
+    return np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in read])[of_row]
+
+
+def _moment(cell: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(f"{cell}-01" if re.fullmatch(r"\d{4}-\d\d", cell) else cell)
+    except ValueError:
+        return None
+
+
+def _hold_out_latest(times: np.ndarray, groups: np.ndarray | None, val_size: float, test_size: float) -> np.ndarray:
+    """Return TEST for the latest rows, VAL for those before them, and TRAIN for the rest. Equal times stay together.
+
+    A group counts as late as its last row, so that no training row is later than the start of the held-out period.
+    """
+    if groups is not None:
+        distinct, group_of_row = np.unique(groups, return_inverse=True)
+        latest = np.full(len(distinct), -np.inf)
+        np.maximum.at(latest, group_of_row, times)
+        times = latest[group_of_row]
+    _, time_of_row, sizes = np.unique(-times, return_inverse=True, return_counts=True)
+    share_after = (np.cumsum(sizes) - sizes / 2) / len(times)
+    splits = np.where(share_after < test_size, TEST, np.where(share_after < test_size + val_size, VAL, TRAIN))
+    return splits.astype(np.int8)[time_of_row]

@@ -5,10 +5,11 @@ Nothing is drawn by chance, so a share is within a row of its weight at every mo
 """
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,6 @@ from runner.console import notice
 from runner.data.corpus import ID, Corpus, RowWindow, WindowRequest
 from runner.data.seeds import Purpose, generator
 from runner.data.streams.passes import Passes, Row
-from runner.data.streams.settings import OnEnd, check_count, check_weights
 from runner.errors import UsageError, nearest
 
 WINDOW_ROWS = 65_536
@@ -27,10 +27,24 @@ WINDOW_BYTES = 4 << 20
 _AHEAD_PARTS, _LEAST_AHEAD_ROWS = 16, 256
 
 TokenCounter = Callable[[pa.Table], np.ndarray]
+OnEnd = Literal["restart", "stop", "drop"]
+
+
+def check_count(key: str, value: Any, least: int = 1) -> None:
+    if value is not None and (type(value) is not int or value < least):
+        raise UsageError(f"{key} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_weights(weights: Mapping[str, Any]) -> None:
+    for name, weight in weights.items():
+        if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+            raise UsageError(f"The weight of source {name} must be a number of at least 0, not {weight!r}.")
+    if not any(weights.values()):
+        raise UsageError("Every source has weight 0. Set data.sources.NAME.weight above 0 for at least one.")
 
 
 @dataclass(frozen=True)
-class Part:
+class MixedSource:
     name: str
     weight: float
     on_end: OnEnd
@@ -59,7 +73,7 @@ class Place:
 class _Feed:
     """A source's open pass. Rows read ahead are not in `place`, so a new feed at that place gives the same rows."""
 
-    def __init__(self, part: Part, place: Place, seed: int) -> None:
+    def __init__(self, part: MixedSource, place: Place, seed: int) -> None:
         self.part, self.place, self._seed = part, place, seed
         self._rows: Generator[Row, None, None] | None = None
         self._ahead: deque[Row] = deque()
@@ -115,8 +129,9 @@ class _Feed:
 
 @dataclass(kw_only=True)
 class Mixture(Corpus):
-    parts: list[Part]
+    parts: list[MixedSource]
     by_tokens: bool
+    window_scale: int | None = None  # None: a window grows with the step
     streamed: bool = True
     _feeds: list[_Feed] = field(default_factory=list, init=False, repr=False)
     _feeds_at: tuple[int, Any] | None = field(default=None, init=False, repr=False)  # seed and cursor

@@ -1,20 +1,22 @@
 """One pass over a source's training rows, from any place in it. The seed and the pass's number give its order."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
-from runner.data.corpus import ID, SOURCE
-from runner.data.files import DataFile
-from runner.data.files.transport import Unreachable, Unreadable
-from runner.data.streams.formats import Reader
-from runner.errors import RunError
+from runner.data.corpus import SOURCE
+from runner.data.files import DataFile, TableReader
+from runner.data.files.formats.base import EmptyFile
+from runner.data.files.transport import ReadFailure, RetryPolicy, Unreachable, Unreadable
+from runner.errors import RunError, UsageError
+
+if TYPE_CHECKING:
+    from runner.data.streams.stream import Streamable
 
 
 class Row(NamedTuple):
@@ -36,27 +38,28 @@ class Passes(Protocol):
     def table(self, items: Sequence[Any]) -> pa.Table: ...
 
 
-def content_hash(text: bytes, split_seed: int) -> int:
-    return xxhash.xxh3_64_intdigest(text.strip(), split_seed)
+def row_id(source: "Streamable", shard: DataFile, row: int) -> str:
+    return f"{source.context.member}/{shard.name}:{row}"
 
 
-def text_table(source: str, column: str, texts: Sequence[bytes], ids: Sequence[str]) -> pa.Table:
-    cells = {column: texts, ID: ids, SOURCE: [source] * len(ids)}
-    return pa.table({name: pa.array(values, pa.large_string()) for name, values in cells.items()})
+def with_source(rows: pa.Table, name: str | None) -> pa.Table:
+    return rows.append_column(SOURCE, pa.repeat(pa.scalar(name, pa.large_string()), len(rows)))
 
 
-def row_id(source: str, shard: DataFile, row: int) -> str:
-    return f"{source}/{shard.name}:{row}"
+def text_bytes(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    """Count each row's bytes in those of these columns that hold strings."""
+    strings = [rows[name] for name in columns if rows[name].type == pa.large_string()]
+    return sum((pc.binary_length(cells).to_numpy() for cells in strings), np.zeros(len(rows), np.int64))
 
 
 class TablePasses:
-    """Rows in memory, shuffled anew for each pass."""
+    """Rows in memory, shuffled anew for each pass. `sizes` has the bytes of text that each counts for in a window."""
 
     in_memory = True
 
-    def __init__(self, rows: pa.Table, text: Sequence[str]) -> None:
+    def __init__(self, rows: pa.Table, sizes: np.ndarray) -> None:
         self._rows = rows.combine_chunks()  # `take` would join the chunks on every call
-        self._sizes = sum((pc.binary_length(rows[name]).to_numpy() for name in text), np.zeros(len(rows), np.int64))
+        self._sizes = sizes
 
     def rows(self, order: np.random.Generator, shard: int, row: int) -> Generator[Row, None, None]:
         for done, place in enumerate(order.permutation(len(self._rows))[row:], row + 1):
@@ -70,11 +73,10 @@ class TablePasses:
 class FilePasses:
     """Shards in a new order for each pass, each read from its start to its end."""
 
-    reader: Reader
+    source: "Streamable"
     shards: list[DataFile]
-    column: str
-    held_out: frozenset[int]  # content hashes
-    split_seed: int
+    held_out: frozenset[int]  # the `copy_hash` of each row that is not trained on
+    columns: list[str]
 
     in_memory = False
 
@@ -83,19 +85,51 @@ class FilePasses:
         for at, number in enumerate(order.permutation(len(self.shards))[shard:].tolist(), shard):
             file, skip = self.shards[number], row if at == shard else 0
             try:
-                with closing(self.reader.texts(file, skip)) as texts:
+                with closing(Texts(self.source, file, skip)) as texts:
                     for done, text in enumerate(texts, skip + 1):
                         if not text:
                             blank += 1
-                        elif content_hash(self.reader.split_by(text), self.split_seed) in self.held_out:
+                        elif self.source.copy_hash(text) in self.held_out:
                             held_out += 1
                         else:
-                            yield Row(
-                                (text, row_id(self.reader.source, file, done)), len(text), at, done, blank, held_out
-                            )
+                            yield Row((text, row_id(self.source, file, done)), len(text), at, done, blank, held_out)
                             blank = held_out = 0
             except (Unreachable, Unreadable) as error:
-                raise RunError(f"Source {self.reader.source}: cannot read {file}: {error.args[1]}.") from None
+                raise RunError(self.source.context.named(f"cannot read {file}: {error.args[1]}.")) from None
 
     def table(self, items: Sequence[Any]) -> pa.Table:
-        return text_table(self.reader.source, self.column, [item[0] for item in items], [item[1] for item in items])
+        rows = self.source.rows_of([item[0] for item in items], [item[1] for item in items])
+        return with_source(rows.select(self.columns), self.source.context.member)
+
+
+class Texts:
+    """The rows of one file after the first `skip`, each as one UTF-8 text. That is empty where a row is of no use."""
+
+    def __init__(self, source: "Streamable", file: DataFile, skip: int = 0) -> None:
+        self.source, self.file = source, replace(file, retry=RetryPolicy(source.retries, source.retry_wait_s))
+        self._reader: TableReader | None = None
+        self._texts = self._read(skip)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._texts
+
+    def bytes_read(self) -> float:
+        """Say how much of the stored file the rows so far stand for."""
+        return self._reader.bytes_read() if self._reader else 0
+
+    def close(self) -> None:
+        self._texts.close()
+        for message in self._reader.notices if self._reader else ():
+            self.source.tell_once(message)
+
+    def _read(self, skip: int) -> Generator[bytes, None, None]:
+        try:
+            self._reader = self.source.open_shard(self.file)
+            for text in self.source.texts(self._reader, skip):
+                yield b"" if text.isspace() else text.encode(errors="replace")  # JSON can spell half a character
+        except EmptyFile:
+            return
+        except ReadFailure:
+            raise
+        except UsageError as error:
+            raise UsageError(self.source.context.named(str(error))) from None

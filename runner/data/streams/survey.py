@@ -1,65 +1,60 @@
 """One bounded read of a split at the start. It takes in the whole of a small source, and a sample of a large one."""
 
+import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
-from runner.console import notice
+from runner.console import notice, progress
+from runner.data.cache import Cache
 from runner.data.files import DataFile
 from runner.data.files.objects import LoadedRows
 from runner.data.files.transport import Unreachable, Unreadable
-from runner.data.split import choose_rows
-from runner.data.streams.formats import Reader, Texts
-from runner.data.streams.passes import content_hash, row_id, text_table
+from runner.data.sources.cells import Part
+from runner.data.streams.passes import Texts, row_id
 from runner.errors import RunError, UsageError
 
+if TYPE_CHECKING:
+    from runner.data.streams.stream import Streamable
+
+MOST_BYTES_HASHED = 4 << 30  # of a source; a larger one is hashed in evenly spaced blocks that add up to this
+_BLOCK_BYTES = 1 << 20
 _SHARDS_AT_ONCE = 4
 _TURN_BYTES = 512 << 10
 _ROW_OVERHEAD = 64  # bytes of id and hash, so that short rows are bounded too
 
 
-@dataclass(frozen=True)
-class Survey:
-    rows: pa.Table  # text, ID, SOURCE; usable rows in the files' order
-    hashes: np.ndarray  # uint64 [rows]
+@dataclass
+class Survey(Part):
+    """The usable rows that were read, in the files' order. They are parsed and split like those of a table's file."""
+
+    source: "Streamable"
+    split: int
+    texts: list[bytes]
+    ids: list[str]
     blank: int = 0
     whole: bool = True
     share_read: float | None = 1.0  # of the bytes; unknown for a remote source that was not read whole
 
-    def take(self, places: np.ndarray) -> "Survey":
-        return replace(self, rows=self.rows.take(places), hashes=self.hashes[places])
+    def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
+        yield self.source.rows_of(self.texts, self.ids)
 
-    def within(self, places: np.ndarray, rows: int | None, size: float) -> np.ndarray:
-        """Return those of `places` that fit both caps, at least one, picked by hash and so evenly from all over."""
-        by_hash = places[np.argsort(self.hashes[places].byteswap(), kind="stable")]
-        sizes = pc.binary_length(self.rows[0]).to_numpy()[by_hash]
-        return np.sort(by_hash[: max(np.searchsorted(np.cumsum(sizes), size, "right"), 1)][:rows])
+    def locate(self, row: int) -> str:
+        return self.ids[row]
 
-    def limited(self, limit: int | None) -> "Survey":
-        return self if limit is None else replace(self.take(choose_rows(self.hashes, limit)), whole=True)
-
-    def digest(self) -> bytes:
-        digest = xxhash.xxh3_128()
-        for batch in self.rows.to_batches(4096):
-            digest.update("".join(text + "\0" for text in batch[0].to_pylist()).encode())
-        return digest.digest()
+    def numbers(self, cells: pa.ChunkedArray, column: str, first_row: int) -> np.ndarray:
+        raise UsageError(f"A stream holds texts, so '{column}' cannot be read as numbers. Use data=table.")
 
 
-def survey_texts(reader: Reader, column: str, texts: Sequence[bytes], ids: Sequence[str], split_seed: int) -> Survey:
-    hashes = np.array([content_hash(reader.split_by(text), split_seed) for text in texts], dtype=np.uint64)
-    return Survey(text_table(reader.source, column, texts, ids), hashes)
-
-
-def survey_files(
-    reader: Reader, shards: list[DataFile], column: str, split_seed: int, size: float, least_rows: int = 0
-) -> Survey:
-    """Reads about `size` bytes of text, in turns from shards far apart, since shards are often sorted by topic."""
+def survey_files(source: "Streamable", split: int, shards: list[DataFile], size: float, least_rows: int = 0) -> Survey:
+    """Read about `size` bytes of text, in turns from shards far apart, since shards are often sorted by topic."""
     stride = -(-len(shards) // _SHARDS_AT_ONCE)
     waiting = deque(sorted(range(len(shards)), key=lambda number: number % stride))
     reading: deque[tuple[int, Texts, int]] = deque()  # shard, its texts, rows done
@@ -69,11 +64,11 @@ def survey_files(
         while (waiting or reading) and (size > 0 or rows < least_rows):
             if waiting and len(reading) < _SHARDS_AT_ONCE:
                 number, done = waiting.popleft(), 0
-                texts = stack.enter_context(closing(reader.texts(shards[number])))
+                texts = stack.enter_context(closing(Texts(source, shards[number])))
             else:
                 number, texts, done = reading.popleft()
-            turn, ended = _read(texts, reader, shards[number], _TURN_BYTES)
-            ids = [row_id(reader.source, shards[number], row) for row, text in enumerate(turn, done + 1) if text]
+            turn, ended = _read(texts, _TURN_BYTES)
+            ids = [row_id(source, shards[number], row) for row, text in enumerate(turn, done + 1) if text]
             found.append((number, list(filter(None, turn)), ids))
             rows, blank = rows + len(ids), blank + len(turn) - len(ids)
             size -= sum(map(len, turn)) + _ROW_OVERHEAD * len(turn)
@@ -86,32 +81,30 @@ def survey_files(
     found.sort(key=lambda turn: turn[0])
     all_texts, all_ids = [text for turn in found for text in turn[1]], [name for turn in found for name in turn[2]]
     whole, total = not (waiting or reading), sum(shard.size or 0 for shard in shards)
-    share_read = 1.0 if whole else read / total if total else None
-    survey = survey_texts(reader, column, all_texts, all_ids, split_seed)
-    return replace(survey, blank=blank, whole=whole, share_read=share_read)
+    return Survey(source, split, all_texts, all_ids, blank, whole, 1.0 if whole else read / total if total else None)
 
 
-def without_copies(reader: Reader, shards: list[DataFile]) -> list[DataFile]:
-    """Leaves out a local file that starts with the same rows as one of another format, as an unpacked copy does."""
+def without_copies(source: "Streamable", shards: list[DataFile]) -> list[DataFile]:
+    """Leave out a local file that starts with the same rows as one of another format, as an unpacked copy does."""
     kinds = [shard.name.rpartition(".")[2] for shard in shards]
     if len(set(kinds)) == 1 or shards[0].remote or isinstance(shards[0], LoadedRows):
         return shards
     first: dict[bytes, tuple[DataFile, str]] = {}
     kept = []
     for shard, kind in zip(shards, kinds, strict=True):
-        with closing(reader.texts(shard)) as texts:
-            start = xxhash.xxh3_128_digest(b"\0".join(_read(texts, reader, shard, 128 << 10)[0]))
+        with closing(Texts(source, shard)) as texts:
+            start = xxhash.xxh3_128_digest(b"\0".join(_read(texts, 128 << 10)[0]))
         original, its_kind = first.setdefault(start, (shard, kind))
         if its_kind == kind:
             kept.append(shard)
         else:
-            notice(f"Source {reader.source}: {shard.name} is left out, as it starts with the rows of {original.name}.")
+            notice(source.context.named(f"{shard.name} is left out, as it starts with the rows of {original.name}."))
     return kept
 
 
-def _read(texts: Texts, reader: Reader, shard: DataFile, size: int) -> tuple[list[bytes], bool]:
+def _read(texts: Texts, size: int) -> tuple[list[bytes], bool]:
     """Return the next rows, and whether they are the shard's last."""
-    turn = []
+    turn, context = [], texts.source.context
     try:
         for text in texts:
             turn.append(text)
@@ -120,8 +113,35 @@ def _read(texts: Texts, reader: Reader, shard: DataFile, size: int) -> tuple[lis
                 return turn, False
     except Unreadable as error:
         raise UsageError(
-            f"Source {reader.source}: cannot read {shard}: {error.args[1]}. Check {reader.key}.path."
+            context.named(f"cannot read {texts.file}: {error.args[1]}. Check {context.key}.path.")
         ) from None
     except Unreachable as error:
-        raise RunError(f"Source {reader.source}: cannot read {shard}: {error.args[1]}.") from None
+        raise RunError(context.named(f"cannot read {texts.file}: {error.args[1]}.")) from None
     return turn, True
+
+
+def fingerprint(shards: Sequence[DataFile], cache: Cache) -> bytes:
+    """Hash local files, so that a resume notices an edit in the part that the survey does not read.
+
+    The hash is cached until a file is touched or moved, so most launches read nothing.
+    """
+    paths = list(dict.fromkeys(shard.location for shard in shards if os.path.isfile(shard.location)))
+    if not paths:
+        return b""
+    states = [(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) for found in map(os.stat, paths)]
+    sizes = [state[1] for state in states]
+    stride = _BLOCK_BYTES * max(1, -(-sum(sizes) // MOST_BYTES_HASHED))
+
+    def build(folder: Path) -> None:
+        digest, done = xxhash.xxh3_128(), 0
+        with progress("Hashing the files", sum(sizes)) as update:
+            for path, size in zip(paths, sizes, strict=True):
+                with open(path, "rb") as file:
+                    for start in range(0, size, stride):
+                        file.seek(start)
+                        digest.update(file.read(_BLOCK_BYTES))
+                        update(done + start)
+                done += size
+        (folder / "digest").write_bytes(digest.digest())
+
+    return (cache.entry("streams", [paths, states, stride], build) / "digest").read_bytes()

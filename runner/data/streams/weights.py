@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.data.feedback import Feedback, hint_for
-from runner.data.streams.settings import check_weights
+from runner.data.streams.mixture import check_weights
 from runner.errors import Between, UsageError, nearest, require
 
 

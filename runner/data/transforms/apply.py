@@ -26,6 +26,7 @@ from runner.data.transforms.cell_types import own_types, restored, text_types, w
 from runner.errors import UsageError, nearest
 
 # Rows that share a generator. It is fixed, so the items do not depend on how many workers there are.
+OFFERED = ("columns", "task", "has_classes")  # of the corpus: a transform gets those that it has a parameter for
 _CHUNK_ROWS = 500
 _NO_FEEDBACK = Feedback()
 
@@ -119,10 +120,12 @@ def _apply(
     # `take` copies; a slice would be pickled with the whole window behind it.
     chunks = (shown.take(np.arange(start, min(start + size, len(rows)))) for start in range(0, len(rows), size))
 
+    offered = {name: getattr(corpus, name) for name in OFFERED}
+
     def job(index: int, chunk: pa.Table) -> tuple[Any, ...]:
         losses = feedback.losses_of(chunk[ROW].to_numpy()) if "loss" in transform.asks else None
         rng = generator(seed, Purpose.TRANSFORM, *key, index)
-        return transform, chunk, corpus.columns, corpus.task, rng, feedback.arguments(transform.asks, losses)
+        return transform, chunk, offered, rng, feedback.arguments(transform.asks, losses)
 
     jobs = (job(index, chunk) for index, chunk in enumerate(chunks))
     items = pa.concat_tables(workers.map(_on_rows if transform.takes == "row" else _on_window, jobs))
@@ -130,9 +133,10 @@ def _apply(
 
 
 def _on_rows(
-    transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator, asked: dict[str, Any]
+    transform: Transform, rows: pa.Table, offered: dict[str, Any], rng: np.random.Generator, asked: dict[str, Any]
 ) -> pa.Table:
-    function, items, losses = transform.bound(columns=columns, task=task), [], asked.get("loss")
+    columns: Columns = offered["columns"]
+    function, items, losses = transform.bound(**offered), [], asked.get("loss")
     for place, row in enumerate(rows.to_pylist()):
         if losses is not None:
             asked["loss"] = None if math.isnan(losses[place]) else float(losses[place])
@@ -161,12 +165,11 @@ def _on_rows(
 
 
 def _on_window(
-    transform: Transform, rows: pa.Table, columns: Columns, task: str, rng: np.random.Generator, asked: dict[str, Any]
+    transform: Transform, rows: pa.Table, offered: dict[str, Any], rng: np.random.Generator, asked: dict[str, Any]
 ) -> pa.Table:
+    columns: Columns = offered["columns"]
     try:
-        result = transform.bound(columns=columns, task=task)(
-            rows.to_pandas() if transform.takes == "pandas" else rows, rng, **asked
-        )
+        result = transform.bound(**offered)(rows.to_pandas() if transform.takes == "pandas" else rows, rng, **asked)
     except UsageError:
         raise
     except Exception as error:

@@ -30,7 +30,7 @@ def own_types(corpus: Corpus) -> dict[str, pa.DataType]:
 def _find_own_types(corpus: Corpus) -> dict[str, pa.DataType]:
     types = {}
     for name in corpus.train.column_names:
-        is_class = name in corpus.columns.target and corpus.task in ("binary", "multiclass")
+        is_class = name in corpus.columns.target and corpus.named_classes
         free = name in corpus.columns.categorical or name not in (*corpus.columns.used, ID, SOURCE)
         if corpus.train[name].type != pa.large_string() or not (is_class or free):
             continue

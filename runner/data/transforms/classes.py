@@ -15,13 +15,14 @@ def resample_classes(
     rng: np.random.Generator,
     columns: Columns,
     task: str,
+    has_classes: bool,
     balance: Annotated[float, Between(0, 1)] = 1.0,
 ) -> pa.Table:
     """Draw about as many items as there are rows: at `balance` 1 equally many of each class, at 0 as they come.
 
     A multilabel row's class is its rarest label. No row is repeated before all of its class are taken.
     """
-    require(task in ("binary", "multiclass", "multilabel"), f"Resampling classes cannot apply to a {task} task.")
+    require(has_classes, f"Resampling classes cannot apply to a {task} task.")
     if pa.types.is_floating(table[columns.target[0]].type):
         classes = rarest_labels(np.stack([table[name].to_numpy() >= 0.5 for name in columns.target], axis=1))
     else:

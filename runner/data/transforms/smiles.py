@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.data.corpus import Columns
-from runner.data.sources.molecules import chemistry
+from runner.data.parsers.molecules import chemistry
 from runner.errors import Between, require
 
 

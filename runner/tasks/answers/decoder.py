@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.audio.corpus import SpeechCorpus
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Columns, Corpus
@@ -194,4 +193,4 @@ class DecoderField(TargetField):
 
 
 def normalizer_of(corpus: Corpus) -> dict[str, Any] | None:
-    return asdict(corpus.normalizer) if isinstance(corpus, SpeechCorpus) else None
+    return asdict(corpus.speech.normalizer) if corpus.speech else None

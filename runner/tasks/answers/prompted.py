@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
+from runner.data.answers.conversations import Message, Unusable, as_messages, message
 from runner.data.answers.rendered import Conversations, Outcome, concatenated
 from runner.data.answers.shortening import shorten
 from runner.data.answers.template import END_OF_REASONING, ChatTemplate, Encoded, Piece, Refused
@@ -25,7 +26,6 @@ from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.padding.base import NO_LIMIT
 from runner.data.scratch import slices
-from runner.data.sources.conversations import Message, Unusable, as_messages, message
 from runner.data.targets import StepTarget
 from runner.data.tokenizers.base import Tokenizer, source_digest
 from runner.errors import UsageError, require

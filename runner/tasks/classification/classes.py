@@ -17,14 +17,6 @@ MOST_INTEGER_CLASSES = 20  # more whole numbers than this are classes only if th
 _OFTEN_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 
 
-def in_label_order(labels: Sequence[str] | set[str]) -> list[str]:
-    """Sort labels, by their values if they are all numbers."""
-    try:
-        return sorted(sorted(labels), key=float)
-    except ValueError:
-        return sorted(labels)
-
-
 def with_positive(labels: tuple[str, ...], task: TaskName, positive: str | None, listed: bool) -> tuple[str, ...]:
     """Put the positive class of a binary task second. `listed` says that data.labels has settled the order."""
     if positive is None:

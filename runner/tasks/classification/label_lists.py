@@ -21,7 +21,6 @@ from runner.data.sources.cells import Cells, is_numeric
 from runner.data.sources.target_reader import TargetKeys
 from runner.errors import UsageError, require
 from runner.tasks.classification.classes import MOST_INTEGER_CLASSES
-from runner.tasks.classification.classes import in_label_order as in_label_order
 
 _CELLS_AT_ONCE = 1 << 22
 _NAMED_SEPARATORS = {"comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "tab": "\t"}

@@ -14,12 +14,12 @@ from runner.data.fields.base import Fitting, chunks
 from runner.data.fields.target import TargetField
 from runner.data.items import Items
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric
+from runner.data.sources.cells import Cells, in_label_order, is_numeric
 from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column, with_class_numbers
 from runner.data.split import TEST, TRAIN, VAL, rarest_labels
 from runner.data.targets import RowTarget
 from runner.errors import UsageError, nearest, require
-from runner.tasks.classification.classes import in_label_order, read_classes, unknown_to_the_model, with_positive
+from runner.tasks.classification.classes import read_classes, unknown_to_the_model, with_positive
 from runner.tasks.classification.label_lists import LabelLists, find_lists
 from runner.tasks.decisions import PLAIN_THRESHOLD, Decisions
 from runner.tasks.regression.target import masked_target, read_numbers, refuse_empty_columns, target_floats

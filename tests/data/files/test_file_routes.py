@@ -13,14 +13,14 @@ import pytest
 import soundfile
 from file_support import delimited, json_lines, parquet, workbook, zipped
 
-from runner.data.audio.source import Audio
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Columns
-from runner.data.sources.new_rows import NewRows
-from runner.data.sources.table import Table
-from runner.data.streams.tables import TableMix, TableSource
-from runner.data.streams.text import Text
+from runner.data.new_rows import NewRows
+from runner.data.parsers.clips import Audio
+from runner.data.parsers.table import Table, TableMix
+from runner.data.parsers.text import Text
+from runner.data.source import Member
 from runner.errors import UsageError
 
 WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
@@ -90,7 +90,7 @@ def stream(path, text, context):
 
 
 def mixture(path, text, context):
-    sources = {"only": TableSource(path=path)}
+    sources = {"only": Member(path=path)}
     corpus = TableMix(sources=sources, text=text, task="language_model", context=context, **ALL_ROWS).open()
     return corpus.head[corpus.columns.text[0]].to_pylist()
 
@@ -119,7 +119,7 @@ def test_every_way_of_saving_gives_the_same_rows_by_every_route(tmp_path, contex
         assert stream(path, None, context) == TEXTS
     if name in WAYS:
         soundfile.write(tmp_path / "clip.wav", np.zeros(16_000), 8000)
-        speech = Audio(path=path, context=context, **ALL_ROWS).open()
+        speech = Audio(task="ctc", path=path, context=context, **ALL_ROWS).open()
         heard = speech.head[speech.columns.target[0]].to_pylist()
         assert [words.split()[:2] for words in (text.replace(",", "") for text in heard)] == [
             ["café", w] for w in WORDS
@@ -165,11 +165,3 @@ def test_a_header_without_rows_is_not_trained_on(tmp_path, context):
 def test_a_stream_of_an_unnamed_table_asks_for_its_column(tmp_path, context):
     with pytest.raises(UsageError, match="data.text.*no column 'text'.*id, body"):
         stream(save(tmp_path, "a.txt", "id,body\n1,a\n2,b\n"), None, context)
-
-
-def test_a_stream_of_format_1_reads_as_it_began(tmp_path, context):
-    old = Context(context.cache, format=1)
-    assert stream(save(tmp_path, "a.txt", CSV), "text", old) == CSV.splitlines()
-    assert stream(save(tmp_path, "a.csv", WAYS_OF_TEXT["headerless.csv"][0]), None, old) == TEXTS[1:]
-    numbers = save(tmp_path, "a.jsonl", json_lines([{"text": 3.0}, {"text": True}]))
-    assert (stream(numbers, None, old), stream(numbers, None, context)) == (["3.0", "True"], ["3", "true"])

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 import soundfile
 
-from runner.data.audio.source import Audio
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import DataFile
 from runner.data.files.locate.paths import choose_files, find_tables, find_texts
 from runner.data.files.locate.split_names import sort_into_splits
-from runner.data.sources.table import Table
-from runner.data.streams.tables import TableMix, TableSource
-from runner.data.streams.text import Text
+from runner.data.parsers.clips import Audio
+from runner.data.parsers.table import Table, TableMix
+from runner.data.parsers.text import Text
+from runner.data.source import Member
 from runner.errors import UsageError
 
 
@@ -32,9 +32,9 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def source(tmp_path):
-    def source(kind, format=2, **keys):
+    def source(kind, **keys):
         usual = {Table: {"text": "text", "target": "label"}, Text: {"name": "text"}}.get(kind, {})
-        return kind(context=Context(Cache(tmp_path / "cache"), format), **usual | keys).open()
+        return kind(context=Context(Cache(tmp_path / "cache")), **usual | keys).open()
 
     return source
 
@@ -176,8 +176,8 @@ def test_public_data_that_is_unclear_is_offered_settings_that_work(real_data, tm
         ("g2p", "fre_train.tsv | fre_dev.tsv | fre_test.tsv"),
     ):
         with pytest.raises(UsageError) as error:
-            Table(path=str(real_data / folder)).files(tmp_path)
-        assert shown(Table(**offered(error)).files(tmp_path)[1]) == splits
+            Table(path=str(real_data / folder)).locate(tmp_path)
+        assert shown(Table(**offered(error)).locate(tmp_path)[1]) == splits
 
 
 @pytest.mark.parametrize("kind", [Table, Text])
@@ -243,7 +243,7 @@ def test_test_labels_stay_with_their_test_file(source, keys):
 
 def test_each_source_of_a_mixture_names_its_own_held_out_files(source):
     write_tables("a.csv", "b.csv", "held.csv")
-    sources = {"a": TableSource(path="a.csv", test_path="held.csv"), "b": TableSource(path="b.csv", test_size=0)}
+    sources = {"a": Member(path="a.csv", test_path="held.csv"), "b": Member(path="b.csv", test_size=0)}
     corpus = source(TableMix, name="mix", text="text", target="label", sources=sources)
     assert origins(corpus.test) == {"held.csv"}
 
@@ -304,12 +304,12 @@ def test_a_folder_a_class_under_train_and_test(source, keys):
     assert len(corpus.train) + len(corpus.val) == len(corpus.test) == 20
 
 
-def test_a_run_of_format_1_keeps_its_files_and_splits(source):
+def test_listed_files_are_read_whatever_their_names(source):
     write_tables("split/train/0.csv", "split/test/0.csv")
-    assert len(origins(source(Table, format=1, path="split/*/0.csv").train)) == 2
+    assert len(origins(source(Table, path="split", files={"train": ["train/0.csv", "test/0.csv"]}).train)) == 2
     names = "the-night-train.txt", "how-to-test-soil.txt", "garden.txt", "kitchen.txt", "winter.txt"
     write({f"articles/{name}": "".join(f"{name} {n}\n" for n in range(20)) for name in names})
-    then = source(Text, format=1, path="articles")
+    then = source(Text, path="articles", files={"train": [names[0]], "test": [names[1]]})
     assert (origins(then.train), origins(then.test)) == ({names[0]}, {names[1]})
     assert origins(source(Text, path="articles").train) == set(names)
 
@@ -365,7 +365,6 @@ def test_a_copy_of_a_table_under_an_unrelated_name(source, capsys):
         source(Table, path="formats")
     key, _, path = shlex.split(str(refusal.value))[-1].partition("=")
     assert key == "data.path" and len(source(Table, path=path).train) == 32
-    assert len(source(Table, format=1, path="formats").train) == 64
 
     write({"one/all.csv": rows("a", 40), "one/head.csv": rows("a", 25), "one/more.csv": rows("b", 40)})
     source(Table, path="one")

@@ -19,15 +19,15 @@ from server_support import remote
 from stream_support import lines
 from support import TINY, read_csv, succeed, train
 
-from runner.data.audio.source import Audio
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Columns, WindowRequest
 from runner.data.files import objects
-from runner.data.sources.new_rows import NewRows
-from runner.data.sources.table import Table
-from runner.data.streams import text_corpus
-from runner.data.streams.text import Text
+from runner.data.new_rows import NewRows
+from runner.data.parsers.clips import Audio
+from runner.data.parsers.table import Table
+from runner.data.parsers.text import Text
+from runner.data.streams import stream
 from runner.errors import UsageError
 
 MOODS = datasets.ClassLabel(names=["sad", "happy"])  # not in the order of the alphabet
@@ -35,7 +35,7 @@ MOODS = datasets.ClassLabel(names=["sad", "happy"])  # not in the order of the a
 
 @pytest.fixture
 def context(tmp_path):
-    return lambda rows=None, format=2: Context(Cache(tmp_path / "cache"), format, rows)
+    return lambda rows=None: Context(Cache(tmp_path / "cache"), rows)
 
 
 @pytest.fixture
@@ -135,14 +135,12 @@ def test_class_labels_keep_their_names_and_order_in_objects_and_files(context, t
         assert pairs(corpus, "text", "label") == sorted((f"row {n}", "happy" if n % 3 else "sad") for n in range(60))
     assert opened(context(rows), labels=[1, 0]).labels == ("happy", "sad")
     assert pairs(opened(context(rows), task="regression"), "label") == [(0,)] * 20 + [(1,)] * 40
-    assert opened(context(format=1), path=str(tmp_path / "rows.parquet"), drop_labels=[-1]).labels == ("0", "1")
 
 
-@pytest.mark.parametrize("format, categories", [(1, ["1", "0"]), (2, ["happy", "sad"])])
-def test_a_model_predicts_on_class_labels_as_it_was_trained_on_them(tmp_path, format, categories):
+def test_a_model_predicts_on_class_labels_as_it_was_trained_on_them(tmp_path):
     labelled([1, 0]).to_parquet(path := str(tmp_path / "rows.parquet"))
-    (rows,) = NewRows().read([path], Columns(categorical=("label",)), {}, format)
-    assert rows["label"].to_pylist() == categories
+    (rows,) = NewRows().read([path], Columns(categorical=("label",)), {})
+    assert rows["label"].to_pylist() == ["happy", "sad"]
 
 
 def test_each_split_is_read_with_its_own_names(context):
@@ -171,7 +169,6 @@ def test_a_held_out_split_of_minus_ones_is_unlabelled(context, tmp_path, feature
         rows.to_csv(tmp_path / f"{name}.csv")
     for corpus in opened(context(splits)), opened(context(), path=str(tmp_path)):
         assert corpus.dropped == {"unlabelled": 9} and len(corpus.test) == 6 and "-1" not in corpus.labels
-    assert len(opened(context(format=1), path=str(tmp_path)).test) == 9
 
 
 def test_minus_one_is_a_label_where_training_has_it(context):
@@ -199,7 +196,7 @@ def test_a_saved_folder_is_only_the_shards_that_it_lists(context, tmp_path):
 
 @pytest.mark.parametrize("kind", ["iterable", "dataset", "saved"])
 def test_a_stream_of_rows_goes_on_exactly_from_any_cursor(context, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 1)
+    monkeypatch.setattr(stream, "SURVEY_BYTES", 1)
     monkeypatch.setattr("runner.data.streams.survey._TURN_BYTES", 2000)
     monkeypatch.setattr(objects, "_ROWS_IN_SHARD", 400)
     texts = lines("a", 1500)
@@ -244,8 +241,8 @@ def test_speech_comes_from_a_dataset_its_saved_folder_and_an_audio_folder(contex
     for name, body in audio_folder().items():
         (file := tmp_path / "folder" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(body)
-    sources = [Audio(context=context(), path=str(tmp_path / name)) for name in ("saved", "folder")]
-    for source in *sources, Audio(context=context(rows.shuffle(seed=0))):
+    sources = [Audio(task="ctc", context=context(), path=str(tmp_path / name)) for name in ("saved", "folder")]
+    for source in *sources, Audio(task="ctc", context=context(rows.shuffle(seed=0))):
         corpus = source.open()
         found = pairs(corpus, corpus.columns.target[0], "_seconds")
         assert found == [("a" * (n + 1), pytest.approx(0.5 + n / 100)) for n in range(15)]
@@ -265,13 +262,13 @@ def test_the_wait_after_a_429_is_the_one_in_the_rate_limit_header(server, waits,
 _HUB_SESSION = """
 import json, sys
 import datasets
-from runner.data.audio.source import Audio
+from runner.data.parsers.clips import Audio
 from runner.data.cache import Cache
 from runner.data.cache import Cache
 from runner.data.context import Context
-from runner.data.sources.new_rows import NewRows
-from runner.data.sources.table import Table
-from runner.data.streams.text import Text
+from runner.data.new_rows import NewRows
+from runner.data.parsers.table import Table
+from runner.data.parsers.text import Text
 
 datasets.config.USE_PARQUET_EXPORT = False  # that service has another address than the stand-in
 for line in sys.stdin:

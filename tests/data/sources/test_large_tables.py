@@ -14,10 +14,10 @@ from runner.data import cache as cache_module
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
+from runner.data.parsers.table import Table
 from runner.data.scratch import Scratch
 from runner.data.sources.cells import Cells, Part
-from runner.data.sources.table import Table
-from runner.data.sources.table_cache import in_scratch
+from runner.data.sources.parsed import in_scratch
 from runner.data.split import TEST, TRAIN, choose_rows, lowest_rows
 from runner.data.tokenizers.vocabulary import Words
 from runner.errors import UsageError
@@ -35,9 +35,9 @@ def write(path, rows=300, last=None):
     return path
 
 
-def opened(path, format=2, **keys):
+def opened(path, **keys):
     keys = {"text": "text", "target": "label", **keys}
-    return Table(context=Context(Cache(path.parent / "cache"), format), path=str(path), **keys).open()
+    return Table(context=Context(Cache(path.parent / "cache")), path=str(path), **keys).open()
 
 
 def make_everything_large(monkeypatch):
@@ -46,7 +46,7 @@ def make_everything_large(monkeypatch):
         "scratch.MOST_BYTES_IN_MEMORY": 100,
         "split.ROWS_SORTED_AT_ONCE": 50,
         "sources.cells._NUMBERS_AT_ONCE": 41,
-        "sources.table_cache.FEWEST_BYTES_CACHED": 0,
+        "sources.parsed.FEWEST_BYTES_CACHED": 0,
     }.items():
         monkeypatch.setattr(f"runner.data.{name}", value)
 
@@ -73,7 +73,7 @@ def test_slices_and_the_cache_change_neither_rows_nor_notices(tmp_path, monkeypa
     make_everything_large(monkeypatch)
     assert_same(opened(path, **keys), whole)
     assert capsys.readouterr().err == notices
-    monkeypatch.setattr("runner.data.sources.table.read_files", None)
+    monkeypatch.setattr("runner.data.source.read_files", None)
     assert_same(opened(path, **keys), whole)
     assert capsys.readouterr().err == notices
     assert "target" in keys or "rows.csv, line 9" in notices
@@ -92,7 +92,7 @@ def test_a_fault_in_a_late_slice_names_its_line(tmp_path, monkeypatch, keys, pro
 @pytest.mark.parametrize("most_hashed", [0, 1 << 20], ids=["by_status", "by_content"])
 def test_an_edit_that_keeps_the_size_and_the_date_is_seen(tmp_path, monkeypatch, most_hashed):
     make_everything_large(monkeypatch)
-    monkeypatch.setattr("runner.data.sources.table_cache.MOST_BYTES_HASHED", most_hashed)
+    monkeypatch.setattr("runner.data.sources.parsed.MOST_BYTES_HASHED", most_hashed)
     path = write(tmp_path / "rows.csv")
     status = path.stat()
     assert opened(path).head["text"][0].as_py() == "word0 and more"
@@ -177,8 +177,5 @@ def test_a_list_stays_a_list_and_the_digest_is_of_its_text(tmp_path, monkeypatch
     corpus = opened(tmp_path / name, extra=["tags", "size"])
     assert corpus.head["tags"].to_pylist() == [row["tags"] for row in rows]
     assert corpus.head["size"][3].as_py() == "3"
-    old = opened(tmp_path / name, format=1, extra=["tags", "size"])
-    assert old.head["tags"][2].as_py() == '["a", "b"]'
-    assert old.facts() == corpus.facts()
     tagged = opened(tmp_path / name, target="tags", task="tagging")
     assert tagged.head["tags"].to_pylist() == [row["tags"] for row in rows]

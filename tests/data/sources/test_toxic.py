@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support import TINY, inspect, launch, prepare, read_csv, refuse, succeed, train
 
-from runner.data.sources.synthetic_comments import write_sample
+from runner.data.sources.samples import write_comments
 from runner.runs.folder import RunFolder
 
 LABELS = ["toxic", "severe_toxic", "obscene", "threat", "insult", "identity_hate"]
@@ -127,11 +127,11 @@ def test_with_no_data_and_no_network_the_run_is_on_the_sample_and_says_so(tmp_pa
 
 
 def test_the_sample_is_the_same_every_time(tmp_path):
-    write_sample(tmp_path)
+    write_comments(tmp_path)
     first = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
     shutil.rmtree(tmp_path)
     tmp_path.mkdir()
-    write_sample(tmp_path)
+    write_comments(tmp_path)
     assert first and {file.name: file.read_bytes() for file in tmp_path.iterdir()} == first
 
 

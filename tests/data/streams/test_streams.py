@@ -15,8 +15,9 @@ import pytest
 from stream_support import lines, request, run, texts, walk, write
 
 from runner.data.corpus import ID, SOURCE
-from runner.data.streams import formats, mixture, text_corpus
-from runner.data.streams.text import Text, TextMix, TextSource
+from runner.data.parsers.text import Text, TextMix
+from runner.data.source import Member
+from runner.data.streams import mixture, passes, stream
 from runner.errors import RunError, UsageError
 
 
@@ -32,7 +33,7 @@ def one(path, **settings):
 
 def two(folder, a=None, b=None, sizes=(600, 200), **settings):
     sources = {
-        name: TextSource(path=str(write(folder / f"{name}.txt", lines(name, size))), **keys or {})
+        name: Member(path=str(write(folder / f"{name}.txt", lines(name, size))), **keys or {})
         for name, size, keys in zip("ab", sizes, (a, b), strict=True)
     }
     return TextMix(name="mix", sources=sources, **settings).open()
@@ -45,8 +46,8 @@ def shares(windows):
 @pytest.mark.parametrize("mix_by", ["rows", "tokens"])
 def test_real_shares_follow_the_weights(real_data, mix_by):
     sources = {
-        "c4": TextSource(path=str(real_data / "c4"), weight=0.7),
-        "wikitext": TextSource(path=str(real_data / "wikitext2"), weight=0.3),
+        "c4": Member(path=str(real_data / "c4"), weight=0.7),
+        "wikitext": Member(path=str(real_data / "wikitext2"), weight=0.3),
     }
     corpus = TextMix(name="web_mix", sources=sources, mix_by=mix_by).open()
     windows = run(corpus)
@@ -70,7 +71,7 @@ def test_a_small_corpus_gets_one_pass_an_epoch(tmp_path):
 
 
 def test_a_large_corpus_is_sized_from_its_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 4 << 20)
+    monkeypatch.setattr(stream, "SURVEY_BYTES", 4 << 20)
     corpus = one(write(tmp_path / "a.txt", (f"{row:06} " + "x" * 993 for row in range(12_000))), eval_rows=100)
     assert corpus.epoch_rows == pytest.approx(11_800, rel=0.07)
     assert (len(corpus.val), len(corpus.test)) == (100, 100)
@@ -92,7 +93,7 @@ def test_a_row_held_out_by_one_source_is_not_trained_on_by_another(tmp_path, eit
     write(tmp_path / "a/train.txt", lines("a", 300))
     write(tmp_path / "a/test.txt", lines("b", 40))
     write(tmp_path / "b.txt", lines("b", 300))
-    sources = {"a": TextSource(), "b": TextSource()}
+    sources = {"a": Member(), "b": Member()}
     corpus = TextMix(name="mix", path=str(tmp_path), sources=sources, on_end="drop", epoch_rows=1000).open()
     trained = set(texts(run(corpus)) + corpus.train["text"].to_pylist())
     assert trained & set(lines("b", 300))
@@ -105,7 +106,7 @@ def test_any_window_can_be_built_again_from_its_cursor(tmp_path, either_way, mix
         write(tmp_path / f"a/{shard}.jsonl", [json.dumps({"text": line}) for line in lines(f"a{shard}", 90)] + [""])
     write(tmp_path / "b.txt", [row for line in lines("b", 120) for row in (line, "")])
     pq.write_table(pa.table({"text": lines("c", 700)}), tmp_path / "c.parquet", row_group_size=300)
-    sources = {"a": TextSource(), "b": TextSource(weight=2), "c": TextSource(weight=3)}
+    sources = {"a": Member(), "b": Member(weight=2), "c": Member(weight=3)}
     settings = TextMix(name="mix", path=str(tmp_path), sources=sources, epoch_rows=450, mix_by=mix_by)
     steps = list(walk(settings.open(), epochs=4, seed=3))
     assert steps[-1][1].report["source/b/passes"] > 2
@@ -120,7 +121,7 @@ def test_a_resume_reads_again_only_the_current_shard(tmp_path, monkeypatch):
         write(tmp_path / f"{shard}.txt", lines(f"s{shard}", 1000))
     corpus, opened = one(tmp_path, epoch_rows=3500), []
     monkeypatch.setattr(
-        formats, "Texts", lambda r, f, skip, make=formats.Texts: opened.append(f.name) or make(r, f, skip)
+        passes, "Texts", lambda r, f, skip, make=passes.Texts: opened.append(f.name) or make(r, f, skip)
     )
     asked, window = list(walk(corpus))[-1]
     assert len(opened) == len(set(opened)) == 4  # windows in order keep the file open
@@ -301,7 +302,7 @@ def test_a_file_that_shrinks_is_not_taken_to_have_ended(tmp_path):
 
 def test_the_sample_stands_in_for_every_source_or_none(tmp_path, monkeypatch):
     def mix(a=None, **settings):
-        return TextMix(name="mix", sources={"a": TextSource(path=a), "b": TextSource()}, **settings).open()
+        return TextMix(name="mix", sources={"a": Member(path=a), "b": Member()}, **settings).open()
 
     sample = mix()
     assert (sample.origin, set(shares(run(sample)))) == ("sample", {"a", "b"})
@@ -320,8 +321,8 @@ def test_the_sample_stands_in_for_every_source_or_none(tmp_path, monkeypatch):
 def test_a_wrong_path_fails_before_slow_imports(tmp_path):
     code = f"""if True:
         import sys
-        from runner.data.streams.tables import TableMix
-        from runner.data.streams.text import Text, UsageError
+        from runner.data.parsers.table import TableMix
+        from runner.data.parsers.text import Text, UsageError
         try:
             Text(name="text", path={str(tmp_path / "nowhere.txt")!r}).open()
         except UsageError as error:

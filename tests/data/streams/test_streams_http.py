@@ -97,7 +97,7 @@ def test_a_hub_id_is_read_at_its_commit_with_the_token(server, tmp_path):
     code = f"""if True:
         import datasets
         datasets.config.USE_PARQUET_EXPORT = False
-        from runner.data.streams.text import Text
+        from runner.data.parsers.text import Text
         corpus = Text(name="text", path="{repo}", subset="en").open()
         print(corpus.origin, corpus.epoch_rows, len(corpus.val), len(corpus.test))"""
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "hf_made_up", "HF_HUB_OFFLINE": "0"}

@@ -19,7 +19,7 @@ from runner.config.experiment import build_experiment
 from runner.data import window_size
 from runner.data.distributed import RankFailed
 from runner.data.epoch import Position, Slot, steps_from
-from runner.data.streams import mixture, survey, text_corpus
+from runner.data.streams import mixture, stream, survey
 from runner.errors import RunError
 from runner.training.experiment import Prepared
 
@@ -40,7 +40,7 @@ class ThreadExchange:
 
 @pytest.fixture(autouse=True)
 def small_bounds(monkeypatch):
-    monkeypatch.setattr(text_corpus, "SURVEY_BYTES", 8000)
+    monkeypatch.setattr(stream, "SURVEY_BYTES", 8000)
     monkeypatch.setattr(survey, "_TURN_BYTES", 2000)
     monkeypatch.setattr(mixture, "WINDOW_BYTES", 64 << 10)
     monkeypatch.setattr(window_size, "_SAMPLE_ROWS", 200)
@@ -192,7 +192,7 @@ def test_a_plan_for_1024_ranks_leaves_little_idle(large, monkeypatch):
             return 1 - work.sum() / (work.max(axis=1).sum() * 1024)
 
         assert idle() < 0.05
-        prepared.pipeline.fixed_windows = True
+        prepared.corpus.window_scale = 1
         assert idle() > 0.3
 
 
@@ -206,16 +206,15 @@ def test_inspect_tells_how_long_ranks_wait(tmp_path):
         assert shown["epoch/idle_share"] == pytest.approx(3 / 8)
 
 
-def test_windows_keep_their_size_for_ordinary_steps_and_in_format_1(large, monkeypatch):
-    def window_bytes(*overrides, format=2):
+def test_windows_keep_their_size_for_ordinary_steps_and_where_it_is_set(large, monkeypatch):
+    def window_bytes(*overrides):
         experiment = build_experiment(compose([*large, *overrides]).config)
-        experiment.format = format
         with Prepared(experiment, experiment.source.open()) as prepared:
             return sum(map(len, prepared.pipeline.window(0, 0, None).table["text"].to_pylist()))
 
     usual, large_step = window_bytes(), "trainer.accumulate_grad_batches=256"
     assert usual == pytest.approx(mixture.WINDOW_BYTES, rel=0.01)
-    assert window_bytes("trainer.accumulate_grad_batches=8") == window_bytes(large_step, format=1) == usual
+    assert window_bytes("trainer.accumulate_grad_batches=8") == window_bytes(large_step, "data.window_scale=1") == usual
     assert window_bytes(large_step) > 2.5 * usual
     monkeypatch.setattr(window_size, "LARGEST_SCALE", 2)
     assert window_bytes(large_step) == pytest.approx(2 * usual, rel=0.01)

@@ -6,7 +6,8 @@ import pytest
 from stream_support import run, write
 
 from runner.data.corpus import ID, SOURCE
-from runner.data.streams.tables import TableMix, TableSource
+from runner.data.parsers.table import TableMix
+from runner.data.source import Member
 from runner.errors import UsageError
 
 
@@ -18,8 +19,8 @@ def mix(tmp_path):
 
     def mix(b, **settings):
         sources = {
-            "a": TableSource(path=str(tmp_path / "a.csv"), weight=3),
-            "b": TableSource(path=str(tmp_path / "b.csv"), **{"text": "review", "target": "mood", **b}),
+            "a": Member(path=str(tmp_path / "a.csv"), weight=3),
+            "b": Member(path=str(tmp_path / "b.csv"), **{"text": "review", "target": "mood", **b}),
         }
         return TableMix(name="mix", sources=sources, text="text", target="label", **settings).open()
 
@@ -47,7 +48,7 @@ def test_listed_classes_may_differ_between_tables(mix):
     [
         ({}, "classes 0, 1 and the others neg, pos.*rename_labels"),
         ({"rename_labels": {"negative": 0}}, "no class 'negative'"),
-        ({"text": "reveiw"}, "Source b: data.sources.b.text.*Did you mean 'review'"),
+        ({"text": "reveiw"}, "Source b .*under data.sources.b.*data.text.*Did you mean 'review'"),
         ({"target": "price"}, "a is binary and source b regression"),
         ({"numeric": "price"}, "data.sources.b.numeric"),
     ],

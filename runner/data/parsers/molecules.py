@@ -1,10 +1,8 @@
 """Tables of SMILES. Spellings of one molecule stay in one split, and strings that are no molecule are left out."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,8 @@ import pyarrow.compute as pc
 from runner.console import excerpt, notice, progress
 from runner.data.corpus import Columns
 from runner.data.files.columns import with_column
+from runner.data.parsers.table import Table
 from runner.data.sources.splitting import GROUP
-from runner.data.sources.table import Table
 from runner.errors import import_extra, require
 
 
@@ -35,16 +33,10 @@ def canonical(smiles: str) -> str | None:
     return None if molecule is None else chemistry().MolToSmiles(molecule)
 
 
-def write_nci_sample(folder: Path) -> None:
-    """Write the 4,999 molecules of the National Cancer Institute's open set that RDKit ships."""
-    shipped = Path(import_extra("rdkit.RDConfig", "smiles").RDDataDir) / "NCI" / "first_5K.smi"
-    shutil.copy(shipped, folder)
-
-
 @dataclass(kw_only=True)
 class Molecules(Table):
     def code_version(self) -> str | None:
-        return import_extra("rdkit", "smiles").__version__ if type(self) is Molecules else None
+        return import_extra("rdkit", "smiles").__version__ if super().code_version() is not None else None
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
         require(len(columns.text) == 1, "Name one column of SMILES under data.text.")

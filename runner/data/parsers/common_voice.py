@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import notice
-from runner.data.audio.source import Audio
 from runner.data.corpus import Columns, Corpus
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.locate.paths import Found
+from runner.data.parsers.clips import Audio
 from runner.data.sources.cells import Cells
 from runner.errors import UsageError
 
@@ -40,21 +40,23 @@ class CommonVoice(Audio):
     def download(self, hub_id: str, scratch: Path) -> Found:
         raise UsageError(f"data.path: there is no folder {hub_id}. {self.how_to_get}")
 
-    def stated_seconds(self, cells: Cells, columns: Columns) -> np.ndarray | None:
+    def stated_seconds(self, cells: Cells) -> np.ndarray | None:
         file = self.first_table.path.with_name("clip_durations.tsv")
         if self.duration is not None or not file.is_file():
-            return super().stated_seconds(cells, columns)
+            return super().stated_seconds(cells)
         reader = TableReader(DataFile(str(file)), [Wanted(file.name, "clip"), Wanted(file.name, "duration[ms]")])
         if not (chunks := list(reader.chunks())):
             return None
         clips, milliseconds = pa.concat_tables(chunks).columns
-        places = pc.fill_null(pc.index_in(cells.table[columns.audio[0]], clips.combine_chunks()), -1).to_numpy()
+        places = pc.fill_null(
+            pc.index_in(cells.table[cells.names("data.audio")[0]], clips.combine_chunks()), -1
+        ).to_numpy()
         return np.append(reader.numbers(milliseconds, "duration[ms]"), np.nan)[places] / 1000
 
     def clean(self, rows: pa.Table, columns: Columns) -> tuple[pa.Table, dict[str, np.ndarray]]:
         """Unquote the cells that some releases quote. Quoting is off in reading, as many hold a lone quote mark."""
-        (name,) = columns.target
-        if self.quoting is False:
+        if self.quoting is False and self.target_reader.reads_text:
+            (name,) = columns.target
             cells = [
                 quoted[1].replace('""', '"') if (quoted := _CSV_QUOTED.fullmatch(cell)) else cell
                 for cell in rows[name].to_pylist()

@@ -1,8 +1,8 @@
-"""Sentences with a tag for each word. They are a table whose text and target columns hold lists of equal length."""
+"""Sentences with a tag for each word: a column of words and one of tags, whose cells are lists of equal length."""
 
-import copy
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,61 +14,50 @@ from runner.data.files import Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.strings import as_text
 from runner.data.scratch import slices
+from runner.data.source import Source, listed
 from runner.data.sources.cells import Cells
-from runner.data.sources.table import Table, listed
-from runner.data.sources.table_cache import Parsed
+from runner.data.sources.parsed import Parsed
+from runner.data.sources.target_reader import Targets
 from runner.data.split import TRAIN
-from runner.data.words import LISTS, parse_word_list
+from runner.data.words import LISTS, are_spans, is_span_tag, parse_word_list
 from runner.errors import UsageError, require
-from runner.tasks.tagging.spans import are_spans, is_span_tag
 
-_NOT_FOR_TAGS = ("categorical", "numeric", "drop_labels", "class_weights", "pair", "label_separator", "positive")
 _ROWS_AT_ONCE = 10_000
 
 
 @dataclass(kw_only=True)
-class TaggedSentences(Table):
+class TaggedSentences(Source):
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in _NOT_FOR_TAGS:
-            require(getattr(self, key, None) in (None, []), f"data.{key} cannot apply to tagging. Remove it.")
         for key in ("text", "target"):
-            require(len(listed(getattr(self, key))) == 1, f"Tagging takes one column under data.{key}.")
+            require(len(listed(getattr(self, key))) <= 1, f"Tagging takes one column under data.{key}.")
 
-    def wanted(self) -> list[Wanted]:
-        return [replace(asked, per_word=asked.key in ("data.text", "data.target")) for asked in super().wanted()]
-
-    def typed_columns(self, cells: Cells, columns: Columns) -> list[str]:
-        return [name for name in super().typed_columns(cells, columns) if name not in columns.target]
-
-    def code_version(self) -> str | None:
-        return "" if type(self) is TaggedSentences else None
+    def wanted(self, keys: Iterable[str]) -> list[Wanted]:
+        return [replace(asked, per_word=asked.key in ("data.text", "data.target")) for asked in super().wanted(keys)]
 
     def parse(self, cells: Cells) -> Parsed:
         """Spell every list as JSON first, so that the digest and the split do not depend on the file's format."""
         names = [*cells.names("data.text"), *cells.names("data.target")]
-        require(names[0] != names[1], "data.text and data.target name the same column. Give each its own.")
+        require(len(set(names)) == 2, "Name a column of words with data.text, and another of tags with data.target.")
         labels = [str(label) for label in self.labels or ()]
         require(len(set(labels)) == len(labels), "data.labels lists a tag twice. Remove one of them.")
-        survey = _Survey(cells, names[0], names[1], labels)
-        spelled = pa.concat_tables(cells.scratch.tables(map(survey.read, slices(len(cells.table), _ROWS_AT_ONCE))))
-        survey.check()
+        sentences = _Sentences(cells, names[0], names[1], labels)
+        spelled = pa.concat_tables(cells.scratch.tables(map(sentences.read, slices(len(cells.table), _ROWS_AT_ONCE))))
+        sentences.check()
         for name in names:
             cells.table = with_column(cells.table, name, spelled[name])
+        return super().parse(cells)
 
-        def with_lists(rows: pa.Table) -> pa.Table:
-            for name in names:
-                lists = pa.array(map(json.loads, rows[name].to_pylist()), LISTS)
-                rows = with_column(rows, name, lists)
-            return rows
+    def typed_columns(self, cells: Cells, columns: Columns, targets: Targets) -> dict[str, pa.ChunkedArray]:
+        def lists(name: str) -> pa.ChunkedArray:
+            parts = (cells.table[name][part].to_pylist() for part in slices(len(cells.table), _ROWS_AT_ONCE))
+            return cells.scratch.column(pa.array(map(json.loads, part), LISTS) for part in parts)
 
-        unlisted = copy.copy(self)
-        unlisted.labels = None
-        summary, chunks = Table.parse(unlisted, cells)
-        return replace(summary, labels=tuple(labels)), {split: map(with_lists, own) for split, own in chunks.items()}
+        extra = super().typed_columns(cells, columns, replace(targets, as_stored=False))
+        return extra | {name: lists(name) for name in columns.used}
 
 
-class _Survey:
+class _Sentences:
     """Reads each sentence's two lists, and notes what is needed to judge the set of tags."""
 
     def __init__(self, cells: Cells, text: str, target: str, labels: list[str]) -> None:

@@ -1,24 +1,29 @@
-"""Keeps a table's parsed and split rows in the cache as Arrow files, which later launches map instead of parsing."""
+"""A source's parsed and split rows, and their Arrow files in the cache, which later launches map instead of parsing."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from runner.console import notice, recorded_notices
 from runner.data.cache import Cache, checksum
-from runner.data.corpus import Columns, TaskName
+from runner.data.corpus import Columns, TaskName, take_rising
 from runner.data.files.objects import LoadedRows
 from runner.data.files.open import DataFile
+from runner.data.scratch import slices
+from runner.data.sources.splitting import GROUP
+from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import require
 
 FEWEST_BYTES_CACHED = 1 << 20  # smaller files are parsed in a few hundredths of a second
 MOST_BYTES_HASHED = 64 << 20
+HEAD_ROWS = 1000
 _SUMMARY = "summary.json"
 
 
@@ -39,15 +44,45 @@ class Summary:
     positive: str | None = None
 
 
-# Under "train", "val", "test" and "head" are one or more chunks of rows, which are made as they are asked for.
-Parsed = tuple[Summary, Mapping[str, Iterable[pa.Table]]]
+@dataclass
+class Parsed:
+    summary: Summary
+    rows: pa.Table  # all that were read, with every column
+    columns: list[str]  # those that the corpus keeps
+    usable: np.ndarray  # bool [rows]
+    splits: np.ndarray  # int [rows]: TRAIN, VAL, TEST or LEFT_OUT
+
+    def chunks(self) -> dict[str, Iterable[pa.Table]]:
+        """Return one or more chunks for each of the corpus's tables. They are made as they are asked for."""
+        kept = self.rows.select(self.columns)
+        for_judge = kept.append_column(GROUP, self.rows[GROUP]) if GROUP in self.rows.column_names else kept
+        return {
+            "train": _rows_where(for_judge, self.splits == TRAIN),
+            "val": _rows_where(kept, self.splits == VAL),
+            "test": _rows_where(kept, self.splits == TEST),
+            "head": [take_rising(kept, first_places(self.usable, HEAD_ROWS))],
+        }
+
+
 Stored = tuple[Summary, dict[str, pa.Table]]
+
+
+def first_places(mask: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([part.start + np.flatnonzero(mask[part])[:count] for part in slices(len(mask))])[:count]
+
+
+def _rows_where(rows: pa.Table, mask: np.ndarray) -> Iterator[pa.Table]:
+    """Yield `rows.filter(mask)`, a chunk at a time."""
+    start = 0
+    for batch in rows.to_batches():
+        yield pa.Table.from_batches([batch.filter(mask[start : start + len(batch)])])
+        start += len(batch)
 
 
 def in_scratch(store: Cache, parsed: Parsed) -> Stored:
     """Keep the rows for this process alone."""
-    summary, chunks = parsed
-    return summary, {name: pa.concat_tables(store.scratch.tables(rows)) for name, rows in chunks.items()}
+    chunks = parsed.chunks()
+    return parsed.summary, {name: pa.concat_tables(store.scratch.tables(rows)) for name, rows in chunks.items()}
 
 
 def in_cache(
@@ -71,13 +106,13 @@ def in_cache(
         nonlocal parsed_here
         parsed_here = True
         with recorded_notices() as notices:
-            summary, chunks = parse()
+            parsed = parse()
         require(
             versions() == before, "The data's files changed while they were read. Launch again once they are whole."
         )
-        for name, rows in chunks.items():
+        for name, rows in parsed.chunks().items():
             _write(folder / f"{name}.arrow", rows)
-        (folder / _SUMMARY).write_text(json.dumps({**asdict(summary), "notices": notices}))
+        (folder / _SUMMARY).write_text(json.dumps({**asdict(parsed.summary), "notices": notices}))
 
     folder = store.entry("tables", [before, settings, _code_version(), pa.__version__], build)
     saved = json.loads((folder / _SUMMARY).read_text())

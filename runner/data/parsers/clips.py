@@ -1,9 +1,13 @@
-"""Any table of clips and transcripts, or a hub data set with an audio column."""
+"""A table with a column of clips, or a hub data set with an audio column. See docs/speech.md."""
 
+import glob
 import hashlib
-from dataclasses import dataclass, field, fields, replace
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +15,34 @@ import pyarrow.compute as pc
 
 from runner.console import notice
 from runner.data.audio import embedded
-from runner.data.audio.corpus import SpeechCorpus
 from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
 from runner.data.audio.paths import folders_to_search, full_paths, with_full_paths
-from runner.data.audio.sound import CORRUPT, EMPTY, MISSING, measure_clips
+from runner.data.audio.sound import CORRUPT, EMPTY, ENDINGS, MISSING, measure_clips
 from runner.data.cache import CLIPS
-from runner.data.corpus import SECONDS, Columns, Corpus, TaskName
-from runner.data.files import DataFile, TableReader, Wanted
+from runner.data.corpus import ID, SECONDS, Columns, Corpus, Origin, Speech
+from runner.data.files import DataFile, TableReader, Wanted, find_files
 from runner.data.files.columns import fold, with_column
 from runner.data.files.locate import folder_tables
-from runner.data.files.locate.paths import Found
 from runner.data.files.locate.split_names import FilesBySplit
+from runner.data.parsers.table import Table
 from runner.data.sources.cells import Cells
-from runner.data.sources.hub import HubData
-from runner.data.sources.origin import Origin
-from runner.data.sources.table import Table, listed
+from runner.data.sources.parsed import Parsed, Stored
+from runner.data.sources.splitting import OVER_LIMIT
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import Between, UsageError, require
 
 _USUAL_NAMES = {
-    "audio": ("audio", "path", "audio_path", "audio_filepath", "file", "file_name", "wav", "wav_filename", "clip"),
-    "target": ("sentence", "transcript", "transcription", "text"),
+    "clips": ("audio", "path", "audio_path", "audio_filepath", "file", "file_name", "wav", "wav_filename", "clip"),
+    "transcripts": ("sentence", "transcript", "transcription", "text"),
+    "targets": ("label",),
 }
+_SOUND_ENDINGS = (*ENDINGS, ".m4a", ".aac", ".mp4", ".webm", ".wma")  # the user is told of those that we cannot read
+_CLIPS_AT_ONCE = 1000
 
 
 @dataclass(kw_only=True)
 class Audio(Table):
-    task: TaskName | None = "ctc"
     audio: str | int | None = None
     clips: str | None = None
     duration: str | int | None = None
@@ -47,38 +51,28 @@ class Audio(Table):
     sample_rate: Annotated[int, Between(4000, 192_000)] | None = None
     mel_bins: Annotated[int, Between(1)] | None = None
 
+    input_keys: ClassVar[tuple[str, ...]] = ("pair", "text", "audio", "categorical", "numeric")
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.task in ("ctc", "seq2seq"),
-            f"data.task={self.task} cannot apply to audio, which is transcribed: use ctc or seq2seq.",
-        )
-        require(self.pair is None, "data.pair cannot apply to speech. Remove it.")
-        require(self.text is None, "data.text cannot apply to speech. Name the transcripts with data.target.")
-        for key in ("categorical", "numeric"):
-            require(not listed(getattr(self, key)), f"data.{key} cannot apply to speech: the model hears audio alone.")
-        require(len(listed(self.target)) <= 1, "data.target names the one column of transcripts.")
-        require(not self.drop_labels, "data.drop_labels cannot apply to transcripts. Filter them with a transform.")
+        if not self.target_reader.reads_text:
+            self.refuse_keys(["normalize"], "cannot apply: the targets are not transcripts. Remove it.")
         self.unpacked = self.context.cache.root / CLIPS  # for clips that are stored inside a table
-        self.folders: dict[int, list[Path]] = {}  # by split, where relative paths may start; `files` sets them
+        self.folders: dict[int, list[Path]] = {}  # by split, where relative paths may start; `locate` sets them
         self._scattered: set[int] = set()  # the splits whose tables lie in several folders
 
-    def wanted(self) -> list[Wanted]:
-        own = [Wanted(f"data.{key}", column) for key in ("audio", "duration") for column in listed(getattr(self, key))]
-        return own + super().wanted()
+    def named_columns(self) -> dict[str, list[str | int]]:
+        return super().named_columns() | {"audio": ["audio" if self.audio is None else self.audio]}
 
-    def download(self, hub_id: str, scratch: Path) -> Found:
-        if self.context.format > 1:
-            return super().download(hub_id, scratch)
-        tables = []
-        for name, rows in HubData(hub_id, self.subset, self.revision).format_1_splits(self.split).items():
-            batches = rows.with_format("arrow").iter(embedded.ROWS_AT_ONCE)
-            tables.append(embedded.unpack(batches, rows.data.schema, self.unpacked, scratch / f"{name}.parquet"))
-        return Found(tables)
+    def wanted(self, keys: Iterable[str]) -> list[Wanted]:
+        return super().wanted([*keys, "duration"])
 
-    def files(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
+    def code_version(self) -> None:
+        """The rows depend on the clips too, so they are never cached."""
+
+    def locate(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
         """Give tables of paths, and note for each split where its relative paths may start."""
-        origin, found = super().files(scratch)
+        origin, found = super().locate(scratch)
         self.first_table, files = found[TRAIN][0], {}
         for split, tables in found.items():
             if all(map(folder_tables.is_transcript_list, tables)):
@@ -94,31 +88,26 @@ class Audio(Table):
                 self.folders[split].append(self.unpacked)
             elif len({table.path.parent for table in tables}) > 1:
                 self._scattered.add(split)
-        if self.audio is None or self.target is None:
-            self._guess_columns(files[TRAIN][0])
+        if self.audio is None:
+            self.audio = self._guess_column(files[TRAIN][0], "audio", "clips")
+        if self.target is None and self.target_reader.has_column:
+            what = "transcripts" if self.target_reader.reads_text else "targets"
+            self.target = self._guess_column(files[TRAIN][0], "target", what)
         return origin, files
 
-    def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
-        return with_full_paths(rows, columns, self.folders[TEST])
-
-    def _guess_columns(self, file: DataFile) -> None:
+    def _guess_column(self, file: DataFile, key: str, what: str) -> str:
         header = TableReader(file, None, self.read_options()).header
-        for key, usual in _USUAL_NAMES.items():
-            if getattr(self, key) is None:
-                found = [name for known in usual for name in header if fold(name) == fold(known)]
-                what = "clips" if key == "audio" else "transcripts"
-                require(found, f"Name the column of {what} with data.{key}=NAME. {file} has: {', '.join(header[:30])}.")
-                if len(found) > 1:
-                    notice(f"The {what} are read from '{found[0]}', and not '{found[1]}'. data.{key} overrides it.")
-                setattr(self, key, found[0])
+        found = [name for known in _USUAL_NAMES[what] for name in header if fold(name) == fold(known)]
+        require(found, f"Name the column of {what} with data.{key}=NAME. {file} has: {', '.join(header[:30])}.")
+        if len(found) > 1:
+            notice(f"The {what} are read from '{found[0]}', and not '{found[1]}'. data.{key} overrides it.")
+        return found[0]
 
-    def columns(self, cells: Cells) -> Columns:
-        columns = super().columns(cells)
-        self._official_split = cells.official_split
-        self._stated = self.stated_seconds(cells, columns)
-        return columns
+    def parse(self, cells: Cells) -> Parsed:
+        self._official_split, self._stated = cells.official_split, self.stated_seconds(cells)
+        return super().parse(cells)
 
-    def stated_seconds(self, cells: Cells, columns: Columns) -> np.ndarray | None:
+    def stated_seconds(self, cells: Cells) -> np.ndarray | None:
         """Return each row's duration, where a table gives it, and else NaN."""
         names = cells.names("data.duration")
         return cells.numbers(names[0]) if names else None
@@ -155,8 +144,10 @@ class Audio(Table):
         remedies = {MISSING: "Check data.clips", EMPTY: "Replace them", CORRUPT: "Save them as WAV, FLAC, MP3 or Ogg"}
         for reason, remedy in remedies.items():
             self._faults.add(paths[faults == reason].tolist(), reason.removesuffix("_clip"), remedy)
-        wordless = np.array([not self.normalize(text) for text in rows[columns.target[0]].to_pylist()])
-        return rows, {**{reason: faults == reason for reason in remedies}, "no_words": wordless}
+        left_out = {reason: faults == reason for reason in remedies}
+        if self.target_reader.reads_text:
+            left_out["no_words"] = np.array([not self.normalize(text) for text in rows[columns.target[0]].to_pylist()])
+        return rows, left_out
 
     def language(self, corpus: Corpus) -> str | None:
         if looks_turkish(corpus.train[corpus.columns.target[0]].to_pylist()):
@@ -164,28 +155,59 @@ class Audio(Table):
             return "tr"
         return None
 
-    def open(self) -> Corpus:
-        corpus = super().open()
+    def corpus(self, stored: Stored, origin: Origin) -> Corpus:
+        """Put full paths in place of those that were written, and each clip's duration beside them."""
+        corpus = super().corpus(stored, origin)
         (audio,), (cells, paths, seconds) = corpus.columns.audio, self._found
-        parts = {key.name: getattr(corpus, key.name) for key in fields(corpus)}
         # With the durations, so that other audio under the same names shows.
-        parts["digest"] = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
+        corpus.digest = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
         for official, split in ((TRAIN, "train"), (VAL, "val"), (TEST, "test")):
-            rows = parts[split]
+            rows = getattr(corpus, split)
             # Two splits may write the same path for different clips, so a split's own rows are searched first.
             searched = np.concatenate([np.flatnonzero(self._official_split == own) for own in (official, TRAIN)])
             places = pa.array(searched).take(pc.index_in(rows[audio], cells.take(searched).combine_chunks()))
             rows = with_column(rows, audio, paths.take(places))
-            parts[split] = rows.append_column(SECONDS, seconds.take(places))
+            setattr(corpus, split, rows.append_column(SECONDS, seconds.take(places)))
+        normalizer = self.normalize
+        if self.target_reader.reads_text and not normalizer.language:
+            normalizer = replace(normalizer, language=self.language(corpus))
+        # Clips that data.limit left out are never looked at again, and must not water down the share.
         in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)
-        return SpeechCorpus(
-            **parts,
-            normalizer=replace(self.normalize, language=self.normalize.language or self.language(corpus)),
-            sample_rate=self.sample_rate,
-            mel_bins=self.mel_bins,
-            # Clips that data.limit left out are never looked at again, and must not water down the share.
-            faults=Faults(self.max_unusable, in_use) if "over_limit" in corpus.dropped else self._faults,
-        )
+        faults = Faults(self.max_unusable, in_use) if OVER_LIMIT in corpus.dropped else self._faults
+        corpus.speech = Speech(normalizer, self.sample_rate, self.mel_bins, faults)
+        return corpus
+
+    def read_new(self, paths: Sequence[str], columns: Columns, ids: Sequence[Wanted]) -> Iterator[pa.Table]:
+        """A path may be a clip too. A folder stands for the clips under it, or failing that for its tables."""
+        for path in paths:
+            clips = clips_at(path)
+            require(not clips or len(columns.inputs) == 1, f"The model reads {list(columns.inputs)}. Give a table.")
+            for start in range(0, len(clips), _CLIPS_AT_ONCE):
+                part = pa.array(clips[start : start + _CLIPS_AT_ONCE], pa.large_string())
+                yield pa.table({columns.audio[0]: part, ID: part})
+            for file in [] if clips else find_files(path):
+                with tempfile.TemporaryDirectory() as scratch:
+                    table = embedded.unpack_file(file, Path(scratch), Path(scratch))
+                    folders = folders_to_search(file, self.clips) + ([] if table == file else [Path(scratch)])
+                    for rows in self.read_inputs([table], columns, ids):
+                        yield with_full_paths(rows, columns.audio[0], folders)
+
+    def for_predicting(self, rows: pa.Table, columns: Columns) -> pa.Table:
+        return with_full_paths(rows, columns.audio[0], self.folders[TEST])
+
+
+def clips_at(path: str) -> list[str]:
+    """Return the sound files that a path, a folder or a glob stands for."""
+    path = os.path.expanduser(path)
+    if os.path.isdir(path) or (glob.has_magic(path) and not os.path.exists(path)):
+        found = glob.glob(os.path.join(glob.escape(path), "**") if os.path.isdir(path) else path, recursive=True)
+        return sorted(name for name in found if name.lower().endswith(_SOUND_ENDINGS) and not os.path.isdir(name))
+    fault = measure_clips([path])[1][0]
+    require(
+        not fault or not path.lower().endswith(_SOUND_ENDINGS),
+        f"Cannot transcribe {path}: {fault.replace('_', ' ')}. Give a WAV, FLAC, MP3 or Ogg file.",
+    )
+    return [] if fault else [path]
 
 
 def _check_stated(paths: np.ndarray, stated: np.ndarray) -> None:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from runner.console import excerpt
-from runner.data.corpus import Columns
 from runner.data.files import TableReader, Wanted
 from runner.data.files.strings import as_text
 from runner.errors import UsageError
@@ -19,7 +18,6 @@ Role = Literal["system", "user", "assistant"]
 Message = dict[str, str]
 
 PROMPT, ANSWER = "prompt", "answer"
-COLUMNS = Columns(text=(PROMPT,), target=(ANSWER,))
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

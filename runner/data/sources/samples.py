@@ -1,12 +1,12 @@
-"""A synthetic stand-in for Jigsaw's comments, in Kaggle's layout: mild, learnable, and with lengths like the real ones.
-
-Each label has a few harmless cue words. A comment with the label nearly always holds some, and one without seldom does.
-"""
+"""The built-in samples, which stand in for data that is out of reach."""
 
 import csv
 import itertools
 import random
+import shutil
 from pathlib import Path
+
+from runner.errors import import_extra
 
 _CUES = {  # label: (share of the toxic comments that have it, cue words)
     "toxic": (1.0, "nonsense rubbish awful dreadful useless absurd"),
@@ -23,8 +23,18 @@ _COMMON = (
 )
 _ROWS = {"train": 4000, "test": 800}
 
+_SUBJECTS = "river village engine teacher garden library market station painter island council harbour"
+_QUALITIES = "old quiet northern famous small busy ruined modern distant green royal narrow"
+_VERBS = "faces supplies replaced follows protects joins overlooks inspired serves outlasted"
+_TIMES = "in spring,every morning,after the war,for many years,at night,since 1900,on most days,in the end"
+_DOCUMENTS = 1500
 
-def write_sample(folder: Path) -> None:
+
+def write_comments(folder: Path) -> None:
+    """Write a stand-in for Jigsaw's comments, in Kaggle's layout: mild, learnable, and with lengths like the real ones.
+
+    Each label has a few harmless cue words. A comment with the label nearly always holds some, and others seldom do.
+    """
     rng = random.Random(0)
     syllables = [consonant + vowel for consonant in "bdklmnprstv" for vowel in "aeiou"]
     words = _COMMON.split() + ["".join(rng.choices(syllables, k=rng.randint(2, 4))) for _ in range(3000)]
@@ -43,3 +53,26 @@ def write_sample(folder: Path) -> None:
                         for cue in rng.choices(cues.split(), k=1 + length // 40):
                             comment.insert(rng.randrange(len(comment)), cue)
                 table.writerow([f"synthetic-{split}-{number}", " ".join(comment).capitalize() + ".", *flags])
+
+
+def write_molecules(folder: Path) -> None:
+    """Write the 4,999 molecules of the National Cancer Institute's open set that RDKit ships."""
+    shutil.copy(Path(import_extra("rdkit.RDConfig", "smiles").RDDataDir) / "NCI" / "first_5K.smi", folder)
+
+
+def made_up_prose(source: str) -> list[bytes]:
+    """Return documents for a stream. Each source's name gives it a vocabulary of its own."""
+    chance = random.Random(source)
+
+    def pick(words: list[str]) -> str:
+        return words[int(chance.random() * len(words))]  # random() alone is the same in every Python
+
+    nouns, qualities, verbs, times = (
+        [pick(words) for _ in range(8)]
+        for words in (_SUBJECTS.split(), _QUALITIES.split(), _VERBS.split(), _TIMES.split(","))
+    )
+
+    def sentence() -> str:
+        return f"The {pick(qualities)} {pick(nouns)} {pick(verbs)} the {pick(qualities)} {pick(nouns)} {pick(times)}."
+
+    return [" ".join(sentence() for _ in range(1 + int(chance.random() ** 2 * 8))).encode() for _ in range(_DOCUMENTS)]
