@@ -20,18 +20,18 @@ from runner.config.multirun import Sweep, launch_sweep, plan_sweep
 from runner.config.overrides import override_key
 from runner.config.search_path import DEFAULT_ROOT, Root, write_snapshot
 from runner.console import excerpt, notice, unless_closed
-from runner.errors import Interrupted, RunError, UsageError, require
+from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.parallel import JobJournal, ParallelJobs, is_our_process, jobs_at_once, supervise
 from runner.launch.results import Run, command_line, record_failed_ranks, record_failed_start
 from runner.launch.run import run
 from runner.launch.start import Launch
-from runner.launch.sweep_plan import check_every_job, with_earlier_seeds
+from runner.launch.sweep_plan import check_every_job, stored_sweep, with_earlier_seeds
 from runner.runs.atomic import write_text
-from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned, to_json
+from runner.runs.folder import SWEEP_FILE, RunFolder, to_json
 from runner.runs.migrate import stamped
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
-from runner.training.loggers import LightningLogger, Loggers, RunIdentity, Wandb
+from runner.training.loggers import LightningLogger, Loggers, RunIdentity
 from runner.training.process import StopRequest
 from runner.training.ranks.group import find_topology
 
@@ -135,7 +135,6 @@ def run_sweep(
     `on_finished` is called in the process that ran the job, so it must be something that can be pickled.
     """
     sweep = with_earlier_seeds(plan_sweep(overrides, root))
-    require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
     in_this_process = sweep.launcher["_target_"].endswith(".BasicLauncher")
     journal = supervise() if in_this_process and is_our_process() else None
@@ -144,37 +143,32 @@ def run_sweep(
         if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
             sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
         experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
-        require(
-            "WANDB_SWEEP_ID" not in os.environ or not any(isinstance(one, Wandb) for one in experiment.logger.members),
-            "A W&B agent takes one run from each command, so all jobs of this sweep would be logged as one. Leave out "
-            "-m, and list the values in the W&B sweep's parameters.",
-        )
         tell_of_changed_defaults(sweep.loader, sweep.folder, "hydra.sweep.dir")
-        record = sweep.folder / SWEEP_FILE
-        earlier = read_versioned(record) if record.exists() else {}
-        require(
-            len(earlier.get("jobs", [])) <= len(sweep.jobs),
-            f"{sweep.folder} holds a sweep of more jobs than this one. Resume it, or set another hydra.sweep.dir.",
-        )
         with RunFolder(sweep.folder).held():
-            loader, sweep_id = sweep.loader, earlier.get("id") or secrets.token_hex(5)
-            stored = stamped({"id": sweep_id, "overrides": overrides}, like=loader.snapshot)
-            stored |= {"root": asdict(root)} if root != DEFAULT_ROOT else {}
-            write_text(record, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
-            # After the record, without which this file would count as the user's.
-            write_snapshot(sweep.folder, loader.stored | loader.used, like=loader.snapshot)
+            sweep_id = _store(sweep, overrides)
             launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal))
             comparison = _compare(sweep, experiment, sweep_id)
             pooled = _pool_folds(sweep)
-    folders = [RunFolder(file.parent) for file in sorted(sweep.folder.glob("*/results.json"))]
-    started = {folder.path: folder.results() for folder in folders if folder.exists() or folder.failed_to_start()}
-    failed = {
-        path: results.get("error", results["status"])
-        for path, results in started.items()
-        if results["status"] != "finished"
-    }
+    started = _results_of_jobs(sweep.folder)
+    failed = {path: job.get("error", job["status"]) for path, job in started.items() if job["status"] != "finished"}
     unstarted = max(0, len(sweep.jobs) - len(started))
     return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, not launched, pooled)
+
+
+def _store(sweep: Sweep, overrides: list[str]) -> str:
+    """Write what `resume` needs into the sweep's folder, and return the sweep's id."""
+    loader, sweep_id = sweep.loader, stored_sweep(sweep.folder).get("id") or secrets.token_hex(5)
+    stored = stamped({"id": sweep_id, "overrides": overrides}, like=loader.snapshot)
+    stored |= {"root": asdict(loader.root)} if loader.root != DEFAULT_ROOT else {}
+    write_text(sweep.folder / SWEEP_FILE, to_json(stored | {"cwd": str(Path.cwd()), "jobs": sweep.jobs}, indent=2))
+    # After the record, without which this file would count as the user's.
+    write_snapshot(sweep.folder, loader.stored | loader.used, like=loader.snapshot)
+    return sweep_id
+
+
+def _results_of_jobs(sweep_folder: Path) -> dict[Path, dict[str, Any]]:
+    folders = [RunFolder(file.parent) for file in sorted(sweep_folder.glob("*/results.json"))]
+    return {folder.path: folder.results() for folder in folders if folder.exists() or folder.failed_to_start()}
 
 
 def _launch(sweep: Sweep, job: SweepJob) -> bool:

@@ -1,9 +1,12 @@
 """All that is settled before a sweep's first job starts: which jobs it has, and that each of them can run."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 from runner.config.compose import Composed, compose
 from runner.config.multirun import Sweep
@@ -14,8 +17,14 @@ from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_foreign_files, refuse_other_run
 from runner.runs.folder import SWEEP_FILE, WRITTEN_BY_A_SWEEP, RunFolder, read_versioned
 from runner.training.experiment import Experiment, Prepared
+from runner.training.loggers import Wandb
 from runner.training.ranks.group import Topology, find_topology, settle_ranks
 from runner.training.settings import TrainerSettings
+
+
+def stored_sweep(folder: Path) -> dict[str, Any]:
+    """Return the record of the sweep that the folder holds, which is empty for a new one."""
+    return read_versioned(folder / SWEEP_FILE) if (folder / SWEEP_FILE).exists() else {}
 
 
 def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experiment:
@@ -48,10 +57,21 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
             _check_hardware(experiment.trainer, sweep, gpus_a_job)
     if sweep.direction is not None:
         _point_the_search(sweep, specs[0], launch)
-    return specs[0].experiment
+    first = specs[0].experiment
+    require(
+        "WANDB_SWEEP_ID" not in os.environ or not any(isinstance(one, Wandb) for one in first.logger.members),
+        "A W&B agent takes one run from each command, so all jobs of this sweep would be logged as one. Leave out "
+        "-m, and list the values in the W&B sweep's parameters.",
+    )
+    require(
+        len(stored_sweep(sweep.folder).get("jobs", [])) <= len(sweep.jobs),
+        f"{sweep.folder} holds a sweep of more jobs than this one. Resume it, or set another hydra.sweep.dir.",
+    )
+    return first
 
 
 def _refuse_to_replace_files(sweep: Sweep) -> None:
+    require(not RunFolder(sweep.folder).exists(), f"{sweep.folder} holds a single run. Set another hydra.sweep.dir.")
     if not (sweep.folder / SWEEP_FILE).exists():
         taken = ", ".join(name for name in WRITTEN_BY_A_SWEEP if (sweep.folder / name).exists())
         require(
@@ -134,8 +154,7 @@ def with_earlier_seeds(sweep: Sweep) -> Sweep:
     A job is known by its seed and by the place of its other overrides in the grid, since `resume` may change those
     that cannot affect a result. Whether each job still has its folder's settings is checked later.
     """
-    record = sweep.folder / SWEEP_FILE
-    earlier: list[list[str]] = (read_versioned(record).get("jobs") or []) if record.exists() else []
+    earlier: list[list[str]] = stored_sweep(sweep.folder).get("jobs") or []
     before, now = _variants(earlier), _variants(sweep.jobs)
     if not earlier or len(before) > len(now) or not any(map(_is_seed, (*earlier[0], *sweep.jobs[0]))):
         return sweep

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-
-from torch import nn
+from typing import TYPE_CHECKING
 
 from runner.errors import UsageError, nearest, require
+
+if TYPE_CHECKING:  # a config is checked before torch is imported
+    from torch import nn
 
 # A built-in model has a stack for each text column and each direction. They stand side by side, and count as one.
 _SIDE_BY_SIDE = re.compile(r"^backbones\.\d+|(forwards|backwards)$")
@@ -26,7 +28,7 @@ def patterns_like(pattern: str, names: Iterable[str]) -> str:
     return nearest(pattern, dict.fromkeys(runs))
 
 
-def freeze(model: nn.Module, what: int | str | list[str]) -> None:
+def freeze(model: "nn.Module", what: int | str | list[str]) -> None:
     named = dict(model.named_parameters(remove_duplicate=False))  # a tied weight answers to each of its names
     if isinstance(what, int):
         names = _lowest_layers(model, list(named), what)
@@ -44,8 +46,10 @@ def freeze(model: nn.Module, what: int | str | list[str]) -> None:
     )
 
 
-def _lowest_layers(model: nn.Module, names: list[str], depth: int) -> list[str]:
+def _lowest_layers(model: "nn.Module", names: list[str], depth: int) -> list[str]:
     """Name the first `depth` layers of the model's stack, and all that comes before it, such as the embeddings."""
+    from torch import nn
+
     sizes = {
         name: sum(parameter.numel() for parameter in layers.parameters())
         for name, layers in model.named_modules()

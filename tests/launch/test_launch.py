@@ -7,6 +7,8 @@ from rank_support import assert_same_run
 from support import TINY, refuse, run, succeed, table, train
 
 from runner.config.compose import compose
+from runner.config.loader import Loader
+from runner.config.multirun import launch_sweep, plan_sweep
 from runner.launch import spec
 from runner.launch.run import run as run_composed
 from runner.launch.start import Launch
@@ -31,11 +33,40 @@ def interrupt(monkeypatch, *arguments):
 def test_a_run_needs_no_command_line_prints_no_result_and_is_built_once(command, tmp_path, monkeypatch, capsys):
     builds, build = [], spec.build_experiment
     monkeypatch.setattr(spec, "build_experiment", lambda *arguments: builds.append(1) or build(*arguments))
-    finished = run_composed(compose([*command, "hydra.run.dir=run"]), Launch("a notebook"))
+    callback = "+hydra.callbacks.diary={_target_:hydra_parts.Diary,file:diary}"
+    finished = run_composed(compose([*command, callback, "hydra.run.dir=run"]), Launch("a notebook"))
     folder = RunFolder(tmp_path / "run")
     assert (finished.folder, finished.results) == (folder.path, folder.results())
     assert len(builds) == 1 and capsys.readouterr().out == ""
     assert folder.config()["data"]["origin"] == "path"
+    assert (tmp_path / "diary").read_text().split() == ["run_start", "job_start:0", "job_end:COMPLETED", "run_end"]
+
+
+def test_jobs_that_share_a_loader_get_the_configs_of_single_runs():
+    jobs = [
+        ["optim.lr=0.5", "+width=3", "model.hidden=${width}", "padding.eval=fixed"],
+        ["model._target_=mine.Net", "~trainer.gradient_clip_val"],
+        ["data=smiles", "logger=[csv,none]"],
+        [],
+    ]
+    loader = Loader()
+    assert [compose(job, loader).config for job in jobs] == [compose(job).config for job in jobs]
+
+
+def test_the_launcher_gets_the_jobs_of_hydras_own_grid_in_batches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "conf/part").mkdir(parents=True)
+    for name in "ab":
+        (tmp_path / f"conf/part/{name}.yaml").write_text(f"kind: {name}")
+    overrides = ["+part@model.first=a,b", "+part@model.second=a,b", "hydra.sweeper.max_batch_size=3"]
+    sweep, seen = plan_sweep([*overrides, f"hydra.sweep.dir={tmp_path}"]), []
+
+    def job(composed, number):
+        model = composed.config["model"]
+        seen.append((number, composed.folder.name, model["first"]["kind"] + model["second"]["kind"]))
+
+    launch_sweep(sweep, job)
+    assert seen == [(0, "0", "aa"), (1, "1", "ab"), (2, "2", "ba"), (3, "3", "bb")]
 
 
 def test_a_changed_default_reaches_new_runs_only(command, change_defaults, monkeypatch):
