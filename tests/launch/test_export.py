@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ json.dump(answers, sys.stdout)
 @torch.no_grad()
 def probabilities_of_steps(predictor, rows):
     batch = next(HeldOut.of(rows, predictor.task.encoding, predictor.padding).batches()).tensors()
-    return predictor.model(batch).softmax(-1).numpy()
+    return predictor.model(replace(batch, target=None)).softmax(-1).numpy()
 
 
 @pytest.fixture(scope="module")
