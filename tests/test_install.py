@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from support import TESTS
+from support import TESTS, slow_but
 
 from runner.runs.folder import RunFolder
 
@@ -55,6 +55,7 @@ def installed(tmp_path_factory):
     return home / "work", launch
 
 
+@pytest.mark.slow
 def test_the_headline_command_runs_from_the_wheel_with_a_users_conf_and_module(installed):
     work, launch = installed
     (work / "conf" / "refresh").mkdir(parents=True)
@@ -72,17 +73,19 @@ def test_the_headline_command_runs_from_the_wheel_with_a_users_conf_and_module(i
 
 @pytest.mark.parametrize(
     ("arguments", "extra"),
-    [
-        (["data=smiles"], "smiles"),
-        (["tokenizer=spacy"], "spacy"),
-        (["model=pretrained", "model.name=a/b"], "pretrained"),
-        (["data=audio", "data.path=clips.csv"], "audio"),
-        (["-m", "hydra/launcher=joblib", "seed=0,1"], "hydra-joblib-launcher"),
+    slow_but(
+        [
+            (["data=smiles"], "smiles"),
+            (["tokenizer=spacy"], "spacy"),
+            (["model=pretrained", "model.name=a/b"], "pretrained"),
+            (["data=audio", "data.path=clips.csv"], "audio"),
+            (["-m", "hydra/launcher=joblib", "seed=0,1"], "hydra-joblib-launcher"),
+            (["-m", "cluster=slurm", "seed=0,1"], "hydra-submitit-launcher"),
+            (["workspace", "--dry-run"], "workspace"),
+        ],
         (["-m", "cluster=slurm", "seed=0,1"], "hydra-submitit-launcher"),
-        (["workspace", "--dry-run"], "workspace"),
-    ],
+    ),
 )
-@pytest.mark.slow
 def test_a_missing_extra_gives_its_install_line(installed, arguments, extra):
     work, launch = installed
     (work / "clips.csv").write_text("path,sentence\nclips.csv,a\nclips.csv,b\n")

@@ -102,6 +102,7 @@ def test_from_a_csv_to_predictions(follow):
     assert [list(row) for row in read_csv("predictions.csv")] == [["id", "1", "2", "4", "5"]] * 2
 
 
+@pytest.mark.slow
 def test_a_transform_of_ones_own(follow):
     follow("docs/refresh.md")
     folder = RunFolder("outputs/halves")
@@ -122,6 +123,7 @@ def test_a_padding_strategy_and_a_task_of_ones_own(follow):
     assert folder.results()["test/coverage"] == np.mean(covered)
 
 
+@pytest.mark.slow
 def test_a_lightning_module_and_its_config_are_taken_over(follow):
     follow("docs/lightning.md")
     before = read_csv("outputs/before/version_0/metrics.csv")

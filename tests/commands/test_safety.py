@@ -100,6 +100,7 @@ def test_a_submission_beside_the_splits_may_be_replaced(reviews, new_rows, tmp_p
     assert "overwrite" in refuse("predict", folder.path, new_rows, "--out", tmp_path / "data" / "train.csv")
 
 
+@pytest.mark.slow
 def test_the_memory_of_predict_does_not_grow_with_rows_times_classes(tmp_path, monkeypatch):
     (tmp_path / "wide.csv").write_text("review,mood\n" + "".join(f"w{n % 100} x{n},c{n % 100}\n" for n in range(1000)))
     folder = train(tmp_path / "run", *table(tmp_path / "wide.csv"), *QUICK, "padding.batch_size=500")

@@ -6,7 +6,7 @@ import numpy as np
 import own_code
 import pytest
 from forks import forked
-from support import TINY, inspect, prepare, read_csv, refuse, run, succeed, table, train, write_reviews
+from support import TINY, inspect, prepare, read_csv, refuse, run, slow_but, succeed, table, train, write_reviews
 
 from runner.data.epoch import Position, Slot, steps_from
 from runner.data.transforms.apply import TransformError
@@ -56,7 +56,7 @@ def test_any_number_of_workers_gives_the_same_items(tmp_path):
     assert seen[0] == seen[1] == seen[2]
 
 
-@pytest.mark.parametrize(("accumulate", "window_rows"), [(1, 1000), (3, 1000), (2, 40)])
+@pytest.mark.parametrize(("accumulate", "window_rows"), slow_but([(1, 1000), (3, 1000), (2, 40)], (3, 1000), (2, 40)))
 def test_progress_agrees_with_an_independent_count(reviews, tmp_path, accumulate, window_rows):
     folder = train(
         tmp_path / "run", *table(reviews), *TINY, "refresh.transforms=[own_code.fan_out]", "refresh.every_n_epochs=1",

@@ -1,6 +1,7 @@
-"""The suite composes thousands of configs from a few files, and parsing them anew takes a fifth of a tiny run.
+"""The suite composes thousands of configs from a few files. These shortcuts spare work that changes no result.
 
-Both parsers depend on nothing but the text, which is what their results are kept by.
+Both parsers depend on nothing but the text, which is what their results are kept by. Tests in other processes go
+without the shortcuts.
 """
 
 import functools
@@ -8,6 +9,7 @@ import io
 import pickle
 
 import omegaconf
+from hydra._internal import defaults_list
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
@@ -27,6 +29,12 @@ def remember_what_is_parsed(patch):
     patch.setattr(OmegaConf, "load", staticmethod(load_once))
     # Hydra copies its whole store twice for each config, though it only ever hands out copies of what is in it.
     patch.setattr(ConfigStore, "__deepcopy__", lambda store, memo: store, raising=False)
+    make_map = defaults_list._create_interpolation_map
+
+    def map_if_needed(overrides, defaults, self_added):  # Hydra reads it only to resolve an interpolated default
+        return make_map(overrides, defaults, self_added) if any(each.is_interpolation() for each in defaults) else None
+
+    patch.setattr(defaults_list, "_create_interpolation_map", map_if_needed)
     parse = functools.cache(omegaconf.grammar_parser.parse)
     for module in (omegaconf.base, omegaconf._utils):
         patch.setattr(module, "parse", parse)

@@ -57,6 +57,7 @@ def test_each_job_is_the_run_it_would_be_alone_and_the_data_is_read_once(reviews
     assert len({job.results()["weights/digest"] for job in jobs(tmp_path / "sweep")}) == 4
 
 
+@pytest.mark.slow
 def test_a_stream_that_jobs_share_keeps_no_position(reviews, tmp_path):
     settings = [
         "data=text",

@@ -17,8 +17,8 @@ from runner.models.recurrent import Recurrent
 from runner.tasks.running import run_model
 from runner.training.settings import TrainerSettings
 
-MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["model=transformer"]]
-MODELS += [["tokenizer=word"]]
+MODELS = [["model=gru"], ["model=lstm", "model.layers=2", "model.pooling=[last,mean,max]"], ["tokenizer=word"]]
+MODELS += [["model=transformer", "tokenizer=word"]]  # with n-grams, the large weights of `built` saturate its outputs
 
 
 def built(prepared):

@@ -236,6 +236,7 @@ def test_batched_outputs_equal_those_of_transformers_one_row_at_a_time(pairs, ch
         assert folder.results()["test/loss"] == pytest.approx(total / count, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_runs_model_is_trained_on_without_the_checkpoint_that_it_began_with(pairs, checkpoint, tmp_path):
     base = shutil.copytree(checkpoint, tmp_path / "base")
     common = seq2seq(pairs, "model=pretrained", "trainer.max_epochs=0", "generate.rows=2")

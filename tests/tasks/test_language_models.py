@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 from forks import forked
-from support import hub_model, inspect, prepare, read_csv, refuse, repeatable, succeed, train
+from support import hub_model, inspect, prepare, read_csv, refuse, repeatable, slow_but, succeed, train
 
 QUIET = ["logger=none", "trainer=cpu"]
 SMALL = [*QUIET, "model.hidden=16", "model.layers=1", "tokenizer=word", "padding.max_length=24"]
@@ -46,7 +46,14 @@ def real_mixture(real_data):
     return ["data=web_mix", *(f"data.sources.{name}.path={path}" for name, path in paths.items())]
 
 
-@pytest.mark.parametrize("model", [["model=gru"], ["model=lstm"], ["model=transformer", "padding=packed"]], ids=str)
+@pytest.mark.parametrize(
+    "model",
+    slow_but(
+        [["model=gru"], ["model=lstm"], ["model=transformer", "padding=packed"]],
+        ["model=transformer", "padding=packed"],
+    ),
+    ids=str,
+)
 def test_a_mixture_trains_in_its_shares_and_is_scored_by_source(mixture, tmp_path, model):
     folder = train(tmp_path, *mixture, *SMALL, *model, "trainer.max_epochs=6", "optim.lr=0.05")
     results = folder.results()

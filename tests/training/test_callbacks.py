@@ -110,6 +110,7 @@ def test_a_killed_run_resumes_with_its_average_and_its_callbacks_state(base, tmp
     assert len(load(killed.last_checkpoint)["optimizer_states"][0]["param_groups"]) == 2
 
 
+@pytest.mark.slow
 def test_a_run_stopped_around_a_validation_calls_no_hook_twice(base, tmp_path, monkeypatch):
     command = [*demanding(base), SIGNAL, "+callbacks.signal._target_=own_callbacks.SignalInValidation"]
     command += ["trainer.val_check_interval=0.5", "trainer.accumulate_grad_batches=2"]

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from rank_support import as_ranks, assert_same_run, session_ends, succeed_as_ranks
-from support import TINY, prepare, read_csv, refuse, repeatable, slow_but, start, succeed, table, train, write_reviews
+from support import TINY, prepare, read_csv, refuse, repeatable, start, succeed, table, train, write_reviews
 
 from runner.data.epoch import Position, steps_from
 from runner.data.padding.steps import plan_steps
@@ -109,7 +109,8 @@ def shards(tmp_path_factory):
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("ranks", slow_but([2, 3], 2))  # from three on, the order in which gradients are added matters
+@pytest.mark.parametrize("ranks", [2, 3])  # from three on, the order in which gradients are added matters
+@pytest.mark.slow
 def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(shards, tmp_path, ranks):
     (notes := tmp_path / "notes").mkdir()
     succeed_as_ranks(ranks, *shards, f"hydra.run.dir={tmp_path / 'whole'}", env={"NOTES": notes})
@@ -148,16 +149,19 @@ def test_a_packed_stream_gives_each_item_once_and_resumes_exactly_after_a_kill(s
             "padding=longest",
             "data.window_rows=40",
         ],
-        [
-            "data.target=[liked,long]",
-            "refresh=augment",
-            "refresh.splits=[train,val]",
-            "refresh.workers=0",
-            "padding=fixed",
-            "padding.max_length=20",
-            "refresh.stages=[{epoch:1,padding:{option:bucketed}}]",
-            "trainer.val_check_interval=0.5",
-        ],
+        pytest.param(
+            [
+                "data.target=[liked,long]",
+                "refresh=augment",
+                "refresh.splits=[train,val]",
+                "refresh.workers=0",
+                "padding=fixed",
+                "padding.max_length=20",
+                "refresh.stages=[{epoch:1,padding:{option:bucketed}}]",
+                "trainer.val_check_interval=0.5",
+            ],
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["regression", "multilabel-refreshed"],
 )

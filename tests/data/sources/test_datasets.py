@@ -17,7 +17,7 @@ import pytest
 import soundfile
 from server_support import remote
 from stream_support import lines
-from support import TINY, read_csv, succeed, train
+from support import TINY, read_csv, slow_but, succeed, train
 
 from runner.data.cache import Cache
 from runner.data.context import Context
@@ -71,12 +71,12 @@ def pairs(corpus, *names):
     return sorted(zip(*rows.to_pydict().values(), strict=True))
 
 
-@pytest.mark.parametrize("target", ["mood", "stars", "liked", "price"])
+@pytest.mark.parametrize("target", slow_but(["mood", "stars", "liked", "price"], "mood"))
 def test_the_same_rows_give_the_same_digest_and_weights_however_they_come(frame, tmp_path, monkeypatch, target):
     frame.to_csv(tmp_path / "rows.csv", index=False)
     dataset = datasets.Dataset.from_pandas(frame.astype({"shop": object}))
     dataset.save_to_disk(tmp_path / "saved", num_shards=2)
-    keys = ["data=table", "data.text=review", f"data.target={target}", "data.numeric=weight", "tokenizer=word"]
+    keys = ["data=table", "data.text=review", f"data.target={target}", "data.numeric=weight"]
     keys += ["data.categorical=[shop,floor,new]", *TINY, "trainer.max_epochs=1"]
     outcomes, open_table = [], Table.open
     for name, rows in {"rows.csv": None, "saved": None, "frame": frame, "dataset": dataset}.items():
