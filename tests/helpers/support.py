@@ -58,7 +58,7 @@ def write_reviews(path, rows=120, seed=0):
 
 
 def table(path, target="mood"):
-    return ["data=table", f"data.path={path}", "data.text=review", f"data.target={target}", "tokenizer=word"]
+    return ["data=table", f"data.path={path}", "data.text=review", f"data.target={target}"]
 
 
 def read_csv(path):

@@ -159,7 +159,7 @@ def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews,
         tmp_path / "first", *settings, *lora, f"data.target={target}", "optim.lr=0.01", "trainer.max_epochs=2"
     )
     other = [
-        *table(write_reviews(tmp_path / "other.csv", 60, seed=1), target)[:4],
+        *table(write_reviews(tmp_path / "other.csv", 60, seed=1), target),
         "logger=none",
         "trainer.max_epochs=0",
     ]
@@ -175,7 +175,7 @@ def test_init_from_gives_the_earlier_models_answers_on_other_data(bert, reviews,
 
 
 def test_init_from_a_language_model_or_a_run_of_format_1_lists_what_is_new(reviews, tmp_path):
-    classifier = [*table(reviews)[:4], "logger=none", "trainer.max_epochs=1"]
+    classifier = [*table(reviews), "logger=none", "trainer.max_epochs=1"]
     source = TESTS / "format_1" / "language_model"
     told = succeed(*classifier, f"init_from={source}", f"hydra.run.dir={tmp_path}").err
     assert re.search(r"New, and so untrained: .*head", told)

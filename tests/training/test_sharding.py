@@ -64,7 +64,7 @@ def runs(settings, tmp_path_factory):
 
 
 def test_the_ngram_heads_train_alike_sharded_or_not(reviews, tmp_path):
-    small = ["tokenizer=backoff", "model.embedding=8", "model.hidden=8", "padding.batch_size=7", "trainer.max_epochs=2"]
+    small = ["model.embedding=8", "model.hidden=8", "padding.batch_size=7", "trainer.max_epochs=2"]
     ddp, fsdp = both_ways(tmp_path, *table(reviews, "stars"), *QUIET, *small)
     torch.testing.assert_close(weights_of(fsdp), weights_of(ddp), atol=1e-3, rtol=0)
     assert weights_of(fsdp)["balance"].any() and weights_of(fsdp)["on_counts.head.weight"].abs().max() > 0.005
@@ -215,7 +215,7 @@ def test_weights_that_cannot_be_sharded_are_refused(part, told):
 
 def test_layerdrop_is_refused_and_the_fix_works(reviews, tmp_path):
     checkpoint = write_checkpoint(tmp_path, layerdrop=0.1)
-    settings = [*table(reviews)[:4], "model=pretrained", f"model.name={checkpoint}", "padding.max_length=16"]
+    settings = [*table(reviews), "model=pretrained", f"model.name={checkpoint}", "padding.max_length=16"]
     with prepare(*settings) as prepared, pytest.raises(UsageError, match=r"layerdrop=0.1.*model.dropout=0"):
         sharded_job._check_model(Job(prepared, Ranks()).model, [])
     with prepare(*settings, "model.dropout=0") as prepared:
