@@ -39,7 +39,6 @@ class DataFile:
     size: int | None = None  # stored bytes at `location`, if known; a file that no longer has this size is refused
     members: tuple[str, ...] = ()  # the way through zips, outermost first
     retry: RetryPolicy = field(default=RetryPolicy(), compare=False)
-    bounded: bool = field(default=True, compare=False)  # its unpacked size is limited, except in a stream of format 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "location", os.fspath(self.location))
@@ -116,7 +115,7 @@ class DataFile:
 
     def check_unpacked(self, size: int, stored: ResumingFile | None = None) -> None:
         """Refuse a small file that unpacks to `size` bytes, before it fills the memory or the disk."""
-        if size <= limits.UNPACKED_BYTES or not self.bounded:
+        if size <= limits.UNPACKED_BYTES:
             return
         if stored is None:
             with self.stored() as stored:

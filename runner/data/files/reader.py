@@ -24,7 +24,6 @@ from runner.data.files.open import DataFile
 from runner.data.files.request import ReadOptions, Request, Unit, Wanted
 from runner.data.files.strings import as_strings
 from runner.errors import UsageError
-from runner.runs.folder import FORMAT
 
 # The first format that recognizes a file reads it.
 BINARY_FORMATS: tuple[type[Format], ...] = (Arrow, Parquet, Excel)
@@ -45,7 +44,7 @@ _NOT_TABLES = {
 class TableReader:
     """Making one reads only the file's start. `notices` and `dropped` are complete once `chunks` has ended.
 
-    `format` is the run's. With `documents`, a file that is not clearly a table is plain text, with a row a `unit`.
+    With `documents`, a file that is not clearly a table is plain text, with a row a `unit`.
     """
 
     def __init__(
@@ -53,12 +52,12 @@ class TableReader:
         file: DataFile,
         wanted: Sequence[Wanted] | None,
         options: ReadOptions = ReadOptions(),  # noqa: B008
-        format: int = FORMAT,
+        *,
         documents: bool = False,
         unit: Unit | None = None,
     ) -> None:
         self.file = file
-        self._request = Request(file, wanted, options, format, documents, unit)
+        self._request = Request(file, wanted, options, documents, unit)
         self._format = _open(self._request)
         self.header = distinct_names(self._format.header)
         found: Sequence[int | None] = range(len(self.header))

@@ -10,7 +10,6 @@ from typing import IO, Literal
 
 from runner.data.files.open import DataFile
 from runner.errors import UsageError
-from runner.runs.folder import FORMAT
 
 Unit = Literal["line", "paragraph", "file"]
 
@@ -32,6 +31,7 @@ class ReadOptions:
     decimal: str | None = None
     sheet: str | int | None = None
     skip_lines: int | None = None
+    class_names: bool | None = None
 
     @property
     def describes_a_table(self) -> bool:
@@ -53,6 +53,7 @@ class ReadOptions:
         mark, lines = self.separator, self.skip_lines
         for key, valid, expected in (
             ("header", isinstance(self.header, bool), "true or false"),
+            ("class_names", isinstance(self.class_names, bool), "true or false"),
             ("quoting", isinstance(self.quoting, bool), "true or false"),
             ("decimal", self.decimal in (".", ","), "point or comma"),
             ("sheet", type(self.sheet) in (str, int), "a sheet's name, or its position from 0"),
@@ -91,7 +92,6 @@ class Request:
     file: DataFile
     wanted: Sequence[Wanted] | None
     options: ReadOptions
-    format: int = FORMAT  # of the run, which keeps reading its files as it did when it began
     documents: bool = False  # the caller reads running text, so a file that is not clearly a table is plain text
     unit: Unit | None = None  # what a row of plain text is
     notices: list[str] = field(default_factory=list)
@@ -135,11 +135,9 @@ class Request:
         return UsageError(f"{self.file}, line {line}: {message}")
 
     def allow(self, kind: str, *keys: str) -> None:
-        """Refuse every option but these, and `decimal`: any format can hold numbers as text."""
+        """Refuse every option but these, and the two that say what a value means, whatever file it stands in."""
         if self.unit and "unit" not in keys:
             raise UsageError(f"{self.file} has rows of its own, and data.unit is for plain text. Remove it.")
-        if self.documents and self.format == 1:  # its one encoding served a source's text files and Parquet alike
-            keys = (*keys, "encoding")
         for option in fields(self.options):
-            if option.name not in (*keys, "decimal") and getattr(self.options, option.name) is not None:
+            if option.name not in (*keys, "decimal", "class_names") and getattr(self.options, option.name) is not None:
                 raise UsageError(f"data.{option.name} does not apply to {self.file}, which is {kind}. Leave it out.")

@@ -35,8 +35,8 @@ class Classes:
 
 
 def declared_classes(request: Request, schema: pa.Schema) -> dict[str, Classes]:
-    """Give the classes of each column that has them. A run of format 1, and data.numeric, read the bare numbers."""
-    if request.format == 1:
+    """Give the classes of each column that has them. data.numeric and data.class_names=false read the numbers."""
+    if request.options.class_names is False:
         return {}
     try:
         features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])

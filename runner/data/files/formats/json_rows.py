@@ -12,7 +12,6 @@ from runner.data.files.columns import count_found, fold
 from runner.data.files.decoding import text_start, utf8_blocks
 from runner.data.files.formats.base import RowFormat
 from runner.data.files.formats.layout import HEAD_ROWS, Row, find_layout, is_blank
-from runner.data.files.formats.plain_text import JSON_OBJECT
 from runner.data.files.formats.records import line_blocks, line_too_long
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text
@@ -30,7 +29,7 @@ class Json(RowFormat):
     def recognizes(cls, request: Request) -> bool:
         start = text_start(request).lstrip()
         named = request.file.base_name.lower().endswith((".json", ".jsonl", ".ndjson"))
-        if start.startswith('"') and request.format > 1:
+        if start.startswith('"'):
             # One column of quoted CSV looks the same, but has no escapes.
             lines = start.split("\n")
             strings = all(_STRING.fullmatch(line) for line in lines[:-1] or lines if line.strip())
@@ -72,8 +71,6 @@ class Json(RowFormat):
     def _is_json_lines(self) -> bool:
         """Say whether the first line is a whole value, and more follows."""
         text = text_start(self.request)
-        if self.request.documents and self.request.format == 1 and JSON_OBJECT.match(text):
-            return True  # a stream of format 1 took a lone object for a row
         if found := re.match(r"\s*+([^\r\n]++)[\r\n]\s*+\S", text):
             return _is_one_value(found[1])
         start = bytearray()
@@ -215,7 +212,6 @@ class Json(RowFormat):
             return
         keys, longest = [self.header[column] for column in columns], limits.ROW_BYTES
         spellings: dict[str, str] = {}
-        respell = self.request.format > 1
         for number, line in enumerate(self.lines(longest + 1), 1):
             if len(line) > longest:
                 raise line_too_long(self.request, number)
@@ -231,7 +227,7 @@ class Json(RowFormat):
                     skip -= 1
                     continue
                 row = value if type(value) is dict else self._record(number, value)
-                yield [row.get(key) if key in row or not respell else _respelled(row, key, spellings) for key in keys]
+                yield [row[key] if key in row else _respelled(row, key, spellings) for key in keys]
 
 
 def _is_one_value(line: str) -> bool:

@@ -20,8 +20,6 @@ class FastText(RowFormat):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        if request.format == 1:
-            return False
         # A position counts the cells between separators, so it asks for a delimited file.
         if request.options.separator or any(str(column).isdigit() for column in request.columns()):
             return False

@@ -17,7 +17,7 @@ _TABLE_NAME = re.compile(r".*\.(csv|tsv|xls[xmb]?|ods|jsonl?|ndjsonl?)", re.I)
 _MAYBE_HEADER = re.compile(
     r'(^|[,;\t|]) ?"?text"? ?([,;\t|]|$)|\A("?\w[\w .-]{0,30}"?)?([,;\t|]"?\w[\w .-]{0,30}"?)+$', re.I | re.M
 )
-JSON_OBJECT = re.compile(r'\s*\{ *("[^"\n]*" *:|\})')
+_JSON_OBJECT = re.compile(r'\s*\{ *("[^"\n]*" *:|\})')
 
 
 class PlainText(RowFormat):
@@ -25,8 +25,8 @@ class PlainText(RowFormat):
 
     @classmethod
     def is_demanded(cls, request: Request) -> bool:
-        """Say whether the file is plain text whatever it looks like: data.unit says so, or the run is of format 1."""
-        return (request.unit is not None or request.format == 1) and _may_be_plain(request, [0])
+        """Say whether the file is plain text whatever it looks like, because data.unit says so."""
+        return request.unit is not None and _may_be_plain(request, [0])
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
@@ -80,4 +80,4 @@ def _may_be_plain(request: Request, *also: list[int]) -> bool:
     if not request.documents or request.columns(required=True) not in ([], ["text"], *also):
         return False
     # The name counts too, or one stray first line would have a model trained on the JSON around the texts.
-    return not _TABLE_NAME.fullmatch(request.file.base_name) and not JSON_OBJECT.match(text_start(request))
+    return not _TABLE_NAME.fullmatch(request.file.base_name) and not _JSON_OBJECT.match(text_start(request))
