@@ -16,7 +16,7 @@ from runner.errors import Interrupted, RunError, UsageError, require
 from runner.launch.results import ResultsFile, Run, identity, provenance, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
-from runner.launch.start import Launch, settle_start
+from runner.launch.start import Launch, refuse_other_splits, settle_start
 from runner.runs.atomic import remove, replacing
 from runner.runs.folder import RunFolder, flatten
 from runner.runs.own_code import own_code
@@ -118,6 +118,7 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             settled, corpus = launch.data.open(placed)
             _refuse_unlike_ranks(settled.config, corpus.digest, ranks)
             prepared = stack.enter_context(Prepared(settled.experiment, corpus, start.fitted))
+            refuse_other_splits(start, prepared.corpus)
             prepared.encode()
         prepare_seconds = time.monotonic() - started
         job = _make_job(prepared, ranks, launch, start.earlier, folder, stack)

@@ -8,6 +8,7 @@ from runner.config.build import build_source
 from runner.config.compose import Composed
 from runner.config.experiment import build_experiment
 from runner.inference.init_from import EarlierModel
+from runner.runs.folder import RunFolder
 from runner.training.experiment import Experiment
 from runner.training.ranks.group import Topology, settle_ranks
 
@@ -25,7 +26,7 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
-        experiment = build_experiment(composed.config, composed.given)
+        experiment = build_experiment(_as_begun(composed), composed.given)
         if composed.config.get("init_from"):
             earlier = EarlierModel(composed.config)
             experiment = replace(
@@ -52,7 +53,11 @@ class RunSpec:
         if origin is None or "origin" not in data or data["origin"] is not None:
             return self
         composed = self.composed.with_settings("data", {"origin": origin})
-        return RunSpec(composed, replace(self.experiment, source=build_source(composed.config)))
+        return RunSpec(composed, replace(self.experiment, source=build_source(_as_begun(composed))))
 
     def with_folder(self, folder: Path) -> "RunSpec":
         return replace(self, composed=replace(self.composed, folder=folder))
+
+
+def _as_begun(composed: Composed) -> dict[str, Any]:
+    return RunFolder(composed.folder).as_begun(composed.config)

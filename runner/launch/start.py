@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.console import notice
+from runner.data.corpus import Corpus
 from runner.errors import UsageError, require
 from runner.launch.open_data import OpenData
 from runner.launch.spec import RunSpec
@@ -61,6 +62,18 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
     if start.finished:
         notice(f"The run in {folder.path} is finished, and is left as it is.")
     return start
+
+
+def refuse_other_splits(start: Start, corpus: Corpus) -> None:
+    """Refuse to go on if the same data has been split otherwise, which could put held-out rows into training."""
+    facts = corpus.facts() if start.earlier else {}
+    for key in ("data/train_rows", "data/val_digest", "data/test_digest"):
+        require(
+            start.earlier.get(key, facts.get(key)) == facts.get(key),
+            f"The run in {start.folder} would go on with other splits than it began with: {key} was "
+            f"{start.earlier.get(key)}, and is {facts.get(key)} now. Give it the files that it began with, under "
+            f"runner {start.earlier.get('version/runner')}, or use another hydra.run.dir.",
+        )
 
 
 def refuse_foreign_files(folder: RunFolder, key: str) -> None:
