@@ -50,3 +50,4 @@ quoting: null  # Whether quotes can enclose a cell.
 decimal: null  # The decimal mark, `point` or `comma`.
 sheet: null  # A workbook's sheet, by name or position.
 skip_lines: null  # The number of lines above the header.
+class_names: null  # `false` reads a `ClassLabel` column as its numbers, and not as their names.

@@ -77,6 +77,7 @@ class NewRows(ReadOptions):
     def _parser(self, columns: Columns, trained_on: Mapping[str, Any], options: Mapping[str, Any]) -> Source:
         """Return the built-in parser for the model's inputs. A user's subclass is not imported to read a file."""
         parser: Source
+        options = {"class_names": trained_on.get("class_names"), **options}  # it says what the model's inputs mean
         if "roles" in trained_on:
             parser = Chat(text=trained_on.get("text"), roles=dict(trained_on["roles"] or {}))
             return replace(parser, name="chat").with_keys(**{**options, **self.given()})

@@ -15,7 +15,6 @@ from runner.runs import migrate
 from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import remove_drafts, write_text
 
-FORMAT = migrate.stamped({})["format"]
 SWEEP_FILE = "sweep.json"
 SNAPSHOT_FILE = "conf_snapshot.json"
 OUT_OF_FOLD = "out_of_fold"
@@ -52,10 +51,9 @@ def read_versioned(path: Path) -> dict[str, Any]:
     """Read a JSON object of ours that carries a `format` number."""
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
-        int(stored["format"])
+        migrate.refuse_newer(stored, path, has_number=True)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is not a file that runner wrote, or is damaged: {error}") from None
-    migrate.refuse_newer(stored, path)
     return stored
 
 

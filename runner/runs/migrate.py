@@ -32,8 +32,9 @@ def stamped(values: Stored, like: Stored | None = None) -> dict[str, Any]:
     return {"format": number} | {key: value for key, value in values.items() if key != "format"}
 
 
-def refuse_newer(stored: Stored, path: Path) -> None:
-    number = _format_of(stored)
+def refuse_newer(stored: Stored, path: Path, has_number: bool = False) -> None:
+    """Refuse what a later release wrote. With `has_number`, a file without a number raises KeyError."""
+    number = int(stored["format"]) if has_number else _format_of(stored)
     require(number <= _FORMAT, f"{path} has format {number}, and this runner reads up to {_FORMAT}. Upgrade runner.")
 
 
@@ -127,6 +128,22 @@ def _is_streamed(config: Stored) -> bool:
     return _at(config, "data._target_") not in _CHAT or bool(_at(config, "data.stream") or _at(config, "data.sources"))
 
 
+def _may_have_read_class_numbers(config: Stored) -> bool:
+    """Release 1 read a ClassLabel in a Parquet file as numbers. Only hub data, whose id is no path, had names."""
+    paths = [source.get("path") for source in _sources(_at(config, "data"))]
+    return any(
+        isinstance(path, str)
+        and (os.path.isabs(path) or "://" in path)
+        and (re.search(r"\.(parquet|pq)$", path, re.I) or (_at(config, "data.categorical") and not _TABLE.search(path)))
+        for path in paths
+    )
+
+
+def _sources(data: dict[str, Any]) -> list[dict[str, Any]]:
+    members = data.get("sources")
+    return [one for one in (data, *(members.values() if isinstance(members, dict) else ())) if isinstance(one, dict)]
+
+
 def _may_be_pretrained(config: Stored) -> bool:
     return _at(config, "model._target_") not in _todays("models.options", "recurrent", "transformer", "bag")
 
@@ -176,9 +193,10 @@ _ADDED_KEYS = [
         _Added(2, f"data.{key}", None, _TEXT)
         for key in ("header", "separator", "quoting", "decimal", "sheet", "skip_lines")
     ),
-    _Added(2, "data.exact_spelling", True, _TABLES + _TABLE_MIX),
+    _Added(2, "data.class_names", False, _TABLES + _TABLE_MIX, _may_have_read_class_numbers),
     _Added(2, "data.hash_files", False, _TEXT + _TEXT_MIX),
     _Added(2, "data.window_scale", 1, _TABLE_MIX + _TEXT + _TEXT_MIX),
+    _Added(3, "data.class_names", None, _TABLES + _TAGGED + _CHAT),
     _Added(3, "data.files", None, _TABLES + _TAGGED + _CHAT + _TEXT),
     _Added(3, "data.drop_blank", False, _TABLES + _TAGGED + _CHAT),
     _Added(3, "data.exact_spelling", False, _TABLES + _TAGGED + _CHAT + _TABLE_MIX),
@@ -276,12 +294,13 @@ def data_as_begun(config: Stored, snapshot: Stored, encodings: Iterable[Stored])
     if _format_of(snapshot) > 1 or data.get("_target_") not in _TABLES + _TABLE_MIX + _TEXT + _TEXT_MIX:
         return data
     is_text = data["_target_"] in _TEXT + _TEXT_MIX
-    own = [] if data["_target_"] in _TEXT_MIX else [data]  # that path is a folder of sources
-    for source in [*own, *(data.get("sources") or {}).values()]:
-        path = source.get("path") if isinstance(source, dict) else None
-        if isinstance(path, str) and "://" not in path and not (source.get("val_path") or source.get("test_path")):
-            found = _text_keys(source) if is_text else {"files": _table_splits(_table_files(path))}
-            source |= {key: value for key, value in found.items() if value and source.get(key) is None}
+    for source in _sources(data)[data["_target_"] in _TEXT_MIX :]:  # that one's own path is a folder of sources
+        path = source.get("path")
+        if isinstance(path, str) and os.path.isabs(path) and not (source.get("val_path") or source.get("test_path")):
+            found = _text_keys(source) if is_text else _table_keys(path)
+            source |= {key: value for key, value in found.items() if value not in (None, {}) and not source.get(key)}
+    if not is_text:
+        data["exact_spelling"] = True
     fitted = next((encoding for encoding in encodings if _format_of(encoding) == 1), None)
     if fitted and fitted["task"] in ("binary", "multiclass", "multilabel", "regression"):
         data["task"] = data.get("task") or fitted["task"]
@@ -291,6 +310,10 @@ def data_as_begun(config: Stored, snapshot: Stored, encodings: Iterable[Stored])
             spellings = {spell(cell) for cell in _MISSING for spell in (str, str.upper, str.title)} | {"NaN"}
             data["drop_labels"] = [*(data.get("drop_labels") or []), *sorted(spellings)]
     return data
+
+
+def _table_keys(path: str) -> dict[str, Any]:
+    return {"files": _table_splits(_table_files(path)), "class_names": False}
 
 
 def _table_files(path: str) -> list[str]:

@@ -17,7 +17,7 @@ _TABLE_NAME = re.compile(r".*\.(csv|tsv|xls[xmb]?|ods|jsonl?|ndjsonl?)", re.I)
 _MAYBE_HEADER = re.compile(
     r'(^|[,;\t|]) ?"?text"? ?([,;\t|]|$)|\A("?\w[\w .-]{0,30}"?)?([,;\t|]"?\w[\w .-]{0,30}"?)+$', re.I | re.M
 )
-_JSON_OBJECT = re.compile(r'\s*\{ *("[^"\n]*" *:|\})')
+JSON_OBJECT = re.compile(r'\s*\{ *("[^"\n]*" *:|\})')
 
 
 class PlainText(RowFormat):
@@ -80,4 +80,4 @@ def _may_be_plain(request: Request, *also: list[int]) -> bool:
     if not request.documents or request.columns(required=True) not in ([], ["text"], *also):
         return False
     # The name counts too, or one stray first line would have a model trained on the JSON around the texts.
-    return not _TABLE_NAME.fullmatch(request.file.base_name) and not _JSON_OBJECT.match(text_start(request))
+    return not _TABLE_NAME.fullmatch(request.file.base_name) and not JSON_OBJECT.match(text_start(request))
