@@ -151,7 +151,7 @@ def _output_rows(
         unfamiliar.update(task.encoding.unfamiliar(rows))
         unread += task.unanswered(scored, rows)
         if not count:
-            names = task.encoding.columns.target if named_target and header == ["prediction"] else header
+            names = (named_target and header == ["prediction"] and task.encoding.columns.target) or header
             yield [id_name or "id", *names]
         for row_id, row in zip(rows[ID].to_pylist(), values, strict=True):
             yield [row_id, *(as_text(cell) if isinstance(cell, list) else cell for cell in row)]
