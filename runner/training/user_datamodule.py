@@ -122,7 +122,7 @@ class PlainDataModule(lightning.LightningDataModule):
         if epoch is None:
             epoch = trainer.current_epoch if (trainer := self._running_trainer()) else 0
         self._find_ranks()
-        self._batches.wait()
+        self._batches.wait()  # redrawing the rows takes the workers too
         return self._held_out(self._batches.prepared.val(epoch))
 
     def test_dataloader(self) -> SizedLoader:

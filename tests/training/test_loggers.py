@@ -5,11 +5,14 @@ import sys
 
 import own_loggers
 import pytest
+import pytorch_lightning as lightning
 import torch
+import wandb
 import yaml
 from support import TINY, read_csv, refuse, repeatable, run, succeed, table, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import runner
 from runner.runs.folder import RunFolder
 from runner.training.loggers.console import ConsoleLog
 from runner.training.loop.module import Module
@@ -52,6 +55,18 @@ def test_a_logger_of_the_users_own_is_named_by_its_target(reviews, tmp_path):
     assert logger.config["padding"]["batch_size"] == 16 and logger.status == "success"
     assert curve(logger.points, "val/loss") == curve(folder.metrics(), "val/loss")
     assert logger.points[-1]["test/auc"] == folder.results()["test/auc"]
+
+
+def test_a_callback_finds_the_wandb_run_as_the_loggers_experiment_and_adds_to_its_config(reviews, tmp_path):
+    found = {}
+
+    class Adding(lightning.Callback):
+        def on_test_end(self, trainer, module):
+            trainer.logger.log_hyperparams({"own": 3})
+            found.update(run=trainer.logger.experiment, own=trainer.logger.experiment.config["own"])
+
+    runner.train([*brief(reviews, "logger=[wandb,csv]"), f"hydra.run.dir={tmp_path}"], callbacks=[Adding()])
+    assert isinstance(found["run"], wandb.Run) and found["own"] == 3
 
 
 def test_a_resumed_run_neither_loses_nor_doubles_its_csv_rows(reviews, tmp_path, monkeypatch):

@@ -78,7 +78,7 @@ def test_two_single_runs_get_a_verdict_on_their_test_rows(shops):
         (["data.target=[liked,long]"], "auc f1 accuracy"),
         (["data.target=price"], "rmse mae rmsle pearson spearman"),
         (["data.target=null", "data.task=language_model", "samples.count=0"], "perplexity"),
-        (["data=seq2seq", "data.target=mood", "generate.max_length=3"], "exact bleu bleu_lowercase chrf"),
+        (["data=seq2seq", "data.target=mood", "generate.max_length=3"], "exact bleu bleu_lowercase chrf perplexity"),
         (["data.target=price", "data.task=own_models.MeanError"], ""),
     ],
 )
