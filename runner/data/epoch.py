@@ -174,10 +174,10 @@ class Pipeline:
         losses = None if rows is None or known.losses is None else known.losses[rows]
         return Feedback(self.refresh.latest(epoch), known.scores, losses)
 
-    def windows(self, start: Position, one_epoch: bool = False) -> Iterator[Window]:
-        """Yield the windows from the one that `start` is in to the last of the run, or of that epoch."""
+    def windows(self, start: Position) -> Iterator[Window]:
+        """Yield the windows from the one that `start` is in to the last of the run, each when it is asked for."""
         epoch, index, cursor = start.epoch, start.window, start.cursor
-        while epoch < self.epochs and (epoch == start.epoch or not one_epoch):
+        while epoch < self.epochs:
             window = self.window(epoch, index, cursor)
             yield window
             cursor = window.source.cursor_after

@@ -20,11 +20,11 @@ import runner
 from runner.config.compose import compose
 from runner.config.frozen import thaw
 from runner.config.refresh import build_refresh
-from runner.data.epoch import Pipeline
 from runner.data.transforms.apply import TransformError
 from runner.data.transforms.losses import hard_examples
 from runner.runs import migrate
 from runner.runs.folder import RunFolder
+from runner.training.batches import Batches
 from runner.training.loop.feedback import ItemLosses
 from runner.training.loop.module import Module
 
@@ -200,7 +200,7 @@ def test_a_refresh_of_the_validation_rows_is_logged_once(reviews, tmp_path):
 
 @pytest.mark.parametrize(("transform", "builds_ahead"), [("own_feedback.add_epoch", True), (HARD, False)])
 def test_only_a_run_that_depends_on_training_stops_building_ahead(reviews, tmp_path, transform, builds_ahead):
-    with mock.patch.object(Pipeline, "windows", autospec=True, side_effect=Pipeline.windows) as windows:
+    with mock.patch.object(Batches, "windows", autospec=True, side_effect=Batches.windows) as windows:
         folder = train(tmp_path, *table(reviews), *QUICK, *each_epoch(transform))
     assert windows.call_count == (1 if builds_ahead else 3)
     assert ("feedback" in torch.load(folder.last_checkpoint, weights_only=True)) != builds_ahead
