@@ -12,10 +12,10 @@ from runner.tasks.kinds import KINDS
 
 # In each of these places, a config may name the classes that runner itself derives from the base class.
 _BASE_CLASSES = {
-    "tokenizer": ["runner.data.tokenizers.base.Tokenizer"],
-    "padding": ["runner.data.padding.Padding"],
-    "task": ["runner.tasks.base.Task"],
-    "data": ["runner.data.source.Source"],
+    "tokenizer": "runner.data.tokenizers.base.Tokenizer",
+    "padding": "runner.data.padding.Padding",
+    "task": "runner.tasks.base.Task",
+    "data": "runner.data.source.Source",
 }
 # A function has no base class that tells what it is for, so each is listed.
 _FUNCTIONS = {
@@ -35,9 +35,10 @@ def is_built_in(name: Any, place: str) -> bool:
         target = locate(name, place)
     except UsageError:
         return False
-    bases: Any = tuple(locate(base, place) for base in _BASE_CLASSES[place])
-    is_ours = inspect.isclass(target) and target.__module__.startswith("runner.")
-    return is_ours and issubclass(target, bases) and not inspect.isabstract(target)  # type: ignore[arg-type]
+    base: Any = locate(_BASE_CLASSES[place], place)
+    if not inspect.isclass(target) or not target.__module__.startswith("runner."):
+        return False
+    return base in target.__mro__[1:] and not inspect.isabstract(target)
 
 
 def refuse_foreign_code(config: Mapping[str, Any], sections: tuple[str, ...]) -> None:

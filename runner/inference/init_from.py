@@ -59,7 +59,8 @@ def _from_network(saved: SavedModel, config: dict[str, Any], sizes: Sizes) -> An
     from runner.models.transfer import copy_weights
 
     predictor = load_predictor(saved, trust_code=False)
-    trained, task = predictor.model.cpu(), predictor.task
+    trained: Any = predictor.model.cpu()
+    task = predictor.task
     parts = pretrained_parts(trained)
     for part in parts:
         if hasattr(part.network, "merge_and_unload"):

@@ -65,6 +65,7 @@ def test_a_new_built_in_class_is_trusted_with_no_entry_in_a_list(monkeypatch):
         ("runner.data.padding.Longest", "tokenizer"),  # ours, but for another place
         ("runner.data.cache.Cache", "data"),
         ("runner.tasks.base.Task", "task"),
+        ("runner.data.source.Source", "data"),
         ("runner.runs.atomic.write_text", "task"),
         ("runner.runs.atomic.write_text", "sample"),
         ("runner.models.options.needs_of", "model"),
