@@ -110,7 +110,8 @@ def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], cor
     for key in sorted(given):
         check_section(key, field)
         group = key.partition(".")[0]
-        is_for_text = group == "tokenizer" or key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
+        is_for_sequences = key in _PADDING_OF_TEXT or (built_in and key in _MODEL_OF_TEXT)
+        is_for_text = group == "tokenizer" or (is_for_sequences and not corpus.columns.audio)
         require(has_tokens or not is_for_text, f"{key} cannot apply: the data has no text.")
 
 

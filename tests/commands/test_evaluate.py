@@ -88,7 +88,7 @@ TABLES = {
     "lists": LISTS,
     "bf16": ("price", "data.target_scale=log", "data.numeric=[weight]", "trainer.precision=bf16-mixed"),
     "language_model": ("null", "data.task=language_model", "padding.max_length=8"),
-    "own": ("tags", "data.text=words", "data.task=own_fields.Tagging"),
+    "own": ("tags", "data.text=words", "data.task=own_fields.Tagging", "tokenizer=word"),
 }
 
 

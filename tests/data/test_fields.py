@@ -50,7 +50,7 @@ def examples(reviews, tmp_path_factory):
     turns = [{"prompt": row["review"][:20], "completion": row["mood"]} for row in read_csv(reviews)]
     (folder / "chats.jsonl").write_text("\n".join(map(json.dumps, turns)))
     pairs = [f"data.path={reviews}", "data.text=[title,id]", "data.target=mood", "generate.max_length=4"]
-    own = ["data.text=words", "data.task=own_fields.Tagging", "padding.max_length=4"]
+    own = ["data.text=words", "data.task=own_fields.Tagging", "tokenizer=word", "padding.max_length=4"]
     return {
         "binary": [*table(reviews), *COLUMNS, "data.class_weights=balanced"],
         "multiclass": [*table(reviews, "shop"), "data.text=null", "data.pair=[review,title]"],
@@ -165,6 +165,18 @@ def test_a_task_from_outside_brings_its_kind_its_field_and_its_directions(exampl
         words = batch.fields["words"]
         assert sorted(words.extras["word_numbers"][words.mask]) == list(range(words.mask.sum()))
         assert not batch.target_mask[words.extras["word_numbers"] == 1].any()
+
+
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_clips_go_with_a_target_of_a_table(task, tmp_path):
+    rows = [row | {"words": len(row["sentence"].split())} for row in write_clips(tmp_path, 30)]
+    overrides = [*audio(write_table(tmp_path / "clips.tsv", rows)), "data.target=words", f"data.task={task}"]
+    folder = train(tmp_path / "run", *overrides, "model.hidden=8", "trainer.max_steps=2")
+    tested = read_csv(folder.predictions_file)
+    loaded = runner.load(folder.path).predict([tmp_path / "clips" / row.pop("id") for row in tested])
+    predicted = [list(answer.values()) if task == "multiclass" else [answer] for answer in loaded]
+    np.testing.assert_allclose(predicted, [list(map(float, row.values())) for row in tested], atol=1e-4)
+    assert folder.results()["task"] == task and "baseline/constant/test/loss" in folder.results()
 
 
 def test_an_own_kind_without_a_field_is_refused(examples, monkeypatch):
