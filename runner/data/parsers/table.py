@@ -27,7 +27,6 @@ class TableMix(Table):
     """Tables that are all named under `sources`. The keys beside those serve each that does not set its own."""
 
     def __post_init__(self) -> None:
-        require(
-            self.sources or self.context.member, "data.sources is empty. Add one with +data.sources.NAME.path=FILE."
-        )
+        is_one_table = self.context.member or self.context.only_scored  # evaluate reads its file with a member's keys
+        require(self.sources or is_one_table, "data.sources is empty. Add one with +data.sources.NAME.path=FILE.")
         super().__post_init__()
