@@ -79,7 +79,9 @@ def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path):
     masks = "runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span"
     transforms = f"refresh.batch_transforms=[own_batch_code.forbid_waiting,{masks}]"
     try:
-        train(tmp_path, *brief(reviews, "model=transformer", "data.class_weights=balanced", transforms))
+        # Finding n-grams waits for the device, so this holds only for a tokenizer without them.
+        settings = ["tokenizer=word", "model=transformer", "data.class_weights=balanced", transforms]
+        train(tmp_path, *brief(reviews, *settings))
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

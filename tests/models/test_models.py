@@ -178,7 +178,7 @@ def test_automatic_length_follows_steps_and_classes(rows, classes, batch_size, e
 def test_a_table_trains_longer_on_more_classes_and_smooths_only_those(reviews):
     def chosen(target):
         with prepare(*table(reviews, target), *TINY, "data.epoch_rows=3200") as prepared:
-            return prepared.epochs, prepared.experiment.make_task(prepared.encoding).class_loss.label_smoothing
+            return prepared.epochs, prepared.experiment.make_task(prepared.encoding).class_loss.smoothing
 
     assert chosen("mood") == chosen("[liked,long]") == (4, 0)
     assert chosen("stars") == (8, 0.1)

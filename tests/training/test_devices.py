@@ -116,7 +116,10 @@ class OnOneDevice(TorchDispatchMode):
     ids=["binary", "regression", "multiclass", "multilabel", "packed"],
 )
 def test_a_step_stays_on_its_device_and_never_reads_a_value_back(reviews, more):
-    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here."""
+    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here.
+
+    Finding n-grams does, so this holds only for a tokenizer without them.
+    """
     transforms = (
         "refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span]"
     )
@@ -178,6 +181,7 @@ def test_compiling_makes_few_graphs_for_many_widths_and_the_same_model(reviews, 
     monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=count, **options))
     settings = [
         *table(reviews),
+        "tokenizer=word",  # the number of n-grams depends on the values in a batch, which breaks the graph
         *TINY,
         "model=transformer",
         "model.layers=1",
