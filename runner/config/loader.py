@@ -31,9 +31,9 @@ from runner.config.overrides import escaped, override_key, parse
 from runner.config.search_path import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.config.values import set_values
 from runner.errors import UsageError, nearest, require
-from runner.runs.aliases import refuse_alias_nest
 from runner.runs.folder import flatten, read_versioned
 from runner.runs.migrate import stamped, with_todays_names
+from runner.runs.yaml_aliases import refuse_alias_nest
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout

@@ -14,10 +14,10 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
 from runner.errors import require
-from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import write_text
 from runner.runs.folder import SNAPSHOT_FILE, read_versioned, read_yaml, to_json
 from runner.runs.migrate import stamped
+from runner.runs.yaml_aliases import refuse_alias_nest
 
 ROOT_CONFIG = "runner"  # not "config", which a user's own ./conf is likely to hold
 

@@ -39,7 +39,7 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
         composed = compose(overrides, sweep.loader)
         refuse_secrets(composed.config)
         with _naming_the_job(sweep, number, composed):
-            specs.append(RunSpec.build(composed))
+            specs.append(RunSpec.build(replace(composed, folder=sweep.folder / str(number))))
         folder = RunFolder(sweep.folder / str(number))
         if folder.exists():
             saved = folder.config()

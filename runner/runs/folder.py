@@ -12,8 +12,8 @@ import yaml
 
 from runner.errors import UsageError
 from runner.runs import migrate
-from runner.runs.aliases import refuse_alias_nest
 from runner.runs.atomic import remove_drafts, write_text
+from runner.runs.yaml_aliases import refuse_alias_nest
 
 SWEEP_FILE = "sweep.json"
 SNAPSHOT_FILE = "conf_snapshot.json"

@@ -27,7 +27,7 @@ def knows_a_format(source):
         for number, line in enumerate(source.splitlines(), 1)
         if re.search(r"(?<!SQLite )\b[Ff]ormat[ _]\d|\bFORMAT\b|FORMAT_\d|[Rr]elease \d|\bformat *(==|[<>]) *\d", line)
     ]
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(ast.parse(source if '"format"' in source else "")):
         is_get = isinstance(node, ast.Call) and getattr(node.func, "attr", None) in ("get", "pop") and node.args
         keys = [node.slice] if isinstance(node, ast.Subscript) else node.args[:1] if is_get else []
         keys += node.keys if isinstance(node, ast.Dict) else []

@@ -12,7 +12,7 @@ import xxhash
 
 from runner.data.files import DataFile
 from runner.data.files.formats.arrow import ARROW_MAGIC, open_arrow
-from runner.data.files.objects import LoadedRows, as_file
+from runner.data.files.in_memory import LoadedRows, as_file
 from runner.errors import UsageError
 from runner.runs.atomic import replacing
 

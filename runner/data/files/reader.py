@@ -15,10 +15,9 @@ from runner.data.files.formats.conll import Conll, ConllU, RawSentences
 from runner.data.files.formats.delimited import Delimited
 from runner.data.files.formats.excel import Excel
 from runner.data.files.formats.json_rows import Json
-from runner.data.files.formats.labelled_lines import CoarseAndFine, FastText
+from runner.data.files.formats.lines import CoarseAndFine, FastText, Smiles
 from runner.data.files.formats.parquet import Parquet
 from runner.data.files.formats.plain_text import PlainText
-from runner.data.files.formats.smiles import Smiles
 from runner.data.files.numbers import Numbers, looks_numeric
 from runner.data.files.open import DataFile
 from runner.data.files.request import ReadOptions, Request, Unit, Wanted

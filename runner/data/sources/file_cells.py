@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from runner.console import notice
 from runner.data.corpus import ID
 from runner.data.files import ReadOptions, TableReader, Wanted
-from runner.data.files.formats.features import Classes
+from runner.data.files.formats.class_labels import Classes
 from runner.data.files.locate.split_names import PATH_KEYS, TEST_LABELS
 from runner.data.files.open import DataFile
 from runner.data.files.strings import as_strings

@@ -12,7 +12,7 @@ import xxhash
 
 from runner.console import notice
 from runner.data.files import DataFile
-from runner.data.files.objects import LoadedRows, as_file
+from runner.data.files.in_memory import LoadedRows, as_file
 from runner.data.files.transport import PINNED_HUB_FILE
 from runner.errors import RunError, UsageError, nearest, require
 from runner.runs.atomic import replacing

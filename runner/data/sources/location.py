@@ -14,6 +14,7 @@ from runner.console import notice
 from runner.data.context import Context
 from runner.data.corpus import Origin
 from runner.data.files import DataFile
+from runner.data.files.in_memory import as_splits
 from runner.data.files.locate import folder_tables
 from runner.data.files.locate.ignored import with_zips_opened
 from runner.data.files.locate.paths import Found, announce, choose_files, find_tables, listed_files, named_splits
@@ -25,7 +26,6 @@ from runner.data.files.locate.split_names import (
     sort_into_splits,
     split_named_by,
 )
-from runner.data.files.objects import as_splits
 from runner.data.sources.hub import HubData, Refusal, is_hub_id, why_not_served
 from runner.errors import UsageError, nearest, require
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from runner.console import notice, recorded_notices
 from runner.data.cache import Cache, checksum
 from runner.data.corpus import Columns, TaskName, take_rising
-from runner.data.files.objects import LoadedRows
+from runner.data.files.in_memory import LoadedRows
 from runner.data.files.open import DataFile
 from runner.data.scratch import slices
 from runner.data.sources.splitting import GROUP

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from runner.console import notice
 from runner.data.corpus import Origin
 from runner.data.files import DataFile
+from runner.data.files.in_memory import as_splits
 from runner.data.files.locate.listing import is_http
 from runner.data.files.locate.paths import (
     announce,
@@ -18,7 +19,6 @@ from runner.data.files.locate.paths import (
     without_named,
 )
 from runner.data.files.locate.split_names import SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
-from runner.data.files.objects import as_splits
 from runner.data.sources.hub import HubData, is_hub_id
 from runner.data.sources.location import from_python, settle
 from runner.errors import UsageError, nearest, require, some_names

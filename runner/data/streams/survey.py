@@ -15,7 +15,7 @@ import xxhash
 from runner.console import notice, progress
 from runner.data.cache import Cache
 from runner.data.files import DataFile
-from runner.data.files.objects import LoadedRows
+from runner.data.files.in_memory import LoadedRows
 from runner.data.files.transport import Unreachable, Unreadable
 from runner.data.sources.cells import Part
 from runner.data.streams.passes import Texts, row_id

@@ -131,7 +131,7 @@ class PretrainedModel(Model):
     def _rebuild(self, folder: Path, config: Any) -> None:
         library, dtype = transformers(), getattr(torch, self.checkpoint.dtype)
         self.network = getattr(library, self.auto_class).from_config(config, dtype=dtype, trust_remote_code=False)
-        listed = folder / _NEW_WEIGHTS_FILE  # a model/ of format 1 has neither file
+        listed = folder / _NEW_WEIGHTS_FILE  # a model/ may have neither file
         self.new_weights = set(json.loads(listed.read_bytes())) if listed.is_file() else set()
         if (folder / _GENERATION_FILE).is_file():
             self.network.generation_config = library.GenerationConfig.from_pretrained(folder)

@@ -22,7 +22,7 @@ from support import TINY, read_csv, slow_but, succeed, train
 from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import Columns, WindowRequest
-from runner.data.files import objects
+from runner.data.files import in_memory
 from runner.data.new_rows import NewRows
 from runner.data.parsers.clips import Audio
 from runner.data.parsers.table import Table
@@ -198,7 +198,7 @@ def test_a_saved_folder_is_only_the_shards_that_it_lists(context, tmp_path):
 def test_a_stream_of_rows_goes_on_exactly_from_any_cursor(context, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(stream, "SURVEY_BYTES", 1)
     monkeypatch.setattr("runner.data.streams.survey._TURN_BYTES", 2000)
-    monkeypatch.setattr(objects, "_ROWS_IN_SHARD", 400)
+    monkeypatch.setattr(in_memory, "_ROWS_IN_SHARD", 400)
     texts = lines("a", 1500)
     rows, keys = datasets.Dataset.from_dict({"text": texts}), {"val_size": 0, "test_size": 0, "epoch_rows": 500}
     if kind == "iterable":

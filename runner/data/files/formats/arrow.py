@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runner.data.files.formats.base import CHUNK_ROWS
 from runner.data.files.formats.columnar import Columnar, blank_in
-from runner.data.files.objects import LoadedRows
+from runner.data.files.in_memory import LoadedRows
 from runner.data.files.open import DataFile
 from runner.data.files.request import Request
 from runner.errors import UsageError

@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from runner.data.files import limits
-from runner.data.files.formats.features import Classes
+from runner.data.files.formats.blocks import DecodedFile
+from runner.data.files.formats.class_labels import Classes
 from runner.data.files.formats.layout import Layout, Row, is_blank
-from runner.data.files.formats.records import DecodedFile
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text, without_surrogates
 from runner.errors import UsageError

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.files.formats.base import Format
-from runner.data.files.formats.features import declared_classes
+from runner.data.files.formats.class_labels import declared_classes
 from runner.data.files.strings import as_strings
 from runner.errors import UsageError
 

@@ -13,9 +13,9 @@ from runner.console import excerpt
 from runner.data.files.columns import count_found
 from runner.data.files.decoding import text_start
 from runner.data.files.formats.base import RowFormat
+from runner.data.files.formats.blocks import line_blocks
 from runner.data.files.formats.layout import Row
 from runner.data.files.formats.plain_text import JSON_OBJECT
-from runner.data.files.formats.records import line_blocks
 from runner.data.files.request import START_BYTES, Request
 from runner.data.files.strings import as_text
 

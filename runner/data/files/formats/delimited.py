@@ -16,9 +16,9 @@ from pyarrow import csv
 from runner.console import excerpt
 from runner.data.files.decoding import count_lines
 from runner.data.files.formats.base import CHUNK_BYTES, GridFormat
+from runner.data.files.formats.blocks import NO_SEPARATOR, BrokenQuotes, has_stray_quotes, line_blocks, record_blocks
 from runner.data.files.formats.dialect import Dialect, sniff
 from runner.data.files.formats.layout import Row, is_blank, is_labelled_total
-from runner.data.files.formats.records import NO_SEPARATOR, BrokenQuotes, has_stray_quotes, line_blocks, record_blocks
 from runner.data.files.request import Request
 
 _BLANK = r"^[\s\pZ\x0b\x1c-\x1f\x85]*$"  # what str.strip removes

@@ -9,8 +9,8 @@ from itertools import islice
 
 from runner.data.files import limits
 from runner.data.files.columns import count_found
+from runner.data.files.formats.blocks import NO_SEPARATOR, line_blocks
 from runner.data.files.formats.layout import HEAD_ROWS, Layout, Row, find_layout, is_blank
-from runner.data.files.formats.records import NO_SEPARATOR, line_blocks
 from runner.data.files.numbers import is_number
 from runner.data.files.request import SEPARATOR_NAMES, Request
 

@@ -11,8 +11,8 @@ from runner.data.files import limits
 from runner.data.files.columns import count_found, fold
 from runner.data.files.decoding import text_start, utf8_blocks
 from runner.data.files.formats.base import RowFormat
+from runner.data.files.formats.blocks import line_blocks, line_too_long
 from runner.data.files.formats.layout import HEAD_ROWS, Row, find_layout, is_blank
-from runner.data.files.formats.records import line_blocks, line_too_long
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text
 from runner.errors import UsageError

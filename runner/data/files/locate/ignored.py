@@ -30,7 +30,7 @@ _NOT_TEXTS = {
     "programs and models": r".*\.(pyc|so|dll|exe|ckpt|pt|pth|safetensors|pkl|npy|npz)",
     _SCRIPTS: r".*\.(py|ipynb|sh|bash|bat|ps1|pl|r|js|ya?ml|toml|cfg|ini)|makefile|dockerfile|requirements\.txt",
 }
-_KIND_OF_CLUTTER = re.compile("|".join(f"(?P<kind{n}>{names})" for n, names in enumerate(_NOT_TEXTS.values())), re.I)
+_KIND_OF_OTHER_FILE = re.compile("|".join(f"(?P<kind{n}>{names})" for n, names in enumerate(_NOT_TEXTS.values())), re.I)
 _RUN_FILES = (
     *({"config.yaml", other} for other in ("results.json", "metrics.jsonl", ".lock")),
     {SWEEP_FILE},
@@ -61,7 +61,7 @@ def in_run_folders(files: Sequence[DataFile], passed: Sequence[DataFile] = ()) -
     return inside if len(inside) < len(files) or len(files) == len(passed) else {}
 
 
-def without_clutter(files: Sequence[DataFile], key: str, listing: Listing) -> list[DataFile]:
+def texts_among(files: Sequence[DataFile], key: str, listing: Listing) -> list[DataFile]:
     """Keep the files that may hold text to train on, and say what was left out."""
     runs = in_run_folders(files, listing.passed)
     kept = []
@@ -69,7 +69,7 @@ def without_clutter(files: Sequence[DataFile], key: str, listing: Listing) -> li
     for file in files:
         if file in runs or not may_be_data(file.name.replace(_OFFICE_LOCK, "")):
             continue
-        if found := _KIND_OF_CLUTTER.fullmatch(parts(file)[-1]):
+        if found := _KIND_OF_OTHER_FILE.fullmatch(parts(file)[-1]):
             left_out[list(_NOT_TEXTS)[int(str(found.lastgroup).removeprefix("kind"))]].append(file)
         else:
             kept.append(file)

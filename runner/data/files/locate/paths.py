@@ -12,9 +12,9 @@ from runner.data.files.locate.ignored import (
     in_run_folders,
     may_be_data,
     named_from_their_folder,
+    texts_among,
     unzipped,
     with_zips_opened,
-    without_clutter,
     without_dataset_extras,
 )
 from runner.data.files.locate.listing import is_http, list_files, parts
@@ -117,10 +117,10 @@ def find_texts(path: str, key: str) -> Found:
     listing = list_files(path, key)
     files = listing.files
     if not listing.one_file:
-        files = without_clutter(with_zips_opened(files), key, listing)
+        files = texts_among(with_zips_opened(files), key, listing)
     elif not is_http(path) or files[0].name.lower().endswith(".zip"):  # looking into a download costs a request
         files = unzipped(files[0])
-        files = without_clutter(files, key, listing) if len(files) > 1 else files
+        files = texts_among(files, key, listing) if len(files) > 1 else files
     files = without_dataset_extras(files)
     require(files, f"{key}: there are no data files at {path}. Give a file, a folder, a glob, a URL or a hub id.")
     if is_http(path):
