@@ -6,7 +6,7 @@ import re
 import pytest
 from chat_support import conversations, turns, write_chats, write_lines
 from speech_support import write_clips, write_table
-from stream_support import run
+from stream_support import lines, run, write
 from support import inspect, refuse
 
 from runner.config.build import build_source
@@ -110,11 +110,19 @@ def test_a_stream_or_mixture_of_release_2_keeps_its_rows(tmp_path, target, keys,
     assert [facts[f"data/{key}"] for key in ("train_rows", "digest", "val_digest", "test_digest")] == digests
 
 
+@pytest.mark.usefixtures("streamed")
+@pytest.mark.parametrize("hashed", [True, False])
+def test_an_edit_past_the_survey_changes_the_digest_unless_files_are_not_hashed(tmp_path, hashed):
+    paths = [write(tmp_path / last / "a.txt", [*lines("a", 900), last]) for last in ("this", "that")]
+    first, second = (opened("data=text", f"data.path={path}", f"data.hash_files={hashed}") for path in paths)
+    assert (first.digest != second.digest) == hashed
+
+
 def test_clips_go_with_classes_and_can_be_mixed(tmp_path):
     clips = write_clips(tmp_path, 30)
     path = write_table(tmp_path / "clips.tsv", clips)
-    lines = path.read_text().splitlines()
-    path.write_text("".join(f"{line}\t{'?!.'[n % 3] if n else 'label'}\n" for n, line in enumerate(lines)))
+    written = path.read_text().splitlines()
+    path.write_text("".join(f"{line}\t{'?!.'[n % 3] if n else 'label'}\n" for n, line in enumerate(written)))
     alone = opened("data=audio", f"data.path={path}", "data.task=multiclass")
     assert (alone.labels, alone.columns.target, alone.dropped) == (("!", ".", "?"), ("label",), {})
     mixed = opened("data=audio", f"+data.sources.a.path={path}", "data.task=multiclass")

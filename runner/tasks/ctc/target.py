@@ -1,7 +1,7 @@
 """The target of CTC: what is said in a clip, normalised and tokenized."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -44,6 +44,12 @@ class TranscriptField(TargetField):
         # These two belong to the run, and are not saved.
         self._faults = Faults()
         self._windows_told = 0
+
+    @classmethod
+    def check(cls, keys: TargetKeys, columns: Mapping[str, Sequence[Any]]) -> None:
+        require(columns.get("audio"), f"data.task={keys.task} transcribes clips. Read them with data=audio.")
+        require(not columns.get("text"), "data.text cannot apply to speech. Name the transcripts with data.target.")
+        super().check(keys, columns)
 
     @classmethod
     def read_text(cls, cells: Cells, text: TargetText, keys: TargetKeys) -> Targets:

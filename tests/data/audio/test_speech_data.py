@@ -333,7 +333,7 @@ def test_common_voice_without_official_tables_is_split_by_speaker(real_data):
     ("setting", "told"),
     [
         ("data.text=sentence", "data.target"),
-        ("data.task=multiclass", "ctc"),
+        ("data.task=multiclass", "data.target=NAME"),
         ("padding.truncate=tail", "never cut"),
         ("padding.max_length=10", "write seconds as in 15s"),
         ("padding=packed padding.max_length=5s", "language models"),
