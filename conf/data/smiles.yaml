@@ -14,7 +14,7 @@ data:
   task: language_model
   hub: katielink/moses
   fallback: sample
-  sample: runner.data.sources.samples.write_molecules
+  sample: runner.data.rows.samples.write_molecules
   sample_name: NCI sample
   how_to_get: Give a CSV file with a smiles column, or a .smi file, as data.path.
   suggested:

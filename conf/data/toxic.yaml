@@ -13,7 +13,7 @@ data:
   hub: thesofakillers/jigsaw-toxic-comment-classification-challenge  # The hub id that is used when there is no path.
   hub_files: [train.csv, test.csv, test_labels.csv]  # The files to fetch from there.
   fallback: sample
-  sample: runner.data.sources.samples.write_comments  # The function that writes the built-in sample.
+  sample: runner.data.rows.samples.write_comments  # The function that writes the built-in sample.
   sample_name: synthetic sample  # What messages call that sample.
   # The advice that is printed when the data is missing.
   how_to_get: >-

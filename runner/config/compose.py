@@ -22,7 +22,7 @@ from runner.config.overrides import escaped, override_key, parse, value_of
 from runner.config.search_path import DEFAULT_ROOT, ROOT_CONFIG, Root
 from runner.console import notice
 from runner.data.files.locate.listing import check_url
-from runner.data.sources.hub import is_hub_id
+from runner.data.rows.hub import is_hub_id
 from runner.errors import UsageError, require
 from runner.runs import migrate
 from runner.runs.folder import RunFolder, flatten

@@ -20,7 +20,7 @@ _BASE_CLASSES = {
 # A function has no base class that tells what it is for, so each is listed.
 _FUNCTIONS = {
     "model": {f"runner.models.options.{name}" for name in ("recurrent", "transformer", "bag", "pretrained")},
-    "sample": {f"runner.data.sources.samples.{name}" for name in ("write_comments", "write_molecules")},
+    "sample": {f"runner.data.rows.samples.{name}" for name in ("write_comments", "write_molecules")},
 }
 
 

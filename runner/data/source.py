@@ -25,13 +25,13 @@ from runner.data.files.columns import with_column
 from runner.data.files.locate.listing import check_url
 from runner.data.files.locate.split_names import PATH_KEYS, FilesBySplit
 from runner.data.files.request import Unit
+from runner.data.rows.cells import Cells, is_blank, spelled_alike, tidy_names
+from runner.data.rows.file_cells import open_reader, read_files
+from runner.data.rows.location import Location
+from runner.data.rows.parsed import Parsed, Stored, Summary, first_places, in_cache, in_scratch
+from runner.data.rows.splitting import GROUP, LEFT_OUT, Splitting
+from runner.data.rows.target_reader import TargetKeys, TargetReader, Targets
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_blank, spelled_alike, tidy_names
-from runner.data.sources.file_cells import open_reader, read_files
-from runner.data.sources.location import Location
-from runner.data.sources.parsed import Parsed, Stored, Summary, first_places, in_cache, in_scratch
-from runner.data.sources.splitting import GROUP, LEFT_OUT, Splitting
-from runner.data.sources.target_reader import TargetKeys, TargetReader, Targets
 from runner.data.split import TRAIN, hash_rows
 from runner.data.streams.mixture import OnEnd, check_count, check_weights
 from runner.data.streams.tables import mix_tables

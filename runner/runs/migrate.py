@@ -74,8 +74,8 @@ _MOVED_MODULES = {
 # Single names, whole on both sides. They go before their module's line above.
 _MOVED_NAMES = {
     "runner.data.answers.seq2seq.Seq2Seq": "runner.data.parsers.table.Table",
-    "runner.data.sources.molecules.write_nci_sample": "runner.data.sources.samples.write_molecules",
-    "runner.data.sources.synthetic_comments.write_sample": "runner.data.sources.samples.write_comments",
+    "runner.data.sources.molecules.write_nci_sample": "runner.data.rows.samples.write_molecules",
+    "runner.data.sources.synthetic_comments.write_sample": "runner.data.rows.samples.write_comments",
     "runner.data.streams.tables.TableMix": "runner.data.parsers.table.TableMix",
     "runner.data.fields.tags.WordsField": "runner.data.fields.words.WordsField",
 }

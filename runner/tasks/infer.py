@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from runner.console import notice
+from runner.data.rows.cells import Cells, is_numeric
+from runner.data.rows.target_reader import TargetKeys, TargetReader, Targets, TargetText
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric
-from runner.data.sources.target_reader import TargetKeys, TargetReader, Targets, TargetText
 from runner.tasks.classification.classes import MOST_INTEGER_CLASSES
 from runner.tasks.classification.label_lists import find_lists
 from runner.tasks.classification.target import ClassField, FlagsField, listed_classes, read_lists

@@ -6,7 +6,7 @@ A task from outside the package needs no entry: `data.task._target_` names its c
 from typing import NamedTuple
 
 from runner.data.fields.target import TargetField
-from runner.data.sources.target_reader import TargetReader
+from runner.data.rows.target_reader import TargetReader
 from runner.errors import require
 from runner.tasks.answers.prompted import AnswerField
 from runner.tasks.answers.target import Seq2SeqField

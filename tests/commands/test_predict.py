@@ -149,7 +149,7 @@ def test_a_saved_config_cannot_call_our_other_functions(moved, tmp_path):
     folder, kept = shutil.copytree(moved[0], tmp_path / "model"), tmp_path / "kept.txt"
     kept.write_text("mine")
     config = yaml.safe_load((folder / "config.yaml").read_text())
-    config["data"] = {"_target_": "runner.data.sources.samples.write_molecules", "folder": str(kept)}
+    config["data"] = {"_target_": "runner.data.rows.samples.write_molecules", "folder": str(kept)}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     assert "--trust-code" in refuse("predict", folder) and kept.read_text() == "mine"
 

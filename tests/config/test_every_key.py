@@ -52,7 +52,7 @@ CHANGES = {
         data.group=price data.extra=title data.positive=happy data.row_weight=price data.label_separator=a
         data.task=multiclass data.labels=[sad,happy] data.class_weights={sad:3}
         data.val_size=0.3 data.test_size=0.3 data.split_seed=1 data.limit=50 data.epoch_rows=20 data.window_rows=20
-        data.order_by=price baseline.linear=false
+        data.order_by=price data.window_scale=2 baseline.linear=false
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
         padding.max_length=5 padding.batch_size=8 padding.mask=false padding.min_width=40
@@ -78,6 +78,9 @@ CHANGES = {
     f"{TABLE} trainer.gradient_clip_val=0.001": "trainer.gradient_clip_algorithm=value",
     f"{TABLE} data.path=../reviews.xlsx": "data.val_path=../reviews.csv data.test_path=../reviews.csv data.sheet=1",
     f"{TABLE} data.path={TESTS}/runs/release_1/labelled.parquet data.text=t data.target=y": "data.class_names=false",
+    f"{TABLE} data.path=.. data.files={{train:[reviews.csv]}}": "data.files={train:[accents.csv]}",
+    f"{TABLE} data.path=../flags.csv": "data.drop_blank=true data.exact_spelling=true",
+    f"{TABLE} data.test_path=../accents.csv": "data.drop_copies=true",
     BY_POSITION: "data.header=false",
     f"{BY_POSITION} data.header=false": "data.skip_lines=3",
     f"{TWO_WAYS} data.separator=comma": "data.separator=semicolon",
@@ -102,7 +105,8 @@ CHANGES = {
     f"{PAIRS} model=transformer trainer.max_epochs=0": """generate.beams=8 generate.max_length=1 generate.rows=2
         generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
-    CHAT: "data.roles={guest:user} data.stream=true",
+    CHAT: "data.roles={guest:user} data.stream=true data.hash_files=false",
+    f"{CHAT} data.stream=true": "data.split_by=trimmed",
     MIX: """data.weight=3 data.mix_by=tokens data.on_end=stop
         refresh.source_weights=runner.data.streams.weights.follow_validation_loss""",
     DOWN: "data.retries=0 data.retry_wait_s=0.5",
@@ -122,6 +126,8 @@ SHOWN_ELSEWHERE = {
     "data.fallback": "test_toxic::test_the_hub_then_the_sample_and_a_broken_download_is_an_error",
     "data.subset": "test_streams_http::test_a_hub_id_is_read_at_its_commit_with_the_token",
     "data.split": "test_locate::test_all_files_can_be_read_as_one_corpus",
+    "data.hash_files": "test_source::test_an_edit_past_the_survey_changes_the_digest_unless_files_are_not_hashed",
+    "data.window_scale": "test_streams_shared::test_windows_keep_their_size_for_ordinary_steps_and_where_it_is_set",
     "data.max_unusable": "test_speech_data::test_bad_clips_are_counted_and_named_and_too_many_stop_the_run",
     "optim.follow_max_time": "test_release_1_data::test_a_pretrained_model_keeps_its_rates_whatever_the_clock_says",
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
@@ -182,6 +188,8 @@ def home(reviews, tmp_path_factory):
     )
     book.save(home / "reviews.xlsx")
     (home / "quoted.tsv").write_text("review\tmood\n" + "".join(f'"{row["review"]}"\t{row["mood"]}\n' for row in rows))
+    flags = "".join(f"{row['review']},{row['mood'] == 'happy'}\n" for row in rows)
+    (home / "flags.csv").write_text(f"review,mood\n{flags},True\n")
     (home / "lines.txt").write_text("".join(f"{row['title']} {n}\n{row['review']}\n\n" for n, row in enumerate(rows)))
     turns = [
         [{"role": "user" if n % 4 else "guest", "content": row["id"]}, {"role": "assistant", "content": row["mood"]}]

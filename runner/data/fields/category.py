@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from runner.data.batch import Batch
 from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
 from runner.data.items import Items
-from runner.data.sources.cells import tidy_names
+from runner.data.rows.cells import tidy_names
 
 
 @dataclass

@@ -16,7 +16,7 @@ from runner.data.fields.pair import PairField
 from runner.data.fields.text import TextField
 from runner.data.items import Items
 from runner.data.padding import Padding
-from runner.data.sources.target_reader import TargetReader
+from runner.data.rows.target_reader import TargetReader
 from runner.errors import require
 
 if TYPE_CHECKING:

@@ -27,11 +27,11 @@ from runner.data.corpus import ID, Columns
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.locate.split_names import FilesBySplit
+from runner.data.rows.cells import Cells, Part
+from runner.data.rows.file_cells import open_reader
+from runner.data.rows.splitting import GROUP
+from runner.data.rows.target_reader import Targets
 from runner.data.source import listed
-from runner.data.sources.cells import Cells, Part
-from runner.data.sources.file_cells import open_reader
-from runner.data.sources.splitting import GROUP
-from runner.data.sources.target_reader import Targets
 from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.data.streams.stream import Streamable
 from runner.errors import UsageError, require

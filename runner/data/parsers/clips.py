@@ -26,9 +26,9 @@ from runner.data.files.columns import fold, with_column
 from runner.data.files.locate import folder_tables
 from runner.data.files.locate.split_names import FilesBySplit
 from runner.data.parsers.table import Table
-from runner.data.sources.cells import Cells
-from runner.data.sources.parsed import Parsed, Stored
-from runner.data.sources.splitting import OVER_LIMIT
+from runner.data.rows.cells import Cells
+from runner.data.rows.parsed import Parsed, Stored
+from runner.data.rows.splitting import OVER_LIMIT
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import Between, UsageError, require
 

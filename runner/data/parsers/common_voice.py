@@ -14,7 +14,7 @@ from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.locate.paths import Found
 from runner.data.parsers.clips import Audio
-from runner.data.sources.cells import Cells
+from runner.data.rows.cells import Cells
 from runner.errors import UsageError
 
 _OFFICIAL = ("train.tsv", "dev.tsv", "test.tsv")

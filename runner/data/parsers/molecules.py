@@ -13,7 +13,7 @@ from runner.console import excerpt, notice, progress
 from runner.data.corpus import Columns
 from runner.data.files.columns import with_column
 from runner.data.parsers.table import Table
-from runner.data.sources.splitting import GROUP
+from runner.data.rows.splitting import GROUP
 from runner.errors import import_extra, require
 
 

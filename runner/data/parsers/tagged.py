@@ -13,11 +13,11 @@ from runner.data.corpus import Columns
 from runner.data.files import Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.strings import as_text
+from runner.data.rows.cells import Cells
+from runner.data.rows.parsed import Parsed
+from runner.data.rows.target_reader import Targets
 from runner.data.scratch import slices
 from runner.data.source import Source, listed
-from runner.data.sources.cells import Cells
-from runner.data.sources.parsed import Parsed
-from runner.data.sources.target_reader import Targets
 from runner.data.split import TRAIN
 from runner.data.words import LISTS, are_spans, is_span_tag, parse_word_list
 from runner.errors import UsageError, require

@@ -14,8 +14,8 @@ from runner.data.corpus import ID, SOURCE, Columns
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.request import Unit
 from runner.data.files.strings import as_text
+from runner.data.rows.splitting import GROUP
 from runner.data.source import listed
-from runner.data.sources.splitting import GROUP
 from runner.data.streams.stream import Streamable
 from runner.errors import UsageError, require
 

@@ -19,8 +19,8 @@ from runner.data.files.locate.paths import (
     without_named,
 )
 from runner.data.files.locate.split_names import SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
-from runner.data.sources.hub import HubData, is_hub_id
-from runner.data.sources.location import from_python, settle
+from runner.data.rows.hub import HubData, is_hub_id
+from runner.data.rows.location import from_python, settle
 from runner.errors import UsageError, nearest, require, some_names
 
 if TYPE_CHECKING:

@@ -19,11 +19,11 @@ from runner.console import notice
 from runner.data.corpus import Columns, Corpus
 from runner.data.files import DataFile, TableReader
 from runner.data.files.locate.split_names import SPLIT_NAMES, FilesBySplit
+from runner.data.rows.cells import Cells
+from runner.data.rows.parsed import HEAD_ROWS, Parsed
+from runner.data.rows.samples import made_up_prose
+from runner.data.rows.splitting import COPY_OF_HELD_OUT, LEFT_OUT, OVER_LIMIT, SIZE_KEYS
 from runner.data.source import Source
-from runner.data.sources.cells import Cells
-from runner.data.sources.parsed import HEAD_ROWS, Parsed
-from runner.data.sources.samples import made_up_prose
-from runner.data.sources.splitting import COPY_OF_HELD_OUT, LEFT_OUT, OVER_LIMIT, SIZE_KEYS
 from runner.data.split import TEST, TRAIN, VAL
 from runner.data.streams.mixture import MixedSource, Mixture, check_count, in_turns
 from runner.data.streams.passes import FilePasses, Passes, TablePasses, with_source

@@ -17,7 +17,7 @@ from runner.data.cache import Cache
 from runner.data.files import DataFile
 from runner.data.files.in_memory import LoadedRows
 from runner.data.files.transport import Unreachable, Unreadable
-from runner.data.sources.cells import Part
+from runner.data.rows.cells import Part
 from runner.data.streams.passes import Texts, row_id
 from runner.errors import RunError, UsageError
 

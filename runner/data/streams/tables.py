@@ -13,8 +13,8 @@ import xxhash
 from runner.data.audio.faults import Faults
 from runner.data.corpus import ID, WEIGHT, Columns, Corpus, Speech
 from runner.data.files.columns import with_column
-from runner.data.sources.cells import in_label_order
-from runner.data.sources.splitting import COPY_OF_HELD_OUT
+from runner.data.rows.cells import in_label_order
+from runner.data.rows.splitting import COPY_OF_HELD_OUT
 from runner.data.split import hash_rows
 from runner.data.streams.mixture import MixedSource, Mixture, in_turns
 from runner.data.streams.passes import TablePasses, text_bytes, with_source

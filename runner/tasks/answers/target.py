@@ -5,8 +5,8 @@ from typing import Any
 
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.target import TargetField
-from runner.data.sources.cells import Cells, is_blank
-from runner.data.sources.target_reader import TargetKeys, Targets
+from runner.data.rows.cells import Cells, is_blank
+from runner.data.rows.target_reader import TargetKeys, Targets
 from runner.data.split import as_plain_text
 from runner.errors import require
 from runner.tasks.answers.decoder import DecoderField

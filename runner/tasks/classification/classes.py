@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from runner.console import excerpt, notice
 from runner.data.corpus import TaskName
 from runner.data.files.numbers import looks_numeric
+from runner.data.rows.cells import Cells, is_numeric
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric
 from runner.errors import UsageError, require
 
 MOST_INTEGER_CLASSES = 20  # more whole numbers than this are classes only if they look like class ids

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt
 from runner.data.files.strings import as_text
+from runner.data.rows.cells import Cells, is_numeric
+from runner.data.rows.target_reader import TargetKeys
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric
-from runner.data.sources.target_reader import TargetKeys
 from runner.errors import UsageError, require
 from runner.tasks.classification.classes import MOST_INTEGER_CLASSES
 

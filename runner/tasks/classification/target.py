@@ -13,9 +13,9 @@ from runner.console import excerpt, notice
 from runner.data.fields.base import Fitting, chunks
 from runner.data.fields.target import TargetField
 from runner.data.items import Items
+from runner.data.rows.cells import Cells, in_label_order, is_numeric
+from runner.data.rows.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column, with_class_numbers
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, in_label_order, is_numeric
-from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column, with_class_numbers
 from runner.data.split import TEST, TRAIN, VAL, rarest_labels
 from runner.data.targets import RowTarget
 from runner.errors import UsageError, nearest, require

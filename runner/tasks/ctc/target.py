@@ -21,8 +21,8 @@ from runner.data.fields.target import Skipped, TargetField
 from runner.data.fields.text import tokenize
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
-from runner.data.sources.cells import Cells
-from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column
+from runner.data.rows.cells import Cells
+from runner.data.rows.target_reader import TargetKeys, Targets, TargetText, is_empty, one_column
 from runner.data.targets import SequenceTarget
 from runner.errors import require, some_names
 

@@ -14,7 +14,7 @@ from runner.data.fields.target import IGNORED, TargetField
 from runner.data.fields.text import count_empty, tokenize
 from runner.data.items import Items, Tokens, steps_within
 from runner.data.padding import Padding
-from runner.data.sources.target_reader import TargetKeys
+from runner.data.rows.target_reader import TargetKeys
 from runner.data.targets import StepTarget
 from runner.errors import require
 

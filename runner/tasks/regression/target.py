@@ -11,8 +11,8 @@ from runner.data.fields.base import Fitting, chunks
 from runner.data.fields.number import as_floats
 from runner.data.fields.target import Scaling, TargetField
 from runner.data.items import Items
-from runner.data.sources.cells import Cells
-from runner.data.sources.target_reader import TargetKeys, Targets, TargetText, with_class_numbers
+from runner.data.rows.cells import Cells
+from runner.data.rows.target_reader import TargetKeys, Targets, TargetText, with_class_numbers
 from runner.data.split import TRAIN
 from runner.data.targets import RowTarget
 from runner.errors import UsageError, require

@@ -18,8 +18,8 @@ from runner.data.fields.target import TargetField
 from runner.data.fields.words import WORD_STARTS, WordsField
 from runner.data.items import Items, Tokens
 from runner.data.padding import Padding
-from runner.data.sources.cells import Cells
-from runner.data.sources.target_reader import TargetKeys, Targets
+from runner.data.rows.cells import Cells
+from runner.data.rows.target_reader import TargetKeys, Targets
 from runner.data.targets import StepTarget
 from runner.data.words import LISTS, OUTSIDE, are_spans, parse_word_list, word_lists
 from runner.errors import UsageError, require

@@ -33,7 +33,9 @@ def in_own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def source(tmp_path):
     def source(kind, **keys):
-        usual = {Table: {"text": "text", "target": "label"}, Text: {"name": "text"}, Audio: {"task": "ctc"}}.get(kind, {})
+        usual = {Table: {"text": "text", "target": "label"}, Text: {"name": "text"}, Audio: {"task": "ctc"}}.get(
+            kind, {}
+        )
         return kind(context=Context(Cache(tmp_path / "cache")), **usual | keys).open()
 
     return source

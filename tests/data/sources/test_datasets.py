@@ -316,7 +316,7 @@ def test_the_hub_serves_the_splits_in_use_and_its_cache_serves_when_it_does_not(
     asked = [
         ("Table", table | {"hub": "owner/moods"}),
         ("Table", table | {"hub": "owner/corpus", "hub_files": ["a.parquet"]}),
-        ("Audio", {"path": "owner/clips"}),
+        ("Audio", {"path": "owner/clips", "task": "ctc"}),
         ("Text", {"name": "text", "hub": "owner/corpus"}),
     ]
     # The hub's client reads its address once, at import, so it gets a process of its own.

@@ -15,9 +15,9 @@ from runner.data.cache import Cache
 from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.parsers.table import Table
+from runner.data.rows.cells import Cells, Part
+from runner.data.rows.parsed import in_scratch
 from runner.data.scratch import Scratch
-from runner.data.sources.cells import Cells, Part
-from runner.data.sources.parsed import in_scratch
 from runner.data.split import TEST, TRAIN, choose_rows, lowest_rows
 from runner.data.tokenizers.vocabulary import Words
 from runner.errors import UsageError
@@ -45,8 +45,8 @@ def make_everything_large(monkeypatch):
         "scratch.SLICE_ROWS": 37,
         "scratch.MOST_BYTES_IN_MEMORY": 100,
         "split.ROWS_SORTED_AT_ONCE": 50,
-        "sources.cells._NUMBERS_AT_ONCE": 41,
-        "sources.parsed.FEWEST_BYTES_CACHED": 0,
+        "rows.cells._NUMBERS_AT_ONCE": 41,
+        "rows.parsed.FEWEST_BYTES_CACHED": 0,
     }.items():
         monkeypatch.setattr(f"runner.data.{name}", value)
 
@@ -92,7 +92,7 @@ def test_a_fault_in_a_late_slice_names_its_line(tmp_path, monkeypatch, keys, pro
 @pytest.mark.parametrize("most_hashed", [0, 1 << 20], ids=["by_status", "by_content"])
 def test_an_edit_that_keeps_the_size_and_the_date_is_seen(tmp_path, monkeypatch, most_hashed):
     make_everything_large(monkeypatch)
-    monkeypatch.setattr("runner.data.sources.parsed.MOST_BYTES_HASHED", most_hashed)
+    monkeypatch.setattr("runner.data.rows.parsed.MOST_BYTES_HASHED", most_hashed)
     path = write(tmp_path / "rows.csv")
     status = path.stat()
     assert opened(path).head["text"][0].as_py() == "word0 and more"

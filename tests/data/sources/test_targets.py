@@ -16,9 +16,9 @@ from sklearn import metrics
 from support import TINY, inspect, prepare, read_csv, refuse, succeed, table, train
 
 from runner.data.corpus import ID
+from runner.data.rows.cells import Cells, Part
+from runner.data.rows.target_reader import TargetKeys
 from runner.data.scratch import Scratch
-from runner.data.sources.cells import Cells, Part
-from runner.data.sources.target_reader import TargetKeys
 from runner.data.split import TRAIN
 from runner.errors import UsageError
 from runner.tasks.infer import InferredTarget

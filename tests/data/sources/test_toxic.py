@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support import TINY, inspect, launch, prepare, read_csv, refuse, succeed, train
 
-from runner.data.sources.samples import write_comments
+from runner.data.rows.samples import write_comments
 from runner.runs.folder import RunFolder
 
 LABELS = ["toxic", "severe_toxic", "obscene", "threat", "insult", "identity_hate"]

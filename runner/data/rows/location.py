@@ -26,7 +26,7 @@ from runner.data.files.locate.split_names import (
     sort_into_splits,
     split_named_by,
 )
-from runner.data.sources.hub import HubData, Refusal, is_hub_id, why_not_served
+from runner.data.rows.hub import HubData, Refusal, is_hub_id, why_not_served
 from runner.errors import UsageError, nearest, require
 
 

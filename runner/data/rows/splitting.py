@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
 from runner.data.corpus import Columns
+from runner.data.rows.cells import Cells, is_blank, is_numeric
 from runner.data.scratch import Scratch, slices
-from runner.data.sources.cells import Cells, is_blank, is_numeric
 from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, hash_rows, lowest_rows
 from runner.errors import UsageError, require
 

@@ -16,8 +16,8 @@ from runner.data.files.formats.class_labels import Classes
 from runner.data.files.locate.split_names import PATH_KEYS, TEST_LABELS
 from runner.data.files.open import DataFile
 from runner.data.files.strings import as_strings
+from runner.data.rows.cells import Cells, Part
 from runner.data.scratch import Scratch
-from runner.data.sources.cells import Cells, Part
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
 

@@ -16,8 +16,8 @@ from runner.data.cache import Cache, checksum
 from runner.data.corpus import Columns, TaskName, take_rising
 from runner.data.files.in_memory import LoadedRows
 from runner.data.files.open import DataFile
+from runner.data.rows.splitting import GROUP
 from runner.data.scratch import slices
-from runner.data.sources.splitting import GROUP
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import require
 

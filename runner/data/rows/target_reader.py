@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from runner.console import notice
 from runner.data.files import as_strings
+from runner.data.rows.cells import Cells, is_numeric, tidy_names
 from runner.data.scratch import slices
-from runner.data.sources.cells import Cells, is_numeric, tidy_names
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require
 

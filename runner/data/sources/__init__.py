@@ -1,1 +1,0 @@
-"""Where rows come from. Each source opens to a Corpus."""
