@@ -48,7 +48,7 @@ class Optim:
     decay: Literal["linear", "cosine", "none"] = "linear"
     boost_new_layers: bool = True
     follow_max_time: bool = True
-    # These two are set by config/optim.py.
+    # These two are set by config/experiment.py.
     lr_is_auto: bool = field(default=False, init=False)  # the job sets `lr` to its model's `default_lr`
     schedule: Callable[[float], float] | Scheduler | None = field(default=None, init=False)
 
