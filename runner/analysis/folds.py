@@ -41,9 +41,7 @@ def pool_folds(sweep: Path) -> list[Pooled]:
         variant, count = label(folds[0].settings, keys), int(folds[0].settings["data.folds"])
         if len(folds) < count:
             notice(f"No out-of-fold score for {variant}, seed {seed}: {len(folds)} of {count} folds have finished.")
-        elif all(
-            RunFolder(run.path).row_metrics_file("test").is_file() for run in folds
-        ):  # not every run kept its rows
+        elif all(RunFolder(run.path).row_metrics_file("test").is_file() for run in folds):  # older runs kept none
             file = sweep / OUT_OF_FOLD / f"{folds[0].path.name}.csv"
             pooled.append(Pooled(variant, seed, split_seed, file, _write_predictions(folds, file), _scores(folds)))
     if pooled:
