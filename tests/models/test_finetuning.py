@@ -116,7 +116,14 @@ def test_frozen_weights_neither_change_nor_stand_in_a_checkpoint(bert, tmp_path,
     assert torch.load(folder.last_checkpoint, weights_only=True)["state_dict"].keys() == changed
 
 
-@pytest.mark.parametrize("more", [["data.text=[review,title]"], ["data=seq2seq", "generate.rows=0"]])
+@pytest.mark.parametrize(
+    "more",
+    [
+        ["data.text=[review,title]", "tokenizer=word"],
+        ["data=seq2seq", "generate.rows=0"],
+        pytest.param([], marks=pytest.mark.xfail(strict=True, reason="The three heads' `balance` is frozen too.")),
+    ],
+)
 def test_a_frozen_layer_of_a_gru_is_frozen_in_both_directions_and_every_column(reviews, more):
     with prepare(*table(reviews), *TINY, *more, "model.layers=2", "model.freeze=1") as prepared:
         model = prepared.experiment.make_model(prepared.sizes(prepared.experiment.make_task(prepared.encoding)))

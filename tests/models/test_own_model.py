@@ -10,7 +10,9 @@ def own(reviews, name, *more):
 
 
 def test_a_module_gets_its_sizes_learns_and_predicts_only_when_trusted(reviews, tmp_path):
-    folder = train(tmp_path / "run", *own(reviews, "Bag", "model.width=16", "optim.lr=0.1", "trainer.max_epochs=40"))
+    # A mean of embeddings learns these few rows by heart, unless the word tokenizer hides each row's own mark.
+    settings = ["tokenizer=word", "model.width=16", "optim.lr=0.1", "trainer.max_epochs=40"]
+    folder = train(tmp_path / "run", *own(reviews, "Bag", *settings))
     assert folder.results()["val/auc"] > 0.9
     assert "--trust-code" in refuse("predict", folder.path, reviews)
     succeed("predict", folder.path, reviews, "--trust-code", "--out", tmp_path / "out.csv")
