@@ -59,7 +59,7 @@ class ResultsFile:
         outcome = {"status": "failed"}
         try:
             yield
-            outcome = {"status": "finished"}
+            outcome = {"status": measured().get("status", "finished")}  # a search's trial may be pruned
         except Interrupted:
             outcome = {"status": "interrupted"}
             notice(f"Stopped. To go on: python -m runner resume {shlex.quote(str(resume_from))}")
@@ -70,7 +70,7 @@ class ResultsFile:
             raise
         finally:
             self.values |= measured() | outcome
-            if outcome["status"] == "finished":
+            if outcome["status"] in ("finished", "pruned"):
                 self.write()
             else:
                 with contextlib.suppress(OSError):  # a full disk must not hide the error that ended the run

@@ -133,6 +133,7 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             "seed": settled.experiment.seed,
             **prepared.corpus.facts(),
             **job.facts(),
+            **({"search/share": launch.pause_at} if launch.pause_at else {}),
             "time/prepare_s": prepare_seconds,
             **provenance(),
             **own_code(settled.config),
@@ -183,6 +184,7 @@ def _make_job(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
     job = kind(prepared, ranks, launch.callbacks)
+    job.pause_at = launch.pause_at
     keep_freed_memory(of_any_size=job.device == "cpu" and prepared.experiment.model_needs.pretrained is not None)
     job.results |= {key: earlier[key] for key in job.peaks() if key in earlier}
     device, precision = earlier.get("device", job.device), earlier.get("precision", job.precision)
@@ -223,6 +225,6 @@ def _train_in_folder(
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
             console.add(f"Error: {error}")
-        logger.finish(results.values, int(results.values["status"] != "finished"))
+        logger.finish(results.values, int(results.values["status"] not in ("finished", "pruned")))
     if stop.number:  # it came after the last step that looks for one
         raise Interrupted(stop.number)

@@ -25,6 +25,7 @@ class Launch:
     data: OpenData = field(default_factory=OpenData)
     callbacks: tuple[Any, ...] = ()  # Lightning callbacks from Python, which run after those of the config
     prepared_in_s: float | None = None  # by the process that started this rank
+    pause_at: float | None = None  # the share of its length at which a search's trial is scored and left as pruned
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Job:
         checks.check_callbacks(self.callbacks)
         self.strategy = choose_strategy(self.experiment.make_strategy(), ranks)
         self.state = RunState()
+        self.pause_at: float | None = None  # the share of the run after which `run` returns, with no test or model
         self._resume_from: Path | None = None
         self.results: dict[str, Any] = {}
 
@@ -67,6 +68,9 @@ class Job:
             trainer, run = self._set_up(folder, config, stop)
             with explaining_lack_of_memory(lambda: run.data.last_batch), kernels_for(self.device, self.precision):
                 self._train(trainer, run)
+                if run.pausing:
+                    self.results["status"] = "pruned"
+                    return
                 self._go_back_to_best(folder)
                 self._calibrate(trainer.strategy.root_device)
                 self._test(trainer, run)
@@ -95,6 +99,7 @@ class Job:
         if checkpoint and checkpoint.get("feedback"):
             data.feedback.load_state_dict(checkpoint["feedback"])
         run = RunCallback(module, data, folder, self.monitor, stop, to_json(config), checks.class_names(self.callbacks))
+        run.pause_at = self.pause_at
         files = CheckpointFiles(checkpoint)
         self._resume_from = folder.last_checkpoint if checkpoint else None
         return make_trainer(run, self.callbacks, self.strategy, files, self.device, self.precision), run

@@ -52,6 +52,8 @@ class RunCallback(lightning.Callback):
         self.show_progress: Callable[..., None] = lambda done, detail="": None
         self.waited_for_data = 0.0  # seconds, before Lightning's loop began
         self.tested: tuple[Scored, dict[str, Any]] | None = None  # the test rows' predictions and scores
+        self.pause_at: float | None = None  # the share of the run at which a search wants its score
+        self.pausing = False
         self._scores: dict[str, Any] = {}  # of the validation that is ending
         self._validated: Scored | None = None
         self._restored_metrics: dict[str, torch.Tensor] = {}
@@ -68,6 +70,7 @@ class RunCallback(lightning.Callback):
     def on_fit_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self._lapped_at = time.monotonic() - self.waited_for_data
         trainer.callback_metrics.update(self._restored_metrics)
+        self._pause_if_due(save=False)  # the run may have been killed while it paused
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self.state.open_epoch = trainer.current_epoch
@@ -122,6 +125,14 @@ class RunCallback(lightning.Callback):
             notice(f"Stopping at trainer.max_time, in epoch {state.progress:.2f}.")
         elif asked_to_stop:
             notice(f"Stopping in epoch {state.progress:.2f}, as a callback asked.")
+        self._pause_if_due()
+
+    def _pause_if_due(self, save: bool = True) -> None:
+        """Save, then validate and stop. Nothing is saved after that, so the run resumes as if it had never paused."""
+        if self.pause_at and not self.state.done and self.module.schedule.share_done(None) >= self.pause_at - 1e-9:
+            if save:
+                self.save()
+            self.pausing = self.state.done = self.state.validation_due = True
 
     def on_validation_batch_end(self, *hook_arguments: Any, **more: Any) -> None:
         # Half-way through a validation a callback's state is not fit to save: averaged weights are swapped in, say.
@@ -177,6 +188,7 @@ class RunCallback(lightning.Callback):
             notice(f"Epoch {state.progress:.4g} of {self.module.prepared.epochs}: {line}{' (best)' if better else ''}")
         if better:
             state.best = {**scores, "best/epoch": state.progress, "best/step": state.step}
+        if better and not self.pausing:
             self._check_weights()
             self._write(self.folder.best_checkpoint, resumable=False)
             if scores and self._validated and self.ranks.first:
@@ -202,6 +214,8 @@ class RunCallback(lightning.Callback):
         self.data.feedback.add_losses(batches)
 
     def save(self) -> None:
+        if self.pausing:
+            return
         self.metrics.read_losses()
         self._read_item_losses()
         self._check_weights()

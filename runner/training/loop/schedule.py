@@ -79,7 +79,7 @@ class Schedule(lightning.Callback):
 
     def _set_rates(self, optimizer: Optimizer, epoch: int, step: Step | None) -> None:
         groups = optimizer.param_groups
-        done = self._share_done(step)
+        done = self.share_done(step)
         if self._scheduler is not None:
             self._scheduler.advance(self.state.step, epoch)
         elif not self.optim.is_constant:  # constant rates are left alone, for a callback to change
@@ -104,10 +104,10 @@ class Schedule(lightning.Callback):
             return peak * (self.state.step + (0.5 if step else 0)) / warmup_steps
         # The decay takes the rest of the run, from the share that was done when the warm-up ended.
         if "warmup_share" not in memory:
-            memory["warmup_share"] = self._share_done(None)
+            memory["warmup_share"] = self.share_done(None)
         return self.optim.rate(done, peak, min(memory["warmup_share"], done))
 
-    def _share_done(self, step: Step | None) -> float:
+    def share_done(self, step: Step | None) -> float:
         """Return the share done mid-step, so that no step has a rate of 0. Without a step, return it as of now."""
         state, budgets = self.state, self.budgets
         progress = (step.progress_before + step.progress) / 2 if step else state.progress
