@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError, import_extra, require
+from runner.runs.hub_commits import commit_of
 
 
 def transformers() -> Any:
@@ -30,6 +31,8 @@ def load_pretrained(auto_class: str, name: str, **arguments: Any) -> Any:
         arguments.get("revision") is None or not Path(name).is_dir(),
         f"A revision cannot apply to the folder {name}. Remove model.revision and tokenizer.revision.",
     )
+    if commit := commit_of(name, arguments.get("revision")):
+        arguments["revision"] = commit
     loader = getattr(transformers(), auto_class)
     try:
         with quiet():

@@ -1,5 +1,6 @@
 """Writes that a kill or a full disk cannot leave half done."""
 
+import ctypes
 import errno
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from runner.errors import RunError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EACCES, errno.EPERM)
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's constants
 
 
 class WriteError(RunError, OSError):
@@ -54,10 +56,24 @@ def replacing(target: Path) -> Iterator[Path]:
                         with suppress(OSError):  # some network file systems have no modes
                             file.chmod(draft.stat().st_mode & 0o666)
             if target.is_dir():
-                shutil.rmtree(target)
-            os.replace(draft, target)
+                _exchange(draft, target)
+            else:
+                os.replace(draft, target)
         finally:
             remove(draft)
+
+
+def _exchange(draft: Path, target: Path) -> None:
+    """Swap two folders, since a rename cannot replace one that holds files. Linux does that in one step."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and not rename(_AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
+        return
+    aside = draft.with_suffix(".earlier")  # no draft's name, so that nothing clears it after a kill
+    os.replace(target, aside)
+    try:
+        os.replace(draft, target)
+    finally:
+        os.replace(aside, draft if target.exists() else target)
 
 
 def write_text(target: Path, text: str) -> None:

@@ -16,11 +16,11 @@ from runner.data.files.in_memory import LoadedRows, as_file
 from runner.data.files.transport import PINNED_HUB_FILE
 from runner.errors import RunError, UsageError, nearest, require
 from runner.runs.atomic import replacing
+from runner.runs.hub_commits import HUB_TIMEOUT_S, commit_of
 
 _FINAL_STATUSES = (401, 403, 404, 410)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|jsonl?|parquet|arrow|feather|xlsx?|gz|zip|smi)$", re.IGNORECASE)
-_HUB_TIMEOUT_S = 10
 
 
 class Refusal(NamedTuple):
@@ -38,7 +38,7 @@ def why_not_served(hub_id: str) -> Refusal | None:
     from huggingface_hub import HfApi
 
     try:
-        HfApi().dataset_info(hub_id, timeout=_HUB_TIMEOUT_S)
+        HfApi().dataset_info(hub_id, timeout=HUB_TIMEOUT_S)
     except Exception as error:  # offline mode, DNS, TLS, proxies and HTTP statuses share no base class
         if getattr(getattr(error, "response", None), "status_code", None) == 429:
             return Refusal("the hub's rate limit is reached", rate_limited=True)
@@ -46,7 +46,7 @@ def why_not_served(hub_id: str) -> Refusal | None:
     return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class HubData:
     """One configuration of a hub data set. `key` is where its keys are in the config, for messages."""
 
@@ -54,6 +54,9 @@ class HubData:
     subset: str | None = None
     revision: str | None = None
     key: str = "data"
+
+    def __post_init__(self) -> None:
+        self.revision = commit_of(self.id, self.revision, "dataset") or self.revision
 
     def cached_files(self, names: Sequence[str]) -> list[DataFile] | None:
         """Give these files of the repository, if the hub's cache holds them all."""

@@ -4,7 +4,9 @@ The weights are stored under the model's own names, as in model/. `_to_stored` a
 that know how a file differs from the dictionary that Lightning works with.
 """
 
+import errno
 import os
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import nn
 
 from runner.console import notice
-from runner.errors import UsageError, require
+from runner.errors import RunError, UsageError, require
 from runner.models.pretrained.base import pretrained_parts
 from runner.runs import migrate
 from runner.runs.atomic import replacing
@@ -138,8 +140,13 @@ def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
     try:
         stored: Checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         weights = stored["state_dict"]
-    except Exception:  # a damaged zip or pickle raises nearly anything
-        return None
+    except Exception as error:  # damage raises nearly anything, and so does a lack of memory
+        if not isinstance(error, MemoryError) and _is_damaged(path):
+            return None
+        raise RunError(
+            f"{path} could not be loaded, but shows no damage, so keep it. {type(error).__name__}: {error}\n"
+            "Mend that, and run the same command or `resume`."
+        ) from None
     migrate.refuse_newer(stored, path)
     checksums = {"weights_digest": digest_of_weights(weights), "resume_digest": _resume_digest(stored)}
     if "weights_digest" not in stored or any(stored.get(key, own) != own for key, own in checksums.items()):
@@ -151,6 +158,17 @@ def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
     except RuntimeError as error:
         raise UsageError(f"{path} does not fit the model. Has the model's code or config changed?\n{error}") from None
     return stored
+
+
+def _is_damaged(path: Path) -> bool:
+    """Tell whether the file is missing, or fails the checksums of the zip archive that torch wrote."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is not None
+    except OSError as error:  # a damaged offset gives EINVAL, and other numbers are the disk's or the system's
+        return error.errno in (None, errno.ENOENT, errno.EINVAL)
+    except Exception as error:
+        return not isinstance(error, MemoryError)
 
 
 def _add_frozen_weights(stored: Checkpoint, model: Weights, path: Path) -> None:
