@@ -1,8 +1,10 @@
 """What the numbers of a comparison do and do not show, in plain words."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from runner.analysis.contrasts import Contrast, Question
+from runner.analysis.contrasts import OTHER_ROWS, Contrast, Question
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.variants import Variant, varying
@@ -13,6 +15,31 @@ from runner.runs.same_run import REPEAT_KEYS
 _HELD_OUT = ("data.limit", "data.val_size", "data.test_size", "data.folds", "data.group")
 # A task that reports one of these has tokens for its targets, and so a loss per token.
 _SCORES_OF_TOKENS = ("val/perplexity", "test/perplexity", "val/wer", "test/wer")
+
+
+def about_simple_baselines(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
+    """Say so if no variant, the first of which is the best, beats a simple answer."""
+    beaten = {name for variant in variants for name, _, beats in variant.simple_baselines(metric) if beats}
+    for name, theirs, _ in variants[0].simple_baselines(metric):
+        if name not in beaten:
+            best = variants[0].estimate(metric.key).mean
+            yield f"No variant beats {name}: its {metric.key} is {theirs:.4g}, and the best variant's is {best:.4g}."
+
+
+def about_code(runs: Sequence[Run]) -> Iterator[str]:
+    """Name each version of runner, of a library or of the user's code that is not the same for all runs."""
+    for key in sorted({key for run in runs for key in run.results if key.startswith((PREFIX, "version/", "commit"))}):
+        counts = Counter(str(run.results[key]) for run in runs if run.results.get(key))
+        if len(counts) > 1 and key.startswith(PREFIX):
+            yield f"The module {key.removeprefix(PREFIX)} was edited between these runs, so they ran different code."
+        elif len(counts) > 1:
+            name = "the commit" if key == "commit" else f"the version of {key.removeprefix('version/')}"
+            # Of a commit's 40 digits, the first tell it apart.
+            found = [f"{re.sub(r'(?<=^[0-9a-f]{10})[0-9a-f]{30}', '', value)} in {n}" for value, n in counts.items()]
+            yield (
+                f"These runs ran different code: {name} is {some_names(found, 4)} of them. A difference or a spread "
+                "may come from that. Run them all on one version to rule it out."
+            )
 
 
 def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[str]:
@@ -46,7 +73,7 @@ def about_spread(variants: Sequence[Variant], question: Question) -> Iterator[st
         yield (
             f"The runs differ in {' and '.join(key for key in REPEAT_KEYS if key in repeated)}: their spread measures "
             f"the luck of the split as well as training noise. {'Folds' if 'data.fold' in repeated else 'Splits'} "
-            "share training rows, so the runs are not independent, and the intervals and p-values are too hopeful."
+            "share training rows, so the intervals and p-values are widened by Nadeau and Bengio's correction."
         )
 
 
@@ -57,18 +84,13 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
         which = "These" if all(run.on_sample for run in runs) else "Some"
         yield f"{which} runs used the built-in sample, not the real data."
     scored_on = {run.scored_on(metric.key) for run in runs}
-    if len({run.data for run in runs}) > 1 and (
-        None in scored_on or len(scored_on) > len({run.repeat[1:] for run in runs})
-    ):
+    if len({run.data for run in runs}) > 1 and (None in scored_on or len(scored_on) > len({run.split for run in runs})):
         yield "The variants read different data. Ranks and differences across data sets do not compare like with like."
     elif causes := _held_out_differences(variants, keys):
         yield (
             f"The variants are scored on different held-out rows ({', '.join(causes)}), "
             "so a difference may come from the rows and not from the model."
         )
-    for key in sorted({key for run in runs for key in run.results if key.startswith(PREFIX)}):
-        if len({str(run.results[key]) for run in runs if key in run.results}) > 1:
-            yield f"The module {key.removeprefix(PREFIX)} was edited between these runs, so they ran different code."
     per_token = any(key in run.results for run in runs for key in _SCORES_OF_TOKENS)
     is_loss = metric.key.endswith(("/loss", "/perplexity"))
     if per_token and is_loss and any(key.partition(".")[0] == "tokenizer" for key in keys):
@@ -85,7 +107,7 @@ def about_scores(variants: Sequence[Variant], metric: Metric) -> Iterator[str]:
 
 def _held_out_differences(variants: Sequence[Variant], keys: Sequence[str]) -> list[str]:
     causes = [key for key in _HELD_OUT if key in keys]
-    if len({frozenset(run.repeat[1:] for run in variant.runs) for variant in variants}) > 1:
+    if len({frozenset(run.split for run in variant.runs) for variant in variants}) > 1:
         causes.append("other folds or split seeds")
     refreshed = " ".join(variant.settings.get("refresh.splits", "") for variant in variants)
     if ("val" in refreshed or "test" in refreshed) and any(key.startswith("refresh") for key in keys):
@@ -93,7 +115,7 @@ def _held_out_differences(variants: Sequence[Variant], keys: Sequence[str]) -> l
     # A user's own source may choose its rows by keys that are not known here.
     sizes: dict[tuple, set] = {}
     for run in (run for variant in variants for run in variant.runs):
-        sizes.setdefault(run.repeat[1:], set()).add((run.number("data/val_rows"), run.number("data/test_rows")))
+        sizes.setdefault(run.split, set()).add((run.number("data/val_rows"), run.number("data/test_rows")))
     return causes or (["their counts differ"] if any(len(counts) > 1 for counts in sizes.values()) else [])
 
 
@@ -132,7 +154,7 @@ def about_contrasts(
             f"Verdicts follow p, which is Holm-corrected for {tests} comparisons. The intervals are not corrected: "
             "one can miss zero and still get no 'better' or 'worse'."
         )
-    if any(contrast.other_rows for contrast in contrasts):
+    if any(contrast.obstacle == OTHER_ROWS for contrast in contrasts):
         yield (
             "Runs that were scored on different rows or texts get no verdict. If transforms changed the validation "
             "texts, compare a test score with --metric. A table's split follows its input columns: to hold it while "

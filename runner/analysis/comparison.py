@@ -145,7 +145,8 @@ def _by_one_metric(
     means = {variant: variant.estimate(metric.key).mean or 0.0 for variant in as_found}
     variants = sorted(means, key=means.__getitem__, reverse=metric.mode != "min")
 
-    notes = [*cautions.about_scores(variants, metric), *cautions.about_names(runs, axes)]
+    notes = [*cautions.about_simple_baselines(variants, metric), *cautions.about_code(runs)]
+    notes += [*cautions.about_scores(variants, metric), *cautions.about_names(runs, axes)]
     notes += cautions.about_spread(variants, question)
     if not baseline and (question.rows or question.margin):
         if not axes:
@@ -169,7 +170,7 @@ def _by_one_metric(
     if effects:
         notes.append(
             "A key's effect is averaged over the other keys, and an interaction (x) is how much one effect changes "
-            "with the other key. Their intervals are over the seeds alone."
+            "with the other key. Their intervals are over the repeats alone."
         )
     left_out += duplicates
     return Comparison(metric, axes, variants, list(baseline), contrasts, left_out, notes, question, effects)

@@ -5,21 +5,22 @@ from dataclasses import dataclass
 
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
+from runner.analysis.repeats import over_repeats
 from runner.analysis.resampling import RowBootstrap
 from runner.analysis.settings import is_inert, key_of, spellings
 from runner.analysis.statistics import (
     ALPHA,
     Estimate,
-    estimate,
     holm,
     p_beyond_margin,
     p_value,
     repeats_needed,
-    with_rows,
 )
 from runner.analysis.variants import Variant, determines, varying
 from runner.errors import UsageError, nearest
 from runner.runs.same_run import REPEAT_KEYS
+
+OTHER_ROWS = "scored on other rows or texts"  # whose luck the seeds cannot show
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,17 @@ class Contrast:
     p_holm: float | None
     verdict: str
     repeats_needed: int | None
-    other_rows: bool  # The two were scored on different rows, whose luck the seeds cannot show.
+    obstacle: str | None  # Why there is no verdict, although there are pairs.
+    behind: str | None  # The simple baseline that the variant does not beat, if there is one.
 
     @property
     def sides(self) -> tuple[Variant, Variant]:
         return self.variant, self.baseline
+
+    @property
+    def in_words(self) -> str:
+        """The verdict as it is shown. Beating another variant is no win while a simple answer does as well."""
+        return f"better, but does not beat {self.behind}" if self.verdict == "better" and self.behind else self.verdict
 
 
 def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> list[Variant]:
@@ -108,15 +115,15 @@ def _agree(variant: Variant, baseline: Variant, key: str) -> bool:
 def judge(meetings: Sequence[tuple[Variant, Variant]], metric: Metric, question: Question) -> list[Contrast]:
     bootstrap = RowBootstrap(metric.key)
     pairs = [_pairs(variant, baseline, question) for variant, baseline in meetings]
-    unlike = [any(one.scored_on(metric.key) != other.scored_on(metric.key) for one, other in runs) for runs in pairs]
-    differences = []
-    for runs, other_rows in zip(pairs, unlike, strict=True):
-        difference = _difference(runs, metric.key)
-        if other_rows:
-            difference = Estimate(difference.n, difference.mean)
-        elif question.rows and runs:
-            difference = with_rows(difference, bootstrap.variance(runs))
-        differences.append(difference)
+    differences, obstacles = [], []
+    for runs in pairs:
+        difference, obstacle = over_repeats(metric.key, runs, (1, -1)), None
+        if any(one.scored_on(metric.key) != other.scored_on(metric.key) for one, other in runs):
+            obstacle = OTHER_ROWS
+        elif question.rows and runs and not (obstacle := bootstrap.obstacle(runs)):
+            difference = difference.widened(*bootstrap.error(runs))
+        differences.append(Estimate(difference.n, difference.mean) if obstacle else difference)
+        obstacles.append(obstacle)
     p_values = [p_value(difference) for difference in differences]
     corrected = holm(p_values, question.metrics)
     beyond = [p_beyond_margin(difference, question.margin) if question.margin else None for difference in differences]
@@ -128,9 +135,13 @@ def judge(meetings: Sequence[tuple[Variant, Variant]], metric: Metric, question:
         verdict = (
             f"the same within {question.margin:g}" if same[number] else verdict_of(difference, p_holm, metric.mode)
         )
-        needed = repeats_needed(difference, tests) if verdict == "cannot tell" and not question.rows else None
-        on_test = _difference(pairs[number], metric.test_key).mean
-        contrasts.append(Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed, unlike[number]))
+        on_seeds_alone = not question.rows and len({run.split for run, _ in pairs[number]}) == 1
+        needed = repeats_needed(difference, tests) if verdict == "cannot tell" and on_seeds_alone else None
+        on_test = over_repeats(metric.test_key, pairs[number], (1, -1)).mean
+        behind = next((name for name, _, beaten in variant.simple_baselines(metric) if not beaten), None)
+        contrasts.append(
+            Contrast(variant, baseline, difference, on_test, p, p_holm, verdict, needed, obstacles[number], behind)
+        )
     return contrasts
 
 
@@ -140,11 +151,6 @@ def _pairs(variant: Variant, baseline: Variant, question: Question) -> list[tupl
         return [(variant.runs[0], baseline.runs[0])]
     theirs = {run.repeat: run for run in baseline.runs}
     return [(run, theirs[run.repeat]) for run in variant.runs if run.repeat in theirs]
-
-
-def _difference(pairs: Sequence[tuple[Run, Run]], key: str | None) -> Estimate:
-    scores = [(one.number(key), other.number(key)) for one, other in pairs]
-    return estimate([one - other for one, other in scores if one is not None and other is not None])
 
 
 def verdict_of(difference: Estimate, p: float | None, mode: str | None) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from runner.analysis.contrasts import verdict_of
 from runner.analysis.metric import Metric
-from runner.analysis.statistics import ALPHA, Estimate, estimate, holm, p_value
+from runner.analysis.repeats import over_repeats
+from runner.analysis.statistics import ALPHA, Estimate, holm, p_value
 from runner.analysis.variants import Variant
 
 _MOST_KEYS = 3  # in one interaction
@@ -36,9 +37,9 @@ def grid_effects(variants: Sequence[Variant], axes: Sequence[str], metric: Metri
     repeats = [repeat for repeat in runs[0] if all(repeat in of_variant for of_variant in runs)]
     if not repeats or any(len({own[repeat].scored_on(metric.key) for own in runs}) > 1 for repeat in repeats):
         return []
-    scores = np.array([[of_variant[repeat].number(metric.key) for repeat in repeats] for of_variant in runs], float)
+    grids = [[of_variant[repeat] for of_variant in runs] for repeat in repeats]
     changes = list(_changes(levels))
-    sizes = [estimate((_weights(variants, levels, change) @ scores).tolist()) for change in changes]
+    sizes = [over_repeats(metric.key, grids, _weights(variants, levels, change).tolist()) for change in changes]
     effects = []
     for change, size, p in zip(changes, sizes, holm([p_value(size) for size in sizes], families), strict=True):
         label = " x ".join(f"{key}={value} vs {levels[key][0]}" for key, value in change.items())

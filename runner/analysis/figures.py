@@ -56,7 +56,7 @@ def differences(comparison: Comparison) -> Figure | None:
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
     for row, contrast in enumerate(comparison.contrasts):
-        colour, value = _VERDICT_COLOURS.get(contrast.verdict, "#666666"), contrast.difference
+        colour, value = _VERDICT_COLOURS.get(contrast.in_words, "#666666"), contrast.difference
         if value.low is not None and value.high is not None:
             axes.plot([value.low, value.high], [row, row], color=colour, linewidth=2)
         if value.mean is not None:

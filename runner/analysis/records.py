@@ -28,6 +28,11 @@ class Run:
         return as_number(self.results.get(key or ""))
 
     @property
+    def split(self) -> tuple[str | None, ...]:
+        """The fold and the split seed."""
+        return self.repeat[1:]
+
+    @property
     def on_sample(self) -> bool:
         return self.results.get("data/origin") == "sample"
 

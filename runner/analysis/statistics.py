@@ -1,12 +1,12 @@
 """Student's t over repeated runs. scipy.special holds the distribution, and imports far faster than scipy.stats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
@@ -22,29 +22,38 @@ class Estimate:
     sd: float | None = None
     low: float | None = None
     high: float | None = None
-    row_variance: float | None = None  # Of the mean over the held-out rows, if the interval counts their luck too.
+    # The standard error and the degrees of freedom of each kind of luck that the interval counts.
+    errors: tuple[tuple[float, float], ...] = ()
+
+    def widened(self, error: float, freedom: float) -> "Estimate":
+        """Count one more kind of luck in the interval."""
+        wider = replace(self, errors=(*self.errors, (error, freedom)))
+        mean, half_width = self.mean or 0.0, _half_width(wider, ALPHA)
+        return replace(wider, low=mean - half_width, high=mean + half_width)
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate(
+    values: Sequence[float], splits: Sequence[Hashable] = (), overlap: float = 0.0, least_variance: float = 0.0
+) -> Estimate:
+    """Return the mean of some repeats, whose spread is taken to be at least `least_variance`.
+
+    On several `splits`, the seeds of each count as one value. Splits share their rows, so more of them do not remove
+    the luck of the data: Nadeau and Bengio (2003) add `overlap`, the held-out rows over the training rows, to 1/n.
+    """
     n = len(values)
     if n < 2:
         return Estimate(n, values[0] if values else None)
-    mean, sd = fmean(values), stdev(values)
-    margin = float(stdtrit(n - 1, 1 - ALPHA / 2)) * sd / math.sqrt(n)
-    return Estimate(n, mean, sd, mean - margin, mean + margin)
-
-
-def with_rows(over_repeats: Estimate, row_variance: float) -> Estimate:
-    """Widen an interval by the luck of the held-out rows. One repeat is then enough to have one."""
-    widened = replace(over_repeats, row_variance=row_variance)
-    mean, half_width = over_repeats.mean or 0.0, _half_width(widened, ALPHA)
-    return replace(widened, low=mean - half_width, high=mean + half_width)
+    by_split: dict[Hashable, list[float]] = {}
+    for split, value in zip(splits, values, strict=bool(splits)):
+        by_split.setdefault(split, []).append(value)
+    units, shared = ([*map(fmean, by_split.values())], overlap) if len(by_split) > 1 else (list(values), 0.0)
+    error = math.sqrt(max(float(np.var(units, ddof=1)), least_variance) * (1 / len(units) + shared))
+    return Estimate(n, fmean(values), stdev(values)).widened(error, len(units) - 1)
 
 
 def _half_width(value: Estimate, alpha: float) -> float:
-    """Add the two parts in squares, each at its own quantile (Banerjee's interval, which errs on the wide side)."""
-    of_repeats = float(stdtrit(value.n - 1, alpha / 2)) * value.sd / math.sqrt(value.n) if value.sd else 0.0
-    return math.hypot(of_repeats, float(ndtri(alpha / 2)) * math.sqrt(value.row_variance or 0.0))
+    """Add the parts in squares, each at its own quantile (Banerjee's interval, which errs on the wide side)."""
+    return math.hypot(*(float(stdtrit(freedom, alpha / 2)) * error for error, freedom in value.errors))
 
 
 def p_value(difference: Estimate) -> float | None:
@@ -65,8 +74,9 @@ def _p_at_distance(value: Estimate, distance: float) -> float:
     """Return the level at which the interval reaches just as far as `distance` from its mean."""
     if not distance:
         return 1.0
-    if not value.row_variance:
-        return 2 * float(stdtr(value.n - 1, -distance / value.sd * math.sqrt(value.n))) if value.sd else 0.0
+    if len(value.errors) == 1:
+        error, freedom = value.errors[0]
+        return 2 * float(stdtr(freedom, -distance / error)) if error else 0.0
     low, high = -30.0, 0.0  # powers of ten
     for _ in range(40):
         middle = (low + high) / 2
@@ -88,11 +98,12 @@ def holm(p_values: Sequence[float | None], families: int = 1) -> list[float | No
 
 
 def repeats_needed(difference: Estimate, tests: int) -> int | None:
-    """Return how many pairs in all would find a true difference of the size seen, or None if over MOST_REPEATS."""
-    if not difference.mean or difference.sd is None:
+    """Return how many seeds in all would find a true difference of the size seen, or None if over MOST_REPEATS."""
+    if not difference.mean or not difference.errors:
         return None
+    spread = difference.errors[0][0] * math.sqrt(difference.n)
     n = np.arange(difference.n + 1, MOST_REPEATS + 1)
     # At Holm's strictest level, since the other differences may all be null.
     t = stdtrit(n - 1, 1 - ALPHA / tests / 2) + stdtrit(n - 1, POWER)
-    enough = n[abs(difference.mean) * np.sqrt(n) >= t * difference.sd]
+    enough = n[abs(difference.mean) * np.sqrt(n) >= t * spread]
     return int(enough[0]) if enough.size else None

@@ -131,14 +131,14 @@ def config_differences(comparison: Comparison) -> Table:
 
 
 def _verdict(contrast: Contrast, decimals: int) -> str:
-    if contrast.other_rows:
-        return "no verdict: scored on other rows or texts"
+    if contrast.obstacle:
+        return f"no verdict: {contrast.obstacle}"
     if contrast.verdict == "no verdict":
         return f"no verdict: {'only one seed' if contrast.difference.n else 'no seed and split'} in common"
     if contrast.verdict != "cannot tell":
-        return contrast.verdict
+        return contrast.in_words
     low, high = contrast.difference.low or 0.0, contrast.difference.high or 0.0
-    if low == high:
+    if contrast.difference.mean == contrast.difference.sd == 0:
         return "cannot tell: identical scores"
     return f"cannot tell: rules out a difference over {_number(max(-low, high), decimals)}"
 

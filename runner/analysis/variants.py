@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from runner.analysis.metric import Metric
 from runner.analysis.records import LeftOut, Run
-from runner.analysis.statistics import Estimate, estimate
+from runner.analysis.repeats import over_repeats
+from runner.analysis.statistics import Estimate
 from runner.errors import UsageError
+
+BASELINE_NAMES = {"constant": "the constant answer", "linear": "the TF-IDF linear model"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +22,18 @@ class Variant:
         return self.runs[0].settings
 
     def estimate(self, key: str | None) -> Estimate:
-        return estimate([value for run in self.runs if (value := run.number(key)) is not None])
+        return over_repeats(key, [[run] for run in self.runs])
+
+    def simple_baselines(self, metric: Metric) -> list[tuple[str, float, bool]]:
+        """Return each simple answer that the runs were measured against, its score, and if theirs is better."""
+        ours, found = self.estimate(metric.key).mean, []
+        for key in self.runs[0].results:
+            section, name, score, *_ = [*key.split("/", 2), "", ""]
+            theirs = self.estimate(key).mean if (section, score) == ("baseline", metric.key) else None
+            if metric.mode and ours is not None and theirs is not None:
+                beats = ours > theirs if metric.mode == "max" else ours < theirs
+                found.append((BASELINE_NAMES.get(name, f"the {name} baseline"), theirs, beats))
+        return found
 
 
 def group(runs: Sequence[Run], metric: str) -> tuple[list[Variant], list[str], list[LeftOut]]:

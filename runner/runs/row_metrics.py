@@ -18,6 +18,7 @@ from runner.errors import UsageError
 from runner.runs.atomic import replacing
 
 RESAMPLES = 1000
+_GROUPS = "groups of "
 _CELLS_AT_ONCE = 2_000_000  # of `weights`, which keeps the memory near 100 MB
 
 
@@ -135,6 +136,8 @@ class RowMetric:
     formula: str
     arrays: tuple[np.ndarray, ...]  # the formula's arguments, each with an entry for every row
     columns: tuple[str, ...] = ()  # their names, if the value of each column is reported too
+    places: np.ndarray | None = None  # which of the split's rows it is of, if not all
+    groups: np.ndarray | None = None  # for each row, its `data.group` as a number from 0; these are drawn whole
 
     @classmethod
     def of(cls, formula: str, *arrays: np.ndarray) -> "RowMetric":
@@ -147,9 +150,22 @@ class RowMetric:
     def with_columns(self, names: Sequence[str]) -> "RowMetric":
         return replace(self, columns=tuple(names))
 
+    def at(self, places: np.ndarray) -> "RowMetric":
+        return replace(self, places=places)
+
+    def in_groups(self, groups: np.ndarray) -> "RowMetric":
+        """Take a value for each row of the split, which is equal within a group. Rows that do not match get none."""
+        own = groups if self.places is None else groups[self.places]
+        return replace(self, groups=np.unique(own, return_inverse=True)[1]) if len(own) == self.rows else self
+
     @property
     def rows(self) -> int:
         return len(self.arrays[0])
+
+    @property
+    def independent_rows(self) -> float:
+        """The number of rows, or of groups. Groups of unequal size count as fewer (Kish's effective number)."""
+        return self.rows if self.groups is None else self.rows**2 / float(np.square(np.bincount(self.groups)).sum())
 
     @property
     def is_share_of_rows(self) -> bool:
@@ -164,8 +180,9 @@ class RowMetric:
         return dict(zip(self.columns, self._of_columns[0].tolist(), strict=False))
 
     def resampled(self, seed: int = 0) -> np.ndarray:
-        """Return the metric on bootstrap resamples of the rows. Equally many rows and one seed give the same draws."""
-        return np.concatenate([_mean_of_defined(self._weighted(weights)) for weights in _draws(self.rows, seed)])
+        """Return the metric on bootstrap resamples. Equal rows or groups, and one seed, give the same draws."""
+        draws = _draws(np.arange(self.rows) if self.groups is None else self.groups, seed)
+        return np.concatenate([_mean_of_defined(self._weighted(weights)) for weights in draws])
 
     @cached_property
     def _of_columns(self) -> np.ndarray:
@@ -183,12 +200,12 @@ def scores_of(metrics: Mapping[str, RowMetric]) -> dict[str, float | None]:
     return {name: None if math.isnan(value) else value for name, value in scores.items()}
 
 
-def _draws(rows: int, seed: int) -> Iterator[np.ndarray]:
-    rng, at_once = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // rows)
+def _draws(groups: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    rng, at_once, size = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // len(groups)), int(groups.max()) + 1
     for start in range(0, RESAMPLES, at_once):
         count = min(at_once, RESAMPLES - start)
-        drawn = rng.integers(rows, size=(count, rows)) + rows * np.arange(count)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=count * rows).reshape(count, rows).astype(float)
+        drawn = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size).take(groups, 1).astype(float)
 
 
 def write_row_metrics(path: Path, metrics: Mapping[str, RowMetric]) -> None:
@@ -197,6 +214,7 @@ def write_row_metrics(path: Path, metrics: Mapping[str, RowMetric]) -> None:
         for name, metric in metrics.items()
         for number, array in enumerate(metric.arrays)
     }
+    arrays |= {f"{_GROUPS}{name}": metric.groups for name, metric in metrics.items() if metric.groups is not None}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
@@ -209,6 +227,7 @@ def read_row_metric(path: Path, name: str) -> RowMetric | None:
         with np.load(path, allow_pickle=False) as stored:
             keys = [key for key in stored.files if key.rsplit(":", 2)[0] == name]
             formula = keys[0].rsplit(":", 2)[1] if keys else None
-            return RowMetric(str(formula), tuple(stored[key] for key in keys)) if formula in _FORMULAS else None
+            arrays, groups = tuple(stored[key] for key in keys), stored.get(_GROUPS + name)
+            return RowMetric(str(formula), arrays, groups=groups) if formula in _FORMULAS else None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path} is damaged: {error}") from None

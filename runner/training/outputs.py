@@ -108,7 +108,9 @@ def write_split(corpus: Corpus, folder: RunFolder) -> None:
     write_csv(folder.rows_dir / "split.csv", ["id", "split"], lines)
 
 
-def write_rows(task: Task, scored: Scored, rows: pa.Table, split: str, folder: RunFolder) -> dict[str, RowMetric]:
+def write_rows(
+    task: Task, scored: Scored, rows: pa.Table, split: str, folder: RunFolder, groups: np.ndarray | None = None
+) -> dict[str, RowMetric]:
     """Write each row's truth, prediction and loss, and return the metrics that can be resampled."""
     losses = [
         loss / count if count else ""
@@ -117,6 +119,9 @@ def write_rows(task: Task, scored: Scored, rows: pa.Table, split: str, folder: R
     lines = zip(rows[ID].to_pylist(), *task.row_answers(scored, rows), losses, strict=True)
     write_csv(folder.rows_dir / f"{split}.csv", ["id", "truth", "predicted", "loss"], lines)
     metrics = task.resampled_metrics(scored, rows)
+    if groups is not None:  # a metric whose rows cannot be put in their groups is not resampled
+        grouped = {name: metric.in_groups(groups) for name, metric in metrics.items()}
+        metrics = {name: metric for name, metric in grouped.items() if metric.groups is not None}
     write_row_metrics(folder.row_metrics_file(split), metrics)
     return metrics
 

@@ -1,6 +1,7 @@
 """compare, on run folders that are written here."""
 
 import csv
+import itertools
 import json
 import os
 import shutil
@@ -166,11 +167,13 @@ def test_weak_evidence_is_called_weak(tmp_path, capsys, scores, p, words):
 
 @pytest.mark.parametrize(("key", "words"), [("data.fold", "Folds share"), ("data.split_seed", "Splits share")])
 def test_pairs_by_split_whatever_the_folders_order(tmp_path, key, words):
+    sizes = {"data/train_rows": 8000, "data/val_rows": 2000}
     for index in range(5):
-        write_run(tmp_path / f"a{index}", FIXED[index], given={key: index})
-        write_run(tmp_path / f"b{4 - index}", BUCKETED[index], padding="bucketed", given={key: index})
+        write_run(tmp_path / f"a{index}", FIXED[index], given={key: index}, results=sizes)
+        write_run(tmp_path / f"b{4 - index}", BUCKETED[index], padding="bucketed", given={key: index}, results=sizes)
     found = compare([tmp_path], ["padding=fixed"])
-    assert found.contrasts[0].p == pytest.approx(stats.ttest_rel(BUCKETED, FIXED).pvalue)
+    corrected = stats.ttest_rel(BUCKETED, FIXED).statistic * np.sqrt((1 / 5) / (1 / 5 + 2000 / 8000))
+    assert found.contrasts[0].p == pytest.approx(2 * stats.t.sf(corrected, 4))
     assert says(found, words) and not says(found, "held-out")
 
 
@@ -404,6 +407,50 @@ def test_agreeing_on_a_few_rows_does_not_make_two_models_the_same(tmp_path, rows
     assert contrast.verdict == verdict
     exact = stats.binomtest(0, rows).proportion_ci(0.9).high  # the most rows that may differ, at 95% on one side
     assert contrast.difference.high == pytest.approx(exact, rel=0.1)
+
+
+def test_rows_are_drawn_in_their_groups_and_get_no_verdict_where_those_were_not_stored(tmp_path, capsys):
+    groups = np.repeat(np.arange(10), 40)
+    for padding, losses in zip(PADDING, (np.zeros(400), (groups < 2) * 1.0), strict=True):
+        results = {"test/loss": float(losses.mean())}
+        write_run(tmp_path / padding, padding=padding, implied={"data.group": "author"}, results=results)
+        write_row_metrics(RunFolder(tmp_path / padding).row_metrics_file("test"), {"loss": RowMetric.mean(losses)})
+    main([str(tmp_path), "--rows", "--metric", "test/loss"])
+    assert "no verdict: the runs did not store their rows' groups" in capsys.readouterr().out
+    grouped = {"loss": RowMetric.mean(losses).in_groups(groups * 7)}
+    write_row_metrics(RunFolder(tmp_path / padding).row_metrics_file("test"), grouped)
+    (contrast,) = compare([tmp_path], metric="test/loss", rows=True).contrasts
+    expected = stats.ttest_1samp([1, 1] + [0] * 8, 0).confidence_interval()
+    assert (contrast.difference.low, contrast.difference.high) == pytest.approx(expected, abs=0.02)
+    assert contrast.verdict == "cannot tell"
+
+
+def test_equal_differences_of_a_score_that_moves_in_steps_prove_nothing(tmp_path):
+    """An F1 takes large steps on many rows if a class is rare."""
+    for seed, (padding, f1) in itertools.product((0, 1), zip(PADDING, (0.8, 0.9), strict=True)):
+        results = {"val/f1": f1, "data/val_rows": 5000}
+        write_run(tmp_path / f"{padding}{seed}", seed=seed, padding=padding, results=results)
+    assert compare([tmp_path], ["padding=fixed"], "val/f1").contrasts[0].verdict == "cannot tell"
+
+
+@pytest.mark.parametrize(
+    ("key", "words"), [("version/runner", "version of runner is 2 in 1, 3 in 1"), ("commit", "commit is 2 in 1, 3")]
+)
+def test_runs_of_different_code_are_not_pooled_unsaid(tmp_path, key, words):
+    write_run(tmp_path / "a", results={key: "2"})
+    assert not says(compare([tmp_path]), "different code")
+    write_run(tmp_path / "b", seed=1, results={key: "3"})
+    assert says(compare([tmp_path]), words)
+
+
+@pytest.mark.parametrize(("linear", "green"), [(0.99, False), (0.5, True)])
+def test_better_is_not_green_while_a_simple_baseline_wins(tmp_path, linear, green):
+    write_seeds(tmp_path, FIXED, results={"baseline/linear/val/auc": linear})
+    write_seeds(tmp_path, BUCKETED, padding="bucketed", results={"baseline/linear/val/auc": linear})
+    main([str(tmp_path), "--baseline", "padding=fixed", "--out", str(tmp_path / "report.html")])
+    page = (tmp_path / "report.html").read_text().partition("</style>")[2]
+    assert ('class="better"' in page) == ("#1a7f37" in page) == green
+    assert ("No variant beats the TF-IDF linear model" in page) == ("but does not beat" in page) == (not green)
 
 
 def test_imports_nothing_slow(sweep):

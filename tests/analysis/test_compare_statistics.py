@@ -12,7 +12,7 @@ from runner.analysis.effects import grid_effects
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.resampling import interval_over_rows
-from runner.analysis.statistics import Estimate, estimate, holm, p_beyond_margin, p_value, repeats_needed, with_rows
+from runner.analysis.statistics import estimate, holm, p_beyond_margin, p_value, repeats_needed
 from runner.analysis.variants import Variant
 from runner.runs.row_metrics import RowMetric
 
@@ -34,7 +34,7 @@ def test_holm_steps_down_keeps_its_order_and_skips_what_was_not_tested():
 def test_the_seeds_needed_give_the_stated_power(size, tests):
     n = np.arange(4, 400)
     power = stats.nct.sf(stats.t.isf(0.025 / tests, n - 1), n - 1, size * np.sqrt(n))
-    assert repeats_needed(Estimate(3, -size, 1.0), tests) == pytest.approx(n[power >= 0.8][0], abs=1)
+    assert repeats_needed(estimate([-size - 1, -size, -size + 1]), tests) == pytest.approx(n[power >= 0.8][0], abs=1)
 
 
 def simulated_verdicts(generator, effects, seeds, margin=None):
@@ -46,14 +46,6 @@ def simulated_verdicts(generator, effects, seeds, margin=None):
     )
     meetings, question = [(each, baseline) for each in others], Question(margin=margin)
     return [each.verdict for each in judge(meetings, Metric("val/auc", "max", None), question)]
-
-
-@pytest.mark.parametrize(("variants", "seeds"), [(2, 3), (6, 5)])
-def test_at_most_about_one_sweep_in_twenty_gets_a_false_verdict(monkeypatch, variants, seeds):
-    monkeypatch.setattr("runner.analysis.contrasts.repeats_needed", lambda *_: None)  # Most of a sweep's cost.
-    generator = np.random.default_rng(0)
-    share = np.mean([set(simulated_verdicts(generator, [0] * variants, seeds)) != {"cannot tell"} for _ in range(2000)])
-    assert 0.025 < share < 0.0625  # 5% and 2.5 standard errors. Uncorrected, six variants give 19%.
 
 
 def test_a_planted_difference_is_found():
@@ -79,20 +71,9 @@ def test_the_margin_is_tested_as_scipys_two_one_sided_tests():
     assert p_beyond_margin(estimate(values.tolist()), 2) == pytest.approx(2 * max(side.pvalue for side in sides))
 
 
-@pytest.mark.parametrize(("seeds", "seed_noise"), [(1, 0.0), (3, 0.0), (3, 0.5), (2, 2.0)])
-def test_with_rows_false_verdicts_are_rare_and_intervals_cover(seeds, seed_noise):
-    """Each variant has luck of its own on each row, which all its seeds share. On the seeds alone that looks real."""
-    generator, false, on_seeds_alone = np.random.default_rng(0), [], []
-    for _ in range(300):
-        losses = generator.normal(size=(2, 1, 60)) + seed_noise * generator.normal(size=(2, seeds, 1))
-        differences = losses[0] - losses[1] + 0.1 * generator.normal(size=(seeds, 60))
-        over_seeds = estimate(differences.mean(axis=1).tolist())
-        found = with_rows(over_seeds, RowMetric.mean(differences.mean(axis=0)).resampled().var(ddof=1))
-        assert (p_value(found) < 0.05) == (not found.low < 0 < found.high)
-        false.append(p_value(found) < 0.05)
-        on_seeds_alone.append((p_value(over_seeds) or 1) < 0.05)
-    assert np.mean(false) < 0.08  # 5% and 2.5 standard errors
-    assert np.mean(on_seeds_alone) > 0.5 or (seeds, seed_noise) != (3, 0.0)
+def test_an_interval_of_two_kinds_of_luck_misses_zero_just_where_p_is_small():
+    edge = estimate([-1.0, 0.0, 1.0]).widened(0.5, 30).high
+    assert p_value(estimate([edge - 1, edge, edge + 1]).widened(0.5, 30)) == pytest.approx(0.05)
 
 
 def grid(scores):

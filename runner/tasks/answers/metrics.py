@@ -1,5 +1,6 @@
 """Scores of written texts. Each output has a list of references, and is scored against all of them."""
 
+import re
 import unicodedata
 from collections import Counter
 from itertools import zip_longest
@@ -13,6 +14,10 @@ from runner.data.audio.normalize import Normalizer
 from runner.data.corpus import SOURCE, Columns
 from runner.errors import import_extra
 from runner.runs.row_metrics import RowMetric
+
+_HAN = re.compile(r"[\u3400-\u9fff\uf900-\ufaff]")
+# Thai, Lao, Tibetan, Burmese, Khmer and the Japanese kana, which are written without spaces too.
+_OTHER_UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
 
 
 def group_references(rows: pa.Table, columns: Columns) -> tuple[np.ndarray, list[list[str]]]:
@@ -45,13 +50,21 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def _bleu(wanted: list[list[str]], **settings: Any) -> BLEU:
+    """Choose the tokenizer by the references' script. The usual one takes a sentence without spaces for a word."""
+    text = " ".join(reference for own in wanted for reference in own)
+    han, other = (len(script.findall(text)) for script in (_HAN, _OTHER_UNSPACED))
+    tokenizer = "13a" if han + other <= len(text.split()) else "zh" if other < han / 10 else "char"
+    return BLEU(force=True, tokenize=tokenizer, **settings)
+
+
 def signatures(references: list[list[str]]) -> dict[str, str]:
     """Return the `signature/*` keys, which say with what settings sacreBLEU gives the same scores."""
     # sacreBLEU takes a list for each place among the references, with None where an output has fewer.
     streams: Any = list(zip_longest(*references))
     metrics = {
-        "bleu": BLEU(force=True, references=streams),
-        "bleu_lowercase": BLEU(force=True, lowercase=True, references=streams),
+        "bleu": _bleu(references, references=streams),
+        "bleu_lowercase": _bleu(references, lowercase=True, references=streams),
         "chrf": CHRF(references=streams),
     }
     return {f"signature/{name}": str(metric.get_signature()) for name, metric in metrics.items()}
@@ -60,7 +73,7 @@ def signatures(references: list[list[str]]) -> dict[str, str]:
 def bleu_by_row(outputs: list[str], references: list[list[str]], lowercase: bool = False) -> RowMetric:
     """Return the counts of n-grams that corpus BLEU adds up."""
     # effective_order only quiets a warning: the counts do not depend on it.
-    bleu = BLEU(force=True, effective_order=True, lowercase=lowercase)
+    bleu = _bleu(references, effective_order=True, lowercase=lowercase)
     scores = [bleu.sentence_score(output, own) for output, own in zip(outputs, references, strict=True)]
     parts = [(score.counts, score.totals, (score.sys_len, score.ref_len)) for score in scores]
     return RowMetric.of("bleu", *map(np.array, zip(*parts, strict=True)))

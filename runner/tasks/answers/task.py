@@ -132,13 +132,13 @@ class Seq2Seq(Task):
         return {place: output for number, output in outputs.items() for place in groups[chosen[number]]}
 
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
-        metrics = {"perplexity": perplexity(scored)}
-        _, outputs, references = self._decoded(scored, rows)
+        places, outputs, references = self._decoded(scored, rows)
+        metrics = {}
         if texts := [output.text for output in outputs]:
-            metrics |= text_metrics(texts, references)
+            metrics = text_metrics(texts, references)
             if self.encoding.columns.audio:
                 metrics["wer"] = wer_by_row(texts, references, Normalizer(**self.target.normalizer))
-        return metrics
+        return {"perplexity": perplexity(scored), **{name: metric.at(places) for name, metric in metrics.items()}}
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
         metrics = super().metrics(scored, rows)
