@@ -76,8 +76,9 @@ def _show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch 
         lines.append(f"{name:<14}{padding:>10}{cut:>12}{lost:>13}")
     if facts["label_counts"]:
         lines += ["", "Label balance"]
+        total = sum(facts["label_counts"].values()) if encoding.target.labels_words else facts["epoch/items"]
         for label, items in list(facts["label_counts"].items())[:30]:
-            lines.append(f"  {excerpt(label, 24):<24}{items:>9,}{_share(items / facts['epoch/items']):>8}")
+            lines.append(f"  {excerpt(label, 24):<24}{items:>9,}{_share(items / total):>8}")
     lines += ["", "First items", *(f"  {encoding.target.format_item(item)}" for item in facts["items"])]
     if batch is not None:
         lines += _batch(batch, encoding.tokenizer)

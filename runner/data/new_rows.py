@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from runner.console import muted, notice
-from runner.data.answers.conversations import Role
+from runner.data.answers.messages import Role
 from runner.data.corpus import ID, Columns, Corpus
 from runner.data.encoding import Encoding
 from runner.data.files import ReadOptions, Wanted

@@ -25,7 +25,7 @@ from runner.data.files.columns import with_column
 from runner.data.files.locate.listing import check_url
 from runner.data.files.locate.split_names import PATH_KEYS, FilesBySplit
 from runner.data.files.request import Unit
-from runner.data.rows.cells import Cells, is_blank, spelled_alike, tidy_names
+from runner.data.rows.cells import Cells, all_left_out, is_blank, spelled_alike, tidy_names
 from runner.data.rows.file_cells import open_reader, read_files
 from runner.data.rows.location import Location
 from runner.data.rows.parsed import Parsed, Stored, Summary, first_places, in_cache, in_scratch
@@ -227,6 +227,11 @@ class Source(ReadOptions, Splitting, Location):
         """Return the columns to ask a file for, given the keys that name them."""
         return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
+    def side_names(self) -> list[str]:
+        return [
+            name for key in (*self.input_keys, "target") for name in listed(getattr(self, key)) if isinstance(name, str)
+        ]
+
     def read_cells(self, files: FilesBySplit) -> Cells:
         keys = (*self.input_keys, "target", "extra", "group", "row_weight", "id", "order_by")
         scratch = self.context.cache.scratch
@@ -268,7 +273,7 @@ class Source(ReadOptions, Splitting, Location):
             )
 
             def parse() -> Parsed:
-                cells = self.read_cells(files)
+                cells = self.target_reader.expand(self.read_cells(files))
                 require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
                 return self.parse(cells)
 
@@ -368,13 +373,17 @@ class Source(ReadOptions, Splitting, Location):
                 named = "; ".join(map(cells.locate, first_places(marked, examples)))
                 notice(f"Left out {count:,} of {len(rows):,} rows ({reason.replace('_', ' ')}), first {named}")
                 usable &= ~marked
+        if not self.context.only_scored and not (usable & (cells.official_split == TRAIN)).any():
+            raise all_left_out(cells.dropped)
         return usable
 
     # Rows to predict: the inputs alone, a chunk at a time, and none left out
 
     def read_new(self, paths: Sequence[str], columns: Columns, ids: Sequence[Wanted]) -> Iterator[pa.Table]:
         """Yield the rows at these paths, under the names in `columns`. `ids` are the columns that may identify them."""
-        return self.read_inputs([file for path in paths for file in find_files(path)], columns, ids)
+        return self.read_inputs(
+            [file for path in paths for file in find_files(path, columns=self.side_names())], columns, ids
+        )
 
     def read_inputs(self, files: Sequence[DataFile], columns: Columns, ids: Sequence[Wanted]) -> Iterator[pa.Table]:
         done = 0

@@ -18,7 +18,7 @@ _SPLITTER = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
 
 OUTSIDE = "O"
 # L and U are BILOU's letters for E and S, and M is BMES's for I.
-_SPAN_TAG = re.compile(r"([BIESLUM])(?:-(.+))?", re.S)
+_SPAN_TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.S)
 
 
 def parse_word_list(cell: str) -> list[Any] | None:
@@ -34,12 +34,16 @@ def parse_word_list(cell: str) -> list[Any] | None:
     return None
 
 
+def cut_words(text: str) -> Offsets:
+    return [offsets for _, offsets in _SPLITTER.pre_tokenize_str(text)]
+
+
 def words_and_offsets(cell: str | list[str]) -> tuple[str, list[str], Offsets]:
     """Return a text, its words, and where each word starts and ends in it. Given words are joined by spaces."""
     words = cell if isinstance(cell, list) else parse_word_list(cell)
     if isinstance(cell, str) and (words is None or not all(isinstance(word, str) for word in words)):
-        found = _SPLITTER.pre_tokenize_str(cell)
-        return cell, [word for word, _ in found], [offsets for _, offsets in found]
+        found = cut_words(cell)
+        return cell, [cell[start:end] for start, end in found], found
     assert words is not None
     offsets, start = [], 0
     for word in words:

@@ -394,7 +394,14 @@ def _names_under(place: Path, files: list[Path]) -> list[str]:
 def encoding(stored: Stored) -> dict[str, Any]:
     """Return the values of an encoding.json with today's list of fields."""
     fields = _fields_of_format_1(stored) if _format_of(stored) == 1 else stored["fields"]
-    return stamped({**stored, "fields": [field | {"class": moved(field["class"])} for field in fields]})
+    fields = [field | {"class": moved(field["class"])} for field in fields]
+    for field in fields if _format_of(stored) < 3 else ():
+        # These took whatever the chat template and the tokenizer made of a text.
+        if field["class"] in _todays("data.fields", "answer.AnswerField", "decoder.DecoderField"):
+            field["state"] = field["state"] | {"unchecked": True}
+        elif field["class"] == moved("runner.data.fields.tags.TagsField"):  # B_PER was a word class
+            field["state"] = field["state"] | {"as_classes": any(tag[1:2] == "_" for tag in field["state"]["labels"])}
+    return stamped({**stored, "fields": fields})
 
 
 def _fields_of_format_1(saved: Stored) -> list[dict[str, Any]]:

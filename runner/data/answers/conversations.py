@@ -1,29 +1,33 @@
-"""The forms in which conversations are published, each read into one list of messages with a role and a content.
+"""The columns in which conversations are published, each form read into one list of messages.
 
 A corpus holds a conversation in two columns: PROMPT, the JSON of all messages before the last answer, and ANSWER.
 """
 
-import ast
-import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from runner.console import excerpt
+from runner.data.answers.messages import (
+    CALLS,
+    REASONING,
+    TOOLS,
+    Message,
+    Unusable,
+    as_cell,
+    as_messages,
+    clean_text,
+    message,
+    with_tools,
+    without,
+)
 from runner.data.files import TableReader, Wanted
-from runner.data.files.strings import as_text
+from runner.data.files.strings import parsed
 from runner.errors import UsageError
-
-Role = Literal["system", "user", "assistant"]
-Message = dict[str, str]
 
 PROMPT, ANSWER = "prompt", "answer"
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
-}
 _WHOLE = ("messages", "conversations", "conversation")
 _PAIRS = (
     ("prompt", "completion"),
@@ -39,14 +43,15 @@ _SYSTEM, _HISTORY = ("system", "system_prompt"), "history"
 _USUAL = tuple(
     dict.fromkeys([*_WHOLE, *(name for pair in _PAIRS for name in pair), *_BESIDE_AN_INSTRUCTION, *_SYSTEM, _HISTORY])
 )
-
-
-class Unusable(Exception):
-    """A row that is no conversation to learn from. `reason` is what it is counted under."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
+# Columns that bear on a conversation whichever others hold it, by what they are.
+_BESIDE = {
+    "tools": (TOOLS, "functions"),
+    "rating": ("label", "kto_tag"),
+    "chosen": ("chosen", "chosen_response", "response_chosen"),
+    "reasoning": (REASONING, "thinking"),
+    "media": ("image", "images", "audios", "video", "videos"),
+}
+_TRANSCRIBED = re.compile(r"\n\n(Human|Assistant): ?")
 
 
 @dataclass(frozen=True)
@@ -58,20 +63,47 @@ class Form:
     system: str | None = None
     history: str | None = None  # Alpaca's earlier turns, as pairs of a prompt and its answer
     is_whole: bool = False  # the one prompt column has to be a list of messages
+    beside: Mapping[str, str] = field(default_factory=dict)  # by the keys of _BESIDE
+    pads_objects: bool = False  # every object of a column has the keys of all the others, with null for its own
 
     @staticmethod
     def wanted(text: Sequence[str | int], target: Sequence[str | int], key: str = "data") -> list[Wanted]:
         """Return the columns to ask a file for: those that the user named, or else all the usual ones."""
         named = [Wanted(f"{key}.text", name) for name in text] + [Wanted(f"{key}.target", name) for name in target]
-        return named or [Wanted(f"{key}.text", name, optional=True) for name in _USUAL]
+        usual = [*([] if named else _USUAL), *(name for names in _BESIDE.values() for name in names)]
+        return named + [Wanted(f"{key}.text", name, optional=True) for name in usual]
 
     @classmethod
     def of(cls, reader: TableReader, wanted: Sequence[Wanted], needs_answers: bool = True) -> "Form":
         """Tell the form from the columns that the reader found for `wanted`, which may be followed by others."""
         found = {asked.column: name for asked, name in zip(wanted, reader.names, strict=False) if name is not None}
-        if not wanted[0].optional:
-            text = tuple(found[asked.column] for asked in wanted if asked.key.endswith(".text"))
-            answer = next((found[asked.column] for asked in wanted if asked.key.endswith(".target")), None)
+        # A column that the user has named for another purpose serves that alone.
+        named = {name for asked, name in zip(wanted, reader.names, strict=False) if not asked.optional}
+        named |= set(reader.names[len(wanted) :])
+        beside = {
+            what: found[name]
+            for what, names in _BESIDE.items()
+            for name in reversed(names)
+            if name in found and found[name] not in named
+        }
+        form = cls._of_columns(reader, wanted, found, needs_answers and "chosen" not in beside, beside.get("chosen"))
+        if form.answer in named:
+            beside.pop("chosen", None)
+        answer = beside.get("chosen", form.answer)
+        return replace(form, answer=answer, beside=beside, pads_objects=reader.pads_objects)
+
+    @classmethod
+    def _of_columns(
+        cls,
+        reader: TableReader,
+        wanted: Sequence[Wanted],
+        found: Mapping[str | int, str],
+        needs_answers: bool,
+        chosen: str | None,
+    ) -> "Form":
+        if named := [asked for asked in wanted if not asked.optional]:
+            text = tuple(found[asked.column] for asked in named if asked.key.endswith(".text"))
+            answer = next((found[asked.column] for asked in named if asked.key.endswith(".target")), None)
             return cls(text, answer, is_whole=answer is None and needs_answers)
         system = next((found[name] for name in _SYSTEM if name in found), None)
         if whole := next((found[name] for name in _WHOLE if name in found), None):
@@ -79,6 +111,8 @@ class Form:
         pairs = [pair for pair in _PAIRS if set(pair) <= found.keys()]
         if not needs_answers:  # an instruction comes first, since the `prompt` beside it is a template filled in
             pairs += [(name, "") for name in ("instruction", "prompt", "question", "input") if name in found]
+        if chosen and not pairs:
+            return cls((chosen,), system=system, is_whole=True)
         if not pairs:
             key = wanted[0].key.removesuffix(".text")
             raise UsageError(
@@ -94,49 +128,59 @@ class Form:
 
     def messages(self, row: Mapping[str, Any], roles: Mapping[str, str]) -> list[Message]:
         """Read a row, whose cells are stored values or their text. `roles` gives the user's own names for roles."""
-        messages = as_messages(row[self.prompt[0]], roles) if len(self.prompt) == 1 else None
+        beside = {what: row[name] for what, name in self.beside.items()}
+        if parsed(beside.get("media")):
+            raise Unusable("not_text", f"'{self.beside['media']}' is not empty, and only text is trained on")
+        messages = self._turns(row[self.prompt[0]], roles) if len(self.prompt) == 1 else None
         if messages is None:
-            text = "\n\n".join(part for name in self.prompt if (part := _text(row[name])).strip())
+            text = "\n\n".join(part for name in self.prompt if (part := clean_text(row[name])).strip())
             if self.is_whole and text:
                 raise Unusable("unreadable", f"'{self.prompt[0]}' is not a list of messages: {excerpt(text, 40)}")
             messages = [message("user", text)] if text else []
-        if self.history and isinstance(history := _parsed(row[self.history]), list):
+        if self.history and isinstance(history := parsed(row[self.history]), list):
             if not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
                 raise Unusable("unreadable", f"'{self.history}' is not a list of prompts, each with its answer")
             turns = [
                 message(role, text) for pair in history for role, text in zip(("user", "assistant"), pair, strict=True)
             ]
             messages = turns + messages
-        if self.system and (system := _text(row[self.system])).strip() and messages and messages[0]["role"] != "system":
-            messages = [message("system", system), *messages]
+        system = clean_text(row[self.system]) if self.system else ""
         if self.answer:
-            messages += as_messages(row[self.answer], roles) or [message("assistant", row[self.answer])]
-        return messages
+            answer = self._turns(row[self.answer], roles) or [message("assistant", row[self.answer])]
+            if "chosen" in beside and answer[0]["role"] != "assistant":  # it repeats the prompt
+                messages = []
+            elif "chosen" in beside and messages:
+                messages = to_be_answered(messages)
+            messages += answer
+        tools = beside.get("tools") or (messages[0].get(TOOLS) if messages else None)
+        if system.strip() and messages and messages[0]["role"] != "system":
+            messages = [message("system", system), *without(messages, TOOLS)]
+        if (reasoning := clean_text(beside.get("reasoning"))).strip() and messages and self.has_answers:
+            messages[-1].setdefault(REASONING, reasoning)
+        return with_tools(messages, _without_nulls(parsed(tools)) if self.pads_objects else tools)
+
+    @property
+    def has_answers(self) -> bool:
+        return self.is_whole or self.answer is not None
+
+    def rating(self, row: Mapping[str, Any]) -> str:
+        """Return the row's label in lower case. It says whether the answer is a good one if it is true or false."""
+        return clean_text(row[self.beside["rating"]]).strip().lower() if "rating" in self.beside else ""
+
+    def _turns(self, cell: Any, roles: Mapping[str, str]) -> list[Message] | None:
+        turns = parsed(cell)
+        if "chosen" in self.beside and isinstance(turns, str) and turns.lstrip().startswith("Human:"):
+            _, *parts = _TRANSCRIBED.split("\n\n" + turns.lstrip())
+            turns = [{"role": role, "content": text} for role, text in zip(parts[::2], parts[1::2], strict=True)]
+        if isinstance(turns, dict) and turns.get("role", turns.get("from")) in ("assistant", "gpt", "function_call"):
+            turns = [turns] if turns.keys() & {"content", "value", CALLS} else turns
+        return as_messages(_without_nulls(turns) if self.pads_objects else turns, roles)
 
 
-def message(role: str, content: Any) -> Message:
-    return {"role": role, "content": _text(content)}
-
-
-def as_messages(cell: Any, roles: Mapping[str, str]) -> list[Message] | None:
-    """Read a list of turns, as `messages` and ShareGPT have them. Return None for a cell that holds something else."""
-    turns = _parsed(cell)
-    if isinstance(turns, dict) and all(isinstance(values, list) for values in turns.values()):
-        turns = [dict(zip(turns, values, strict=True)) for values in zip(*turns.values(), strict=False)]
-    if not (isinstance(turns, list) and turns and all(map(_is_turn, turns))):
-        return None
-    messages = []
-    for turn in turns:
-        name = as_text(turn.get("role") or turn.get("from"))
-        if not (role := roles.get(name) or _ROLES.get(name.strip().lower())):
-            raise Unusable(
-                "unknown_role",
-                f"the role '{excerpt(name, 30)}' is not system, user or assistant. To read it as one of them, set "
-                f"+data.roles.{excerpt(name, 30) or 'NAME'}=user",
-            )
-        content = next((turn[key] for key in ("content", "value", "text") if turn.get(key) is not None), "")
-        messages.append(message(role, _joined_parts(content) if isinstance(content, list) else content))
-    return messages
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value
 
 
 def up_to_last_answer(messages: list[Message]) -> list[Message]:
@@ -144,7 +188,9 @@ def up_to_last_answer(messages: list[Message]) -> list[Message]:
     answers = [place for place, turn in enumerate(messages) if turn["role"] == "assistant"]
     if not answers:
         raise Unusable("no_answer", "the assistant has no turn")
-    if not all(messages[place]["content"].strip() for place in answers):
+    if not (answers := [place for place in answers if "weight" not in messages[place]]):
+        raise Unusable("weight_zero", "every answer has the weight 0")
+    if not all(messages[place]["content"].strip() or CALLS in messages[place] for place in answers):
         raise Unusable("no_answer", "an answer is empty")
     if not any(turn["content"].strip() for turn in messages[: answers[-1]]):
         raise Unusable("no_prompt", "nothing comes before the answer")
@@ -160,37 +206,4 @@ def to_be_answered(messages: list[Message]) -> list[Message]:
 def opening(messages: Sequence[Message]) -> str:
     """Return the messages up to the user's first, which the threads that branch from one question share."""
     first = next((place for place, turn in enumerate(messages) if turn["role"] == "user"), len(messages))
-    return as_cell(messages[: first + 1])
-
-
-def as_cell(messages: Sequence[Message]) -> str:
-    return json.dumps(messages, ensure_ascii=False)
-
-
-def _is_turn(turn: Any) -> bool:
-    return isinstance(turn, dict) and ("role" in turn or {"from", "value"} <= turn.keys())
-
-
-def _joined_parts(parts: list[Any]) -> str:
-    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
-        raise Unusable("unreadable", "a message holds something other than text")
-    return "".join(part["text"] for part in parts)
-
-
-def _text(cell: Any) -> str:
-    text = as_text(cell).replace("\r\n", "\n").replace("\r", "\n")
-    return text.encode(errors="replace").decode()  # JSON can spell half a character
-
-
-def _parsed(cell: Any) -> Any:
-    """Return the list or object that a cell spells, in JSON or as pandas writes one to a CSV file, or else the cell."""
-    if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
-        return cell
-    try:
-        return json.loads(cell, strict=False)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        return ast.literal_eval(cell.strip().replace("}\n {", "}, {"))  # a numpy array has no commas
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return cell
+    return as_cell(without(messages[: first + 1], TOOLS))

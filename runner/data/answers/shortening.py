@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from runner.data.answers.conversations import Message, message
+from runner.data.answers.messages import TOOLS, Message, message, with_tools, without
 from runner.data.answers.template import Encoded
 from runner.data.items import Truncate
 
@@ -14,12 +14,17 @@ _NO_TEXT = "\ue000"  # a private character, whose tokens no real prompt starts o
 
 
 def shorten(
-    messages: Sequence[Message], encode: Callable[[Sequence[Message]], Encoded], limit: int, truncate: Truncate
+    messages: Sequence[Message], encode_whole: Callable[[Sequence[Message]], Encoded], limit: int, truncate: Truncate
 ) -> Encoded | None:
     """Drop the earliest turns, then part of the user's last message, and the system message only if that is too little.
 
     `truncate` says which end of the user's message stays. Return None if no token of it can stay.
     """
+    tools, messages = messages[0].get(TOOLS), without(messages, TOOLS)
+
+    def encode(turns: Sequence[Message]) -> Encoded:
+        return encode_whole(with_tools(turns, tools))
+
     starts = [place for place, turn in enumerate(messages) if turn["role"] == "user"]
     if not starts:
         return None

@@ -49,6 +49,7 @@ class TargetField(Field, TargetReader):
 
     can_pack: ClassVar[bool] = False
     labels_a_row: ClassVar[int] = 1  # roughly; trainer.max_epochs=auto gives fewer epochs to more labels
+    labels_words: ClassVar[bool] = False  # `count_labels` counts words, and not rows
     whole_when_held_out: ClassVar[bool] = False  # the padding truncates no held-out item that `apply_limits` gives
     plans_answer: ClassVar[bool] = False  # the last of `sequences` is a decoder's answer, which is never truncated
     splits_long_inputs: ClassVar[bool] = False  # `apply_limits` cuts a long text into items, and loses none of it

@@ -17,8 +17,9 @@ def fold(name: str) -> str:
 
 
 def count_found(names: Sequence[str], cells: Sequence[str]) -> int:
+    """Count the names that are among the cells. A name such as a.b needs only its column, a."""
     known = {fold(cell) for cell in cells} if names else set()
-    return sum(fold(name) in known for name in names)
+    return sum(fold(name) in known or fold(name.partition(".")[0]) in known for name in names)
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Typed values as the text that a CSV file would hold, so that every format gives the same cells."""
 
+import ast
 import datetime
 import json
 from typing import Any
@@ -24,6 +25,20 @@ def as_text(value: Any) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
+
+
+def parsed(cell: Any) -> Any:
+    """Return the list or object that a cell spells, in JSON or as pandas writes one to a CSV file, or else the cell."""
+    if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
+        return cell
+    try:
+        return json.loads(cell, strict=False)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return ast.literal_eval(cell.strip().replace("}\n {", "}, {"))  # a numpy array has no commas
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return cell
 
 
 def without_surrogates(text: str) -> str:

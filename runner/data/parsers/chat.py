@@ -10,23 +10,14 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from runner.console import notice
-from runner.data.answers.conversations import (
-    ANSWER,
-    PROMPT,
-    Form,
-    Message,
-    Role,
-    Unusable,
-    as_cell,
-    opening,
-    to_be_answered,
-    up_to_last_answer,
-)
+from runner.console import excerpt, notice
+from runner.data.answers.conversations import ANSWER, PROMPT, Form, opening, to_be_answered, up_to_last_answer
+from runner.data.answers.messages import Message, Role, Unsupported, Unusable, answer_cell, as_cell, clean_text
 from runner.data.corpus import ID, Columns
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.files.columns import with_column
 from runner.data.files.locate.split_names import FilesBySplit
+from runner.data.files.strings import parsed
 from runner.data.rows.cells import Cells, Part
 from runner.data.rows.file_cells import open_reader
 from runner.data.rows.splitting import GROUP
@@ -64,8 +55,28 @@ class Chat(Streamable):
 
     def conversation(self, form: Form, row: Mapping[str, Any], reader: TableReader, number: int) -> list[Message]:
         """Read a row to learn from. Only the first unusable one of each kind is named, as that reads the file again."""
+        if "chosen" in form.beside:
+            self.tell_once(f"{reader.file}: training on the answers under '{form.answer}', and on no rejected ones.")
         try:
-            return up_to_last_answer(form.messages(row, self.roles))
+            if (rating := form.rating(row)) == "false":
+                raise Unusable("labelled_false", f"'{form.beside['rating']}' is false, so the answer is a bad one")
+            if rating not in ("", "true"):
+                self.tell_once(
+                    f"{reader.file}: '{form.beside['rating']}' is not used. If it rates the answers, write it as true "
+                    "or false."
+                )
+            messages = form.messages(row, self.roles)
+            cell = row[form.answer] if form.answer else None
+            is_nested = isinstance(cell, list | dict) or (form.answer and reader.holds_lists(form.answer))
+            if is_nested and isinstance(parsed(cell), list | dict) and messages[-1]["content"] == clean_text(cell):
+                raise UsageError(
+                    f"{reader.locate(number)}: '{form.answer}' holds {excerpt(cell, 60)}, which is no text. For a "
+                    f"list of correct answers, use data=seq2seq. Name a key within it as {form.answer}.KEY. To have "
+                    "a model write this as JSON, store it as a string."
+                )
+            return up_to_last_answer(messages)
+        except Unsupported as problem:
+            raise UsageError(f"{reader.locate(number)}: {problem}. Correct or remove the row.") from None
         except Unusable as problem:
             if problem.reason not in self._told:
                 self._told.add(problem.reason)
@@ -91,7 +102,7 @@ class Chat(Streamable):
                     for asked, name in zip(others, ours, strict=True):
                         names.setdefault(asked.key, []).append(name)
                 form = Form.of(reader, of_form, needs_answers=split != TEST)
-                if not (form.is_whole or form.answer or listed(self.text)):
+                if not (form.has_answers or listed(self.text)):
                     notice(f"{file} has no answers, so it serves `predict` only; test rows are held out instead.")
                     continue
                 columns, earlier = dict(zip(ours, theirs, strict=True)), [p for p in parts if p.split == split]
@@ -168,7 +179,7 @@ _Cells = tuple[str, str, str, str]  # a row's prompt, answer, opening and proble
 
 
 def _cells(messages: Sequence[Message], problem: str = "") -> _Cells:
-    return as_cell(messages[:-1]), messages[-1]["content"], opening(messages[:-1]), problem
+    return as_cell(messages[:-1]), answer_cell(messages[-1]), opening(messages[:-1]), problem
 
 
 def _columns(rows: Sequence[_Cells]) -> dict[str, pa.Array]:

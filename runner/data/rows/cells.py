@@ -5,15 +5,20 @@ Whatever can give its rows as `Part`s, as a file or a stream's survey does, is p
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from runner.data.corpus import ID
 from runner.data.files import as_strings
+from runner.data.files.columns import with_column
 from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import Scratch, slices
+from runner.errors import UsageError
 
 _NUMBERS_AT_ONCE = 1 << 20  # a column's decimal mark is settled on the first slice that shows one
 
@@ -31,6 +36,10 @@ class Part(ABC):
         The columns named in `typed` have their stored types. The others have either those, or their cells' text.
         """
 
+    def holds_lists(self, column: str) -> bool | None:
+        """Tell whether a column is stored as lists or objects. It is None where only texts can be stored."""
+        return False
+
     @abstractmethod
     def locate(self, row: int) -> str:
         """Name a row in a message, as in "reviews.csv, line 17"."""
@@ -38,6 +47,41 @@ class Part(ABC):
     @abstractmethod
     def numbers(self, cells: pa.ChunkedArray, column: str, first_row: int) -> np.ndarray:
         """Read the text of consecutive cells as float64, with NaN where a value is missing."""
+
+
+@dataclass
+class _Spread(Part):
+    """A part with a row for each value that `spread` finds in a cell of one column. Further rows get the id `ID#2`."""
+
+    part: Part
+    column: str
+    spread: Callable[[str], list[str]]
+
+    def __post_init__(self) -> None:
+        self.split = self.part.split
+
+    def chunks(self, typed: Sequence[str] = ()) -> Iterator[pa.Table]:
+        self._origins: list[int] = []  # of each row, in `part`
+        done = 0
+        for chunk in self.part.chunks(typed):
+            values = [self.spread(cell) for cell in as_strings(chunk[self.column]).to_pylist()]
+            places = np.repeat(np.arange(len(chunk)), list(map(len, values)))
+            names = as_strings(chunk[ID]).to_pylist()
+            ids = [
+                f"{name}#{n + 1}" if n else name
+                for name, own in zip(names, values, strict=True)
+                for n in range(len(own))
+            ]
+            self._origins, done = self._origins + (places + done).tolist(), done + len(chunk)
+            rows = with_column(chunk.take(places), ID, pa.array(ids, pa.large_string()))
+            yield with_column(rows, self.column, pa.array(chain.from_iterable(values), pa.large_string()))
+        self.dropped = self.part.dropped
+
+    def locate(self, row: int) -> str:
+        return self.part.locate(self._origins[row])
+
+    def numbers(self, cells: pa.ChunkedArray, column: str, first_row: int) -> np.ndarray:
+        return self.part.numbers(cells, column, self._origins[first_row] if self._origins else 0)
 
 
 class Cells:
@@ -75,6 +119,16 @@ class Cells:
         """Return the columns that a config key named."""
         return tuple(self._names.get(key, ()))
 
+    def holds_lists(self, column: str) -> bool | None:
+        """Tell whether any part stores lists or objects in a column. It is None if none does, and some cannot."""
+        answers = {part.holds_lists(column) for part in self._parts}
+        return True if True in answers else None if None in answers else False
+
+    def spread(self, column: str, values: Callable[[str], list[str]]) -> "Cells":
+        """Return the cells with a row for each of the `values` of this column's cell. A cell has at least one."""
+        parts = [_Spread(part, column, values) for part in self._parts]
+        return Cells(parts, self._names, self.id_name, self.scratch, self.classes)
+
     def typed(self, column: str) -> pa.ChunkedArray:
         """Read a column again, with the type that it was stored with. It stays text if no one type holds all of it."""
         chunks = (chunk.select([column]) for part in self._parts for chunk in part.chunks([column]) if len(chunk))
@@ -96,6 +150,14 @@ class Cells:
             for part, start, size in zip(self._parts, self._starts, self._sizes, strict=False)
             for rows in slices(size, _NUMBERS_AT_ONCE)
         )
+
+
+def all_left_out(reasons: Mapping[str, int]) -> UsageError:
+    counted = ", ".join(f"{reason.replace('_', ' ')} ({count:,})" for reason, count in reasons.items() if count)
+    return UsageError(
+        f"Every training row is left out: {counted}. The lines above name the first of each kind. "
+        "Correct the rows, or name other columns."
+    )
 
 
 def is_numeric(text: pa.ChunkedArray) -> bool:

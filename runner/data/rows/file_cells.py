@@ -116,6 +116,11 @@ class _File(Part):
             )
         return rows
 
+    def holds_lists(self, column: str) -> bool | None:
+        if column not in self.names:
+            return self.labels.holds_lists(column) if self.labels else False
+        return self.reader.holds_lists(self.names[column])
+
     def locate(self, row: int) -> str:
         return self.reader.locate(row)
 
@@ -143,7 +148,8 @@ def read_files(
     With `lists_as_flags`, one target column of lists of classes becomes a column of 0 and 1 for each class.
     """
     first, first_id = open_reader(files[TRAIN][0], wanted, options)
-    names = [str(name) for name in first.names[: len(wanted)]]
+    present = [(asked, name) for asked, name in zip(wanted, first.names, strict=False) if name is not None]
+    wanted, names = [asked for asked, _ in present], [name for _, name in present]
     by_key: dict[str, list[str]] = {}
     for column, name in zip(wanted, names, strict=True):
         by_key.setdefault(column.key, []).append(name)
@@ -159,7 +165,7 @@ def read_files(
 
     parts: list[_File] = []
     for split in (TRAIN, VAL, TEST):
-        asked = [replace(column, optional=column.key in _MAY_LACK[split]) for column in wanted]
+        asked = [replace(column, optional=column.optional or column.key in _MAY_LACK[split]) for column in wanted]
         for file in files.get(split, []):
             reader, id_name = open_reader(file, asked, options) if parts else (first, first_id)
             found = {ours: theirs for ours, theirs in zip(names, reader.names, strict=False) if theirs is not None}
@@ -176,7 +182,7 @@ def read_files(
             labels = _label_file(files[TEST_LABELS][0], missing, id_name, options) if missing else None
             earlier = [part for part in parts if part.split == split]
             found |= {ID: id_name} if id_name else {}
-            blank = by_key.get("data.row_weight", ())
+            blank = [name for own, name in present if own.optional or own.key == "data.row_weight"]
             parts.append(_File(reader, found, split, earlier, labels, flags, blank))
     classes = {name: own.names for name, own in declared.items() if not own.several}
     if flags:

@@ -7,6 +7,7 @@ import os
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -54,7 +55,7 @@ class Location:
     def locate(self, scratch: Path) -> tuple[Origin, FilesBySplit]:
         """Give the files of each split, and print the choice. Those that have to be made are written to `scratch`."""
         require(self.sample is not None or self.fallback == "error", f"data.fallback: {self.name} has no sample.")
-        named = named_splits(self.val_path, self.test_path, "data", find_tables)
+        named = named_splits(self.val_path, self.test_path, "data", partial(find_tables, columns=self.side_names()))
         fallback = "error" if named else self.fallback  # real held-out rows would score a model of made-up ones
         origin: Origin
         if from_python(self.context.rows, self.path, self.origin):
@@ -97,7 +98,11 @@ class Location:
 
     def find(self, path: str) -> Found:
         """Find the tables at a path or a URL."""
-        return find_tables(path, "data.path")
+        return find_tables(path, "data.path", self.side_names())
+
+    def side_names(self) -> list[str]:
+        """Name the columns that may each be a file of parallel text, with an input first."""
+        return []
 
     def download(self, hub_id: str, scratch: Path) -> Found:
         """Fetch a hub data set as files, or loaded rows, that are named after their splits."""

@@ -14,6 +14,7 @@ import pyarrow as pa
 from runner.console import notice, recorded_notices
 from runner.data.cache import Cache, checksum
 from runner.data.corpus import Columns, TaskName, take_rising
+from runner.data.files.formats.parallel import ParallelFiles
 from runner.data.files.in_memory import LoadedRows
 from runner.data.files.open import DataFile
 from runner.data.rows.splitting import GROUP
@@ -129,7 +130,7 @@ def _stored_in(file: DataFile) -> list[DataFile]:
     """Give the local files that decide these rows, or none if there is no telling when the rows change."""
     if isinstance(file, LoadedRows):
         return [DataFile(path) for path in file.stored_in]
-    return [] if file.remote else [file]
+    return [] if file.remote else [side for _, side in file.sides] if isinstance(file, ParallelFiles) else [file]
 
 
 def _size(file: DataFile) -> int:

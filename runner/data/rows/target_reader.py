@@ -107,6 +107,11 @@ class TargetReader:
         )
 
     @classmethod
+    def expand(cls, cells: Cells) -> Cells:
+        """Return the rows, of which one that holds several targets may have become a row for each."""
+        return cells
+
+    @classmethod
     def read(cls, cells: Cells, keys: TargetKeys) -> Targets:
         """Read the target columns, and mark the rows whose labels are dropped or hidden."""
         if not cls.has_column:

@@ -19,7 +19,7 @@ from runner.console import notice
 from runner.data.corpus import Columns, Corpus
 from runner.data.files import DataFile, TableReader
 from runner.data.files.locate.split_names import SPLIT_NAMES, FilesBySplit
-from runner.data.rows.cells import Cells
+from runner.data.rows.cells import Cells, all_left_out
 from runner.data.rows.parsed import HEAD_ROWS, Parsed
 from runner.data.rows.samples import made_up_prose
 from runner.data.rows.splitting import COPY_OF_HELD_OUT, LEFT_OUT, OVER_LIMIT, SIZE_KEYS
@@ -178,6 +178,8 @@ def _survey(source: Streamable, files: FilesBySplit) -> _Surveyed:
         prose = made_up_prose(name := str(source.context.member))
         first = Survey(source, TRAIN, prose, [f"{name}/sample:{row + 1}" for row in range(len(prose))])
     if not first.texts:
+        if reasons := +source.skipped(0):
+            raise all_left_out(reasons)
         raise _nothing_to_train_on(source)
     surveys = [first]
     for split, key in SIZE_KEYS.items():

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.console import notice
+from runner.console import excerpt, notice
 from runner.data.batch import Batch
 from runner.data.cache import Cache
 from runner.data.corpus import Columns, Corpus
@@ -29,6 +29,7 @@ _TOO_LONG = (
     "padding.max_length if the model has room"
 )
 _WINDOWS_TOLD = 3
+_MOST_UNWRITABLE = 0.01  # of the training rows; so few are left out, and more stop the run
 
 
 @dataclass
@@ -60,6 +61,7 @@ class DecoderField(TargetField):
     positions: int = NO_LIMIT  # the most tokens of an answer that the model has positions for
     special: list[int] = field(default_factory=list)  # a pretrained tokenizer's tokens that are not text
     normalizer: dict[str, Any] | None = None  # for speech: how both sides are normalised for the WER
+    unchecked: bool = False  # answers are trained on even if the tokenizer cannot write them
 
     uses_tokenizer: ClassVar[bool] = True
     plans_answer: ClassVar[bool] = True
@@ -156,8 +158,9 @@ class DecoderField(TargetField):
     ) -> dict[str, np.ndarray]:
         if corpus.streamed:  # its training rows are only a sample, and `apply_limits` deals with each window
             return {}
-        parts = []
+        parts, unknown = [], []
         for items in map(encode, chunks(corpus.train)):
+            unknown.append(self._has_unknown(items))
             stages = [self._unfit(items, padding) for padding in paddings]
             parts.append({reason: np.all([stage[reason] for stage in stages], axis=0) for reason in stages[0]})
         unusable = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
@@ -165,7 +168,34 @@ class DecoderField(TargetField):
         require(count < len(corpus.train), f"No row is left to train on: all {count:,} {_TOO_LONG}.")
         if count:
             notice(f"Left out of training: {count:,} of {len(corpus.train):,} rows {_TOO_LONG}.")
+        if (unwritable := np.concatenate(unknown)).any():
+            self._tell_of_unwritable(corpus.train[self.columns[0]], unwritable)
+            unusable["answer_not_in_vocabulary"] = unwritable & ~np.any(list(unusable.values()), axis=0)
         return unusable
+
+    def _has_unknown(self, items: Items) -> np.ndarray:
+        """Mark the answers in which a pretrained tokenizer has found something that it has no token for."""
+        assert isinstance(items.target, SequenceTarget)
+        tokens, is_checked = items.target.tokens, self.start is not None and not self.unchecked
+        rows = np.repeat(np.arange(len(items)), tokens.lengths)[tokens.flat() == self.tokenizer.unknown_id]
+        return np.isin(np.arange(len(items)), rows) & is_checked
+
+    def _tell_of_unwritable(self, answers: pa.ChunkedArray, unwritable: np.ndarray) -> None:
+        signs = sorted(set("".join(answers.filter(unwritable)[:1000].to_pylist())))
+        tokens = tokenize(self.tokenizer, pa.chunked_array([signs], pa.large_string()), ([], []), None)
+        lacked = [
+            sign for n, sign in enumerate(signs) if self.tokenizer.unknown_id in tokens.take(np.array([n])).flat()
+        ]
+        problem = (
+            f"The model's tokenizer has no token for {excerpt(' '.join(lacked) or 'some words', 80)}, so it cannot "
+            f"write {unwritable.sum():,} of the {len(unwritable):,} training answers."
+        )
+        require(
+            unwritable.mean() <= _MOST_UNWRITABLE,
+            f"{problem} Name a model that can write any text, such as facebook/bart-base or a causal one, or replace "
+            "these characters in the data.",
+        )
+        notice(f"{problem} Those rows are left out.")
 
     def end_ids(self) -> list[int]:
         return list(self.stop_ids)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,15 +13,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice, progress
-from runner.data.answers.conversations import Message, Unusable, as_messages, message
+from runner.data.answers import jinja, shapes, turns
+from runner.data.answers.jinja import Lost, Refused
+from runner.data.answers.messages import (
+    CALLS,
+    END_OF_REASONING,
+    REASONING,
+    TOOLS,
+    WHOLE_ANSWER,
+    Message,
+    Unusable,
+    answer_of,
+    as_messages,
+    message,
+)
 from runner.data.answers.rendered import Conversations, Outcome, concatenated
 from runner.data.answers.shortening import shorten
-from runner.data.answers.template import END_OF_REASONING, ChatTemplate, Encoded, Piece, Refused
+from runner.data.answers.template import ChatTemplate, Encoded, Piece
 from runner.data.batch import Batch
 from runner.data.cache import Cache, digest_texts
 from runner.data.corpus import ID, Columns, Corpus
 from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
 from runner.data.fields.target import TargetField
+from runner.data.files.columns import with_column
 from runner.data.files.strings import as_text
 from runner.data.items import Items
 from runner.data.padding import Padding
@@ -47,6 +62,8 @@ class AnswerField(TargetField):
     is_chat: bool  # the one input holds a list of messages
     positions: int | None = None  # the most tokens that a pretrained model takes; None for any other
     reasons: bool = False  # the answers that it learns from start with reasoning
+    has_tools: bool = False  # the conversations list tools, or call them
+    unchecked: bool = False  # as in ChatTemplate
     template: str | None = None  # in Jinja; it is settled when the tokenizer is attached
     stop_ids: list[int] = field(default_factory=list)
 
@@ -83,18 +100,30 @@ class AnswerField(TargetField):
             )
             stated = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
             positions = stated if stated > 0 else NO_LIMIT
-        reasons = pc.any(pc.match_substring(corpus.train[columns[0]], END_OF_REASONING)).as_py()
-        return cls(columns, [], list(corpus.columns.text), corpus.task == "chat", positions, bool(reasons))
+        is_chat = corpus.task == "chat"
+
+        def occurs(text: str, names: Sequence[str]) -> bool:
+            return any(pc.any(pc.match_substring(corpus.train[name], text)).as_py() for name in names)
+
+        # Within a message's text, the quotes of such a key would be escaped.
+        keys = {key: is_chat and occurs(f'"{key}": ', corpus.columns.text) for key in (REASONING, CALLS, TOOLS)}
+        whole = pc.filter(corpus.train[columns[0]], pc.starts_with(corpus.train[columns[0]], WHOLE_ANSWER))
+        for key in REASONING, CALLS:
+            keys[key] = keys[key] or (is_chat and bool(pc.any(pc.match_substring(whole, f'"{key}": ')).as_py()))
+        reasons = keys[REASONING] or occurs(END_OF_REASONING, columns)
+        return cls(columns, [], list(corpus.columns.text), is_chat, positions, reasons, keys[CALLS] or keys[TOOLS])
 
     def attach(self, tokenizer: Tokenizer) -> None:
         super().attach(tokenizer)
-        self._chat = ChatTemplate.of(tokenizer) if self.template is None else ChatTemplate(self.template, tokenizer)
+        if self.template is None:
+            self._chat = ChatTemplate.of(tokenizer, self.reasons, self.has_tools)
+        else:
+            self._chat = ChatTemplate(self.template, tokenizer, self.reasons or self.has_tools, self.unchecked)
         self.template, self.stop_ids = self._chat.source, self._chat.stop_ids
 
     def texts(self, rows: pa.Table) -> list[pa.ChunkedArray]:
         """Return the turns under the plain template's headings, since a fitted tokenizer always comes with that."""
-        turns = (turn for messages in self._conversations(rows) for turn in messages)
-        texts = [f"### {turn['role'].capitalize()}:\n{turn['content']}\n\n" for turn in turns]
+        texts = [jinja.plain_text(turn) for messages in self._conversations(rows) for turn in messages]
         return [pa.chunked_array([texts], pa.large_string())]
 
     def precompute(self, rows: pa.Table, cache: Cache | None) -> Conversations:
@@ -107,7 +136,7 @@ class AnswerField(TargetField):
 
         texts = digest_texts(rows.select([*self.inputs, *self.columns]).columns)
         in_use = (ChatTemplate, as_messages, Conversations, AnswerField)
-        code = source_digest([sys.modules[part.__module__] for part in in_use])
+        code = source_digest([sys.modules[part.__module__] for part in in_use] + [jinja, shapes, turns])
         ingredients = [self.tokenizer.identity(), self.tokenizer.checksums, self.state(), texts, code]
         ids, trained, lengths = cache.arrays(ingredients, _FILES, self._encode_rows(rows, visible=True))
         return Conversations.of(ids, trained, lengths, pad_id)
@@ -185,7 +214,7 @@ class AnswerField(TargetField):
         limit = most if self.positions is None else max(most - room, most // 2)
 
         def encode(messages: Sequence[Message]) -> Encoded:
-            return self._chat.encode([self._chat.prompt(messages, self.reasons)])[0]
+            return self._chat.encode([self._chat.prompt(messages)])[0]
 
         prompts, shortened = [], 0
         for messages in self._prompts(rows):
@@ -211,7 +240,19 @@ class AnswerField(TargetField):
         return columns.text if len(columns.text) > 1 else ()
 
     def chat_template(self) -> str | None:
-        return self.template
+        return self._chat.exported
+
+    def with_references(self, rows: pa.Table) -> pa.Table:
+        """Return the rows with each answer as the template spells it, with its calls and reasoning."""
+        if not (self.reasons or self.has_tools):
+            return rows
+        texts = []
+        for messages in self._conversations(rows):
+            try:
+                texts.append(self._chat.written(messages))
+            except Refused:
+                texts.append(messages[-1]["content"])
+        return with_column(rows, self.columns[0], pa.array(texts, pa.large_string()))
 
     def text_columns(self, columns: Columns) -> tuple[str, ...]:
         """A conversation is one text, whose answer is its target."""
@@ -259,14 +300,20 @@ class AnswerField(TargetField):
         return prompts
 
     def _conversations(self, rows: pa.Table) -> list[list[Message]]:
-        answers = rows[self.columns[0]].to_pylist()
-        return [
-            [*prompt, message("assistant", answer)] for prompt, answer in zip(self._prompts(rows), answers, strict=True)
-        ]
+        read = answer_of if self.is_chat else partial(message, "assistant")
+        answers = map(read, rows[self.columns[0]].to_pylist())
+        return [[*prompt, answer] for prompt, answer in zip(self._prompts(rows), answers, strict=True)]
 
     def _pieces(self, messages: Sequence[Message]) -> list[Piece] | Refused:
         try:
             return self._chat.pieces(messages)
+        except Lost as error:
+            asked = next((turn for turn in messages if turn["role"] == "user"), messages[0])["content"]
+            raise UsageError(
+                f"The chat template cannot write the conversation that starts with '{excerpt(asked, 60)}': {error}. "
+                "Name a model whose template can, or a copy of its tokenizer with another chat_template.jinja under "
+                "tokenizer.name, or take that part out of the data."
+            ) from None
         except Refused as error:
             return error
 

@@ -26,7 +26,7 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
     entities: list[Entity] = []
     is_open = False
     for place, tag in enumerate(tags):
-        letter, _, kind = tag.partition("-")
+        letter, kind = tag[0], tag[2:]
         if tag == OUTSIDE:
             is_open = False
             continue

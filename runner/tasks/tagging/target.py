@@ -30,8 +30,10 @@ from runner.tasks.tagging.spans import RULES
 class TagsField(TargetField):
     text: str = ""  # the column of words
     rules: list[str] = field(default_factory=list)  # those of spans.RULES that predictions keep
+    as_classes: bool = False  # the tags are scored word by word, though they look like those of spans
 
     labels_a_row = 10
+    labels_words = True
     takes_keys = ("labels",)
     takes_inputs = ("text",)
 
@@ -69,7 +71,7 @@ class TagsField(TargetField):
 
     @property
     def marks_spans(self) -> bool:
-        return are_spans(self.labels)
+        return are_spans(self.labels) and not self.as_classes
 
     def truth(self, rows: pa.Table) -> list[list[str]]:
         """Return each row's tags by name, so that one which the model lacks is still scored."""

@@ -31,6 +31,7 @@ class EmptyFile(UsageError):
 class Format(ABC):
     header: list[str]
     hint = ""  # added to the message for a missing column
+    has_types = False  # whether a list or an object can be told from a text that spells one
     raw_records = False  # whether `records` gives stored values and counts blank rows
 
     @classmethod
@@ -41,6 +42,7 @@ class Format(ABC):
     def __init__(self, request: Request) -> None:
         self.request = request
         self.typed: set[int] = set()  # columns that hold real floats, whose point is a decimal point
+        self.nested: set[int] = set()  # columns in which a list or an object has been found
         self.classes: dict[str, Classes] = {}  # by column, where the file says what its numbers stand for
         self.keep_types: set[int] = set()  # columns that `chunks` gives as they are stored, not as text
         self.bytes_read: Callable[[], float] = lambda: 0  # how much of the stored file the records so far stand for
@@ -108,7 +110,7 @@ class RowFormat(Format):
             return self.transposed(rows)
         arrays = []
         for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
-            array = _typed_array(cells) if column in self.keep_types else None
+            array = typed_array(cells) if column in self.keep_types else None
             arrays += self.transposed([[as_text(cell)] for cell in cells]) if array is None else [array]
         return arrays
 
@@ -129,7 +131,7 @@ class RowFormat(Format):
         return f"{self.unit} {found[0]}" if found else f"row {row + 1}"
 
 
-def _typed_array(cells: Sequence[Any]) -> pa.Array | None:
+def typed_array(cells: Sequence[Any]) -> pa.Array | None:
     """Give None for text, and for values that have no one type."""
     try:
         array = pa.array(cells)

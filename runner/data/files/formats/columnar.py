@@ -13,7 +13,7 @@ BYTE_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.
 
 
 class Columnar(Format):
-    raw_records = True
+    raw_records = has_types = True
 
     def adopt(self, schema: pa.Schema) -> None:
         fields = [field for field in schema if not field.name.startswith("__index_level_")]
@@ -25,6 +25,8 @@ class Columnar(Format):
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
             if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
                 self.typed.add(column)
+            elif pa.types.is_nested(kind):
+                self.nested.add(column)
         self.classes = declared_classes(self.request, schema)
         self.blank_rows: list[int] = []
         self.unpacked = 0

@@ -7,7 +7,7 @@ a JSON list with an entry for each word, which is also how a list column of any 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from runner.console import excerpt
 from runner.data.files.columns import count_found
@@ -16,12 +16,15 @@ from runner.data.files.formats.base import RowFormat
 from runner.data.files.formats.blocks import line_blocks
 from runner.data.files.formats.layout import Row
 from runner.data.files.formats.plain_text import JSON_OBJECT
+from runner.data.files.formats.word_columns import WordColumns
 from runner.data.files.request import START_BYTES, Request
 from runner.data.files.strings import as_text
+from runner.errors import UsageError
 
 WORDS, TAGS = "tokens", "tags"  # these names stand for the usual columns, wherever the format has them
 _CONLL_NAME = re.compile(r".*\.(conll\w*|iob\w?|bio(es)?|bmes)", re.I)
 _TABLE_NAME = re.compile(r".*\.(csv|psv|jsonl?|ndjson)", re.I)
+_COMMENT_STARTS = ("# ", "#\t")
 _SETTING = re.compile(r"# ?[\w.]+ = ")
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
 
@@ -55,7 +58,7 @@ class Conll(RowFormat):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         request.allow(self.kind, "encoding", "skip_lines")
-        lines = [line for line in _head(request) if line and not line.startswith(("# ", "-DOCSTART-"))]
+        lines = [line for line in _head(request) if line and not line.startswith((*_COMMENT_STARTS, "-DOCSTART-"))]
         if not lines:
             raise self.empty()
         self.tabs = 2 * sum("\t" in line for line in lines) > len(lines)
@@ -64,10 +67,40 @@ class Conll(RowFormat):
         self._headed = self.width > 1 and _names_columns(request)
         self.header = self._fields(lines[0]) if self._headed else [str(place) for place in range(self.width)]
         self.hint = (
-            f"In {self.kind}, data.text={WORDS} is the first column and data.target={TAGS} is the last. "
+            f"In {self.kind}, data.text={WORDS} and data.target={TAGS} are the columns that hold words and tags. "
             "Name any other by its position from 0."
         )
-        self._name_usual_columns(0, self.width - 1)
+        # With a tab behind it, # is a word only where words can stand.
+        self._words_first = True
+        columns = self._columns()
+        if (unmarked := self._columns(without="#\t")).words(None) != 0:
+            self._words_first, columns = False, unmarked
+        if not self._headed:
+            self._name_usual_columns(*self._usual_columns(columns))
+
+    def _columns(self, without: str | tuple[()] = ()) -> WordColumns:
+        blocks = (lines for filled, lines in groupby(_head(self.request), bool) if filled)
+        kept = (
+            [line for line in lines if not (self._is_comment(line) or line.startswith(without))] for lines in blocks
+        )
+        sentences = [[own for own in map(self._fields, lines) if len(own) == self.width] for lines in kept]
+        return WordColumns([lines for lines in sentences if lines and lines[0][0] != "-DOCSTART-"], self.width)
+
+    def _usual_columns(self, columns: WordColumns) -> tuple[int, int]:
+        given = {asked.key: asked.column for asked in self.request.wanted or () if asked.per_word}
+        places = {key: int(column) for key, column in given.items() if str(column).isdecimal()}
+        words = places.get("data.text", columns.words(places.get("data.target")))
+        if given.get("data.target") != TAGS or words not in range(self.width):
+            return words, words
+        if len(tags := columns.tags(words)) > 1:
+            each = ", ".join(f"{n} ({excerpt(columns.example(n), 40)})" for n in tags)
+            raise UsageError(
+                f"It is unclear which column of {self.request.file} holds the tags: {each}. Name it by its position "
+                f"from 0, as in data.text={words} data.target={tags[0]}."
+            )
+        if tags and (words, tags[0]) != (0, self.width - 1):
+            self.request.note(f"the words are read from column {words}, and the tags from column {tags[0]}.")
+        return words, tags[0] if tags else words
 
     def _name_usual_columns(self, words: int, tags: int) -> None:
         for wanted in self.request.wanted or ():
@@ -88,7 +121,9 @@ class Conll(RowFormat):
 
     def _is_comment(self, line: str) -> bool:
         """Tell whether a line is a comment. A word may start with # too, but its line fits the columns."""
-        return line.startswith("# ") and (len(self._fields(line)) != self.width or bool(_SETTING.match(line)))
+        if not line.startswith(_COMMENT_STARTS):
+            return False
+        return not self._words_first or len(self._fields(line)) != self.width or bool(_SETTING.match(line))
 
     def _sentences(self) -> Iterator[list[Line]]:
         sentence: list[Line] = []

@@ -1,10 +1,12 @@
 """Excel and OpenDocument workbooks. A sheet loads whole."""
 
+import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
+from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
@@ -20,6 +22,8 @@ from runner.errors import UsageError, nearest
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _ZIP_OR_DAMAGED = "If it is an archive, unpack it first; otherwise save it again."
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+_ERROR_CELL = re.compile(rb'<(?:\w+:)?c(?=[^>]* t="e")[^>]* r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>.*?v>(#[^<]*)<', re.S)
+_BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 
 
 class Excel(GridFormat):
@@ -36,6 +40,7 @@ class Excel(GridFormat):
             try:
                 with CalamineWorkbook.from_filelike(stream) as book:
                     layout = self._choose_sheet(book)
+                self._show_errors(stream)
             except PasswordError:
                 raise UsageError(f"{request.file} is protected by a password. Save a copy without one.") from None
             except CalamineError as error:
@@ -90,6 +95,21 @@ class Excel(GridFormat):
         if len(sheets) > 1:
             self.request.note(f"reading sheet '{self._sheet}' of {', '.join(sheets)}. data.sheet picks another.")
         return layout
+
+    def _show_errors(self, stream: IO[bytes]) -> None:
+        """Give a cell such as #DIV/0! the text that it has in a CSV file. Calamine reads it as empty."""
+        if not zipfile.is_zipfile(stream):
+            return
+        with zipfile.ZipFile(stream) as archive:
+            if not {_BOOK, _LINKS} <= set(archive.namelist()):
+                return
+            sheets = ElementTree.fromstring(archive.read(_BOOK)).iterfind("{*}sheets/{*}sheet")
+            link = next(own for own in sheets if own.get("name") == self._sheet).attrib
+            link_id = next(value for key, value in link.items() if key.endswith("}id"))
+            part = next(own for own in ElementTree.fromstring(archive.read(_LINKS)) if own.get("Id") == link_id)
+            sheet = archive.read(posixpath.join("/xl", part.attrib["Target"]).lstrip("/"))
+        for letters, number, text in _ERROR_CELL.findall(sheet) if b' t="e"' in sheet else ():
+            self._values[int(number) - 1][_column_number(letters) - 1] = text.decode()
 
     def _candidates(self, book: CalamineWorkbook) -> list[str]:
         given, names = self.request.options.sheet, book.sheet_names

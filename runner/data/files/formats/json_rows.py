@@ -13,6 +13,7 @@ from runner.data.files.decoding import text_start, utf8_blocks
 from runner.data.files.formats.base import RowFormat
 from runner.data.files.formats.blocks import line_blocks, line_too_long
 from runner.data.files.formats.layout import HEAD_ROWS, Row, find_layout, is_blank
+from runner.data.files.nested import rows_within, way_to_rows
 from runner.data.files.request import Request
 from runner.data.files.strings import as_text
 from runner.errors import UsageError
@@ -25,6 +26,8 @@ _KEY_SEARCH_BYTES = 64 * limits.MB  # under a second, so that a mistyped column 
 
 
 class Json(RowFormat):
+    has_types = True
+
     @classmethod
     def recognizes(cls, request: Request) -> bool:
         start = text_start(request).lstrip()
@@ -43,16 +46,21 @@ class Json(RowFormat):
         self._loaded: list[Any] | None = None
         self._keys: list[str] | None = None  # of rows that are arrays
         self._first = 0
+        self._way: list[str] = []  # the keys of the lists in which the rows are nested
         if not self._is_json_lines():
             self.unit, self._loaded = "record", self._load()
         values = self._values(_KEY_SEARCH_BYTES)
         head = list(islice(values, 1))
         if not head and not self._keys:
             raise self.empty()
+        if way := head and way_to_rows(head[0][1], request.names(required=True)):
+            request.note(f"reading a row for each entry under '{'.'.join(way)}'.")
+            self._way = way
+            head = list(islice(values := self._values(_KEY_SEARCH_BYTES), 1))
         arrays = self._keys is None and isinstance(head[0][1], list)
         request.allow("JSON", *(("encoding", "header") if arrays else ("encoding",)))
         self._strings = self._keys is None and isinstance(head[0][1], str)
-        self.raw_records = self._loaded is None and not arrays and not self._strings
+        self.raw_records = self._loaded is None and not (arrays or self._strings or self._way)
         if arrays:
             head += islice(values, HEAD_ROWS - 1)
             rows = [(number, [as_text(cell) for cell in row]) for number, row in head if isinstance(row, list)]
@@ -130,6 +138,9 @@ class Json(RowFormat):
             return [{name: cells.get(key) for name, cells in top.items()} for key in inner]  # orient="columns"
         lists = {key: value for key, value in top.items() if isinstance(value, list)}
         tables = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
+        asked = [key for key in tables if count_found(self.request.names(), [key])]
+        if any("role" in lists[key][0] or {"from", "value"} <= lists[key][0].keys() for key in asked):
+            return [top]  # one conversation, whose messages are no rows
         if tables and not (names and count_found(names, list(top)) == len(names)):
             if len(tables) > 1:
                 tables = [key for key in tables if count_found(names, list(lists[key][0])) == len(names)] or tables
@@ -146,6 +157,14 @@ class Json(RowFormat):
         return [top]
 
     def _values(self, max_bytes: float = float("inf")) -> Iterator[tuple[int, Any]]:
+        values = self._outer_values(max_bytes)
+        return (
+            ((number, row) for number, value in values for row in rows_within(value, self._way))
+            if self._way
+            else values
+        )
+
+    def _outer_values(self, max_bytes: float) -> Iterator[tuple[int, Any]]:
         if self._loaded is not None:
             yield from enumerate(self._loaded, 1)
             return
@@ -200,8 +219,10 @@ class Json(RowFormat):
                 if type(cell) is not str:
                     if isinstance(cell, float) and cell == cell:
                         self.typed.add(column)
-                    elif isinstance(cell, list | dict) and _depth(cell) > limits.JSON_DEPTH:
-                        raise self._too_deep(number)
+                    elif isinstance(cell, list | dict):
+                        self.nested.add(column)
+                        if _depth(cell) > limits.JSON_DEPTH:
+                            raise self._too_deep(number)
                     cell = cell if column in self.keep_types else as_text(cell)
                 cells.append(cell)
             yield number, cells

@@ -44,6 +44,11 @@ def may_be_data(name: str) -> bool:
     return not any(_NEVER_DATA.match(part) or part.startswith(_OFFICE_LOCK) for part in name.split("/"))
 
 
+def is_other_kind(file: DataFile) -> bool:
+    """Tell whether a file's name is that of a picture, a clip, a script or the like."""
+    return bool(_KIND_OF_OTHER_FILE.fullmatch(file.base_name))
+
+
 def in_run_folders(files: Sequence[DataFile], passed: Sequence[DataFile] = ()) -> dict[DataFile, str]:
     """Give each file that a run or a tool wrote the name of the outermost such folder that it is in.
 

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from runner.console import notice
+from runner.data.files.formats.parallel import paired, side_of
 from runner.data.files.locate import folder_tables
 from runner.data.files.locate.ignored import (
     in_run_folders,
+    is_other_kind,
     may_be_data,
     named_from_their_folder,
     texts_among,
@@ -35,7 +37,7 @@ from runner.errors import UsageError, nearest, require, some_names
 
 _TABLE = re.compile(
     r"\.(csv|tsv|tab|psv|json|jsonl|ndjson|parquet|pq|arrow|feather|xlsx|xlsm|xlsb|xls|ods|smi|smiles"
-    r"|conllu?|iob2?|bio)$",
+    r"|conll\w*|iob\w?|bio(es)?|bmes)$",
     re.I,
 )
 _MAYBE_TABLE = re.compile(r"\.(txt|dat|data|label|train|valid|dev|test[ab]?)$|^[^.]+$", re.I)
@@ -51,21 +53,24 @@ class Found:
     texts_of_classes: Mapping[DataFile, list[DataFile]] = field(default_factory=dict)
 
 
-def find_files(path: str, key: str = "data.path") -> list[DataFile]:
+def find_files(path: str, key: str = "data.path", columns: Sequence[str] = ()) -> list[DataFile]:
     """Give the table files at a path, whatever their splits, as `predict` reads them."""
-    found = find_tables(path, key)
+    found = find_tables(path, key, columns)
     if found.texts_of_classes:
         raise UsageError(f"{key}: {path} holds a folder of texts for each class. Give a table of the texts instead.")
     return found.files
 
 
-def find_tables(path: str, key: str) -> Found:
-    """Find the tables at a path. Subfolders count if they are splits or classes, or hold files that are splits."""
+def find_tables(path: str, key: str, columns: Sequence[str] = ()) -> Found:
+    """Find the tables at a path. Subfolders count if they are splits or classes, or hold files that are splits.
+
+    Files that are named after the `columns`, as train.de and train.en, are one table.
+    """
     listing = list_files(path, key, _has_tables_deeper)
     if listing.one_file:
         files = unzipped(listing.files[0])
         if len(files) == 1:
-            return Found(files)
+            return Found(_with_other_sides(files[0], key, columns))
         direct = files
     else:
         runs = in_run_folders(listing.files, listing.passed)
@@ -77,6 +82,13 @@ def find_tables(path: str, key: str) -> Found:
     files, direct = (sorted(group, key=lambda file: (file.path, file.members)) for group in (files, direct))
 
     if not any(_TABLE.search(file.base_name) for file in direct):
+        if parallel := paired(direct, columns) or paired(files, columns):
+            return Found(parallel, listing.by_glob)
+        if kaldi := next((file for file in files if file.base_name == "wav.scp"), None):
+            raise UsageError(
+                f"{key}: {kaldi} is part of a Kaldi data folder, which is not read. Join wav.scp and text by their "
+                "ids into a CSV file with the columns path and text, one clip to a row, and give that."
+            )
         if transcripts := [file for file in files if folder_tables.is_transcript_list(file)]:
             return Found(transcripts, listing.by_glob)
         texts = [file for file in files if _MAYBE_TABLE.search(file.base_name)]
@@ -87,6 +99,8 @@ def find_tables(path: str, key: str) -> Found:
         tables = nested
     if not tables and listing.by_glob:  # a glob may match tables of any name
         tables = [member for file in direct for member in unzipped(file)] or nested
+    if not tables and len({os.path.splitext(file.base_name)[1] for file in direct if not is_other_kind(file)}) == 1:
+        tables = [file for file in direct if not is_other_kind(file)]
     if not tables:
         message = f"{key}: {path} holds no table file (CSV, TSV, JSON, JSON Lines, Parquet, Arrow, Excel or .smi)."
         if nested:
@@ -96,11 +110,22 @@ def find_tables(path: str, key: str) -> Found:
     return Found(tables, listing.by_glob)
 
 
+def _with_other_sides(file: DataFile, key: str, columns: Sequence[str]) -> list[DataFile]:
+    """Return a file of parallel text with those that lie beside it, and any other file as it is."""
+    if _TABLE.search(file.base_name) or not (side := side_of(file, columns)):
+        return [file]
+    beside = [] if file.remote or file.members else list_files(str(file.path.parent), key, lambda *_: False).files
+    others = [other for other in beside if (own := side_of(other, columns)) and own[1] == side[1] and own != side]
+    return paired([file, *others], columns) or [file]
+
+
 def tables_among(files: Sequence[DataFile]) -> list[DataFile]:
     """Pick tables by their extension. A .txt file counts only where there is no other table."""
     tables = [file for file in files if _TABLE.search(file.base_name)]
     if not tables:
-        return [file for file in files if _MAYBE_TABLE.search(file.base_name)]
+        tables = [file for file in files if _MAYBE_TABLE.search(file.base_name)]
+        splits = [file for file in files if split_named_by(file.base_name) is not None and not is_other_kind(file)]
+        return splits if any(map(_names_training, splits)) and not any(map(_names_training, tables)) else tables
     # A split must not go missing for its extension, as news.test.annotated would beside news.dev.conll.
     stems = {file.base_name.split(".")[0] for file in tables if split_named_by(file.base_name) is not None}
     missing = {VAL, TEST} - {split_named_by(file.base_name) for file in tables}
