@@ -95,8 +95,8 @@ def test_the_loss_counts_the_answers_and_their_end_tokens_under_any_template(nam
         assert ids[-1] in template.stop_ids and ids[1] != reference.bos_token_id
 
     # What is exported and what is generated from are the tokens that were trained on.
-    messages, options = turns("red cat", "green", "sun", "blue dog"), {"chat_template": template.source}
-    (whole, prompt) = template.encode([template.pieces(messages), template.prompt(messages[:3], reasons=True)])
+    messages, options = turns("red cat", "green", "sun", "blue dog"), {"chat_template": template.exported}
+    (whole, prompt) = template.encode([template.pieces(messages), template.prompt(messages[:3])])
     theirs = reference.apply_chat_template(messages, **options)["input_ids"]
     assert reference.decode(whole.ids) == reference.decode(theirs).rstrip()
     opened = reference.apply_chat_template(messages[:3], add_generation_prompt=True, **options)["input_ids"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import transformers
 from chat_support import TEMPLATES, small_tokenizer, turns, write_lines, write_model
-from support import inspect, read_csv, refuse, succeed, train
+from support import inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
 from runner.data.answers.messages import answer_of
@@ -91,8 +91,10 @@ def test_the_plain_template_trains_on_calls_and_reasoning_and_not_on_results(tmp
 def test_a_shortened_conversation_keeps_its_tools(tmp_path):
     messages = [*turns("red " * 200, "green", "Ask"), answer("", tool_calls=[call("f", x="y")])]
     path = write_lines(tmp_path / "long.jsonl", [{"messages": messages, "tools": [tool("f", "x")]}])
-    data = runner.datamodule(["data=chat", f"data.path={path}", *WHOLE, "tokenizer=char", "padding.max_length=260"])
-    text = data.tokenizer.decode(next(iter(data.train_dataloader()))["input_ids"][0].tolist())
+    with prepare("data=chat", f"data.path={path}", *WHOLE, "tokenizer=char", "padding.max_length=260") as prepared:
+        encoding, rows = prepared.encoding, prepared.corpus.train
+        items = encoding.apply_limits(encoding.encode(rows), prepared.eval_padding)
+        text = encoding.tokenizer.decode(items.sequences["conversation"].flat().tolist())
     assert text.startswith("### Tools:") and "Ask" in text and "red" not in text
 
 
@@ -169,7 +171,7 @@ def test_a_model_that_is_trained_on_calls_writes_one_that_parses(tmp_path):
 
     rng, tokenizer = random.Random(0), small_tokenizer(None)
     tokenizer.add_tokens(['{"type": "function", "function": ', '{"name": "', '", "arguments": {"x": "', "tool_call>"])
-    model = write_model(tmp_path / "model", tokenizer, width=32, initializer_range=0.05)
+    model = write_model(tmp_path / "model", tokenizer, positions=1024, width=32, initializer_range=0.05)
     path = write_lines(tmp_path / "calls.jsonl", [row(number, rng.choice(CITIES)) for number in range(100)])
     settings = ["logger=none", "trainer=cpu", "optim.lr=0.01", "trainer.max_epochs=8", "padding.batch_size=4"]
     settings += ["model=pretrained", f"model.name={model}", "generate.max_length=30", "generate.rows=4"]
