@@ -12,7 +12,7 @@ from runner.runs.folder import SWEEP_FILE, RunFolder
 def main(arguments: list[str]) -> int:
     parser = Flags("resume", "Go on with a run or a sweep where it stopped.")
     parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("overrides", nargs="*", help="only settings that cannot change the result, such as data.path")
+    parser.add_argument("overrides", nargs="*", help="other hardware, as trainer.devices=2, or a moved data.path")
     flags = parser.read(arguments)
     refuse_secret_arguments(flags.overrides)
     folder, overrides = RunFolder(flags.folder), quote_overrides(flags.overrides, sweep=False)

@@ -28,7 +28,7 @@ from runner.data.feedback import Feedback
 from runner.data.items import Items
 from runner.data.padding import BatchPlan
 from runner.data.padding.collate import collate
-from runner.data.padding.steps import count_positions, plan_steps
+from runner.data.padding.steps import count_positions, evened, plan_steps, without_fillers
 from runner.data.refresh import Refresh, Stage
 from runner.data.seeds import Purpose, generator
 from runner.data.streams.mixture import Mixture
@@ -119,6 +119,7 @@ class Pipeline:
     seed: int
     epochs: int
     batches_a_step: int = 1  # ranks x accumulation
+    planned_a_step: int | None = None  # if the run began with fewer, which its ranks now cannot share evenly
     feedback: Feedback = field(default_factory=Feedback)  # as of the start of the epoch that is being trained
     refresh_feedback: Feedback = field(default_factory=Feedback)  # as of the latest refresh, whose items stay
     _shared: SharedWork | None = None
@@ -159,10 +160,12 @@ class Pipeline:
             table, items = source.rows, encode(source.rows)
         encoded, items = items, self.encoding.apply_limits(items, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
-        steps = plan_steps(stage.padding, items.lengths, self.batches_a_step, rng)
+        steps = plan_steps(stage.padding, items.lengths, self.planned_a_step or self.batches_a_step, rng)
         source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
         sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
         progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
+        if self.planned_a_step:  # each step keeps its rows, in more batches
+            steps = [without_fillers(evened(step, self.batches_a_step)) for step in steps]
         window = Window(epoch, index, cursor, source, stage, table, encoded, items, steps, progress)
         if numbers is not None and self.refresh.asks_for("loss"):
             window.row_numbers = numbers[table[ROW].to_numpy()] if transforms else numbers
@@ -235,9 +238,9 @@ class Pipeline:
         if self.corpus.window_scale:
             return self.corpus.window_scale
         stage = self.refresh.stage(epoch)
-        key = stage.epoch, self.batches_a_step
+        key = stage.epoch, self.planned_a_step or self.batches_a_step
         if key not in self._scales:
-            self._scales[key] = window_scale(self.corpus, self.encoding, stage.padding, self.batches_a_step)
+            self._scales[key] = window_scale(self.corpus, self.encoding, stage.padding, key[1])
         return self._scales[key]
 
     def _count_tokens(self, rows: pa.Table) -> np.ndarray:

@@ -11,6 +11,7 @@ from runner.config.overrides import override_key, parse, quote_overrides
 from runner.config.search_path import Root
 from runner.console import notice
 from runner.errors import require
+from runner.launch.hardware import with_latest_hardware
 from runner.launch.results import Run
 from runner.launch.run import run
 from runner.launch.start import Launch
@@ -19,13 +20,13 @@ from runner.runs.folder import SWEEP_FILE, RunFolder, flatten, read_versioned
 
 
 def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run:
-    """Go on with a run. `overrides` may change only what cannot change the result, such as data.path."""
+    """Go on with a run. `overrides` may change the hardware, and what cannot change the result, such as data.path."""
     require(folder.exists(), f"{folder.path} holds no run or sweep to resume. Give the folder that the run printed.")
     results = folder.results()
     if results.get("status") == "finished" and not overrides:
         notice("This run is finished, and is left as it is.")
         return Run(folder.path, results)
-    composed = Composed(with_values(folder.config(), overrides), [], folder.path)
+    composed = Composed(with_values(with_latest_hardware(folder.config(), results), overrides), [], folder.path)
     sweep_folder = folder.path.parent if (folder.path.parent / SWEEP_FILE).is_file() else None
     with _as_launched_in(results.get("cwd", ".")):
         return run(with_stored_callbacks(composed), Launch(command, sweep_folder))

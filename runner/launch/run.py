@@ -13,6 +13,7 @@ from runner.config.search_path import write_snapshot
 from runner.config.secrets import refuse_secrets
 from runner.console import muted
 from runner.errors import Interrupted, RunError, UsageError, require
+from runner.launch.hardware import resume_facts, threads_to_keep, with_steps_as_begun
 from runner.launch.results import ResultsFile, Run, identity, provenance, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
@@ -65,7 +66,7 @@ def _run_on(topology: Topology, spec: RunSpec, launch: Launch) -> Run:
                 if is_lost_rank(error):
                     raise RunError(LOST) from None
                 raise
-    if settings.ranks_a_node * settings.num_nodes == 1:
+    if settings.ranks == 1:
         return _run_rank(spec, launch, Ranks())
     return _run_through_ranks(spec, launch, topology)
 
@@ -80,7 +81,7 @@ def _run_through_ranks(spec: RunSpec, launch: Launch, topology: Topology) -> Run
         if start.finished:
             return Run(start.folder, start.earlier)
         spec, corpus = launch.data.open(spec.with_origin(start.origin))
-        with Prepared(spec.experiment, corpus, start.fitted) as prepared:
+        with Prepared(with_steps_as_begun(spec, start.begun).experiment, corpus, start.fitted) as prepared:
             prepared.encode()  # once and on every core; the ranks find it in the cache
         del prepared
         launch = replace(launch, data=launch.data.for_ranks(spec), prepared_in_s=time.monotonic() - started)
@@ -117,11 +118,12 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             launch.data.share_stream(placed, ranks)
             settled, corpus = launch.data.open(placed)
             _refuse_unlike_ranks(settled.config, corpus.digest, ranks)
+            settled = with_steps_as_begun(settled, start.begun)
             prepared = stack.enter_context(Prepared(settled.experiment, corpus, start.fitted))
             refuse_other_splits(start, prepared.corpus)
             prepared.encode()
         prepare_seconds = time.monotonic() - started
-        job = _make_job(prepared, ranks, launch, start.earlier, folder, stack)
+        job = _make_job(prepared, ranks, launch, start.earlier, stack)
         stop = stack.enter_context(StopRequest())
         fitted = ranks.gather(prepared.encoding.tokenizer_files)  # from here on, a signal to any rank is safe
         require(fitted == fitted[:1] * ranks.count, f"The ranks fitted different vocabularies. {SAME_ON_ALL_RANKS}")
@@ -138,6 +140,7 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             **provenance(),
             **own_code(settled.config),
         }
+        facts |= resume_facts(spec.config, settled, start.earlier, facts)
         results = ResultsFile(settled.composed, facts, start.earlier)
         existed = folder.exists()
         with folder.held():
@@ -165,10 +168,9 @@ def _make_job(
     ranks: Ranks,
     launch: Launch,
     earlier: dict[str, Any],
-    folder: RunFolder,
     stack: contextlib.ExitStack,
 ) -> "Job":
-    """Import Lightning and build the model. A resumed run keeps the threads and the device that it began with."""
+    """Import Lightning and build the model. A resumed run keeps its threads if it can."""
     with importing_lightning():
         import torch
 
@@ -180,19 +182,13 @@ def _make_job(
 
             kind = ShardedJob
 
-    if threads := earlier.get("threads"):  # sums come out a little differently with another number
+    if threads := threads_to_keep(earlier, ranks.count):
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
     job = kind(prepared, ranks, launch.callbacks)
     job.pause_at = launch.pause_at
     keep_freed_memory(of_any_size=job.device == "cpu" and prepared.experiment.model_needs.pretrained is not None)
     job.results |= {key: earlier[key] for key in job.peaks() if key in earlier}
-    device, precision = earlier.get("device", job.device), earlier.get("precision", job.precision)
-    require(
-        (device, precision) == (job.device, job.precision),
-        f"The run in {folder.path} began on {device} in {precision}, and would continue on {job.device} in "
-        f"{job.precision}. Resume it on a machine like the first, or use another hydra.run.dir.",
-    )
     return job
 
 

@@ -1,6 +1,6 @@
 """Deciding whether a run starts anew, goes on from an earlier one with the same settings and data, or is finished."""
 
-import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,12 @@ from typing import Any
 from runner.console import notice
 from runner.data.corpus import Corpus
 from runner.errors import UsageError, require
+from runner.launch.hardware import with_latest_hardware
 from runner.launch.open_data import OpenData
 from runner.launch.spec import RunSpec
 from runner.runs.folder import SWEEP_FILE, RunFolder
 from runner.runs.own_code import tell_of_edits
-from runner.runs.same_run import refuse_changes
+from runner.runs.same_run import HARDWARE, changed_keys, ranks_of, refuse_changes
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Start:
     folder: Path
     origin: str
     earlier: dict[str, Any]  # the results of the run that this launch goes on with
-    fitted: Path | None  # and its saved encoding
+    fitted: Path | None  # its saved encoding
+    begun: dict[str, Any] | None  # and its config
 
     @property
     def finished(self) -> bool:
@@ -46,7 +48,7 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
     """Open the data, and compare it and the settings with those of the run that the folder holds, if any."""
     folder = RunFolder(spec.composed.folder)
     require(not (folder.path / SWEEP_FILE).exists(), f"{folder.path} holds a sweep. Set another hydra.run.dir.")
-    earlier = _earlier_results(folder, spec.config)
+    earlier = _earlier_results(folder, spec.config, launch)
     spec = spec.with_origin(launch.data.known_origin(spec.config))
     if folder.exists() and spec.config["data"].get("path") is None:
         spec = spec.with_origin(folder.config()["data"].get("origin"))
@@ -59,9 +61,10 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
     )
     tell_of_edits(earlier, spec.config)
     fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
-    start = Start(folder.path, corpus.origin, earlier, fitted)
+    start = Start(folder.path, corpus.origin, earlier, fitted, folder.config() if folder.exists() else None)
     if start.finished:
-        notice(f"The run in {folder.path} is finished, and is left as it is.")
+        others = ", ".join(changed_keys(with_latest_hardware(folder.config(), earlier), spec.config))
+        notice(f"The run in {folder.path} is finished, and is left as it is{others and f', with its own {others}'}.")
     return start
 
 
@@ -86,7 +89,7 @@ def refuse_foreign_files(folder: RunFolder, key: str) -> None:
         raise UsageError(f"{folder.path} is no run, and holds {taken}, which a run replaces. Set another {key}.")
 
 
-def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any]:
+def _earlier_results(folder: RunFolder, config: dict[str, Any], launch: Launch) -> dict[str, Any]:
     refuse_foreign_files(folder, "hydra.run.dir")
     if not folder.exists():
         return {}
@@ -94,16 +97,17 @@ def _earlier_results(folder: RunFolder, config: dict[str, Any]) -> dict[str, Any
     if results.get("status") != "finished":
         with folder.held():  # refuses at once if the run is still going
             pass
-    refuse_other_run(saved, config, folder)
+    elif not launch.sweep_folder and changed_keys(saved, config):  # its scores must not pass for another precision's
+        refuse_changes(with_latest_hardware(saved, results), config, folder, but=["choice.trainer"])
+    refuse_other_run(saved, config, folder, launch.swept)
     return results
 
 
-def refuse_other_run(saved: dict[str, Any], config: dict[str, Any], folder: RunFolder) -> None:
-    then, now = ([side["trainer"].get(key, 1) for key in ("devices", "num_nodes")] for side in (saved, config))
-    require(
-        math.prod(then) == math.prod(now),
-        f"The run in {folder.path} began with {math.prod(then)} rank(s), and cannot go on with {math.prod(now)}: the "
-        "number of ranks decides which batches make a step, so the saved position would skip some rows and repeat "
-        f"others. Resume with trainer.devices={then[0]} trainer.num_nodes={then[1]}, or use another hydra.run.dir.",
-    )
-    refuse_changes(saved, config, folder)
+def refuse_other_run(
+    saved: dict[str, Any], config: dict[str, Any], folder: RunFolder, swept: Collection[str] = ()
+) -> None:
+    """Refuse any change but that of the hardware. A key that is `swept` tells jobs apart, so it has to stay too."""
+    free = {"choice.trainer", *(f"trainer.{key}" for key in HARDWARE)}
+    if len({ranks_of(side) * side["trainer"]["accumulate_grad_batches"] for side in (saved, config)}) == 1:
+        free.add("trainer.accumulate_grad_batches")
+    refuse_changes(saved, config, folder, but=free - {*swept, *(f"choice.{key}" for key in swept)})

@@ -1,6 +1,6 @@
 """Which settings make two launches the same run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from runner.errors import UsageError
@@ -13,6 +13,7 @@ _NO_EFFECT_ON_RESULTS = (
     "trainer.enable_progress_bar", "trainer.log_every_n_steps", "trainer.profiler", "model.ignore_own_training",
 )  # fmt: skip
 REPEAT_KEYS = ("seed", "data.fold", "data.split_seed")
+HARDWARE = ("devices", "num_nodes", "accelerator", "precision", "strategy")  # the keys of `trainer` that may change
 
 
 def affects_results(key: str) -> bool:
@@ -20,9 +21,21 @@ def affects_results(key: str) -> bool:
     return not is_path and not any(key == name or key.startswith(f"{name}.") for name in _NO_EFFECT_ON_RESULTS)
 
 
-def refuse_changes(saved: Mapping[str, Any], now: Mapping[str, Any], folder: RunFolder) -> None:
+def ranks_of(config: Mapping[str, Any]) -> int:
+    return int(config["trainer"].get("devices", 1) * config["trainer"].get("num_nodes", 1))
+
+
+def changed_keys(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     before, after = flatten(saved), flatten(now)
-    changed = [key for key in before | after if affects_results(key) and before.get(key) != after.get(key)]
+    return [key for key in before | after if affects_results(key) and before.get(key) != after.get(key)]
+
+
+def refuse_changes(
+    saved: Mapping[str, Any], now: Mapping[str, Any], folder: RunFolder, but: Collection[str] = ()
+) -> None:
+    """Refuse other settings than a run's own. The keys in `but` may differ, and so may all that lie under them."""
+    before, after = flatten(saved), flatten(now)
+    changed = [key for key in changed_keys(saved, now) if ".".join(key.split(".")[:2]) not in but]
     if changed:
         lines = "".join(f"\n  {key}: {before.get(key)} then, {after.get(key)} now" for key in changed[:20])
         raise UsageError(

@@ -90,7 +90,7 @@ class Prepared:
             else:
                 self.encoding = Encoding.load(fitted, experiment.tokenizer)
             self.eval_padding = self.encoding.fit_padding(experiment.eval_padding)
-            batches_a_step = settings.batches_a_step
+            batches_a_step = settings.ranks * settings.batches_a_rank
             refresh = fit_stages(refresh, corpus, self.encoding)
             check_feedback(refresh, corpus, self.epochs)
             self.corpus = corpus = drop_unusable_rows(corpus, self.encoding, refresh)
@@ -100,6 +100,8 @@ class Prepared:
         self.pipeline = Pipeline(
             corpus, self.encoding, refresh, experiment.cache, self.workers, experiment.seed, self.epochs, batches_a_step
         )
+        if batches_a_step != settings.batches_a_step:
+            self.pipeline.planned_a_step = settings.batches_a_step
         self._redrawn_val: tuple[Any, HeldOut] | None = None
 
     def __enter__(self) -> "Prepared":

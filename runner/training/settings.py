@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from runner.console import notice
@@ -45,6 +45,7 @@ class TrainerSettings:
     shortcuts: bool = True
     fast_dev_run: bool | Count = False
     overfit_batches: Annotated[int, Between(0)] = 0
+    planned_ranks: int | None = field(default=None, init=False)  # those that a resumed run began with
 
     def __post_init__(self) -> None:
         require(self.max_steps != 0, "trainer.max_steps=0: to test without training, set trainer.max_epochs=0.")
@@ -97,8 +98,18 @@ class TrainerSettings:
         return self.gpus_seen() or 1 if self.devices == "auto" else self.devices
 
     @property
+    def ranks(self) -> int:
+        return self.ranks_a_node * self.num_nodes
+
+    @property
     def batches_a_step(self) -> int:
-        return self.ranks_a_node * self.num_nodes * self.accumulate_grad_batches
+        """As they are planned, which no resume changes."""
+        return (self.planned_ranks or self.ranks) * self.accumulate_grad_batches
+
+    @property
+    def batches_a_rank(self) -> int:
+        """In one step. It is `accumulate_grad_batches`, unless the run has resumed on another number of ranks."""
+        return math.ceil(self.batches_a_step / self.ranks)
 
     def epochs(self, epoch_rows: int, classes: int = 2, batch_size: int | None = None, labels_a_row: int = 1) -> int:
         """Settle `auto`: by the rows, or longer if it takes more to make `auto_steps` steps for each bit of a label."""

@@ -6,7 +6,7 @@ import gc
 import pytest
 import torch
 from device_support import SEEN, AfterFit, Packing
-from support import TINY, prepare, refuse, slow_but, table, train
+from support import TINY, prepare, refuse, slow_but, succeed, table, train
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -61,10 +61,11 @@ def test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast(monkeypatch, fast
     assert TrainerSettings(devices="auto", accumulate_grad_batches=2).batches_a_step == 8
 
 
-def test_a_run_does_not_go_on_in_another_precision_unasked(reviews, tmp_path):
+def test_a_run_says_that_it_goes_on_on_another_device(reviews, tmp_path):
     folder = train(tmp_path, *watched(reviews), "trainer.max_epochs=0")
     folder.write_results(folder.results() | {"status": "interrupted", "device": "cuda", "precision": "bf16-mixed"})
-    assert "began on cuda in bf16-mixed, and would continue on cpu in 32-true" in refuse("resume", tmp_path)
+    assert "device cpu in place of cuda, precision 32-true in place of bf16-mixed" in succeed("resume", tmp_path).err
+    assert folder.results()["resume/exact"] is False
 
 
 def test_under_bf16_the_model_runs_in_it_and_the_losses_in_float32(reviews, tmp_path):

@@ -81,9 +81,6 @@ def test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_
     assert [line.split()[0] for line in error.splitlines()] == ["Files", "Rows:", "The", "Saving,", "Stopped."]
     assert session_ends(process)
 
-    message = refuse("resume", tmp_path, "trainer.devices=1")
-    assert "began with 2 rank(s)" in message and "which batches make a step" in message
-
     process = start("resume", tmp_path, env={"DISTURB": f"1 {signal.SIGKILL} 1 4"})
     error = process.communicate(timeout=300)[1]
     assert process.returncode == 1 and "after step 5" in error and "Traceback" not in error, error

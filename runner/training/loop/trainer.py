@@ -163,7 +163,7 @@ def make_trainer(
         num_nodes=settings.num_nodes,
         precision=precision,  # type: ignore[arg-type]
         plugins=[_Joined(run.ranks, settings.ranks_a_node), files],
-        accumulate_grad_batches=settings.accumulate_grad_batches,
+        accumulate_grad_batches=settings.batches_a_rank,
         deterministic=settings.deterministic,
         detect_anomaly=settings.detect_anomaly,
         profiler=profiler,
