@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtri, stdtrit
 
 from runner.analysis.records import Run
 from runner.analysis.statistics import ALPHA
@@ -21,7 +21,8 @@ def interval_over_rows(metric: RowMetric) -> tuple[float, float] | None:
 
     With groups, it reaches as far as Student's t would for their number, since resamples of a few spread too little.
     """
-    reach, units = float(ndtri(1 - ALPHA / 2)), metric.independent_rows
+    reach = usual_reach = float(ndtri(1 - ALPHA / 2))
+    units = metric.independent_rows
     if metric.groups is not None:
         if units < _FEWEST_GROUPS:
             return None
@@ -38,7 +39,11 @@ def interval_over_rows(metric: RowMetric) -> tuple[float, float] | None:
     values = values[np.isfinite(values)]
     if not len(values) or values.min() == values.max():
         return None
-    low, high = np.quantile(values, ndtr([-reach, reach]))
+    ends = np.quantile(values, [ALPHA / 2, 1 - ALPHA / 2])
+    low, high = ends + (ends - np.median(values)) * (reach / usual_reach - 1)
+    for bound in (-1, 0, 1):  # where scores end, so an interval crosses none that no resample does
+        low = max(low, bound) if values.min() >= bound else low
+        high = min(high, bound) if values.max() <= bound else high
     return float(low), float(high)
 
 
