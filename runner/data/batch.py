@@ -21,6 +21,20 @@ class Padded:
     bins: int = 0  # frames only: the frequency bands of one; a step may hold several frames side by side
     extras: dict[str, Array] = field(default_factory=dict)  # more inputs for each step, [B, T, ...], padded with 0
 
+    def __post_init__(self) -> None:
+        self._derived: tuple[Array, dict[str, Array]] = None, {}  # not a field, so that `replace` leaves it behind
+
+    @property
+    def derived(self) -> dict[str, Array]:
+        """What `Model.prepare` has worked out from these very values, such as their n-grams."""
+        values, arrays = self._derived
+        return arrays if values is self.values else {}
+
+    def with_derived(self, arrays: dict[str, Array]) -> "Padded":
+        padded = replace(self)
+        padded._derived = self.values, arrays
+        return padded
+
     @property
     def key(self) -> str:
         """The name under which a `transformers` model takes these values, once they are tensors."""
@@ -60,7 +74,8 @@ class Batch:
 
         def apply(value: Any) -> Any:
             if isinstance(value, Padded):
-                return replace(value, **{name: apply(getattr(value, name)) for name in _ARRAYS_OF_PADDED})
+                mapped = replace(value, **{name: apply(getattr(value, name)) for name in _ARRAYS_OF_PADDED})
+                return mapped.with_derived(apply(value.derived)) if value.derived else mapped
             if isinstance(value, dict):
                 return {name: apply(inner) for name, inner in value.items()}
             return None if value is None else function(value)

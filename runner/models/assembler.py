@@ -78,6 +78,17 @@ class Assembler(Model):
             features += self._features(embedded, hidden)
         return self.head(torch.cat(features + self._columns(batch), dim=-1))
 
+    @property
+    def prepares(self) -> bool:
+        return self._ngrams is not None
+
+    @property
+    def _ngrams(self) -> Any:
+        return getattr(getattr(self.front, "tokens", self.front), "ngrams", None)
+
+    def prepare(self, field: Padded) -> Padded:
+        return field if field.values.is_floating_point() else self._ngrams.find(field)
+
     def _features(self, embedded: Padded, hidden: Padded) -> list[Tensor]:
         """Return what the head reads of one field."""
         return self._pooled(hidden)

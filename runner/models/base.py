@@ -33,6 +33,21 @@ class Model(nn.Module):
     lr_scales: dict[str, float] = {}  # multiples of optim.lr by a pattern of optim.groups, which overrides them
     default_lr = 5e-5  # what optim.lr=auto means
 
+    @property
+    def prepares(self) -> bool:
+        """Whether `prepare` has work to do."""
+        return False
+
+    def prepare(self, field: Padded) -> Padded:
+        """Add what depends on the tokens alone, as `derived`. Training calls this on the host, in the background.
+
+        The model has to work without it too, since a field that is changed afterwards loses what was derived.
+        """
+        return field
+
+    def suit_optimizer(self, settings: dict[str, Any]) -> None:
+        """Learn of the optimizer's default settings, before the first step."""
+
     def label_weights(self) -> dict[str, int]:
         """Name the weights that have a slice for each output, each with the axis along which the outputs run."""
         layers = [name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)]
@@ -99,7 +114,9 @@ def unpadded(field: str, tokens: Tensor) -> Batch:
 
 def as_told(sequence: Padded, masked: bool) -> Padded:
     """Apply padding.mask: if it is false, the model takes every position for a real one."""
-    return sequence if masked else replace(sequence, mask=torch.ones_like(sequence.mask), side="right")
+    if masked:
+        return sequence
+    return replace(sequence, mask=torch.ones_like(sequence.mask), side="right").with_derived(sequence.derived)
 
 
 def on_the_right(sequence: Padded) -> Padded:

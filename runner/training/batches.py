@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from runner.data.background import Prefetcher
-from runner.data.batch import Batch
+from runner.data.batch import Batch, Padded
 from runner.data.epoch import Position, Slot, Step, Window
 from runner.data.held_out import HeldOut
 from runner.data.padding import BatchPlan
@@ -18,6 +18,7 @@ from runner.training.ranks.group import Ranks
 
 # A thread that is still inside Arrow or torch at exit can abort the process, but a stuck read must not hold it up.
 _CLOSING_S = 5
+_PREPARED_AHEAD = 4  # batches
 
 
 class Loader:
@@ -39,14 +40,19 @@ class SizedLoader(Loader):
         return self._length
 
 
+def awaits_transforms(batch: Batch) -> bool:
+    return batch.position is not None and bool(batch.position.step.window.stage.batch_transforms)
+
+
 class Batches:
     """Makes one rank's batches. It holds the window that is in use, and builds the next one in the background.
 
     Every rank gets equally many. Weightless batches even them out, or with `fillers=False` other batches are split, for
-    a training loop that knows nothing of weights.
+    a training loop that knows nothing of weights. `prepare` is a model's, if it has work to do on the host.
     """
 
-    def __init__(self, prepared: Prepared, ranks: Ranks, fillers: bool = True) -> None:
+    def __init__(self, prepared: Prepared, ranks: Ranks, fillers: bool = True, prepare: Callable[[Padded], Padded] | None = None) -> None:
+        self.prepare = prepare
         self.prepared, self.pipeline, self.ranks, self._fillers = prepared, prepared.pipeline, ranks, fillers
         self.cursors: dict[int, Any] = {}  # where epochs start, so that a stream is not read again from its beginning
         self._windows: dict[tuple[int, int], Future[Window]] = {}  # by (epoch, index)
@@ -85,6 +91,10 @@ class Batches:
         plans = self.own_plans(held_out) if plans is None else plans
         return self._ahead(collate(held_out.items, plan, held_out.padding).tensors() for plan in plans)
 
+    def prepared_for_model(self, batch: Batch) -> Batch:
+        assert self.prepare is not None
+        return replace(batch, fields={name: self.prepare(field) for name, field in batch.fields.items()})
+
     def wait(self) -> None:
         """Wait for the window that is being built, which uses the source, the tokenizer and the workers."""
         wait(self._windows.values())
@@ -122,8 +132,12 @@ class Batches:
         return replace(window, steps=[plans[start : start + size] for start in range(0, len(plans), size)])
 
     def _ahead(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
-        """Pad in the background if a field is slow to pad, as audio is."""
-        if not (depth := self.prepared.encoding.batches_ahead):
+        """Make batches in the background if the model prepares them, or a field is slow to pad, as audio is."""
+        depth = self.prepared.encoding.batches_ahead
+        if self.prepare:
+            depth = depth or _PREPARED_AHEAD
+            batches = (batch if awaits_transforms(batch) else self.prepared_for_model(batch) for batch in batches)
+        if not depth:
             yield from batches
             return
         ahead = Prefetcher(batches, depth)

@@ -2,34 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.data.tokenizers.base import SPECIAL_TOKENS, refuse_huge_vocabulary
-from runner.data.tokenizers.vocabulary import Vocabulary, characters_of, end_to_end
+from runner.data.tokenizers.base import SPECIAL_TOKENS, map_chunks, refuse_huge_vocabulary
+from runner.data.tokenizers.cutting import characters_of, parts_of, spaced_words, spelled_out
+from runner.data.tokenizers.ngrams import Ngrams
+from runner.data.tokenizers.vocabulary import Vocabulary
 from runner.data.tokenizers.word_cache import spaces_between_words
+from runner.errors import Count, require
 
 _LONGEST_WORD = 24  # characters; a longer run, such as DNA or a Thai sentence, is never one token
-_TOKEN = r"( ?(?:[\pL\pN\pM_\x{200C}\x{200D}]+|\S)|\n)| "  # a space with no token after it is dropped
-_PART = 4  # characters
-_CUT = "\t"  # free to mark the cuts, since all white space has become a space or a line break by then
-
-
-def _split(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Split at the marks. Return the parts end to end, and how many each string has."""
-    return end_to_end(pc.split_pattern(strings, _CUT))
-
-
-def _parts_of(words: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    return _split(pc.replace_substring_regex(words, f" ?.{{1,{_PART}}}", rf"\0{_CUT}"))
-
-
-def _sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Add up consecutive stretches of `values` that have these lengths."""
-    return np.diff(np.append(0, values.cumsum())[np.append(0, lengths.cumsum())])
+_BYTES_FOR_NGRAMS = 1 << 22  # of evenly spaced texts, which is enough to tell the commonest
+_NGRAMS_FILE = "ngrams.npy"
 
 
 @dataclass(kw_only=True)
@@ -39,17 +28,27 @@ class Backoff(Vocabulary):
     A token keeps the space before it, so the tokens of a text spell it, and a model can read its character n-grams.
     """
 
+    ngrams: Count | None = None  # the size of their vocabulary; None: there is none, and they are hashed
+
     joiner: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         refuse_huge_vocabulary(self.vocab_size)
+        self._ngrams: np.ndarray | None = None
+        self._finder: Ngrams | None = None
+
+    def fit(self, texts: pa.ChunkedArray, augmented: pa.ChunkedArray) -> None:
+        super().fit(texts, augmented)
+        if self.ngrams:
+            every = 1 + pc.sum(pc.binary_length(texts)).as_py() // _BYTES_FOR_NGRAMS
+            sample = texts.filter(np.arange(len(texts)) % every == 0)
+            chunks = map_chunks(self.encode_chunk, sample)
+            self._ngrams = Ngrams(self.spellings(), self.pad_id).fit(chunks, self.ngrams)
+        self._finder = None
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        """Cut into runs of letters and digits, single signs and line breaks."""
-        words = pc.replace_substring_regex(texts, r"^[\s\v\pZ\x{85}]*|[\t\v\f\r\pZ\x{85}]+", " ")
-        words = pc.replace_substring_regex(words, r" ?\n[\n ]*", "\n ")
-        return _split(pc.replace_substring_regex(words, _TOKEN, rf"\1{_CUT}"))
+        return spaced_words(texts)
 
     def safe_cuts(self) -> np.ndarray | None:
         return spaces_between_words() if type(self).cut is Backoff.cut else None
@@ -57,7 +56,7 @@ class Backoff(Vocabulary):
     def candidates(self, counts: pa.Table) -> pa.Table:
         """Offer the words, their parts and their characters, each as often as its word occurs."""
         tokens, times = counts["token"].combine_chunks(), counts["count"].to_numpy()
-        parts, parts_per_word = _parts_of(tokens)
+        parts, parts_per_word = parts_of(tokens)
         characters, characters_per_word = characters_of(tokens)
         # A short word is offered as its one part.
         word_counts = times * ((parts_per_word > 1) & (characters_per_word <= _LONGEST_WORD))
@@ -68,18 +67,30 @@ class Backoff(Vocabulary):
         return pa.table({"token": encoded.dictionary, "count": sums}).filter(sums > 0)
 
     def ids_of(self, tokens: pa.Array, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        for cut_finer in (_parts_of, characters_of):
-            unknown = ~pc.is_in(tokens, self._tokens).to_numpy(zero_copy_only=False)
-            finer, finer_lengths = cut_finer(tokens.filter(unknown))
-            widths = np.ones(len(tokens), np.int64)
-            widths[unknown] = finer_lengths
-            places = np.repeat(np.arange(len(tokens)), widths)
-            places[np.repeat(unknown, widths)] = len(tokens) + np.arange(len(finer))
-            tokens, lengths = pa.concat_arrays([tokens, finer]).take(places), _sums(widths, lengths)
-        return super().ids_of(tokens, lengths)
+        return super().ids_of(*spelled_out(tokens, lengths, self._tokens))
 
     def spellings(self) -> list[str]:
+        """Return the text of each id. Special tokens are a space."""
         return [" "] * len(SPECIAL_TOKENS) + self._tokens.to_pylist()
+
+    def ngram_finder(self) -> Ngrams:
+        self._finder = self._finder or Ngrams(self.spellings(), self.pad_id, self._ngrams)
+        return self._finder
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if self._ngrams is not None:
+            np.save(folder / _NGRAMS_FILE, self._ngrams)
+
+    def load(self, folder: Path) -> None:
+        super().load(folder)
+        stored = folder / _NGRAMS_FILE
+        require(
+            not self.ngrams or stored.exists(),
+            f"tokenizer.ngrams={self.ngrams} cannot apply: the stored tokenizer has no vocabulary of n-grams. Set it "
+            "to null.",
+        )
+        self._ngrams, self._finder = np.load(stored) if self.ngrams else None, None
 
     def words(self) -> list[str]:
         return [token.removeprefix(" ") for token in super().words()]

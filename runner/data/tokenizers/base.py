@@ -22,7 +22,7 @@ from runner.data.background import cores, in_order
 from runner.data.cache import checksums
 from runner.data.items import steps_within
 from runner.data.scratch import Scratch
-from runner.data.tokenizers import case, word_cache
+from runner.data.tokenizers import case, cutting, ngrams, word_cache
 from runner.errors import require
 
 T = TypeVar("T")
@@ -71,8 +71,8 @@ class Tokenizer(ABC):
         """Return the token of each id, where tokens are plain words that a file of word vectors could hold."""
         return None
 
-    def spellings(self) -> list[str] | None:
-        """Return the text of each id, if a text's tokens spell it when they are joined. Special tokens are a space."""
+    def ngram_finder(self) -> ngrams.Ngrams | None:
+        """Return what finds the n-grams of token ids, if a text's tokens spell it when they are joined."""
         return None
 
     def frame(self) -> tuple[list[int], list[int]]:
@@ -87,7 +87,7 @@ class Tokenizer(ABC):
         modules = [sys.modules[base.__module__] for base in type(self).__mro__ if issubclass(base, Tokenizer)]
         return [
             type(self).__qualname__,
-            source_digest([*modules, word_cache, case]),
+            source_digest([*modules, word_cache, case, cutting, ngrams]),
             dataclasses.asdict(self),
             pa.__version__,
         ]

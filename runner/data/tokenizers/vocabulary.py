@@ -17,6 +17,7 @@ from runner.data.tokenizers import spacy_rules
 from runner.data.tokenizers.base import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
 from runner.data.tokenizers.case import Lowercase, settle_lowercase
 from runner.data.tokenizers.counting import NO_COUNTS, summed_counts
+from runner.data.tokenizers.cutting import characters_of, cut_around
 from runner.data.tokenizers.word_cache import Memo, Pieces, every_space
 from runner.errors import import_extra, require
 
@@ -121,33 +122,12 @@ class Vocabulary(Tokenizer):
             self._lowercases = json.loads((folder / _CASE_FILE).read_text())["lowercase"]
 
 
-def _cut_around(pattern: str, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Split at white space, with each match of the RE2 `pattern` as a token of its own."""
-    return end_to_end(pc.utf8_split_whitespace(pc.replace_substring_regex(texts, pattern, r" \0 ")))
-
-
-def end_to_end(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Return the tokens of all lists without the empty ones, and how many each list has."""
-    tokens = lists.flatten()
-    real = pc.not_equal(tokens, "")
-    return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(lists))
-
-
-def characters_of(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Return all characters end to end, and how many each text has."""
-    # The same bytes as one string a character: a new offset at each byte that starts a UTF-8 sequence.
-    data = b"".join(texts.cast(pa.large_binary()).to_pylist())
-    offsets = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) & 0xC0 != 0x80), len(data))
-    characters = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-    return characters, pc.utf8_length(texts).to_numpy()
-
-
 @dataclass(kw_only=True)
 class Words(Vocabulary):
     """Runs of letters and digits, in any script. Every other sign is a token by itself."""
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return _cut_around(r"[^\pL\pN\pM_\s]", texts)
+        return cut_around(r"[^\pL\pN\pM_\s]", texts)
 
     def safe_cuts(self) -> np.ndarray | None:
         return every_space() if type(self).cut is Words.cut else None  # a subclass's rule may span words
@@ -160,7 +140,7 @@ class Atoms(Vocabulary):
     joiner: ClassVar[str] = ""
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return _cut_around(r"\[[^\]]*\]|Br|Cl|%\d\d|\S", texts)
+        return cut_around(r"\[[^\]]*\]|Br|Cl|%\d\d|\S", texts)
 
 
 @dataclass(kw_only=True)

@@ -20,7 +20,8 @@ from runner.data.batch import Batch
 from runner.data.epoch import Position, Slot, Step, Window, steps_from
 from runner.data.refresh import Stage
 from runner.errors import Interrupted
-from runner.training.batches import Batches, Loader
+from runner.models.base import Model
+from runner.training.batches import Batches, Loader, awaits_transforms
 from runner.training.experiment import Prepared
 from runner.training.loop.feedback import FeedbackTracker
 from runner.training.loop.state import RunState
@@ -30,11 +31,11 @@ from runner.training.ranks.group import Ranks
 
 
 class DataModule(lightning.LightningDataModule):
-    def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
+    def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks, model: Model) -> None:
         super().__init__()
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.settings = prepared.experiment.trainer
-        self._batches = Batches(prepared, ranks)
+        self._batches = Batches(prepared, ranks, prepare=model.prepare if model.prepares else None)
         self._exchange: GlooExchange | None = None
         self.failed = False
         self.last_batch: LastBatch | None = None
@@ -106,7 +107,8 @@ class DataModule(lightning.LightningDataModule):
     @property
     def batches_into_step(self) -> int:
         """How many batches this rank has trained on since its last optimizer step."""
-        return self._trained % self.settings.accumulate_grad_batches
+        assert self.trainer is not None
+        return self._trained % self.trainer.accumulate_grad_batches
 
     def is_final(self, step: Step, number: int) -> bool:
         return step.after.epoch >= self.prepared.epochs or number == self.settings.max_steps
@@ -178,6 +180,8 @@ class DataModule(lightning.LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         self.batch_items = len(batch.rows)
+        if self._batches.prepare and awaits_transforms(batch):  # the model has to prepare what they make, on the host
+            batch = self._batches.prepared_for_model(self.prepared.pipeline.transform_batch(batch))
         return self.to_device(batch, device, batch.position and batch.position.step.window.stage)
 
     def to_device(self, batch: Batch, device: torch.device, stage: Stage | None) -> Batch:
@@ -193,4 +197,4 @@ class DataModule(lightning.LightningDataModule):
         return batch if device.type == "cpu" else batch.map(lambda tensor: tensor.to(device))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
-        return batch if batch.position is None else self.prepared.pipeline.transform_batch(batch)
+        return batch if batch.position is None or self._batches.prepare else self.prepared.pipeline.transform_batch(batch)

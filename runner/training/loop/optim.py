@@ -88,6 +88,7 @@ class Optim:
                 require(
                     key in optimizer.defaults, f"optim.groups.{name}.{key} cannot apply: {self.optimizer} has none."
                 )
+        getattr(model, "suit_optimizer", lambda settings: None)(optimizer.defaults)
         return optimizer
 
     @property
