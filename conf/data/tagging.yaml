@@ -14,6 +14,7 @@ data:
   how_to_get: Give a CoNLL file, or a folder of them, as in data.path=train.conll.
   suggested:
     lowercase: false
+    ngrams: null
     embedding: 64
     hidden: 128
     batch_size: 32

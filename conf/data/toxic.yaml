@@ -4,6 +4,7 @@ defaults:
   - _table
   - _self_
   - override /tokenizer: backoff
+  - override /model: lstm
 
 data:
   name: toxic
@@ -19,7 +20,8 @@ data:
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
   suggested:
-    lr: 8e-3
-    embedding: ${when:model.vectors,null,64,128}  # A file of word vectors has to fit the usual width.
+    lr: 1e-2
+    embedding: ${when:model.vectors,null,48,128}  # A file of word vectors has to fit the usual width.
+    hidden: 32
     dropout: 0.3
     monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.

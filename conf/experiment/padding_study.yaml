@@ -9,6 +9,7 @@ defaults:
   - /arm: sorted
   - override /data: toxic
   - override /tokenizer: word
+  - override /model: gru
 
 data:
   limit: 12000

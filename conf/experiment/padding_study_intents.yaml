@@ -6,6 +6,7 @@ defaults:
   - /arm: sorted
   - override /data: table
   - override /tokenizer: word
+  - override /model: gru
 
 data:
   text: text

@@ -11,11 +11,11 @@ from runner.data.batch import Padded
 from runner.data.tokenizers.ngrams import bags
 from runner.models.sizes import Sizes
 
-# The optimizer passes over every row at each step, and each checkpoint holds it, so a table has at most so many weights.
+# The optimizer passes over every row at each step, and each checkpoint holds it, so the tables are kept small.
 _MOST_WEIGHTS = 1 << 20
 _SPREAD = 0.01
 _GAIN = 10.0  # a text's features have length 1, so their weights have to grow faster than those of other layers
-_ADAM_EPSILON, _EPSILONS_A_CURVATURE = 1e-8, 40
+_STEP = 0.32  # what the counts head's rate comes to, times the curvature of its loss
 
 
 class NgramEmbedding(nn.Module):
@@ -76,7 +76,7 @@ class CountsHead(nn.Module):
         rates = sizes.prior_logits().sigmoid()
         self._curvature = float((rates * (1 - rates)).mean())
         self._labels = sizes.encoding.target.labels_averaged  # their mean has shrunk each one's gradient already
-        self.suit_optimizer({"eps": _ADAM_EPSILON})
+        self.suit_optimizer({})
 
     @property
     def rows(self) -> int:
@@ -86,8 +86,8 @@ class CountsHead(nn.Module):
         """Shrink the gradient only for an optimizer that divides by its size, as one with an epsilon does."""
         if self._is_hashed:
             self.gradient_scale = 1e-5 * self._labels
-        elif isinstance(epsilon := settings.get("eps"), float) and epsilon:
-            self.gradient_scale = min(_EPSILONS_A_CURVATURE * epsilon / self._curvature * self._labels, 1.0)
+        elif isinstance(epsilon := settings.get("eps"), float) and epsilon and settings.get("lr"):
+            self.gradient_scale = min(_STEP / self._curvature * self._labels * epsilon / settings["lr"], 1.0)
         else:
             self.gradient_scale = 1.0
 

@@ -51,7 +51,9 @@ class Batches:
     a training loop that knows nothing of weights. `prepare` is a model's, if it has work to do on the host.
     """
 
-    def __init__(self, prepared: Prepared, ranks: Ranks, fillers: bool = True, prepare: Callable[[Padded], Padded] | None = None) -> None:
+    def __init__(
+        self, prepared: Prepared, ranks: Ranks, fillers: bool = True, prepare: Callable[[Padded], Padded] | None = None
+    ) -> None:
         self.prepare = prepare
         self.prepared, self.pipeline, self.ranks, self._fillers = prepared, prepared.pipeline, ranks, fillers
         self.cursors: dict[int, Any] = {}  # where epochs start, so that a stream is not read again from its beginning

@@ -94,7 +94,7 @@ class Job:
             len(set(self.ranks.gather(self.state.step))) == 1,
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
         )
-        module, data = self._make_module(), DataModule(self.prepared, self.state, self.ranks)
+        module, data = self._make_module(), DataModule(self.prepared, self.state, self.ranks, self.model)
         module.train_precision, module.test_precision = self.precision, self.test_precision
         if checkpoint and checkpoint.get("feedback"):
             data.feedback.load_state_dict(checkpoint["feedback"])

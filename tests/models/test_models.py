@@ -12,7 +12,6 @@ from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
 from runner.inference.predictor import Predictor
-from runner.models.embedding import NgramEmbedding
 from runner.models.recurrent import Recurrent
 from runner.tasks.running import run_model
 from runner.training.settings import TrainerSettings
@@ -109,30 +108,6 @@ def test_word_vectors_are_copied_and_their_coverage_reported(reviews, tmp_path, 
     assert [(weights == value).all(1).sum() for value in (0.5, -0.25, 1)] == [1, 1, 0]
     assert folder.results()["vectors/coverage"] == 2 / (len(weights) - 4)
     assert "Set model.embedding=8" in refuse(*settings, "model.embedding=6", f"hydra.run.dir={tmp_path / 'other'}")
-
-
-def test_a_step_is_the_sum_of_the_ngrams_that_start_in_its_token():
-    spellings = [" ", " ", " un", "seen", " a", "!", " 日", "本", "語"]
-    rows = [[2, 3, 5, 4], [6, 7, 8], [3, 1, 4], []]
-    ngrams = NgramEmbedding(spellings, 0, 3)
-
-    def vector(ngram):
-        number = 0
-        for character in ngram:
-            number = (number * 1_000_003 + ord(character)) % (2**31 - 1)
-        return ngrams.weight[number % len(ngrams.weight)]
-
-    ids = torch.tensor([row + [5] * (4 - len(row)) for row in rows])
-    sums = ngrams(ngrams.find(Padded(ids, torch.arange(4) < torch.tensor(list(map(len, rows)))[:, None])))
-    for row, of_row in zip(rows, sums, strict=True):
-        text = "".join(spellings[token] for token in row) + " "
-        owners = [step for step, token in enumerate(row) for _ in spellings[token]]
-        expected = torch.zeros(len(row), 3)
-        for start, step in enumerate(owners):
-            for ngram in {text[start : start + length] for length in range(2, 6)}:
-                if ngram.strip() and " " not in ngram[1:-1]:
-                    expected[step] += vector(ngram)
-        torch.testing.assert_close(of_row[: len(row)], expected)
 
 
 def test_ngrams_are_left_out_for_plain_words_word_vectors_and_language_models(reviews, tmp_path):

@@ -54,8 +54,8 @@ class Ngrams:
     def matrices(self, ids: np.ndarray, step_rows: int, text_rows: int) -> dict[str, sparse.csr_array]:
         """Return the n-grams of padded `ids` [B, T], for tables of so many rows. A small table has the commonest.
 
-        "steps" [B * T, step_rows] has a 1 for each n-gram that starts in a token. "texts" [B, text_rows] has each text's
-        TF-IDF vector, of length 1. It is left out if `text_rows` is 0.
+        "steps" [B * T, step_rows] has a 1 for each n-gram that starts in a token. "texts" [B, text_rows] has each
+        text's TF-IDF vector, of length 1. It is left out if `text_rows` is 0.
         """
         height, width = ids.shape
         apart = np.pad(ids, ((0, 0), (0, 1)), constant_values=self.pad_id).ravel()  # which ends each row's last word

@@ -31,11 +31,13 @@ from runner.training.ranks.group import Ranks
 
 
 class DataModule(lightning.LightningDataModule):
-    def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks, model: Model) -> None:
+    def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks, model: Model | None = None) -> None:
         super().__init__()
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.settings = prepared.experiment.trainer
-        self._batches = Batches(prepared, ranks, prepare=model.prepare if model.prepares else None)
+        self._batches = Batches(
+            prepared, ranks, prepare=model.prepare if model is not None and model.prepares else None
+        )
         self._exchange: GlooExchange | None = None
         self.failed = False
         self.last_batch: LastBatch | None = None
@@ -197,4 +199,6 @@ class DataModule(lightning.LightningDataModule):
         return batch if device.type == "cpu" else batch.map(lambda tensor: tensor.to(device))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
-        return batch if batch.position is None or self._batches.prepare else self.prepared.pipeline.transform_batch(batch)
+        return (
+            batch if batch.position is None or self._batches.prepare else self.prepared.pipeline.transform_batch(batch)
+        )
