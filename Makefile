@@ -10,6 +10,8 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@# Hydra's Optuna plugin needs Optuna 2, and would fail on import beside the version that a search needs.
+	$(BIN)/python -m pip uninstall --quiet --quiet --yes hydra-optuna-sweeper
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

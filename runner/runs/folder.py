@@ -16,6 +16,8 @@ from runner.runs.atomic import remove_drafts, write_text
 from runner.runs.yaml_aliases import refuse_alias_nest
 
 SWEEP_FILE = "sweep.json"
+SEARCH_FILE = "search.json"
+BEST_CONFIG = "best.yaml"
 SNAPSHOT_FILE = "conf_snapshot.json"
 OUT_OF_FOLD = "out_of_fold"
 MODEL_WEIGHTS = "model.safetensors"
@@ -31,7 +33,10 @@ _WRITTEN_IN_TRAINING = (
     *("rows/split.csv", "rows/val.csv", "rows/val.npz", "rows/test.csv", "rows/test.npz"),
     *("csv/metrics.csv", "csv/hparams.yaml", "tensorboard/hparams.yaml"),
 )
-WRITTEN_BY_A_SWEEP = (SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", "optimization_results.yaml", OUT_OF_FOLD)
+WRITTEN_BY_A_SWEEP = (
+    *(SWEEP_FILE, SNAPSHOT_FILE, "multirun.yaml", OUT_OF_FOLD),
+    *(SEARCH_FILE, BEST_CONFIG, "optimization_results.yaml"),
+)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -198,14 +203,14 @@ class RunFolder:
         return [json.loads(line) for line in lines]
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, wait: bool = False) -> Iterator[None]:
         """Make the folder, and keep other processes out. The lock goes with the process, however that ends."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
+            lock.acquire(blocking=wait)
         except Timeout:
             raise UsageError(f"Another process is using {self.path}. Let it end, or set hydra.run.dir.") from None
         except OSError as error:
