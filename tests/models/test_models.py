@@ -152,9 +152,9 @@ def test_automatic_length_follows_steps_and_classes(rows, classes, batch_size, e
 
 def test_a_table_trains_longer_on_more_classes_and_smooths_only_those(reviews):
     def chosen(target):
-        with prepare(*table(reviews, target), *TINY, "data.epoch_rows=3200") as prepared:
+        with prepare(*table(reviews, target), *TINY, "data.epoch_rows=1600") as prepared:
             return prepared.epochs, prepared.experiment.make_task(prepared.encoding).class_loss.smoothing
 
-    assert chosen("mood") == chosen("[liked,long]") == (4, 0)
-    assert chosen("stars") == (4, 0.1)
+    assert chosen("mood") == chosen("[liked,long]") == (6, 0)
+    assert chosen("stars") == (8, 0.1)
     assert "max_epochs=auto" in refuse(*table(reviews), "trainer.auto_steps=5", "trainer.max_epochs=1")
