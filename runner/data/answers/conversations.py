@@ -39,13 +39,12 @@ _PAIRS = (
     ("input", "output"),
 )
 _BESIDE_AN_INSTRUCTION = ("input", "context")
-_SYSTEM, _HISTORY = ("system", "system_prompt"), "history"
-_USUAL = tuple(
-    dict.fromkeys([*_WHOLE, *(name for pair in _PAIRS for name in pair), *_BESIDE_AN_INSTRUCTION, *_SYSTEM, _HISTORY])
-)
+_HISTORY = "history"
+_USUAL = tuple(dict.fromkeys([*_WHOLE, *(name for pair in _PAIRS for name in pair), *_BESIDE_AN_INSTRUCTION, _HISTORY]))
 # Columns that bear on a conversation whichever others hold it, by what they are.
 _BESIDE = {
     "tools": (TOOLS, "functions"),
+    "system": ("system", "system_prompt"),
     "rating": ("label", "kto_tag"),
     "chosen": ("chosen", "chosen_response", "response_chosen"),
     "reasoning": (REASONING, "thinking"),
@@ -60,9 +59,9 @@ class Form:
 
     prompt: tuple[str, ...]  # one that holds the messages, or those whose texts make the user's turn
     answer: str | None = None
-    system: str | None = None
     history: str | None = None  # Alpaca's earlier turns, as pairs of a prompt and its answer
     is_whole: bool = False  # the one prompt column has to be a list of messages
+    is_named: bool = False  # the user has named the columns
     beside: Mapping[str, str] = field(default_factory=dict)  # by the keys of _BESIDE
     pads_objects: bool = False  # every object of a column has the keys of all the others, with null for its own
 
@@ -104,15 +103,14 @@ class Form:
         if named := [asked for asked in wanted if not asked.optional]:
             text = tuple(found[asked.column] for asked in named if asked.key.endswith(".text"))
             answer = next((found[asked.column] for asked in named if asked.key.endswith(".target")), None)
-            return cls(text, answer, is_whole=answer is None and needs_answers)
-        system = next((found[name] for name in _SYSTEM if name in found), None)
+            return cls(text, answer, is_whole=answer is None and needs_answers, is_named=True)
         if whole := next((found[name] for name in _WHOLE if name in found), None):
-            return cls((whole,), system=system, is_whole=True)
+            return cls((whole,), is_whole=True)
         pairs = [pair for pair in _PAIRS if set(pair) <= found.keys()]
         if not needs_answers:  # an instruction comes first, since the `prompt` beside it is a template filled in
             pairs += [(name, "") for name in ("instruction", "prompt", "question", "input") if name in found]
         if chosen and not pairs:
-            return cls((chosen,), system=system, is_whole=True)
+            return cls((chosen,), is_whole=True)
         if not pairs:
             key = wanted[0].key.removesuffix(".text")
             raise UsageError(
@@ -122,9 +120,7 @@ class Form:
             )
         asked, answered = pairs[0]
         parts = [asked, *(_BESIDE_AN_INSTRUCTION if asked == "instruction" else ())]
-        return cls(
-            tuple(found[name] for name in parts if name in found), found.get(answered), system, found.get(_HISTORY)
-        )
+        return cls(tuple(found[name] for name in parts if name in found), found.get(answered), found.get(_HISTORY))
 
     def messages(self, row: Mapping[str, Any], roles: Mapping[str, str]) -> list[Message]:
         """Read a row, whose cells are stored values or their text. `roles` gives the user's own names for roles."""
@@ -132,6 +128,8 @@ class Form:
         if parsed(beside.get("media")):
             raise Unusable("not_text", f"'{self.beside['media']}' is not empty, and only text is trained on")
         messages = self._turns(row[self.prompt[0]], roles) if len(self.prompt) == 1 else None
+        # Beside texts in columns that the user has named, `system` may mean anything.
+        system = clean_text(beside.get("system")) if messages or not self.is_named else ""
         if messages is None:
             text = "\n\n".join(part for name in self.prompt if (part := clean_text(row[name])).strip())
             if self.is_whole and text:
@@ -144,7 +142,6 @@ class Form:
                 message(role, text) for pair in history for role, text in zip(("user", "assistant"), pair, strict=True)
             ]
             messages = turns + messages
-        system = clean_text(row[self.system]) if self.system else ""
         if self.answer:
             answer = self._turns(row[self.answer], roles) or [message("assistant", row[self.answer])]
             if "chosen" in beside and answer[0]["role"] != "assistant":  # it repeats the prompt

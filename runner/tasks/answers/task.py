@@ -196,9 +196,10 @@ class Seq2Seq(Task):
 
     def _decoded(self, scored: Scored, rows: pa.Table) -> tuple[np.ndarray, list[Output], list[list[str]]]:
         """Return the first row, the output and the references of each input that was decoded."""
-        first, references = group_references(rows, self.encoding.columns)
-        kept = np.flatnonzero(scored.predictions[first].astype(bool))
-        return first[kept], scored.predictions[first[kept]].tolist(), [references[number] for number in kept]
+        places = np.flatnonzero(scored.predictions.astype(bool))
+        decoded = self.target.with_references(rows.take(places)) if self.causal else rows.take(places)
+        first, references = group_references(decoded, self.encoding.columns)
+        return places[first], scored.predictions[places[first]].tolist(), references
 
 
 class Chat(Seq2Seq):

@@ -39,7 +39,8 @@ class WordColumns:
         others = [n for n in self._filled if n != tags]
         first, *rest = [n for n in others if n not in self._spans] or others or [0]
         are_turned = self.width == 2 and rest and self._distinct(rest[0]) >= 2 * self._distinct(first)
-        return rest[0] if are_turned else first
+        are_letters = all(len(cell) == 1 for cell in self._cells[first])  # these may be fewer than their tags
+        return rest[0] if are_turned and not are_letters else first
 
     def tags(self, words: int) -> list[int]:
         """Return the columns that may hold the tags, of which there is one unless it is unclear."""
