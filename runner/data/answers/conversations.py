@@ -37,6 +37,7 @@ _PAIRS = (
     ("question", "answer"),
     ("question", "response"),
     ("input", "output"),
+    ("prompt", "chosen"),
 )
 _BESIDE_AN_INSTRUCTION = ("input", "context")
 _HISTORY = "history"
@@ -47,6 +48,7 @@ _BESIDE = {
     "system": ("system", "system_prompt"),
     "rating": ("label", "kto_tag"),
     "chosen": ("chosen", "chosen_response", "response_chosen"),
+    "rejected": ("rejected", "rejected_response", "response_rejected"),
     "reasoning": (REASONING, "thinking"),
     "media": ("image", "images", "audios", "video", "videos"),
 }
@@ -85,11 +87,12 @@ class Form:
             for name in reversed(names)
             if name in found and found[name] not in named
         }
-        form = cls._of_columns(reader, wanted, found, needs_answers and "chosen" not in beside, beside.get("chosen"))
-        if form.answer in named:
+        has_target = any(asked.key.endswith(".target") for asked in wanted)
+        if not beside.pop("rejected", None) or has_target:  # without the other, `chosen` may be a flag or a letter
             beside.pop("chosen", None)
-        answer = beside.get("chosen", form.answer)
-        return replace(form, answer=answer, beside=beside, pads_objects=reader.pads_objects)
+        chosen = beside.get("chosen")
+        form = cls._of_columns(reader, wanted, found, needs_answers and not chosen, chosen)
+        return replace(form, answer=chosen or form.answer, beside=beside, pads_objects=reader.pads_objects)
 
     @classmethod
     def _of_columns(
@@ -105,7 +108,7 @@ class Form:
             answer = next((found[asked.column] for asked in named if asked.key.endswith(".target")), None)
             return cls(text, answer, is_whole=answer is None and needs_answers, is_named=True)
         if whole := next((found[name] for name in _WHOLE if name in found), None):
-            return cls((whole,), is_whole=True)
+            return cls((whole,), next((found[name] for _, name in _PAIRS if name in found), None), is_whole=True)
         pairs = [pair for pair in _PAIRS if set(pair) <= found.keys()]
         if not needs_answers:  # an instruction comes first, since the `prompt` beside it is a template filled in
             pairs += [(name, "") for name in ("instruction", "prompt", "question", "input") if name in found]
@@ -125,7 +128,7 @@ class Form:
     def messages(self, row: Mapping[str, Any], roles: Mapping[str, str]) -> list[Message]:
         """Read a row, whose cells are stored values or their text. `roles` gives the user's own names for roles."""
         beside = {what: row[name] for what, name in self.beside.items()}
-        if parsed(beside.get("media")):
+        if parsed(clean_text(beside.get("media"))):
             raise Unusable("not_text", f"'{self.beside['media']}' is not empty, and only text is trained on")
         messages = self._turns(row[self.prompt[0]], roles) if len(self.prompt) == 1 else None
         # Beside texts in columns that the user has named, `system` may mean anything.
@@ -148,6 +151,10 @@ class Form:
                 messages = []
             elif "chosen" in beside and messages:
                 messages = to_be_answered(messages)
+            elif self.is_whole and not (
+                messages and messages[-1]["role"] != "assistant" and clean_text(row[self.answer])
+            ):
+                answer = []  # beside whole conversations, such a column only completes those that end in a question
             messages += answer
         tools = beside.get("tools") or (messages[0].get(TOOLS) if messages else None)
         if system.strip() and messages and messages[0]["role"] != "system":
@@ -155,6 +162,11 @@ class Form:
         if (reasoning := clean_text(beside.get("reasoning"))).strip() and messages and self.has_answers:
             messages[-1].setdefault(REASONING, reasoning)
         return with_tools(messages, _without_nulls(parsed(tools)) if self.pads_objects else tools)
+
+    @property
+    def of_prompts(self) -> "Form":
+        """The form for rows that are to be answered. A chosen conversation may hold turns that its prompt lacks."""
+        return self if "chosen" in self.beside else replace(self, answer=None)
 
     @property
     def has_answers(self) -> bool:

@@ -135,7 +135,7 @@ def _joined_parts(parts: list[Any]) -> str:
 def with_tools(messages: Sequence[Message], cell: Any) -> list[Message]:
     """Put the tools that a cell lists on the first message."""
     tools = parsed(cell)
-    if not (messages and tools) or not as_text(tools).strip():
+    if not (messages and tools) or as_text(tools).strip() in ("", "null"):
         return list(messages)
     listed = [parsed(tool) for tool in (tools if isinstance(tools, list) else [tools])]
     if not all(isinstance(tool, dict) and (tool.get("function") or tool.get("name")) for tool in listed):

@@ -50,8 +50,8 @@ class Seq2SeqField(TargetField):
                 paths = sorted(dict.fromkeys(paths_in(value, name)), key=lambda path: not path.endswith(".text"))
                 way = f"Name the key that holds the answer, as in data.target={paths[0]}. " if paths else ""
                 raise UsageError(
-                    f"{cells.locate(row)}: '{name}' holds {excerpt(value, 80)}, which is no text. {way}To have a model "
-                    "write this as JSON, store it as a string."
+                    f"{cells.locate(row)}: '{name}' holds no text, but the nested {excerpt(value, 80)}. {way}To have a "
+                    "model write this as JSON, store it as a string."
                 )
         notice(
             f"'{name}' holds lists, so each entry is a correct answer and gets a row. To have a model write a whole "
