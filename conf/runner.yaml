@@ -6,6 +6,7 @@ defaults:
   - padding: bucketed
   - refresh: never
   - model: gru
+  - objective: null
   - optim: adamw
   - trainer: default
   - logger: wandb

@@ -21,6 +21,7 @@ GROUPS = {
     "padding": ["_shared"],
     "refresh": ["never"],
     "model": ["gru"],
+    "objective": [],
     "optim": ["adamw"],
     "trainer": ["default"],
     "logger": ["wandb"],

@@ -34,7 +34,7 @@ SECTIONS = (
 TOP_LEVEL = (
     *("format", "seed", "name", "init_from", "cache_dir"),
     *SECTIONS,
-    *("loss", "baseline", "calibrate", "generate", "callbacks", "experiment", "choice"),
+    *("loss", "baseline", "calibrate", "generate", "objective", "callbacks", "experiment", "choice"),
 )
 LAUNCH_CALLBACKS = "as_launched"  # the option of hydra/callbacks under which a run's snapshot keeps its own
 _NOT_SETTINGS = ("hydra", "presets", "format", "choice")

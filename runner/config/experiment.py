@@ -32,6 +32,7 @@ from runner.tasks.kinds import check_section
 from runner.training.experiment import Experiment
 from runner.training.loggers import AnyLightningLogger, Logger, Loggers
 from runner.training.loop.optim import Optim, Scheduler
+from runner.training.objectives import OFFERED, Objective
 from runner.training.settings import Checkpointing, Monitor, TrainerSettings, refuse_other_lightning
 
 _PADDING_OF_TEXT = [
@@ -88,6 +89,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         refresh=build_refresh(config, given),
         eval_padding=build_eval_padding(config),
         optim=build_optim(config, given),
+        objective=build_objective(config),
         trainer=build(TrainerSettings, sections["trainer"], "trainer"),
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
@@ -148,6 +150,27 @@ def callbacks_maker(config: dict[str, Any]) -> Callable[[], list[Any]]:
 def strategy_maker(config: dict[str, Any]) -> Callable[[], Any]:
     strategy = config["trainer"].get("strategy", "auto")
     return (lambda: None) if isinstance(strategy, str) else _deferred(strategy, "trainer.strategy")
+
+
+def build_objective(config: Mapping[str, Any]) -> Objective | None:
+    if not (values := section(config.get("objective") or {}, "objective")):
+        return None
+    require("_target_" in values, "The run has no objective to set. Add objective=rdrop or objective._target_.")
+    function = locate(name := values.pop("_target_"), "objective._target_")
+    asks = tuple(key for key in OFFERED if key in inspect.signature(function).parameters and key not in values)
+    require(
+        not inspect.isclass(function) and {"forward", "batch"} <= set(asks),
+        f"objective._target_={name} has to be a function like `def mine(forward, task_loss, batch)`.",
+    )
+    require(
+        "model" not in asks or config["trainer"].get("strategy") != "fsdp",
+        f"The objective {name} asks for `model`, of which trainer.strategy=fsdp gives each rank only a shard. Return "
+        "that term from the model as its `extra_loss`, or set trainer.strategy=ddp.",
+    )
+    of_task_loss = {f"loss.{key}": value for key, value in (config.get("loss") or {}).items() if value != "auto"}
+    for key, value in {**of_task_loss, "data.class_weights": config["data"].get("class_weights")}.items():
+        require(not value or "task_loss" in asks, f"{key} cannot apply: the objective {name} takes no `task_loss`.")
+    return Objective(name, partial(function, **arguments_for(function, values, "objective", supplied=asks)), asks)
 
 
 def build_optim(config: Mapping[str, Any], given: Collection[str]) -> Optim:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from runner.data.batch import Batch
+from runner.data.batch import Batch, Padded
 from runner.data.cache import Cache
 from runner.data.corpus import SOURCE, Corpus
 from runner.data.encoding import Encoding
@@ -164,6 +164,11 @@ class Task(ABC):
         return True
 
     @property
+    def model_may_score(self) -> bool:
+        """Whether the model reads the target for nothing but working out those losses."""
+        return self.causal
+
+    @property
     def all_directions(self) -> dict[str, Direction]:
         return {"loss": "min", **self.directions}
 
@@ -191,6 +196,16 @@ class Task(ABC):
     def training_losses(self, logits: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the losses to train on. Class weights go in here only, so that reported losses stay comparable."""
         return self.losses(logits, batch)
+
+    def divergence(self, first: Any, second: Any, batch: Batch) -> Tensor:
+        """Return how far two outputs lie apart, for each item or step: the mean of their two KL divergences.
+
+        Quantities count as normal distributions of unit variance, which gives half of their squared difference.
+        """
+        if self.per_step:
+            return ((first.softmax(-1) - second.softmax(-1)) * (first - second)).sum(-1) / 2
+        gaps: Tensor = (self.target.activation(first) - self.target.activation(second)) * (first - second)
+        return gaps.flatten(1).sum(1) / (2 * self.target.labels_averaged)
 
     def skipped_rows(self, logits: Any, batch: Batch) -> list[Skipped]:
         """Name the training rows that `losses` had to leave out of this batch. The caller reports and counts them."""
@@ -372,6 +387,16 @@ def mean_over_cells(losses: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         return losses.mean(1), losses.new_ones(len(losses))
     known = batch.known_cells.sum(1)
     return torch.where(batch.known_cells, losses, 0).sum(1) / known.clamp(min=1), (known > 0).to(losses.dtype)
+
+
+def sum_by_item(values: Tensor, batch: Batch) -> Tensor:
+    """Add up values of [rows, steps] over the steps of each item that the loss counts, in packed rows too."""
+    target = batch.target
+    assert isinstance(target, Padded)
+    counted = torch.where(target.mask, values, 0)
+    if target.segments is None:
+        return counted.sum(1)
+    return counted.new_zeros(len(batch.rows)).index_add(0, target.segments.flatten().clamp(min=0), counted.flatten())
 
 
 def checked(logits: Any, expected: tuple[int, ...], meaning: str) -> Tensor:

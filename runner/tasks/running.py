@@ -43,12 +43,14 @@ class ForwardPass:
         return losses, counts
 
 
-def run_model(model: nn.Module, task: Task, batch: Batch, precision: str = FLOAT32) -> ForwardPass:
+def run_model(
+    model: nn.Module, task: Task, batch: Batch, precision: str = FLOAT32, needs_logits: bool = False
+) -> ForwardPass:
     """Run the model on its own device, in the mode that it is in. The batch may hold numpy arrays or tensors."""
     device = device_of(model)
     batch = batch.map(partial(torch.as_tensor, device=device))
-    # A causal model has no use for the target but to work out the losses itself, and then it gives no logits.
-    given = replace(batch, target=None) if task.causal and task.needs_logits else batch
+    # Such a model has no use for the target but to work out the losses itself, and then it gives no logits.
+    given = replace(batch, target=None) if task.model_may_score and (needs_logits or task.needs_logits) else batch
     with in_precision(model, device, precision):
         output = model(given)
     logits, members, extra_loss = output if isinstance(output, ModelOutput) else ModelOutput(output)

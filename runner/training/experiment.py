@@ -26,6 +26,7 @@ from runner.errors import require
 from runner.models.sizes import Sizes
 from runner.training.loggers import Loggers
 from runner.training.loop.optim import Optim
+from runner.training.objectives import Objective
 from runner.training.settings import Checkpointing, Monitor, TrainerSettings
 
 _DEV_RUN_ROWS = 32  # of each held-out split, for each step of trainer.fast_dev_run
@@ -55,6 +56,7 @@ class Experiment:
     monitor: Monitor
     checkpoint: Checkpointing
     logger: Loggers
+    objective: Objective | None = None  # None: the task's loss
     earlier_encoding: Callable[[], Encoding] | None = None  # of the run that init_from names
 
     def epochs(self, corpus: Corpus) -> int:

@@ -92,6 +92,7 @@ CHANGES = {
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
     f"{TABLE} tokenizer=backoff": "model.ngram_heads=false",
     f"{TABLE} model=transformer": "model.heads=2",
+    f"{TABLE} objective=rdrop": "objective.alpha=3",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
     f"{TABLE} data.text=null data.pair=[review,title]": "data.pair=[title,review]",
     f"{BERT} seed=0": "model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true",

@@ -81,6 +81,12 @@ class Ctc(Task):
         )
         return losses.to(usable.device) * usable, counts
 
+    def divergence(self, first: Steps, second: Steps, batch: Batch) -> Tensor:
+        """Return each clip's mean over its frames."""
+        gaps = super().divergence(first.log_probabilities, second.log_probabilities, batch)
+        real = torch.arange(gaps.shape[1], device=gaps.device) < first.lengths[:, None]
+        return torch.where(real, gaps, 0).sum(1) / first.lengths.clamp(min=1)
+
     def skipped_rows(self, logits: Steps, batch: Batch) -> list[Skipped]:
         assert isinstance(batch.target, Padded)
         intact = intact_rows(batch)

@@ -22,7 +22,7 @@ from runner.errors import require
 from runner.models.base import Model, StepLosses
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
-from runner.tasks.base import BaselineScorer, Findings, Metrics, OutputFile, Scored, Task, checked
+from runner.tasks.base import BaselineScorer, Findings, Metrics, OutputFile, Scored, Task, checked, sum_by_item
 from runner.tasks.baselines import counted_steps, log_shares_of_steps
 from runner.tasks.settings import Generation
 from runner.tasks.writing import Output, continue_prompts
@@ -52,15 +52,12 @@ class LanguageModel(Task):
     def losses(self, logits: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, Tensor]:
         target = batch.target
         assert isinstance(target, Padded)
-        wanted = target.values.masked_fill(~target.mask, IGNORED)
         if isinstance(logits, StepLosses):
-            losses = logits.values.flatten()
+            losses = logits.values
         else:
-            losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
-        if target.segments is None:
-            return losses.view_as(wanted).sum(1), target.mask.sum(1)
-        items, zeros = target.segments.flatten().clamp(min=0), losses.new_zeros(len(batch.rows))
-        return zeros.index_add(0, items, losses), zeros.index_add(0, items, target.mask.flatten().float())
+            wanted = target.values.masked_fill(~target.mask, IGNORED)
+            losses = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted)
+        return sum_by_item(losses, batch), sum_by_item(target.mask.long(), batch)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return np.zeros((len(batch.rows), 0))

@@ -102,6 +102,7 @@ class MetricsLog:
                 "progress/epoch_step": step.epoch_step,
                 "train/loss": self.latest_loss,
                 **({"train/extra_loss": sums["extra_loss"] / (sums["count"] or 1)} if "extra_loss" in sums else {}),
+                **{key: value / (sums["count"] or 1) for key, value in sums.items() if key.startswith("train/")},
                 "train/lr": self.module.schedule.learning_rate,
                 "train/grad_norm": float(self.module.gradient_norm),  # reading the losses has waited for it already
                 "train/tokens": state.counts.get("real_tokens", 0),

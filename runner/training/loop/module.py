@@ -3,7 +3,7 @@
 import copy
 import random
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from runner.data.epoch import Slot
 from runner.data.seeds import Purpose, integer_seed
 from runner.models.base import Model, ModelOutput
 from runner.models.precision import FLOAT32, in_precision
+from runner.models.user_model import UserModel
 from runner.tasks.base import Scored, Task
-from runner.tasks.running import run_model
+from runner.tasks.running import ForwardPass, run_model
 from runner.training.experiment import Prepared
 from runner.training.loop.feedback import ItemLosses
+from runner.training.loop.objective import ObjectiveCall
 from runner.training.loop.schedule import Schedule
 from runner.training.loop.state import RunState
 from runner.training.ranks.group import Ranks
@@ -55,7 +57,8 @@ class Module(lightning.LightningModule):
         super().__init__()
         self.model, self.task, self.prepared, self.state, self.ranks = model, task, prepared, state, ranks
         self.schedule = Schedule(prepared, state, ranks)
-        # Each batch's "loss", "count" and any "extra_loss", which stay on the device until they are logged.
+        # Each batch's "loss", "count", any "extra_loss" and an objective's "train/NAME". They stay on the device until
+        # they are logged.
         self.losses: list[tuple[Slot, dict[str, Tensor]]] = []
         self.item_losses: list[ItemLosses] = []  # the same for each item, if the refresh asks for `loss`
         self.gradient_norm = torch.zeros(())  # the last step's, before clipping; it stays on the device too
@@ -89,25 +92,53 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.schedule.make_optimizer(self.model, self.prepared.experiment.trainer.precision == "16-mixed")
 
-    def seed_for(self, batch: Batch) -> None:
-        seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *batch.position.key), self.device)
+    def seed_for(self, batch: Batch, passes: int = 0) -> None:
+        """Seed the work on a batch, or the part of it that follows so many forward passes."""
+        key = (*(batch.position.key if batch.position else ()), *([passes] if passes else ()))
+        seed_everything(integer_seed(self.prepared.experiment.seed, Purpose.STEP, *key), self.device)
 
     def summed_losses(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         """Return the terms to train on by name, each summed over the batch, and the count of its items or tokens."""
-        model = self.model if self._compiled is None else self._compiled
-        result = run_model(model, self.task, batch, self.train_precision)
-        losses, counts = result.training_losses()
+        by_item, counts, passes = self._losses_by_item(batch)
         if batch.position is not None:  # a trial batch has none
-            self._note_skipped_rows(result.logits, batch)
+            self._note_skipped_rows(passes[0].logits, passes[0].batch)
             if batch.position.step.window.row_numbers is not None:
-                counted = losses.detach() * batch.weights, counts * batch.weights
+                counted = reduce(torch.add, by_item.values()).detach() * batch.weights, counts * batch.weights
                 self.item_losses.append(ItemLosses(batch.position, batch.rows, *counted))
-        if batch.row_weights is not None:
-            losses = losses * batch.row_weights
-        terms, count = {"loss": (losses * batch.weights).sum()}, (counts * batch.weights).sum()
-        if result.extra_loss is not None:
-            terms["extra_loss"] = result.extra_loss * count  # it is a mean, and the step divides by the count
+        weights = batch.weights if batch.row_weights is None else batch.weights * batch.row_weights
+        terms = {name: (losses * weights).sum() for name, losses in by_item.items()}
+        count = (counts * batch.weights).sum()
+        if extras := [done.extra_loss for done in passes if done.extra_loss is not None]:
+            # It is a mean, and the step divides by the count.
+            terms["extra_loss"] = torch.stack(extras).mean() * count
         return terms, count
+
+    def _losses_by_item(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, list[ForwardPass]]:
+        model = self.model if self._compiled is None else self._compiled
+        run = partial(run_model, model, self.task, precision=self.train_precision)
+        if (objective := self.prepared.experiment.objective) is None:
+            result = run(batch)
+            losses, counts = result.training_losses()
+            return {"loss": losses}, counts, [result]
+        offered = {
+            "model": self.model.network if isinstance(self.model, UserModel) else self.model,
+            "epoch": batch.position.key[0] if batch.position else 0,
+            "progress": self.schedule.progress,
+        }
+        run = partial(run, needs_logits=self.state.objective_reads_logits)
+        call = ObjectiveCall(objective, self.task, batch, run, partial(self.seed_for, batch), offered)
+        try:
+            terms = call.terms()
+        except (TypeError, AttributeError):
+            # A language model spares its logits, which take most of its memory, until an objective tries to read them.
+            if self.state.objective_reads_logits or not call.lacks_logits:
+                raise
+        else:
+            assert call.counts is not None
+            return terms, call.counts, call.passes
+        del call  # it holds the graph of each pass
+        self.state.objective_reads_logits = True
+        return self._losses_by_item(batch)
 
     def _note_skipped_rows(self, logits: Any, batch: Batch) -> None:
         for skipped in self.task.skipped_rows(logits, batch):
@@ -120,7 +151,9 @@ class Module(lightning.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         terms, count = self.summed_losses(batch)
-        self.losses.append((batch.position, {name: term.detach() for name, term in terms.items()} | {"count": count}))
+        sums = {name if name in ("loss", "extra_loss") else f"train/{name}": t.detach() for name, t in terms.items()}
+        sums["loss"] = reduce(torch.add, (term for name, term in sums.items() if name != "extra_loss"))
+        self.losses.append((batch.position, sums | {"count": count}))
         total = reduce(torch.add, terms.values())
         if self.prepared.pipeline.batches_a_step == 1:
             return total / count.clamp(min=1)

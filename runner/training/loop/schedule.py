@@ -34,6 +34,7 @@ class Schedule(lightning.Callback):
         self.prepared, self.state, self.ranks = prepared, state, ranks
         self.optim, self.budgets = prepared.experiment.optim, prepared.experiment.trainer
         self.learning_rate = 0.0  # of the group at optim.lr, or else of the first
+        self.progress = 0.0  # the share of the run that the rates were last set for
         self.tokens_are_spent = False  # once the step that is under way has ended
         self._peaks: list[float] = []
         self._scheduler: _TorchScheduler | None = None
@@ -79,7 +80,7 @@ class Schedule(lightning.Callback):
 
     def _set_rates(self, optimizer: Optimizer, epoch: int, step: Step | None) -> None:
         groups = optimizer.param_groups
-        done = self.share_done(step)
+        done = self.progress = self.share_done(step)
         if self._scheduler is not None:
             self._scheduler.advance(self.state.step, epoch)
         elif not self.optim.is_constant:  # constant rates are left alone, for a callback to change

@@ -35,6 +35,7 @@ class RunState:
     source_report: dict[str, float] = field(default_factory=dict)
     point: dict[str, Any] = field(default_factory=dict)  # the last step's, while it waits for its validation
     skipped: list[str] = field(default_factory=list)  # the task's
+    objective_reads_logits: bool = False  # those of a language model, which is quicker without them
     metrics_bytes: int = 0  # of metrics.jsonl; what lies beyond was logged after this state
 
 
