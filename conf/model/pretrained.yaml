@@ -1,7 +1,8 @@
 _target_: runner.models.options.pretrained
 name: null  # A hub id or a folder.
-revision: null  # The hub commit.
+revision: null  # The hub's branch, tag or commit. A run stays with the commit that it began with.
 dropout: null  # By default the model keeps its own.
+layerdrop: false  # Also skip whole layers at the rate of `dropout`, where the architecture can (LayerDrop).
 head: auto  # `auto` keeps the checkpoint's head if it fits, `new` never does, and `null` uses runner's pooling head.
 pooling: null  # Setting this or `head_hidden` also gives runner's head, which pools by the mean unless told otherwise.
 head_hidden: null

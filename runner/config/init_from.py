@@ -4,19 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.overrides import escaped
 from runner.config.trust import is_built_in
 from runner.errors import UsageError, require
-from runner.runs.folder import MODEL_FACTS, read_versioned, read_yaml
+from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, read_versioned, read_yaml
 
 SECTIONS = ("model", "tokenizer")
 # These say how the earlier run was trained, and not what its model is.
 _OF_THAT_TRAINING = (
     *("freeze", "freeze_front", "lora", "gradient_checkpointing", "dtype", "vectors", "freeze_vectors"),
-    "fit_fraction",
+    *("fit_fraction", "layerdrop"),
 )
 
 
@@ -53,9 +54,18 @@ class EarlierRun:
         settings = {key: value for key, value in self.config[section].items() if key not in _OF_THAT_TRAINING}
         if section == "model" and settings.get("head") == "new":  # that head has been trained since
             settings["head"] = "auto"
+        if section == "model" and settings.get("bidirectional", False) is None and self._reads_one_way():
+            settings["bidirectional"] = False  # its task chose that, and another task would choose otherwise
         if section == "tokenizer" and settings["_target_"].endswith(".Pretrained"):
             settings |= {"name": str(self.folder / "tokenizer"), "revision": None}
         return settings
+
+    def _reads_one_way(self) -> bool:
+        try:
+            with safetensors.safe_open(self.folder / MODEL_WEIGHTS, "numpy") as weights:
+                return not any(".backwards." in name for name in weights.keys())  # noqa: SIM118
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UsageError(f"{self.folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
 
 
 def inherit_settings(

@@ -1,5 +1,6 @@
 """Loading a model/ folder. It may be a stranger's, so it holds no pickle, and other code runs only if it is trusted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from runner.runs.own_code import tell_of_edits
 
 if TYPE_CHECKING:
     from runner.inference.predictor import Predictor
+
+_PADDING_KEYS = ("max_length", "truncate", "batch_size", "batch_tokens")  # that may differ from the run's
 
 
 def _find_model(path: Path | str) -> Path:
@@ -51,6 +54,15 @@ class SavedModel:
             require(isinstance(config.get(name), dict), f"{file} is damaged: it has no {name} section.")
         return cls(folder, freeze(config), facts)
 
+    def with_padding(self, keys: Mapping[str, Any]) -> "SavedModel":
+        """Return the model with these `padding.*` keys for the rows that it is given."""
+        for key in keys:
+            allowed = ", ".join(f"padding.{name}" for name in _PADDING_KEYS)
+            require(key in _PADDING_KEYS, f"padding.{key} is fixed by the run. Only these may differ: {allowed}.")
+        padding = self.config["padding"]
+        patch = {**(padding.get("eval") or {}), **keys}
+        return replace(self, config=self.config | {"padding": padding | {"eval": patch}}) if keys else self
+
     def weights(self) -> dict[str, Any]:
         import safetensors.torch
 
@@ -76,6 +88,8 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
 
     from runner.inference.predictor import Predictor
     from runner.models.precision import FLOAT32, can_run, find_device
+    from runner.models.pretrained.base import pretrained_parts
+    from runner.models.weights import load_weights
 
     place, precision = find_device(device), saved.test_precision or FLOAT32
     if not can_run(place, precision):
@@ -87,7 +101,7 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
         encoding = Encoding.load(folder, tokenizer)
         require("sizes" in facts, f"{folder / MODEL_FACTS} is damaged: it has no sizes. Copy the whole folder again.")
         weights = saved.weights()
-    except UsageError:
+    except (UsageError, MemoryError):
         raise
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise UsageError(f"{folder} is incomplete or damaged: {error}. Copy the whole folder again.") from None
@@ -96,12 +110,14 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
         model = model_maker(config)(replace(saved.sizes(task), saved=folder))
     tell_of_edits(facts, config)
-    own = model.state_dict()
-    by_memory = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}
-    tied = {name: by_memory[tensor.data_ptr()] for name, tensor in own.items() if tensor.data_ptr() in by_memory}
     try:
-        model.load_state_dict(tied | weights)
+        load_weights(model, weights)
     except RuntimeError as error:
         raise UsageError(f"The weights in {folder} do not fit the model. Has its code changed?\n{error}") from None
     model.to(place).eval()
-    return Predictor(model, task, encoding.fit_padding(build_eval_padding(config)), precision=precision)
+    padding = encoding.fit_padding(build_eval_padding(config))
+    if (trained := facts["sizes"]["max_length"]) and (limit := padding.limits.max(initial=0)) > trained:
+        for part in (model, *pretrained_parts(model)):
+            most = part.most_positions(trained) or limit
+            require(limit <= most, f"This model takes at most {most} tokens. Set padding.max_length to that or less.")
+    return Predictor(model, task, padding, precision=precision)

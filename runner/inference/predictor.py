@@ -1,14 +1,16 @@
 """A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from runner.console import notice
 from runner.data.batch import Batch
 from runner.data.held_out import HeldOut
 from runner.data.padding import Padding
@@ -32,6 +34,7 @@ class Predictor:
     search: Search | None = None  # set by `decoding`; None is the run's own way
     generator: torch.Generator | None = None  # gives the seed of each part that is sampled
     precision: str = FLOAT32  # of the model; losses and probabilities are never below float32
+    cuts: Counter[str] = field(default_factory=Counter)  # of the rows since `tell_of_cuts`
 
     def __enter__(self) -> Self:
         return self
@@ -71,6 +74,7 @@ class Predictor:
                 )
             header, values = self.answer_table(scored, part)
             answers += [row[0] if header == ["prediction"] else dict(zip(header, row, strict=True)) for row in values]
+        self.tell_of_cuts()
         return answers
 
     def decoding(
@@ -119,6 +123,8 @@ class Predictor:
             return self._forward(rows)
         places, zeros = np.arange(len(rows)), np.zeros(len(rows))
         has_loss = self.search is None and self.task.target.is_labelled(rows)
+        if not has_loss and self.task.target.plans_answer:  # a causal model tells of its shortened prompts itself
+            self._held_out(rows)
         scored = self._forward(rows) if has_loss else Scored(places, zeros, zeros, zeros, places)
         return replace(scored, predictions=self._write(rows))
 
@@ -129,6 +135,7 @@ class Predictor:
         with in_precision(self.model, device_of(self.model), self.precision):
             for row, output in task.decode_split(self.model, rows, self.padding, "test", (0, 1)).items():
                 scored.predictions[row] = output
+        self.tell_of_cuts()
         found = task.after_test(scored, rows).results
         scores = {f"test/{key}": value for key, value in task.report(scored, rows).items()}
         return {"data/test_rows": len(rows), **scores, **found, **task.calibration_results()}
@@ -137,9 +144,28 @@ class Predictor:
         """Yield the logits of each batch of these rows, with that batch."""
         return ((result.logits, result.batch) for result in self._passes(rows))
 
+    def tell_of_cuts(self) -> None:
+        """Say how much the padding's limit has kept from the model since the last call, if anything."""
+        if (cuts := self.cuts)["shortened"]:
+            notice(
+                f"padding.max_length={self.padding.max_length} shortens {cuts['shortened']:,} of {cuts['rows']:,} "
+                f"rows, and cuts off {cuts['lost'] / cuts['tokens']:.0%} of all tokens. The commands predict and "
+                f"evaluate take a higher limit, or another padding.truncate than {self.padding.truncate}."
+            )
+        self.cuts.clear()
+
+    def _held_out(self, rows: pa.Table) -> HeldOut:
+        """Encode the rows, and count what is cut off."""
+        held_out = HeldOut.of(rows, self.task.encoding, self.padding)
+        if not self.task.target.whole_when_held_out:
+            lengths = held_out.items.lengths
+            lost = (lengths - self.padding.kept(lengths)).sum(axis=1)
+            self.cuts.update(rows=len(rows), shortened=(lost > 0).sum(), tokens=lengths.sum(), lost=lost.sum())
+        return held_out
+
     def _passes(self, rows: pa.Table) -> Iterator[ForwardPass]:
         self.model.eval()
-        for batch in HeldOut.of(rows, self.task.encoding, self.padding).batches():
+        for batch in self._held_out(rows).batches():
             yield run_model(self.model, self.task, batch, self.precision)
 
     def _forward(self, rows: pa.Table) -> Scored:

@@ -26,7 +26,11 @@ def resume_run(folder: RunFolder, overrides: Sequence[str], command: str) -> Run
     if results.get("status") == "finished" and not overrides:
         notice("This run is finished, and is left as it is.")
         return Run(folder.path, results)
-    composed = Composed(with_values(with_latest_hardware(folder.config(), results), overrides), [], folder.path)
+    saved = with_latest_hardware(folder.config(), results)
+    config = with_values(saved, overrides)
+    if (name := saved["model"].get("name")) and config["tokenizer"].get("name") == name:  # it moves with its model
+        config["tokenizer"]["name"] = config["model"]["name"]
+    composed = Composed(config, [], folder.path)
     sweep_folder = folder.path.parent if (folder.path.parent / SWEEP_FILE).is_file() else None
     with _as_launched_in(results.get("cwd", ".")):
         return run(with_stored_callbacks(composed), Launch(command, sweep_folder))

@@ -1,6 +1,6 @@
 """What training and prediction ask of every model: a Batch in, logits out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,8 +53,11 @@ class Model(nn.Module):
         layers = [name for name, layer in self.named_modules() if isinstance(layer, nn.Linear)]
         return {name: 0 for last in layers[-1:] for name, _ in self.get_submodule(last).named_parameters(last)}
 
+    def take_table_sizes(self, weights: Mapping[str, Tensor]) -> None:
+        """Resize any table of n-grams to these weights, which are about to be loaded."""
+
     def most_positions(self, trained_width: int) -> int | None:
-        """Return the most tokens that a causal model reads, given its padding's limit, or None for any number."""
+        """Return the most tokens that the model reads, given its padding's limit, or None for any number."""
         return None
 
     def check_inputs(self, batch: Batch) -> None:

@@ -1,6 +1,6 @@
 """A classifier of three members: a head on the backbone, one on n-gram embeddings, and one on n-gram counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,6 +50,13 @@ class NgramEnsemble(Assembler):
 
     def suit_optimizer(self, settings: dict[str, Any]) -> None:
         self.get_submodule("on_counts.head").suit_optimizer(settings)  # type: ignore[operator]
+
+    def take_table_sizes(self, weights: Mapping[str, Tensor]) -> None:
+        """The linear head has fewer rows the more labels there are, and under init_from keeps those that it had."""
+        head, earlier = self.get_submodule("on_counts.head"), weights.get("on_counts.head.weight")
+        same_columns = len({name.split(".")[1] for name in weights if name.startswith("backbones.")}) == head.fields
+        if earlier is not None and same_columns:
+            head.weight = nn.Parameter(earlier.new_zeros(len(earlier), len(head.bias)), head.weight.requires_grad)
 
     def label_weights(self) -> dict[str, int]:
         last = len(self.head) - 1

@@ -61,6 +61,7 @@ def _pretrained_needs(settings: Mapping[str, Any]) -> ModelNeeds:
         adapter=settings.get("adapter"),
         language=settings.get("language"),
         speech_task=settings.get("task"),
+        new_head=settings.get("head") != "auto" or settings.get("head_hidden") is not None,
     )
 
 
@@ -205,6 +206,7 @@ def pretrained(
     name: str,
     revision: str | None = None,
     dropout: Rate | None = None,
+    layerdrop: bool = False,
     pooling: Pooling = None,
     head_hidden: Count | None = None,
     adapter: bool | None = None,
@@ -230,11 +232,12 @@ def pretrained(
         _refuse("speech", **of_head)
     else:
         _refuse("data without audio", **for_speech)
+    require(dropout is not None or not layerdrop, "model.layerdrop cannot apply without a model.dropout.")
     require(
         head != "new" or sizes.encoding.target.labels,
         "model.head=new cannot apply: it is for classes, quantities and tags. Remove it.",
     )
-    checkpoint = Checkpoint(name, revision, dropout, "bfloat16" if dtype == "bf16" else dtype)
+    checkpoint = Checkpoint(name, revision, dropout, "bfloat16" if dtype == "bf16" else dtype, layerdrop)
     has_decoder = "decoder" in sizes.of_fields
     require(
         (has_decoder and sizes.features) or (language is None and task is None),

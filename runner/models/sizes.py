@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.encoding import Encoding
+from runner.data.fields.target import TargetField
 from runner.errors import require
 
 _MOST_LAYERS = 1000
@@ -29,6 +30,7 @@ class Sizes:
     packed: bool
     saved: Path | None = None  # the model/ folder, when weights are about to be loaded from it
     earlier_run: Path | None = None  # the model/ that init_from names, when the checkpoint was made from it
+    earlier_target: TargetField | None = None  # and what its outputs stand for
 
     @cached_property
     def of_fields(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Which settings make two launches the same run."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -27,7 +28,14 @@ def ranks_of(config: Mapping[str, Any]) -> int:
 
 def changed_keys(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     before, after = flatten(saved), flatten(now)
-    return [key for key in before | after if affects_results(key) and before.get(key) != after.get(key)]
+    changed = (key for key in before | after if affects_results(key) and before.get(key) != after.get(key))
+    return [key for key in changed if not _has_moved(key, before.get(key), after.get(key))]
+
+
+def _has_moved(key: str, then: Any, now: Any) -> bool:
+    """Tell whether a model's folder is gone, and another is named. A checkpoint has hashes of what it leaves out."""
+    is_gone = isinstance(then, str) and os.path.isabs(then) and not os.path.exists(then)
+    return key in ("model.name", "tokenizer.name", "init_from") and is_gone and os.path.isdir(str(now))
 
 
 def refuse_changes(

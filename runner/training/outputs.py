@@ -12,13 +12,18 @@ from runner.analysis.resampling import interval_over_rows
 from runner.console import excerpt, notice
 from runner.data.corpus import ID, Corpus
 from runner.models.base import Model
+from runner.models.pretrained.base import PretrainedModel
+from runner.models.pretrained.example import example_outputs
+from runner.models.weights import weights_to_store
 from runner.runs.atomic import replacing
 from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, to_json, write_yaml
+from runner.runs.hub_commits import commits_used_by
 from runner.runs.migrate import stamped
 from runner.runs.own_code import own_code
 from runner.runs.row_metrics import RowMetric, write_row_metrics
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.base import Findings, Scored, Task
+from runner.tasks.running import evaluating
 from runner.training.experiment import Prepared
 from runner.training.loggers import Logger
 
@@ -35,19 +40,17 @@ def write_model(
     with replacing(folder.model_dir) as draft:
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
-        facts = stamped({"data/digest": prepared.corpus.digest, **own_code(config)})
+        facts = stamped({"data/digest": prepared.corpus.digest, **own_code(config), **commits_used_by(config)})
         facts |= {"precision": precision, "calibration": task.calibration}
+        if isinstance(model, PretrainedModel):
+            with evaluating(model):
+                facts["example_outputs"] = example_outputs(model.network, sizes)
         (draft / MODEL_FACTS).write_text(
             to_json(facts | {"sizes": {"max_length": sizes.max_length, "packed": sizes.packed}})
         )
         prepared.encoding.save(draft)
         model.save_extras(draft)
-        # One copy of tied weights. They are cloned since safetensors refuses the views that cuDNN makes of an RNN's.
-        distinct = {(tensor.data_ptr(), tensor.shape): name for name, tensor in model.state_dict().items()}
-        weights = model.state_dict()
-        safetensors.torch.save_file(
-            {name: weights[name].cpu().contiguous().clone() for name in distinct.values()}, draft / MODEL_WEIGHTS
-        )
+        safetensors.torch.save_file(weights_to_store(model), draft / MODEL_WEIGHTS)
     prepared.experiment.logger.log_model(folder.model_dir)
 
 

@@ -177,7 +177,7 @@ class Case:
 
     def training_overrides(self):
         """Two epochs of a few steps each."""
-        steps = ["trainer.max_epochs=2", "padding.batch_size=10", "optim.lr=0.01"]
+        steps = ["trainer.max_epochs=2", "padding.batch_size=16", "optim.lr=0.01"]
         own = [line for line in self.more.split() if not line.startswith(("data.", "model.", "tokenizer"))]
         given = {line.partition("=")[0] for line in own}
         quiet = ["logger=none", "trainer.accelerator=cpu", "refresh.workers=0"]

@@ -103,11 +103,11 @@ def test_a_checkpoint_whose_names_do_not_match_is_refused(reviews, tmp_path):
         ("a A", "A a", [1, 0]),
         ("ham spam", "NEGATIVE POSITIVE", None),
         ("0 1", "0 1 2", None),
-        ("a b c", "a b", None),
+        ("a b c", "a b", [0, 1]),
     ],
 )
 def test_labels_match_by_name_and_else_by_position(ours, theirs, order):
-    assert match_labels(ours.split(), theirs.split())[0] == order
+    assert (list(match_labels(ours.split(), theirs.split())[0].values()) or None) == order
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ class ModelNeeds:
     decoder: bool = False  # the model writes an answer with a decoder of its own, and not as the rest of the prompt
     language: str | None = None  # what Whisper is told that it hears
     speech_task: str | None = None  # whether Whisper transcribes, or translates into English
+    new_head: bool = False  # the outputs of a checkpoint's trained head are not wanted
     saved_config: str | None = None  # under init_from, the folder of the earlier run's copy of the checkpoint's config
 
     def config(self) -> Any:

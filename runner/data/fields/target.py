@@ -1,6 +1,6 @@
 """The field that a task names. It encodes what is to be learned, and chooses the input fields that go with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 IGNORED = -100  # the label that the losses of torch and `transformers` leave out
+_NEW_CLASS_MARGIN = 2.0  # a new class starts this far below the mean logit of the trained ones
 
 
 class Skipped(NamedTuple):
@@ -56,6 +57,7 @@ class TargetField(Field, TargetReader):
     takes_sections: ClassVar[tuple[str, ...]] = ()  # of the config's `samples` and `generate`
     problem_type: ClassVar[str | None] = None  # as a sequence classifier of `transformers` names it, if one can serve
     can_average: ClassVar[bool] = False  # the mean of several models' predictions is a prediction too
+    labels_compete: ClassVar[bool] = False  # a softmax picks one of them
 
     @classmethod
     def input_fields(cls, fitting: Fitting) -> list[Field]:
@@ -126,13 +128,24 @@ class TargetField(Field, TargetReader):
         """The number of separate decisions that the loss is the mean of. Each gets that much less gradient."""
         return 1
 
+    def as_published(self, labels: list[str]) -> "TargetField":
+        """Return the target that a checkpoint's own head was trained on, given its labels."""
+        return replace(self, labels=labels)
+
     def copy_outputs(self, ours: "Tensor", theirs: "Tensor", earlier: "TargetField") -> bool:
-        """Copy the rows of an output layer's weight or bias for the labels that both runs have. Tell if any were."""
+        """Copy the rows of an output layer's weight or bias for the labels that both have. Tell if any were.
+
+        Where labels compete, a new one gets the mean of the trained rows, so that it cannot win before it is trained.
+        """
         shared = [label for label in self.labels if label in earlier.labels]
-        if type(earlier) is not type(self) or (len(ours), len(theirs)) != (len(self.labels), len(earlier.labels)):
+        fits = type(earlier) is type(self) and (len(ours), len(theirs)) == (len(self.labels), len(earlier.labels))
+        if not fits or len(shared) <= self.labels_compete:  # one logit of a softmax says nothing alone
             return False
-        ours[[self.labels.index(label) for label in shared]] = theirs[[earlier.labels.index(label) for label in shared]]
-        return bool(shared)
+        rows = theirs[[earlier.labels.index(label) for label in shared]]
+        if self.labels_compete:
+            ours[:] = rows.mean(0) - (_NEW_CLASS_MARGIN if ours.dim() == 1 else 0)
+        ours[[self.labels.index(label) for label in shared]] = rows.to(ours.dtype)
+        return True
 
     # What predicting and exporting ask.
 
@@ -143,10 +156,6 @@ class TargetField(Field, TargetReader):
     def activation(self, logits: "Tensor") -> "Tensor":
         """Turn the logits of an exported sequence classifier into predictions."""
         return logits
-
-    def end_ids(self) -> list[int]:
-        """Return the tokens that end an answer, where an export's own setting may be another."""
-        return []
 
     def chat_template(self) -> str | None:
         return None

@@ -88,7 +88,8 @@ class Location:
             if origin not in ("hub", "python"):
                 raise
             raise _unclear_splits(place, [Path(file.name).stem for file in found.files]) from None
-        announce(splits, "data")
+        if len(splits) > 1 or not self.context.only_scored:  # a file that is evaluated is no training split
+            announce(splits, "data")
         for split, folders in splits.items():
             if texts_under := named.get(split, found).texts_of_classes:
                 texts = [text for folder in folders for text in texts_under[folder]]

@@ -7,7 +7,7 @@ from runner.inference.export.folder import check_free
 from runner.inference.load import SavedModel, load_predictor
 
 
-def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> float:
+def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool, inexact: bool) -> float:
     """Write the export, and return the largest difference between its outputs and the trained model's."""
     require(
         saved.config["model"].get("_target_") == "runner.models.options.pretrained",
@@ -20,4 +20,4 @@ def export(saved: SavedModel, out: Path, adapter: bool, trust_code: bool) -> flo
     from runner.inference.export.huggingface import write  # imports torch, which the checks above do without
 
     with load_predictor(saved, trust_code) as predictor:
-        return write(saved, predictor, out, adapter)
+        return write(saved, predictor, out, adapter, inexact)

@@ -68,13 +68,18 @@ def _input_format(encoding: Encoding) -> list[str]:
 def _usage(model: Any, adapter: bool) -> str:
     auto, config = model.auto_class, model.network.config
     if adapter:
+        decoding = (
+            f'base.generation_config = GenerationConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}")\n'
+        )
         return (
-            f"from peft import PeftConfig, PeftModel\nfrom transformers import AutoConfig, {auto}, AutoTokenizer\n\n"
+            "from peft import PeftConfig, PeftModel\n"
+            f"from transformers import AutoConfig, {auto}, AutoTokenizer, GenerationConfig\n\n"
             "adapter = PeftConfig.from_pretrained(folder)\n"
             f"base = {auto}.from_pretrained(\n"
             "    adapter.base_model_name_or_path,\n    revision=adapter.revision,\n"
             f'    config=AutoConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}"),\n'
             f'    dtype="{model.checkpoint.dtype}",\n    ignore_mismatched_sizes=True,\n).float()\n'
+            f"{decoding if model.network.can_generate() else ''}"
             "model = PeftModel.from_pretrained(base, folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
     if auto not in _PIPELINES:

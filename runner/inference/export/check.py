@@ -11,12 +11,16 @@ from torch import Tensor
 
 from runner.data.fields.base import ExportExample
 from runner.data.padding import Longest
+from runner.errors import RunError
+from runner.inference.load import SavedModel
 from runner.inference.predictor import Predictor
 from runner.models.pretrained.classifier import Classifier
+from runner.models.pretrained.example import TEXTS, example_inputs, example_outputs
 from runner.models.sizes import Sizes
 
-_TEXTS = ["A short text.", "Zoë paid 3 euros for a good, if rather small, cup of tea!"]
 _LONGEST_EXAMPLE = 1024  # tokens; truncation is tried where the limit is below this
+# As shares of the largest output. The run may have been on another machine, whose kernels round otherwise.
+_ROUNDING = {torch.float32: 1e-3, torch.bfloat16: 1e-1}
 
 
 class Check(NamedTuple):
@@ -26,6 +30,18 @@ class Check(NamedTuple):
     @torch.no_grad()
     def difference(self, network: Any, tokenizer: Any) -> float:
         return float(np.abs(self.run(network, tokenizer).double().numpy() - self.expected).max())
+
+
+def check_against_run(saved: SavedModel, network: Any, sizes: Sizes) -> None:
+    """Refuse a network, just loaded, that does not give the outputs which it gave in its run, if those were stored."""
+    if stored := saved.facts.get("example_outputs"):
+        expected = np.array(stored, float)
+        difference = np.abs(example_outputs(network, sizes) - expected).max()
+        if not difference <= _ROUNDING[network.dtype] * max(1.0, np.abs(expected).max()):
+            raise RunError(
+                f"Nothing was exported: as loaded from {saved.folder}, the model's outputs differ by {difference:.2g} "
+                "from those that it gave in its run. Copy that folder again, or use the run's version of transformers."
+            )
 
 
 @torch.no_grad()
@@ -41,7 +57,7 @@ def make_check(predictor: Predictor, sizes: Sizes) -> Check:
 
 def _from_texts(predictor: Predictor, sizes: Sizes) -> Check:
     """Begin with texts, since a tokenizer's template and limit are part of a classifier's answers."""
-    encoding, texts, limit = sizes.encoding, list(_TEXTS), sizes.max_length or _LONGEST_EXAMPLE
+    encoding, texts, limit = sizes.encoding, list(TEXTS), sizes.max_length or _LONGEST_EXAMPLE
     if limit < _LONGEST_EXAMPLE and predictor.padding.truncate != "both":  # transformers cuts one end only
         texts.append(" ".join(["good", *["tea"] * limit, "bad"]))
     columns = [texts, texts[::-1]] if encoding.columns.pair else [texts]
@@ -61,12 +77,5 @@ def _from_example(predictor: Predictor, example: ExportExample) -> Check:
 
 
 def _from_tensors(trained: Any, sizes: Sizes) -> Check:
-    if features := sizes.features:
-        noise = np.random.default_rng(0).normal(0, 0.1, features.sample_rate).astype(np.float32)
-        inputs = dict(features.extractor(noise, sampling_rate=features.sample_rate, return_tensors="pt"))
-    else:
-        ids, _ = sizes.encoding.tokenizer.encode_chunk(pa.array(_TEXTS, pa.large_string()))
-        inputs = {"input_ids": torch.tensor(ids[None, : sizes.max_length].tolist())}
-    if trained.config.is_encoder_decoder:
-        inputs["decoder_input_ids"] = torch.tensor([[0, 1, 2]])
+    inputs = example_inputs(trained, sizes)
     return Check(trained(**inputs).logits.double().numpy(), lambda network, _: network(**inputs).logits)

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from runner.console import notice
 from runner.data.audio.alphabet import Alphabet
@@ -13,20 +12,19 @@ from runner.data.pretrained import load_pretrained, quiet
 from runner.data.tokenizers.subwords import Pretrained
 from runner.errors import RunError, UsageError, import_extra, require
 from runner.inference.export.card import ADAPTER_CONFIG_FOLDER, model_card
-from runner.inference.export.check import make_check
+from runner.inference.export.check import check_against_run, make_check
 from runner.inference.export.folder import drafted
 from runner.inference.load import SavedModel
 from runner.inference.predictor import Predictor
 from runner.models.precision import FLOAT32
-from runner.models.pretrained.base import PretrainedModel
+from runner.models.pretrained.base import PretrainedModel, generation_config
 from runner.models.pretrained.classifier import Classifier
 from runner.models.sizes import Sizes
-from runner.runs.folder import MODEL_FACTS
 
 _TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
 
 
-def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> float:
+def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool, inexact: bool) -> float:
     """Return the largest difference between the outputs of the export and of the trained model."""
     task, model = predictor.task, _exportable(predictor, adapter)
     require(
@@ -35,16 +33,22 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> 
         f"{model.checkpoint.name}. Leave the flag out, or train on an export of that run as model.name.",
     )
     sizes = saved.sizes(task)
-    model.to("cpu", torch.float32)  # merging an adapter in bf16 would change the answers
-    notes = task.calibration_notes(saved.folder / MODEL_FACTS)
-    predictor.precision, task.calibration = FLOAT32, {}
+    check_against_run(saved, model.cpu().network, sizes)
+    model.float()
+    predictor.precision = FLOAT32
     with quiet(), drafted(out) as draft:
         check = make_check(predictor, sizes)
-        if not adapter and _has_adapter(model):
-            model.network = model.network.merge_and_unload()
+        if not adapter:
+            model.merge_adapter()
         model.prepare_export(sizes)
-        if stop_ids := task.target.end_ids():
-            model.network.generation_config.eos_token_id = stop_ids
+        lost = task.export_calibration(model) if task.calibration else []
+        if predictor.padding.truncate == "both" and _truncates(predictor):
+            lost.append("padding.truncate=both, and keeps the start of a text that is too long")
+        about_lost = f"transformers has no {'. It has no '.join(lost)}."
+        require(inexact or not lost, f"The export would answer otherwise: {about_lost} To accept that, add --inexact.")
+        if task.always_writes:
+            network = model.network.get_base_model() if adapter else model.network
+            network.generation_config = generation_config(network.generation_config, task.search())
         _write_preprocessing(predictor, sizes, draft)
         if adapter:
             _write_adapter(model, draft)
@@ -57,10 +61,8 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool) -> 
                 f"Nothing was exported: the outputs differ from the trained model's by {difference:.2g}.{why}"
             )
         (draft / "README.md").write_text(model_card(saved, model, task.encoding, adapter), encoding="utf-8")
-    if predictor.padding.truncate == "both":
-        notice("transformers has no padding.truncate=both: it keeps the start of a text that is too long.")
-    for note in notes:
-        notice(note)
+    if lost:
+        notice(about_lost)
     return difference
 
 
@@ -81,22 +83,27 @@ def _exportable(predictor: Predictor, adapter: bool) -> PretrainedModel:
         "This model cannot be exported: with padding.mask=false, its answers depend on the padding.",
     )
     require(
-        not adapter or _has_adapter(model),
+        not adapter or model.has_adapter,
         "--adapter cannot apply: this model has no adapter. Leave the flag out, or train with model.lora.rank=8.",
     )
     return model
 
 
-def _has_adapter(model: PretrainedModel) -> bool:
-    return hasattr(model.network, "merge_and_unload")
+def _truncates(predictor: Predictor) -> bool:
+    """Taggers and language models split a long text, so the limit that they were trained with is not theirs."""
+    model: Any = predictor.model
+    takes_one_piece = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
+    return bool(takes_one_piece and predictor.padding.truncates and predictor.padding.limits[0] < NO_LIMIT)
 
 
 def _write_adapter(model: PretrainedModel, folder: Path) -> None:
     settings, name = model.network.active_peft_config, model.checkpoint.name
     settings.base_model_name_or_path = str(Path(name).resolve()) if Path(name).is_dir() else name
-    settings.revision = model.checkpoint.revision
+    settings.revision = model.base_commit or model.checkpoint.revision
     model.network.save_pretrained(folder, save_embedding_layers=False)  # "auto" would ask the hub
     model.network.config.save_pretrained(folder / ADAPTER_CONFIG_FOLDER)
+    if model.network.can_generate():
+        model.network.generation_config.save_pretrained(folder / ADAPTER_CONFIG_FOLDER)
 
 
 def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
@@ -106,7 +113,7 @@ def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
     base = load_pretrained(
         model.auto_class,
         model.checkpoint.name,
-        revision=model.checkpoint.revision,
+        revision=model.base_commit or model.checkpoint.revision,
         config=load_pretrained("AutoConfig", str(folder), subfolder=ADAPTER_CONFIG_FOLDER),
         dtype=model.checkpoint.dtype,  # the adapter was trained on weights that were rounded to it
         ignore_mismatched_sizes=True,
@@ -137,9 +144,7 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.network.config.get_text_config().pad_token_id)
     for field in predictor.task.encoding.inputs:
         field.prepare_export(tokenizer)
-    # Taggers and language models split a long text, so the limit that they were trained with is not theirs.
-    truncates = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
-    if truncates and padding.truncates and padding.limits[0] < NO_LIMIT:
+    if _truncates(predictor):
         tokenizer.model_max_length = int(padding.limits[0])
         side = "left" if padding.truncate == "tail" else "right"
         tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = side

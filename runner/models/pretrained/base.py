@@ -1,6 +1,7 @@
 """The base of every model that wraps a `transformers` network: loading, decoding, saving and export."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,18 +16,20 @@ from runner.data.batch import Padded
 from runner.data.pretrained import load_pretrained, transformers
 from runner.errors import require, some_names
 from runner.models.base import Model, roll
-from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits
+from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits, position_limit
 from runner.models.pretrained.dropout import QuickDropout
 from runner.models.search import Search
 from runner.models.sizes import Sizes
+from runner.runs.hub_commits import commit_of
 
 _NEW_WEIGHTS_FILE = "new_weights.json"
 _GENERATION_FILE = "generation_config.json"
+_COMMIT_FILE = "base_commit.txt"  # with it, model/ leaves out the weights under the adapter
 _NAMES_SHOWN = 6
 # DeBERTa v1's attention fills its bf16 scores with float32's lowest number.
 _OVERFLOWS_IN_AUTOCAST = "transformers.models.deberta.modeling_deberta.DisentangledSelfAttention"
 # What a checkpoint's generation_config says of its own tokens. Its sampling, beams and penalties are not used.
-_KEPT = ("decoder_start_token_id", "forced_bos_token_id", "suppress_tokens", "begin_suppress_tokens")
+_KEPT = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id", "suppress_tokens", "begin_suppress_tokens")
 
 
 class PretrainedModel(Model):
@@ -42,6 +45,8 @@ class PretrainedModel(Model):
     network: Any
     checkpoint: Checkpoint
     new_weights: set[str]  # the parameters of `network`, by their names there, that the checkpoint did not supply
+    base_commit: str | None = None  # the hub's commit that the other weights came from
+    base_hashes: dict[str, int] = {}  # of those that lie under an adapter, which model/ leaves out; set by `tune`
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_quick = self.quick_dropout and self.training and next(self.parameters()).is_cpu
@@ -69,6 +74,25 @@ class PretrainedModel(Model):
                 module.forward = MethodType(_without_autocast, module)  # as a method, it follows a deep copy
         self.network.train()  # it is loaded in evaluation mode, and Lightning keeps the mode that it finds
 
+    @property
+    def has_adapter(self) -> bool:
+        return hasattr(self.network, "merge_and_unload")
+
+    def merge_adapter(self) -> None:
+        """Add a LoRA adapter, if there is one, into the weights under it."""
+        if not self.has_adapter:
+            return
+        layers = [layer.base_layer for layer in self.network.modules() if hasattr(layer, "base_layer")]
+        uses = Counter(weight for _, weight in self.network.named_parameters(remove_duplicate=False))
+        for layer in layers:
+            if uses[layer.weight] > 1:  # or an adapter on the output layer would change the embedding too
+                layer.weight = nn.Parameter(layer.weight.detach().clone())
+                self.network.config.tie_word_embeddings = False
+        self.network = self.network.float().merge_and_unload()  # merging in bf16 would change the answers
+
+    def most_positions(self, trained_width: int) -> int | None:
+        return position_limit(self.network) if self.reads_text else None
+
     def fit_head(self, sizes: Sizes) -> str:
         """Adapt the head that was just loaded to the data, and return a sentence on it for the report, if any."""
         return ""
@@ -85,23 +109,30 @@ class PretrainedModel(Model):
         folder /= CONFIG_FOLDER
         self.network.config.save_pretrained(folder)
         (folder / _NEW_WEIGHTS_FILE).write_text(json.dumps(sorted(self.new_weights)))
+        if self.has_adapter and self.base_commit:
+            (folder / _COMMIT_FILE).write_text(self.base_commit)
         if self.network.can_generate():
             self.network.generation_config.to_json_file(folder / _GENERATION_FILE)
 
     def prepare_export(self, sizes: Sizes) -> None:
         """Change `network` so that it answers as this model does with no code of ours, or refuse with the reason."""
 
-    def _load_checkpoint(self, sizes: Sizes, config: Any) -> None:
-        name = self.checkpoint.name
-        self.network, found = load_pretrained(
+    def _from_pretrained(self, config: Any) -> tuple[Any, dict[str, Any]]:
+        """Return the checkpoint's network, and what `transformers` says of the weights that it found."""
+        return load_pretrained(  # type: ignore[no-any-return]
             self.auto_class,
-            name,
+            self.checkpoint.name,
             config=config,
-            revision=self.checkpoint.revision,
+            revision=self.base_commit or self.checkpoint.revision,
             dtype=getattr(torch, self.checkpoint.dtype),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
+
+    def _load_checkpoint(self, sizes: Sizes, config: Any) -> None:
+        name = self.checkpoint.name
+        self.base_commit = commit_of(name, self.checkpoint.revision)
+        self.network, found = self._from_pretrained(config)
         self.new_weights = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
         self._require_backbone(found["unexpected_keys"])
         about_head = self.fit_head(sizes)
@@ -130,7 +161,11 @@ class PretrainedModel(Model):
 
     def _rebuild(self, folder: Path, config: Any) -> None:
         library, dtype = transformers(), getattr(torch, self.checkpoint.dtype)
-        self.network = getattr(library, self.auto_class).from_config(config, dtype=dtype, trust_remote_code=False)
+        if (folder / _COMMIT_FILE).is_file():
+            self.base_commit = (folder / _COMMIT_FILE).read_text().strip()
+            self.network, _ = self._from_pretrained(config)
+        else:
+            self.network = getattr(library, self.auto_class).from_config(config, dtype=dtype, trust_remote_code=False)
         listed = folder / _NEW_WEIGHTS_FILE  # a model/ may have neither file
         self.new_weights = set(json.loads(listed.read_bytes())) if listed.is_file() else set()
         if (folder / _GENERATION_FILE).is_file():
@@ -166,25 +201,33 @@ def _layers(keys: Iterable[str]) -> str:
     return some_names(sorted({key.removesuffix(".weight").removesuffix(".bias") for key in keys}), _NAMES_SHOWN)
 
 
-def generate(network: Any, settings: Search, prompt_width: int, **inputs: Any) -> list[list[int]]:
-    """Return the tokens after the first `prompt_width` of each row. A row that stops early repeats a stop token."""
-    library = transformers()
-    network = network.get_base_model() if hasattr(network, "get_base_model") else network  # adapters stay in its layers
-    published = network.generation_config
-    sampling = {}
+def generation_config(published: Any, settings: Search) -> Any:
+    """Return the config under which `transformers` decodes with these settings, and no others of the checkpoint's."""
+    plain = transformers().GenerationConfig
+    general = vars(plain())
+    # Settings that the class does not know belong to one architecture, such as Whisper's languages.
+    kept = {name: value for name, value in vars(published).items() if name in _KEPT or name not in general}
+    kept.pop("_original_object_hash", None)
     if settings.temperature is not None:
-        sampling = {"temperature": float(settings.temperature), "top_p": settings.top_p, "top_k": 0}
-    # It is swapped in, since `generate` would fill the gaps of a config that is passed from the checkpoint's.
-    network.generation_config = library.GenerationConfig(
-        **{name: getattr(published, name, None) for name in _KEPT},
-        **sampling,
-        do_sample=bool(sampling),
+        kept |= {"temperature": float(settings.temperature), "top_p": settings.top_p, "top_k": 0}
+    return plain(
+        **kept,
+        do_sample=settings.temperature is not None,
         num_beams=settings.beams,
         max_new_tokens=settings.max_length,
         eos_token_id=settings.stop_ids,
         pad_token_id=settings.stop_ids[0],
         use_cache=True,
     )
+
+
+def generate(network: Any, settings: Search, prompt_width: int, **inputs: Any) -> list[list[int]]:
+    """Return the tokens after the first `prompt_width` of each row. A row that stops early repeats a stop token."""
+    library = transformers()
+    network = network.get_base_model() if hasattr(network, "get_base_model") else network  # adapters stay in its layers
+    published = network.generation_config
+    # It is swapped in, since `generate` would fill the gaps of a config that is passed from the checkpoint's.
+    network.generation_config = generation_config(published, settings)
     try:
         # Not the network's own method: Whisper's wraps this one to split long clips, and drops the stop token.
         written: list[list[int]] = library.GenerationMixin.generate(network, **inputs)[:, prompt_width:].tolist()

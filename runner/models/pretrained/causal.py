@@ -11,7 +11,7 @@ from runner.data.batch import Batch, Padded
 from runner.errors import require
 from runner.models.base import StepLosses, as_told, positions_of
 from runner.models.pretrained.base import PretrainedModel, generate
-from runner.models.pretrained.checkpoint import Checkpoint, position_limit
+from runner.models.pretrained.checkpoint import Checkpoint
 from runner.models.pretrained.step_losses import ends_in_its_output_layer, step_losses
 from runner.models.search import Search
 from runner.models.sizes import Sizes
@@ -34,9 +34,6 @@ class CausalModel(PretrainedModel):
         self.takes_positions = "position_ids" in inspect.signature(self.network.forward).parameters
         self.scores_target = "answers" in sizes.of_fields  # `speed_up` sets it for plain text too
         self.in_chunks = ends_in_its_output_layer(self.network)
-
-    def most_positions(self, trained_width: int) -> int | None:
-        return position_limit(self.network)
 
     def forward(self, batch: Batch) -> Tensor | StepLosses:
         (field,) = batch.fields.values()

@@ -11,7 +11,7 @@ from runner.models.sizes import Sizes
 
 CONFIG_FOLDER = "pretrained"  # inside a run's model/
 _KERNEL_SETTING = re.compile(r'(attn|experts)_implementation(_internal)?": (?!null)')  # we never save one
-_DROPOUT_SETTING = re.compile(r"dropout|pdrop|layerdrop")
+_DROPOUT_SETTING = re.compile(r"dropout|pdrop")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Checkpoint:
     revision: str | None = None
     dropout: float | None = None  # None: the checkpoint's own rates
     dtype: str = "float32"  # of the network's weights
+    layerdrop: bool = False  # `dropout` is also the rate at which whole layers are skipped
 
     def config(self, sizes: Sizes) -> Any:
         """Load the network's config. A trained model has its own copy, so that it needs no download."""
@@ -34,9 +35,11 @@ class Checkpoint:
             return config
         config = load_pretrained("AutoConfig", self.name, revision=self.revision)
         if self.dropout is not None:
+            skips_layers = self.layerdrop or self.dropout == 0  # no dropout means none of any kind
             for part in (config, *filter(None, (getattr(config, name, None) for name in config.sub_configs))):
                 for setting, value in part.to_dict().items():
-                    if _DROPOUT_SETTING.search(setting) and type(value) in (int, float):
+                    is_rate = skips_layers if "layerdrop" in setting else _DROPOUT_SETTING.search(setting)
+                    if is_rate and type(value) in (int, float):
                         setattr(part, setting, float(self.dropout))
         return config
 

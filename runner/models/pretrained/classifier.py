@@ -5,7 +5,7 @@ The checkpoint's head is kept where its task and its labels fit.
 
 import inspect
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -39,7 +39,9 @@ class LabelledModel(PretrainedModel):
         """
         config = checkpoint.config(sizes)
         self._labels, self._theirs = list(labels), [config.id2label[number] for number in sorted(config.id2label)]
-        self._order, self._matched_by = match_labels(self._labels, self._theirs)
+        # An earlier run's labels are its data's own, so even numbers are names there.
+        match = _match_names if sizes.earlier_target else match_labels
+        self._places, self._matched_by = match(self._labels, self._theirs)
         self._refusal = refusal or self._other_task(config, problem) or self._other_labels()
         self._had_head = self._has_our_class(config)
         if self._refusal:
@@ -64,18 +66,42 @@ class LabelledModel(PretrainedModel):
             parameter is weight and name in self.new_weights for name, parameter in self.network.named_parameters()
         )
 
+    @torch.no_grad()
     def fit_head(self, sizes: Sizes) -> str:
-        layer = self.output_layer
-        if self._order is not None and not self._refusal:
-            for name, weight in list(layer.named_parameters()):
-                setattr(layer, name, nn.Parameter(weight.detach()[self._order]))
-            layer.out_features = self.network.num_labels = len(self._labels)
-            self._name_outputs(self.network.config)
-            if self.keeps_head:
-                pairs = (f"{ours} = {self._theirs[at]}" for ours, at in zip(self._labels, self._order, strict=True))
-                return f"Its head is kept, with the labels matched by {self._matched_by}: {_listed(pairs)}."
+        """Start a new output layer, and copy into it the trained one's rows for the labels that the data has too."""
+        layer, target, new_before = self.output_layer, sizes.encoding.target, set(self.new_weights)
+        trained = dict(layer.named_parameters()) if self.keeps_head and not self._refusal else {}
+        for name, weight in list(layer.named_parameters()):
+            setattr(layer, name, nn.Parameter(weight.new_empty(len(self._labels), *weight.shape[1:])))
+        layer.out_features = self.network.num_labels = len(self._labels)
+        self._name_outputs(self.network.config)
         self.renew(layer)
-        return f"Its head is not kept: {self._refusal}." if self._had_head and self._refusal else ""
+        if layer.bias is not None and (prior := target.prior_logits(len(layer.bias))) is not None:
+            layer.bias.copy_(prior)
+        refusal = self._refusal or (self._copy_outputs(trained, sizes) if trained else None)
+        if refusal or not trained:
+            return f"Its head is not kept: {refusal}." if self._had_head and refusal else ""
+        pairs = _listed(f"{ours} = {self._theirs[at]}" for ours, at in self._places.items())
+        if new := [label for label in self._labels if label not in self._places]:
+            pairs += f". Only its outputs for these labels are new: {_listed(new)}"
+        else:
+            self.new_weights = new_before
+        return f"Its head is kept, with the labels matched by {self._matched_by}: {pairs}."
+
+    def _copy_outputs(self, trained: dict[str, Tensor], sizes: Sizes) -> str | None:
+        """Copy the trained weight and bias into the output layer, or say why they do not fit."""
+        layer, target = self.output_layer, sizes.encoding.target
+        as_ours = {place: label for label, place in self._places.items()}
+        spelled = [as_ours.get(place, label) for place, label in enumerate(self._theirs)]
+        earlier = sizes.earlier_target or target.as_published(spelled)
+        if (now := target.scaling()) and (then := earlier.scaling()):
+            if now.log != then.log:
+                return "data.target_scale changes the units"
+            means = [(now.mean[self._labels.index(label)], then.mean[place]) for place, label in as_ours.items()]
+            if layer.bias is None and any(ours != theirs for ours, theirs in means):
+                return "it has no bias to take up the targets' mean"
+        copied = [target.copy_outputs(getattr(layer, name), weight, earlier) for name, weight in trained.items()]
+        return None if all(copied) else self._about_labels()
 
     def _name_outputs(self, config: Any) -> None:
         config.id2label = dict(enumerate(self._labels))
@@ -96,24 +122,29 @@ class LabelledModel(PretrainedModel):
         return f"it was trained for {theirs}, and this is {problem}"
 
     def _other_labels(self) -> str | None:
-        if self._order is not None:
-            return None
+        return None if self._places else self._about_labels()
+
+    def _about_labels(self) -> str:
         return f"it has the labels {_listed(self._theirs)}, and the data has {_listed(self._labels)}"
 
 
-def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> tuple[list[int] | None, str]:
-    """Return the place of each of our labels among the checkpoint's, or None, and what they were matched by."""
-    for spelling in (str, str.casefold):
-        places = {spelling(label): place for place, label in enumerate(theirs)}
-        wanted = [spelling(label) for label in ours]
-        all_found = len(set(wanted) & places.keys()) == len(ours)
-        if all_found and len(places) == len(theirs) and (len(ours) == len(theirs) or _are_names(ours)):
-            return [places[label] for label in wanted], "name"
+def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> tuple[dict[str, int], str]:
+    """Return the checkpoint's place for each of our labels that it has, and what they were matched by."""
+    named = max((_match_names(ours, theirs, spelling)[0] for spelling in (str, str.casefold)), key=len)
+    if len(named) == len(ours) == len(theirs) or (named and _are_names(ours)):
+        return named, "name"
     if len(ours) != len(theirs) or (len(ours) > 1 and _are_names(ours) and _are_names(theirs)):
-        return None, ""
-    if all(map(_is_number, ours)):  # in the order of the numbers, where 10 comes after 9
-        return [sorted(ours, key=float).index(label) for label in ours], "position"
-    return list(range(len(ours))), "position"
+        return {}, ""
+    in_order = sorted(ours, key=float) if all(map(_is_number, ours)) else list(ours)  # 10 comes after 9
+    return {label: in_order.index(label) for label in ours}, "position"
+
+
+def _match_names(
+    ours: Sequence[str], theirs: Sequence[str], spelling: Callable[[str], str] = str
+) -> tuple[dict[str, int], str]:
+    places = {spelling(label): place for place, label in enumerate(theirs)}
+    are_distinct = len(places) == len(theirs) and len(set(map(spelling, ours))) == len(ours)
+    return {label: places[spelling(label)] for label in ours if are_distinct and spelling(label) in places}, "name"
 
 
 def _is_number(label: str) -> bool:
@@ -148,8 +179,6 @@ class Classifier(LabelledModel):
         super().__init__()
         encoding, target = sizes.encoding, sizes.encoding.target
         refusal = None if keep_head else "model.head=new"
-        if (scaling := target.scaling()) and scaling.log:
-            refusal = refusal or "data.target_scale=log changes the units"
         self.load_labelled(sizes, checkpoint, target.labels, target.problem_type, refusal)
         self.gives_log_odds = sizes.num_outputs == 1 and len(target.labels) == 2
         # XLNet classifies from the last position, whatever the mask says.
@@ -170,22 +199,6 @@ class Classifier(LabelledModel):
             inputs["token_type_ids"] = mask.new_tensor([0, *reversed(self.closing_types), 0])[from_end]
         logits: Tensor = self.network(**inputs, **self.settings).logits
         return logits.float().diff(dim=1) if self.gives_log_odds else logits
-
-    @torch.no_grad()
-    def fit_head(self, sizes: Sizes) -> str:
-        said, layer = super().fit_head(sizes), self.output_layer
-        target = sizes.encoding.target
-        if (scaling := target.scaling()) and self.keeps_head:  # it was trained in the data's own units
-            if layer.bias is None:
-                self.renew(layer)
-                return "Its head is not kept: it has no bias to take up the targets' mean."
-            scale = layer.weight.new_tensor(scaling.scale)
-            layer.weight /= scale[:, None]
-            layer.bias.copy_((layer.bias - layer.bias.new_tensor(scaling.mean)) / scale)
-        elif layer.bias is not None and not self.keeps_head:
-            prior = target.prior_logits(len(layer.bias))
-            layer.bias.copy_(layer.bias if prior is None else prior)
-        return said
 
     @torch.no_grad()
     def prepare_export(self, sizes: Sizes) -> None:

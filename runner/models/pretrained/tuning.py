@@ -11,6 +11,7 @@ from runner.models.base import Model
 from runner.models.options import Lora
 from runner.models.pretrained.base import PretrainedModel, pretrained_parts
 from runner.models.pretrained.classifier import LabelledModel
+from runner.models.weights import hashes_of_base
 
 _NEW_LAYER_SCALE = 40.0  # times optim.lr; layers that start from nothing have much further to go
 
@@ -79,6 +80,7 @@ def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], annou
         raise UsageError(
             f"model.lora.targets={lora.targets}: {error} This model's layers are called {known}."
         ) from None
+    part.base_hashes = hashes_of_base(part) if part.base_commit else {}
     if announce:
         trained, total = part.network.get_nb_trainable_parameters()
         notice(f"LoRA of rank {rank} trains {trained:,} of {total:,} parameters.")

@@ -91,9 +91,11 @@ class DecoderField(TargetField):
             f"model.name: {name} has to be told its languages by special tokens, which is not supported. Name a model "
             "of the T5 or BART family, such as google/mt5-small.",
         )
-        start = getattr(config, "decoder_start_token_id", None)
-        start = config.pad_token_id if start is None else start  # as T5 does
-        positions = getattr(config, "max_position_embeddings", None) or NO_LIMIT
+        decoder = config.get_text_config(decoder=True)
+        # Where the config names no start token, T5Gemma's decoder takes that of any text, and T5's the pad token.
+        starts = [(config, "decoder_start_token_id"), (decoder, "bos_token_id"), (config, "pad_token_id")]
+        start = next(token for part, name in starts if (token := getattr(part, name, None)) is not None)
+        positions = getattr(decoder, "max_position_embeddings", None) or NO_LIMIT
         return cls(columns, [], [start], positions, sorted(tokenizer.all_special_ids))
 
     @property
@@ -196,9 +198,6 @@ class DecoderField(TargetField):
             "these characters in the data.",
         )
         notice(f"{problem} Those rows are left out.")
-
-    def end_ids(self) -> list[int]:
-        return list(self.stop_ids)
 
     def joined_columns(self, columns: Columns) -> tuple[str, ...]:
         return columns.text if len(columns.text) > 1 else ()

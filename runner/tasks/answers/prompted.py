@@ -233,9 +233,6 @@ class AnswerField(TargetField):
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode([token for token in ids if token not in self.stop_ids])
 
-    def end_ids(self) -> list[int]:
-        return list(self.stop_ids)
-
     def joined_columns(self, columns: Columns) -> tuple[str, ...]:
         return columns.text if len(columns.text) > 1 else ()
 

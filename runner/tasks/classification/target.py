@@ -83,6 +83,7 @@ class ClassField(LabelField):
 
     takes_keys = ("labels", "positive", "drop_labels", "class_weights")
     problem_type = "single_label_classification"
+    labels_compete = True
 
     @classmethod
     def read_text(cls, cells: Cells, text: TargetText, keys: TargetKeys) -> Targets:
@@ -165,10 +166,16 @@ class ClassField(LabelField):
         return super().fits_head(outputs) or (outputs, len(self.labels)) == (1, 2)
 
     def copy_outputs(self, ours: "Tensor", theirs: "Tensor", earlier: TargetField) -> bool:
-        if type(earlier) is type(self) and len(ours) == len(theirs) == 1 and set(earlier.labels) == set(self.labels):
-            ours.copy_(theirs if earlier.labels == self.labels else -theirs)  # one logit stands for two classes
-            return True
-        return super().copy_outputs(ours, theirs, earlier)
+        """Go by way of a row for each class, where a single logit is the difference of two."""
+        import torch
+
+        if (len(theirs), len(earlier.labels)) == (1, 2):
+            theirs = torch.cat([-theirs, theirs]) / 2
+        if (len(ours), len(self.labels)) != (1, 2):
+            return super().copy_outputs(ours, theirs, earlier)
+        if copied := super().copy_outputs(both := torch.cat([ours, ours]), theirs, earlier):
+            ours.copy_(both.diff(dim=0))
+        return copied
 
     def decisions(self, kind: str, thresholds: dict[str, float]) -> Decisions:
         cuts = self._thresholds(thresholds)

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -100,13 +99,13 @@ class Classification(RowTask):
         found = {"calibration/temperature": temperature} if temperature else {}
         return found | {f"calibration/threshold/{label}": cut for label, cut in thresholds.items()}
 
-    def calibration_notes(self, stored_in: Path) -> list[str]:
-        notes = []
-        if temperature := self.calibration.get("temperature"):
-            notes.append(f"The export leaves out the fitted temperature. Divide its logits by {temperature:.6g}.")
-        if self.calibration.get("thresholds"):
-            notes.append(f"The export leaves out the fitted thresholds. They are in {stored_in}.")
-        return notes
+    @torch.no_grad()
+    def export_calibration(self, model: Any) -> list[str]:
+        for weight in model.output_layer.parameters():
+            weight.copy_(self.calibrated(weight))
+        if thresholds := self.calibration.get("thresholds"):
+            model.network.config.thresholds = thresholds
+        return ["calibrate.thresholds, and decides at 0.5 (an export has them in config.json)"] if thresholds else []
 
     def _rates(self) -> np.ndarray:
         return np.clip(self.target.rates, _LEAST_RATE, 1 - _LEAST_RATE)

@@ -1,6 +1,6 @@
 """Targets that are quantities. They are standardised, after log1p if `data.target_scale` asks for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -74,19 +74,20 @@ class QuantityField(TargetField):
     def scaling(self) -> Scaling:
         return Scaling(self.mean, self.scale, self.log)
 
+    def as_published(self, labels: list[str]) -> TargetField:
+        """A checkpoint's head answers in the data's own units."""
+        return replace(self, labels=labels, log=False, mean=[0.0] * len(labels), scale=[1.0] * len(labels))
+
     def copy_outputs(self, ours: "Tensor", theirs: "Tensor", earlier: TargetField) -> bool:
         """Convert the rows to this run's units, since each run standardises its targets by its own mean and scale."""
-        if not isinstance(earlier, QuantityField) or earlier.log != self.log:
+        if not isinstance(earlier, QuantityField) or earlier.log != self.log or len(theirs) != len(earlier.labels):
             return False
-        has_labels = (len(ours), len(theirs)) == (len(self.labels), len(earlier.labels))
-        if not has_labels or not set(self.labels) <= set(earlier.labels):
-            return False
-        places = [earlier.labels.index(label) for label in self.labels]
-        rows, mean, scale = theirs[places], theirs.new_tensor(self.mean), theirs.new_tensor(self.scale)
-        old_mean, old_scale = theirs.new_tensor(earlier.mean)[places], theirs.new_tensor(earlier.scale)[places]
-        is_bias = rows.dim() == 1
-        ours.copy_((rows * old_scale + old_mean - mean) / scale if is_bias else rows * (old_scale / scale)[:, None])
-        return True
+        converted = theirs.clone()
+        for row, label, mean, scale in zip(converted, earlier.labels, earlier.mean, earlier.scale, strict=True):
+            if label in self.labels:
+                place = self.labels.index(label)
+                row.mul_(scale).add_(mean - self.mean[place] if theirs.dim() == 1 else 0).div_(self.scale[place])
+        return super().copy_outputs(ours, converted, earlier)
 
     def _on_scale(self, rows: pa.Table) -> np.ndarray:
         return np.log1p(self.truth(rows)) if self.log else self.truth(rows)

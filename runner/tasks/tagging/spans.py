@@ -38,6 +38,30 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
     return entities
 
 
+def scheme_of(labels: Sequence[str]) -> list[str]:
+    """Return how these labels begin for an entity's first, inner, last and only word. IOB1 and its kin give nothing."""
+    starts = {tag[0]: tag[:2] for tag in labels if tag != OUTSIDE}
+    opened = {tag[2:] for tag in labels if tag[0] in _OPENING}
+    if "B" not in starts or any(tag[2:] not in opened for tag in labels if tag != OUTSIDE):
+        return []
+    inner = starts.get("M") or "I" + starts["B"][1:]
+    return [
+        starts["B"],
+        inner,
+        starts.get("E") or starts.get("L", inner),
+        starts.get("S") or starts.get("U", starts["B"]),
+    ]
+
+
+def in_scheme(tags: Sequence[str], scheme: Sequence[str]) -> list[str]:
+    """Write one sentence's entities in what `scheme_of` gave."""
+    (opening, inner, closing, only), written = scheme, [OUTSIDE] * len(tags)
+    for kind, first, end in find_entities(tags):
+        starts = [opening, *[inner] * (end - first - 2), closing] if end - first > 1 else [only]
+        written[first:end] = [start + kind for start in starts]
+    return written
+
+
 def _continues(before: str, tag: str) -> bool:
     return before[0] in "BIM" and tag[0] in "IMEL" and before[1:] == tag[1:]
 

@@ -111,7 +111,7 @@ class Tagging(Task):
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         truth, predicted = self.target.truth(rows), self.tags(scored)
         words = np.array([len(tags) for tags in truth])
-        accuracy = RowMetric.of("ratio", words - _mistakes(truth, predicted), words)
+        accuracy = RowMetric.of("ratio", words - _mistakes(truth, self.target.in_own_scheme(predicted)), words)
         return (entity_metrics(truth, predicted) if self.spans else {}) | {"accuracy": accuracy}
 
     def metrics(self, scored: Scored, rows: pa.Table) -> Metrics:
