@@ -1,5 +1,6 @@
 """Where a step of the product's own command goes: the time within a few of its functions, and the rest."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from torch.optim import adam
 
 from benchmarks.clock import own_time
 from benchmarks.ours.training import train
+from runner.data.tokenizers.ngrams import Ngrams
 from runner.models.recurrent import Recurrent
 from runner.training.loop.callback import RunCallback
 from runner.training.loop.datamodule import DataModule
@@ -18,8 +20,9 @@ from runner.training.loop.module import Module
 
 _PHASES = {
     "making the batch": (DataModule, "_fetch"),
+    "finding n-grams, which a run does in the background": (Ngrams, "matrices"),
     "seeding, learning rate": (Module, "on_train_batch_start"),
-    "forward: the GRU": (Recurrent, "forward"),
+    "forward: the RNN": (Recurrent, "forward"),
     "forward: embedding, pooling, loss": (Module, "training_step"),
     "backward": (Module, "backward"),
     "clipping": (Module, "configure_gradient_clipping"),
@@ -45,6 +48,8 @@ class _Stopwatch:
 
     def timed(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **named: Any) -> Any:
+            if threading.current_thread() is not threading.main_thread():
+                return function(*arguments, **named)
             self._lap()
             self._running.append(phase)
             result = function(*arguments, **named)

@@ -48,7 +48,8 @@ def bare_loop(repeat: int, overrides: list[str]) -> dict[str, Any]:
             ready.append((batch.map(lambda tensor: tensor.to(job.device)), rate, seed))
     model, task = job.model.to(job.device).train(), job.task
     parameters = list(model.parameters())
-    optimizer = torch.optim.AdamW(parameters, weight_decay=settings.optim.weight_decay, fused=True)
+    optimizer = torch.optim.AdamW(parameters, settings.optim.lr, weight_decay=settings.optim.weight_decay, fused=True)
+    model.suit_optimizer(optimizer.defaults)
     generator = torch.cuda.default_generators[0] if job.device == "cuda" else torch.default_generator
     with metered() as meter:
         for batch, rate, seed in ready:

@@ -2,7 +2,7 @@
 
 from benchmarks import inputs
 from benchmarks.report import Result, column, median, phase_table, speedup
-from benchmarks.rows.settings import BEST, SAME, toxic
+from benchmarks.rows.settings import BEST, SAME, shipped, toxic
 from benchmarks.sitting import Call, Sitting
 
 _RATE = "tokens/s"
@@ -44,16 +44,20 @@ def best_settings(sitting: Sitting) -> Result:
     samples = sitting.in_turn(
         {
             "ours": Call("ours.training:train", {"overrides": [*toxic(folder, sitting.device), *BEST]}),
+            "default": Call("ours.training:train", {"overrides": shipped(folder, sitting.device)}),
             "trainer": Call("peers.trainer_script:train", theirs),
         }
     )
-    work = "training, our best settings at no worse validation AUC"
-    line = speedup(work, _TRAINER, samples["ours"], samples["trainer"], 1.3, 2, _RATE)
-    line.qualifies = median(samples["ours"], "auc") >= median(samples["trainer"], "auc")
-    line.ours += f", AUC {median(samples['ours'], 'auc'):.4f}"
-    line.theirs += f", AUC {median(samples['trainer'], 'auc'):.4f}"
+    lines, their_auc = [], median(samples["trainer"], "auc")
+    for name, what, must, aim in (("ours", "our best settings", 1.3, 2), ("default", "the default model", 1, 2.5)):
+        work, auc = f"training, {what} at no worse validation AUC", median(samples[name], "auc")
+        line = speedup(work, _TRAINER, samples[name], samples["trainer"], must, aim, _RATE)
+        line.qualifies = auc >= their_auc
+        line.ours += f", AUC {auc:.4f}"
+        line.theirs += f", AUC {their_auc:.4f}"
+        lines.append(line)
     aucs = "; ".join(f"{name} {', '.join(f'{each:.4f}' for each in column(samples[name], 'auc'))}" for name in samples)
-    return Result([line], f"an epoch of {rows:,} comments with `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
+    return Result(lines, f"an epoch of {rows:,} comments. The best is `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
 
 
 def redrawn_smiles(sitting: Sitting) -> Result:
@@ -76,11 +80,11 @@ def redrawn_smiles(sitting: Sitting) -> Result:
 
 def profile(sitting: Sitting) -> Result:
     folder, rows = inputs.comments(sitting, sitting.size(12_800, 320))
-    overrides, steps = [*toxic(folder, sitting.device, min_count=1), *SAME], sitting.size(50, 3)
+    overrides, steps = shipped(folder, sitting.device), sitting.size(50, 3)
     samples = sitting.in_turn({"ours": Call("ours.phases:profile", {"overrides": overrides, "steps": steps})})
     return Result(
         [],
-        f"{steps} steps of the `training` row's run.",
+        f"{steps} steps of the default model on {rows:,} comments.",
         samples,
         phase_table("where a step's time goes", samples["ours"]),
     )

@@ -43,7 +43,7 @@ class NgramEmbedding(nn.Module):
         arrays = {}
         for name, matrix in self.finder.matrices(ids, len(self.weight), text_rows).items():
             arrays |= bags(name, matrix)
-            if self.training:
+            if torch.is_grad_enabled():  # not the layer's mode, which validation changes under a background thread
                 arrays |= bags(f"{name}_transposed", matrix.tocsc())
         device = tokens.values.device
         return tokens.with_derived({name: torch.as_tensor(array, device=device) for name, array in arrays.items()})

@@ -91,10 +91,10 @@ def test_the_quick_gradient_of_the_tables_is_that_of_torch(reviews):
         model, _, batch = built(prepared)
 
     def gradients(training):
-        model.train(training)  # only in training is the transposed matrix made
-        fields = {name: model.prepare(field) for name, field in batch.fields.items()}
+        with torch.set_grad_enabled(training):  # without it, no transposed matrix is made
+            fields = {name: model.prepare(field) for name, field in batch.fields.items()}
         assert ("steps_transposed_rows" in fields["title"].derived) == training
-        members = model.train()(replace(batch, fields=fields)).members
+        members = model(replace(batch, fields=fields)).members
         tables = [model.front.ngrams.weight, model.on_counts["head"].weight]
         return torch.autograd.grad(torch.stack(members).square().sum(), tables)
 
