@@ -57,7 +57,7 @@ def best_settings(sitting: Sitting) -> Result:
         line.theirs += f", AUC {their_auc:.4f}"
         lines.append(line)
     aucs = "; ".join(f"{name} {', '.join(f'{each:.4f}' for each in column(samples[name], 'auc'))}" for name in samples)
-    return Result(lines, f"an epoch of {rows:,} comments. The best is `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
+    return Result(lines, f"an epoch of {rows:,} comments. Best: `{' '.join(BEST)}`. AUC by seed: {aucs}.", samples)
 
 
 def redrawn_smiles(sitting: Sitting) -> Result:
