@@ -5,8 +5,8 @@ import copy
 import pytest
 import torch
 from contract_cases import CASES, Case
-from forks import forked
-from support import TINY, prepare, refuse, repeatable, slow_but, table, train
+from rank_support import succeed_as_ranks
+from support import TINY, prepare, refuse, repeatable, slow_but, succeed, table, train
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 from runner.data.padding.collate import collate
@@ -16,9 +16,8 @@ from runner.training.loop.state import RunState
 
 DEFAULT, PRETRAINED_LM = Case("classes", "gru"), Case("text", "gpt2 writer", "model.dropout=0.1")
 PACKED = Case("text", "transformer", "padding=packed padding.max_length=16")
-EVERY_CASE = pytest.mark.parametrize(
-    "case", slow_but([DEFAULT, PRETRAINED_LM, PACKED, *CASES[1:]], DEFAULT, PRETRAINED_LM, PACKED), ids=str
-)
+QUICK = DEFAULT, PRETRAINED_LM, PACKED
+EVERY_CASE = pytest.mark.parametrize("case", slow_but(list(dict.fromkeys([*QUICK, *CASES])), *QUICK), ids=str)
 
 
 def own(name):
@@ -48,7 +47,7 @@ def test_the_tasks_loss_gives_the_default_step_and_rdrop_adds_a_gap(case, tmp_pa
     default, plain, rdrop = steps(case.overrides(tmp_path), own("plain"), "objective=rdrop")
     assert plain[0]["task"] == default[0]["loss"] and torch.equal(plain[1], default[1])
     assert 0 <= rdrop[0]["gap"] < float("inf") and rdrop[1].isfinite().all()
-    assert rdrop[0]["gap"] > 0 or case not in (DEFAULT, PRETRAINED_LM, PACKED)
+    assert rdrop[0]["gap"] > 0 or case not in QUICK
 
 
 def test_the_objective_decides_what_every_head_learns(tmp_path):
@@ -110,8 +109,8 @@ def test_accumulation_and_ranks_give_the_terms_of_one_large_batch(case, tmp_path
     }
     logged = []
     for name, way in ways.items():
-        outcome = forked(*overrides, *way, f"hydra.run.dir={tmp_path / name}")
-        assert outcome.code == 0, outcome.err
+        command = [*overrides, *way, f"hydra.run.dir={tmp_path / name}"]
+        succeed_as_ranks(2, *command) if "trainer.devices=2" in way else succeed(*command)
         points = [point for point in RunFolder(tmp_path / name).metrics() if "train/loss" in point]
         logged.append([point[key] for point in points for key in ("train/one", "train/size", "train/grad_norm")])
     assert len(logged[0]) == 6 and logged[0][0] == 1 and logged[1:] == [pytest.approx(logged[0], rel=1e-4)] * 3
