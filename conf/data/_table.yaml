@@ -35,10 +35,14 @@ target_scale: linear  # `log` learns log(1 + target). Results stay in the file's
 val_size: null  # The share of rows held out where there is no validation split. By default it is 0.1.
 test_size: null  # The same for the test split.
 split_seed: 0  # Seeds the split.
+split_column: auto  # The column that names each row's split. `auto` takes one that holds only split names, and null none.
 order_by: null  # Hold out the latest rows, by this column of numbers or ISO dates.
 folds: null  # The number of folds for cross-validation.
 fold: null  # The fold that is the test split, from 0.
 limit: null  # Use only this many rows. If the data comes with splits, the limit applies to each.
+exclude: null  # A table whose column `id` lists rows to leave out of training. No held-out row is dropped, and no row moves.
+copies: alike  # Inputs that differ only in case or spaces stay in one split. With `exact`, only equal ones do.
+hold_out_seen: false  # Let the held-out splits have rows that the run under `init_from` trained on.
 drop_copies: false  # Leave out training rows whose input the data's own validation or test rows repeat.
 epoch_rows: null  # The rows in an epoch. By default it has all training rows.
 window_rows: 100000  # How many rows are transformed and arranged into batches together.

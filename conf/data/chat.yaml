@@ -15,7 +15,7 @@ data:
   roles: {}  # What unknown roles stand for, as in `{tool: user}`.
   stream: false  # Read the conversations as training goes.
   sources: {}  # Sources to mix, each with its own `path` and `weight`, as under data=text.
-  weight: null  # This and the next nine keys are for streams and mixtures. `null` takes the default of data=text.
+  weight: null  # This and the next ten keys are for streams and mixtures. `null` takes the default of data=text.
   mix_by: null
   on_end: null
   eval_rows: null
@@ -23,6 +23,7 @@ data:
   retries: null
   retry_wait_s: null
   window_scale: null
+  shuffle_gb: null
   split_by: input
   hash_files: true
   suggested:

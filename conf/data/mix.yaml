@@ -29,6 +29,10 @@ data:
   epoch_rows: null
   split_seed: 0
   limit: null
+  split_column: auto
+  exclude: null
+  copies: alike
+  hold_out_seen: false
   drop_copies: false
   exact_spelling: false
   window_scale: null

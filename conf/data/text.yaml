@@ -38,8 +38,11 @@ data:
   split_seed: 0
   split_by: input  # `trimmed` splits by each text without the white space around it, or by a conversation's opening alone.
   limit: null
+  copies: alike
+  hold_out_seen: false
   drop_copies: false
   window_scale: null  # A window holds this many times 4 MB. By default it grows with the ranks and the accumulation.
+  shuffle_gb: 2.0  # A large local source with up to this much text is copied to the cache, to be sampled and shuffled as a whole.
   hash_files: true  # Hash large local files at the start, so that a resume notices an edit.
   retries: 8  # How often in a row a failed remote read is tried again.
   retry_wait_s: 1.0  # The first wait, which doubles with each retry.

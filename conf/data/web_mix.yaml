@@ -47,8 +47,11 @@ data:
   split_seed: 0
   split_by: input
   limit: null
+  copies: alike
+  hold_out_seen: false
   drop_copies: false
   window_scale: null
+  shuffle_gb: 2.0
   hash_files: true
   retries: 8
   retry_wait_s: 1.0

@@ -12,6 +12,7 @@ from runner.data.context import Context
 from runner.data.encoding import Encoding
 from runner.data.fields.needs import ModelNeeds
 from runner.data.fields.target import TargetField
+from runner.data.seen import Record
 from runner.data.source import Source
 from runner.data.tokenizers.base import Tokenizer
 from runner.errors import Between, UsageError, nearest, require
@@ -46,11 +47,11 @@ def _own_task(config: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     return target, arguments_for(target, values, "data.task", supplied=("encoding",), deferred=True)
 
 
-def build_source(config: dict[str, Any], rows: Any = None) -> Any:
-    """Build the `data` section. `rows` is what was passed as `data=` from Python."""
+def build_source(config: dict[str, Any], rows: Any = None, earlier: Record | None = None) -> Any:
+    """Build the `data` section. `rows` was passed as `data=` from Python, and `earlier` is of the run's ancestors."""
     own = _own_task(config)
     reader = partial(target_reader, own=getattr(own[0], "target_field", None) if own else None)
-    context = Context(Cache(config["cache_dir"]), rows=rows, target_reader=reader)
+    context = Context(Cache(config["cache_dir"]), rows=rows, target_reader=reader, earlier=earlier or Record())
     values = config["data"] | ({"task": own[0].kind} if own else {})
     target = locate(values.get("_target_"), "data._target_")
     if isinstance(target, type) and issubclass(target, Source):

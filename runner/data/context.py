@@ -1,6 +1,5 @@
 """What a source is told about the run that opens it. None of this is a key under `data`."""
 
-import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,19 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.data.cache import Cache
+from runner.data.seen import Record
 from runner.errors import UsageError
-
-
-def _built_in_reader(kind: str | None) -> Any:
-    return importlib.import_module("runner.tasks.kinds").target_reader(kind)
 
 
 @dataclass(frozen=True)
 class Context:
     cache: Cache = field(default_factory=lambda: Cache("~/.cache/runner"))
     rows: Any = field(default=None, compare=False, repr=False)  # what was passed as `data=`, in place of data.path
-    # From data.task, which may be None, to the TargetReader of that task.
-    target_reader: Callable[[str | None], Any] = field(default=_built_in_reader, compare=False, repr=False)
+    # From data.task, which may be None, to the TargetReader of that task. Without it, only inputs can be read.
+    target_reader: Callable[[str | None], Any] | None = field(default=None, compare=False, repr=False)
+
+    earlier: Record = field(default=Record(), compare=False, repr=False)  # the rows of the runs under init_from
 
     # For one of the sources of a mixture or a stream: its name, and where its keys stand in the config.
     member: str | None = None

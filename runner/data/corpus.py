@@ -18,7 +18,8 @@ from runner.data.audio.normalize import Normalizer
 from runner.data.cache import digest_texts
 from runner.data.scratch import slices
 from runner.data.seeds import Purpose, generator
-from runner.data.split import as_plain_text
+from runner.data.seen import SPLIT, UNIT, Record, RowHashes
+from runner.data.split import TEST, VAL, as_plain_text
 from runner.errors import UsageError
 
 ID = "_id"  # string: the row's name in predictions.csv and in messages
@@ -112,6 +113,9 @@ class Corpus(ABC):
     positive: str | None = None  # the class that a binary task scores
     speech: Speech | None = None  # where there is a column of clips
     own_types: dict[str, pa.DataType] | None = None  # of the columns that are held as text, once a transform has asked
+    hashes: RowHashes | None = None  # of the rows of all splits; None for a source of the user's own
+    earlier: Record = field(default_factory=Record)  # the rows of the runs that this one descends from
+    split_facts: dict[str, Any] = field(default_factory=dict)  # further keys of results.json
 
     @abstractmethod
     def window(self, request: WindowRequest) -> RowWindow:
@@ -126,6 +130,12 @@ class Corpus(ABC):
         """Count the training rows of each source, so that each row can have a place for its loss."""
         return {"": len(self.train)}
 
+    def groups(self, split: Literal["val", "test"]) -> np.ndarray | None:
+        """Return uint64 [rows], equal for the rows of one data.group, or None if that key is not set."""
+        if self.hashes is None or UNIT not in self.hashes.table.column_names:
+            return None
+        return self.hashes[UNIT][self.hashes[SPLIT] == (VAL if split == "val" else TEST)][: len(getattr(self, split))]
+
     def judge_samples(self, samples: list[str]) -> dict[str, float | None]:
         """Return scores for what a language model wrote, where the data has a way to tell."""
         return {}
@@ -139,15 +149,16 @@ class Corpus(ABC):
             "data/train_rows": self.epoch_rows if self.streamed else len(self.train),
             "data/val_rows": len(self.val),
             "data/test_rows": len(self.test),
-            "data/val_digest": self._scored_digest(self.val),
-            "data/test_digest": self._scored_digest(self.test),
+            "data/val_digest": self.scored_digest(self.val),
+            "data/test_digest": self.scored_digest(self.test),
             **({} if self.positive is None else {"data/positive": self.positive}),
+            **self.split_facts,
             "data/dropped_rows": sum(self.dropped.values()),
             **{f"data/dropped/{reason}": count for reason, count in self.dropped.items()},
             **{f"data/{name}_hours": float(np.sum(rows[SECONDS].to_numpy())) / 3600 for name, rows in clips.items()},
         }
 
-    def _scored_digest(self, rows: pa.Table) -> str:
+    def scored_digest(self, rows: pa.Table) -> str:
         """Digest what a score is measured against, whatever columns the model reads."""
         columns = [rows[name] for name in (ID, *(self.columns.target or self.columns.text))]
         return digest_texts(as_plain_text(column[part]) for column in columns for part in slices(len(rows)))[:16]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from runner.console import muted, notice
@@ -20,18 +21,20 @@ from runner.data.parsers.clips import Audio, clips_at
 from runner.data.parsers.table import Table
 from runner.data.parsers.tagged import TaggedSentences
 from runner.data.parsers.text import Text
+from runner.data.seen import SPLIT, RowHashes, file_mark
 from runner.data.source import ColumnNames, Label, Source, listed
 from runner.data.split import TEST, TRAIN
 from runner.data.streams.passes import with_source
 from runner.data.streams.survey import survey_files
-from runner.data.streams.tables import with_names
+from runner.data.streams.tables import hashes_with_names, with_names
 from runner.errors import require
 
 # These say where the training data lies, or matter in training only. A new file need not have their columns.
 _KEYS_OF_TRAINING = (
     *("val_path", "test_path", "files", "hub", "hub_files", "subset", "split", "revision", "fallback", "sample"),
     *("group", "row_weight", "order_by", "class_weights", "positive", "weight", "mix_by", "on_end", "window_scale"),
-    *("stream", "eval_rows", "eval_mb", "retries", "retry_wait_s", "split_by", "hash_files"),
+    *("stream", "eval_rows", "eval_mb", "retries", "retry_wait_s", "split_by", "hash_files", "shuffle_gb"),
+    *("split_column", "exclude"),
 )
 
 
@@ -119,10 +122,10 @@ class LabelledRows(NewRows):
 
     def read_labelled(
         self, source: object, path: str, encoding: Encoding, trained_on: Mapping[str, Any], scratch: Path
-    ) -> pa.Table:
+    ) -> tuple[pa.Table, RowHashes]:
         """Read a file with the run's own `source`, so that its targets mean what they meant in training.
 
-        The rows come under the model's names for its columns, and may lie in `scratch`.
+        The rows and their hashes come under the model's names for its columns, and may lie in `scratch`.
         """
         name = trained_on.get("_target_")
         require(isinstance(source, Source), f"evaluate cannot read a file for {name}, which is no subclass of Source.")
@@ -142,33 +145,44 @@ class LabelledRows(NewRows):
         if trained_on.get("task") in (None, encoding.task):  # only a task of the user's own looks at further columns
             keys["extra"] = None
         dropped = [*first.drop_labels, *listed(self.drop_labels)]
-        corpus, rows = _open_whole(first.with_keys(**keys | self.given() | {"drop_labels": dropped}), path, scratch)
+        corpus, split, files = _open_whole(
+            first.with_keys(**keys | self.given() | {"drop_labels": dropped}), path, scratch
+        )
         for role in (*Audio.input_keys, "target"):
             theirs, ours = getattr(corpus.columns, role), getattr(encoding.columns, role)
             require(len(theirs) == len(ours), f"data.{role}: the model has {len(ours)} such columns: {list(ours)}.")
-        return with_names(rows, corpus.columns, encoding.columns, renames)
+        assert corpus.hashes is not None
+        hashes = hashes_with_names(corpus.hashes, corpus.columns, encoding.columns)
+        hashes = replace(hashes, table=hashes.table.filter(hashes[SPLIT] == split), streamed=files)
+        return with_names(
+            corpus.test if split == TEST else corpus.train, corpus.columns, encoding.columns, renames
+        ), hashes
 
-    def _texts(self, source: Text, path: str, columns: Columns, is_mixed: bool) -> pa.Table:
+    def _texts(self, source: Text, path: str, columns: Columns, is_mixed: bool) -> tuple[pa.Table, RowHashes]:
         context = replace(source.context, member="text", key="data")
         source = source.with_keys(**self.given(), context=context)
-        survey = survey_files(source, TEST, find_texts(path, "FILE").files, math.inf)
+        files = find_texts(path, "FILE").files
+        survey = survey_files(source, TEST, files, math.inf)
         require(survey.texts, f"{path} has no text to score.")
         rows = source.rows_of(survey.texts, survey.ids).rename_columns([*columns.text, ID])
-        return rows if is_mixed else with_source(rows, context.member)
+        hashes = source.row_hashes(rows, columns, np.ones(len(rows), bool), context.cache.scratch)
+        hashes = replace(hashes, streamed=[*map(file_mark, files)])
+        return rows if is_mixed else with_source(rows, context.member), hashes
 
 
-def _open_whole(source: Source, path: str, scratch: Path) -> tuple[Corpus, pa.Table]:
-    """Return the corpus at `path`, and the rows of its test split, or all its rows if it has no splits."""
+def _open_whole(source: Source, path: str, scratch: Path) -> tuple[Corpus, int, list[str]]:
+    """Return the corpus at `path`, the split to score, and the marks of its files. Without splits, all is TRAIN."""
     with muted():
-        splits = source.locate(scratch)[1].keys()
+        files = source.locate(scratch)[1]
+    splits, marks = files.keys(), [file_mark(file) for file in files.get(TEST) or files[TRAIN]]
     require(TEST in splits or splits == {TRAIN}, f"{path} holds several splits, and no test split. Name one file.")
     corpus = source.open()
     if TEST in splits:
         require(len(corpus.test), f"The test split in {path} has no labelled rows to score. Name a file that has some.")
-        return corpus, corpus.test
+        return corpus, TEST, marks
     require(
         not len(corpus.val) + len(corpus.test),
         f"{type(source).__name__} holds rows out by itself, so evaluate would not score the whole file.",
     )
     require(len(corpus.train), f"{path} has no labelled rows to score.")
-    return corpus, corpus.train
+    return corpus, TRAIN, marks

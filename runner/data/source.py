@@ -26,12 +26,15 @@ from runner.data.files.locate.listing import check_url
 from runner.data.files.locate.split_names import PATH_KEYS, FilesBySplit
 from runner.data.files.request import Unit
 from runner.data.rows.cells import Cells, all_left_out, is_blank, spelled_alike, tidy_names
+from runner.data.rows.exclude import Exclusions
 from runner.data.rows.file_cells import open_reader, read_files
 from runner.data.rows.location import Location
 from runner.data.rows.parsed import Parsed, Stored, Summary, first_places, in_cache, in_scratch
+from runner.data.rows.split_column import take_split_column
 from runner.data.rows.splitting import GROUP, LEFT_OUT, Splitting
 from runner.data.rows.target_reader import TargetKeys, TargetReader, Targets
 from runner.data.scratch import slices
+from runner.data.seen import RowHashes
 from runner.data.split import TRAIN, hash_rows
 from runner.data.streams.mixture import OnEnd, check_count, check_weights
 from runner.data.streams.tables import mix_tables
@@ -44,7 +47,7 @@ _OWN = "text"  # in a mixture, the name of the source whose keys stand directly 
 _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows", "weight", "on_end", "mix_by", "window_scale")
 _KEYS_OF_MIXTURES = ("weight", "mix_by", "on_end", "window_scale")
 _KEYS_OF_ONE_PLACE = ("weight", "val_path", "test_path", "files", "subset", "split", "revision")
-_ALWAYS_SHARED = ("val_size", "test_size", "on_end")
+_ALWAYS_SHARED = ("val_size", "test_size", "on_end", "split_column")
 
 
 def listed(names: ColumnNames) -> list[str | int]:
@@ -76,6 +79,7 @@ class Member(ReadOptions):
     target: ColumnNames = None
     id: str | int | None = None
     group: ColumnNames = None
+    split_column: str | int | None = None
     row_weight: str | int | None = None
     label_separator: str | None = None
     drop_labels: list[Label] | None = None
@@ -99,6 +103,7 @@ class Source(ReadOptions, Splitting, Location):
     id: str | int | None = None
     group: ColumnNames = None
     row_weight: str | int | None = None
+    exclude: str | None = None
     drop_blank: bool = False
     exact_spelling: bool = False
 
@@ -134,7 +139,8 @@ class Source(ReadOptions, Splitting, Location):
             require(getattr(self, key) != "", f"{self.context.key}.{key} is empty. Give it a value, or set it to null.")
             check_url(getattr(self, key), f"{self.context.key}.{key}")
         require(self.label_separator != "", "data.label_separator is empty. Give what stands between two labels.")
-        self.target_reader.check(self.target_keys(), self.named_columns())
+        if self.context.target_reader:
+            self.target_reader.check(self.target_keys(), self.named_columns())
         if self.context.member is not None:
             return
         if self.sources or self.is_streamed:
@@ -163,7 +169,7 @@ class Source(ReadOptions, Splitting, Location):
 
     @property
     def target_reader(self) -> type[TargetReader]:
-        return self.context.target_reader(self.task)
+        return self.context.target_reader(self.task) if self.context.target_reader else TargetReader
 
     def target_keys(self) -> TargetKeys:
         names = ("task", "labels", "label_separator", "positive", "drop_labels", "class_weights", "target_scale")
@@ -175,6 +181,9 @@ class Source(ReadOptions, Splitting, Location):
 
     def read_options(self) -> ReadOptions:
         return ReadOptions.of(self)
+
+    def exclusions(self) -> Exclusions | None:
+        return None if self.exclude is None else Exclusions.read(self.exclude)
 
     def members(self) -> dict[str, Self]:
         """Return the sources of a mixture or a stream, each as a source of this kind with its own keys.
@@ -215,7 +224,7 @@ class Source(ReadOptions, Splitting, Location):
             return
         self.refuse_keys(_KEYS_OF_ONE_PLACE, "needs data.path. Set it under data.sources.NAME instead.")
         set_by_all = set.intersection(*(set(member.given()) for member in self.sources.values()))
-        self.refuse_keys(set_by_all - {"on_end"}, "cannot apply: every source sets its own. Remove it.")
+        self.refuse_keys(set_by_all - {"on_end", "split_column"}, "cannot apply: every source sets its own. Remove it.")
 
     # The steps that a parser may override
 
@@ -273,9 +282,11 @@ class Source(ReadOptions, Splitting, Location):
             )
 
             def parse() -> Parsed:
-                cells = self.target_reader.expand(self.read_cells(files))
+                cells = self.read_cells(files)
                 require(len(cells.table) > 0, f"{files[TRAIN][0]} has no rows. Check data.path.")
-                return self.parse(cells)
+                if self.split_column is not None:
+                    take_split_column(cells, self.split_column)
+                return self.parse(self.target_reader.expand(cells))
 
             context = self.context
             if (version := self.code_version()) is None or not self.target_reader.is_built_in():
@@ -284,10 +295,12 @@ class Source(ReadOptions, Splitting, Location):
                 key.name: repr(getattr(self, key.name)) for key in fields(self) if key.name not in _NO_EFFECT_ON_ROWS
             }
             settings = [type(self).__name__, version, keys, context.only_scored, context.trained_labels]
+            settings += [context.member, context.earlier.digest(), (excluded := self.exclusions()) and excluded.digest]
             return self.corpus(in_cache(context.cache, files, Path(folder), settings, parse), origin)
 
     def parse(self, cells: Cells) -> Parsed:
         """Turn cells into targets, numbers and splits. Only arrays of one byte a row are whole in memory."""
+        require(self.context.target_reader, f"{type(self).__name__} knows no task. Name it as data._target_.")
         columns = _columns_of(cells)
         beside = (*cells.names("data.group"), *cells.names("data.extra"), *cells.names("data.order_by"))
         if reserved := sorted({*columns.used, *beside} & {ID, ROW, SOURCE, SECONDS, GROUP, WEIGHT}):
@@ -304,10 +317,15 @@ class Source(ReadOptions, Splitting, Location):
 
         rows, unusable = self.clean(rows, columns)
         usable = self._count_left_out(cells, rows, columns, {**targets.left_out, **unusable})
+        hashed = self._for_hashing(cells, rows, columns)
         if self.context.only_scored:
             splits = np.where(usable, cells.official_split, LEFT_OUT)
+            hashes = self.row_hashes(hashed, columns, usable, cells.scratch)
         else:
-            splits = self.split_rows(cells, self._for_hashing(cells, rows, columns), columns, targets.classes, usable)
+            splits, hashes = self.split_rows(cells, hashed, columns, targets.classes, usable, self.context.earlier)
+            if exclusions := self.exclusions():  # after the split, so that no other row moves
+                excluded = exclusions.rows(cells, splits, self.context.member)
+                splits[excluded], cells.dropped["excluded"] = LEFT_OUT, int(excluded.sum())
             require(
                 (splits == TRAIN).any(),
                 "No rows are left to train on. Lower data.val_size and data.test_size, or add rows.",
@@ -329,15 +347,16 @@ class Source(ReadOptions, Splitting, Location):
             positive=targets.positive,
         )
         kept = list(dict.fromkeys([*columns.used, *cells.names("data.extra"), *weights, ID]))
-        return Parsed(summary, rows, kept, usable, splits)
+        return Parsed(summary, rows, kept, usable, splits, hashes)
 
     def corpus(self, stored: Stored, origin: Origin) -> Corpus:
         summary, tables = stored
         pa.default_memory_pool().release_unused()
-        kept = tables["head"].column_names
+        kept, columns = tables["head"].column_names, summary.columns
         return TableCorpus(
             **vars(summary),
-            **{name: rows.select(kept) for name, rows in tables.items()},
+            **{name: rows.select(kept) for name, rows in tables.items() if name != "hashes"},
+            hashes=RowHashes(tables["hashes"], columns.text, columns.audio, labelled=bool(columns.target)),
             origin=origin,
             epoch_rows=self.epoch_rows or len(tables["train"]),
             target_scale=self.target_scale,

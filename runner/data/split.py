@@ -1,6 +1,6 @@
 """Which rows are trained on and which are held out: a function of their content and `split_seed`, never of `seed`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +31,10 @@ def as_plain_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedAr
     return text
 
 
-def hash_rows(columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int) -> np.ndarray:
-    """Return uint64 [rows]: equal for rows whose cells are equal."""
+def hash_rows(
+    columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int, fold: Callable[[bytes], bytes] | None = None
+) -> np.ndarray:
+    """Return uint64 [rows]: equal for rows whose cells are equal, or are so after `fold`."""
     hashes = np.full(len(columns[0]), split_seed, dtype=np.uint64)
     for column in columns:
         start = 0
@@ -40,13 +42,14 @@ def hash_rows(columns: Sequence[pa.Array | pa.ChunkedArray], split_seed: int) ->
             for rows in slices(len(chunk), 65_536):
                 part = slice(start + rows.start, start + rows.stop)
                 cells = pc.cast(as_plain_text(chunk[rows]), pa.large_binary()).to_numpy(zero_copy_only=False)
+                cells = map(fold, cells) if fold else cells
                 hashes[part] = np.fromiter(map(xxhash.xxh3_64_intdigest, cells, hashes[part].tolist()), np.uint64)
             start += len(chunk)
     return hashes
 
 
-def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray, scratch: Scratch) -> None:
-    """Give new hashes, in place, to eligible rows that are equal and over 1% of all rows.
+def find_crowds(hashes: np.ndarray, eligible: np.ndarray, scratch: Scratch) -> np.ndarray:
+    """Return the hashes that eligible rows share, if those are over 1% of all rows.
 
     Rows without text that are equal so often only share common values. They are no copies of each other.
     """
@@ -54,13 +57,48 @@ def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray, scratch: Scratch) 
     ordered = scratch.select(hashes, eligible)
     ordered.sort()
     candidates = np.unique(ordered[::most])  # a longer run of one hash cannot lie between two of these
-    sizes = ordered.searchsorted(candidates, "right") - ordered.searchsorted(candidates)
-    for crowd in candidates[sizes > most]:
+    return candidates[ordered.searchsorted(candidates, "right") - ordered.searchsorted(candidates) > most]
+
+
+def break_up_crowds(hashes: np.ndarray, eligible: np.ndarray, scratch: Scratch) -> None:
+    """Give new hashes, in place, to the rows of `find_crowds`."""
+    for crowd in find_crowds(hashes, eligible, scratch):
         seen = 0
         for part in slices(len(hashes)):
             members = np.flatnonzero(eligible[part] & (hashes[part] == crowd))
             hashes[part][members] = hash_rows([pa.array(seen + np.arange(len(members)))], int(crowd))
             seen += len(members)
+
+
+def is_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return `np.isin(hashes, others)` without its copies of both. This sorts `others` in place."""
+    others.sort()
+    if not len(others):
+        return np.zeros(len(hashes), bool)
+    parts = (hashes[part] for part in slices(len(hashes)))
+    return np.concatenate([others.take(others.searchsorted(own), mode="clip") == own for own in parts])
+
+
+def count_shared(hashes: np.ndarray, trained_on: np.ndarray, held_out: np.ndarray, scratch: Scratch) -> int:
+    """Count the held-out rows whose hash a training row has too."""
+    if not held_out.any():
+        return 0
+    return int(is_among(scratch.select(hashes, held_out), scratch.select(hashes, trained_on)).sum())
+
+
+def keep_copies_together(
+    splits: np.ndarray, copy_keys: np.ndarray, eligible: np.ndarray, hashes: np.ndarray, scratch: Scratch
+) -> None:
+    """Move eligible rows with one key, in place, to the split of one of them. No other row moves.
+
+    That one is picked as `choose_rows` would, so the pick favours no split, and is the same in every fold.
+    """
+    ordered = scratch.select(copy_keys, eligible)
+    ordered.sort()
+    rows = np.flatnonzero(eligible & is_among(copy_keys, ordered[1:][ordered[1:] == ordered[:-1]]))
+    rows = rows[np.argsort(hashes[rows].byteswap(), kind="stable")]
+    _, first, copy_of = np.unique(copy_keys[rows], return_index=True, return_inverse=True)
+    splits[rows] = splits[rows[first]][copy_of]
 
 
 def rarest_labels(positive: np.ndarray, totals: np.ndarray | None = None) -> np.ndarray:

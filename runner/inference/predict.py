@@ -20,7 +20,9 @@ from runner.data.files.strings import as_text
 from runner.data.new_rows import NewRows
 from runner.data.source import listed
 from runner.errors import UsageError, require, some_names
+from runner.inference.lineage import record_at_start
 from runner.inference.load import SavedModel, load_predictor
+from runner.runs.folder import RunFolder
 from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
@@ -107,7 +109,9 @@ class Request:
         config = saved.config | {"data": data, "cache_dir": cache_dir}
         if not self.trust_code:
             refuse_foreign_code(config, ("data",))
-        source, columns = build_source(config), predictor.task.encoding.columns
+        config["data"] = data | {key: None for key in data if key == "exclude"}  # it changes no held-out row
+        earlier = record_at_start(config, RunFolder(saved.folder.resolve().parent))
+        source, columns = build_source(config, earlier=earlier), predictor.task.encoding.columns
         with tempfile.TemporaryDirectory() as scratch:
             if test_file := self._reading.test_file(source, columns, self._with_id(data), Path(scratch)):
                 chunks, id_name = test_file

@@ -11,7 +11,9 @@ from runner.console import excerpt, notice
 from runner.data.corpus import Corpus
 from runner.data.source import Source
 from runner.errors import require
+from runner.inference.lineage import count_seen, record_at_start
 from runner.launch.spec import RunSpec
+from runner.runs.folder import RunFolder
 from runner.training.ranks.group import Ranks
 
 
@@ -54,7 +56,7 @@ class OpenData:
     def open(self, spec: RunSpec) -> tuple[RunSpec, Corpus]:
         """Return the run with its data.origin settled, and its corpus. Keys that do not suit the data are refused."""
         spec = spec.with_origin(self.known_origin(spec.config))
-        key = json.dumps(spec.config["data"] | {"origin": None}, default=str)
+        key = json.dumps([spec.config["data"] | {"origin": None}, spec.config.get("init_from")], default=str)
         if self._latest is None or self._latest[0] != key:
             self._latest = None  # so that two tables are never in memory at once
             self._latest = key, self._open(spec)
@@ -76,10 +78,20 @@ class OpenData:
         return key, replace(corpus)  # the copy has none of the files that an earlier job left open
 
     def _open(self, spec: RunSpec) -> Corpus:
-        if self._rows is None:
-            return spec.experiment.source.open()
-        corpus = build_source(spec.config, self._rows).open()
-        require(corpus.origin == "python", "data= cannot apply: this source reads its own rows. Use data=table.")
+        folder, source = RunFolder(spec.composed.folder), spec.experiment.source
+        earlier = record_at_start(spec.config, folder)
+        if earlier or self._rows is not None:
+            source = build_source(folder.as_begun(spec.config), self._rows, earlier)
+        corpus = source.open()
+        require(
+            self._rows is None or corpus.origin == "python",
+            "data= cannot apply: this source reads its own rows. Use data=table.",
+        )
+        corpus.earlier = earlier
+        if isinstance(source, Source):
+            corpus.split_facts |= count_seen(corpus, source.hold_out_seen, spec.experiment.cache.scratch)
+            if exclusions := source.exclusions():
+                corpus.split_facts["data/exclude_digest"] = exclusions.digest
         return corpus
 
 

@@ -12,7 +12,9 @@ from runner.config.hydra_callbacks import with_callbacks
 from runner.config.search_path import write_snapshot
 from runner.config.secrets import refuse_secrets
 from runner.console import muted
+from runner.data.seen import Record
 from runner.errors import Interrupted, RunError, UsageError, require
+from runner.inference.lineage import record_dir
 from runner.launch.hardware import resume_facts, threads_to_keep, with_steps_as_begun
 from runner.launch.results import ResultsFile, Run, identity, provenance, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
@@ -212,6 +214,9 @@ def _train_in_folder(
                 write_snapshot(folder.path, composed.conf_files)
             results.write()
             folder.write_config(composed.config)
+            corpus = job.prepared.corpus
+            if corpus.hashes is not None and not record_dir(folder).is_dir():
+                Record(corpus.hashes if job.prepared.epochs else None, corpus.earlier.runs).write(record_dir(folder))
             name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], folder.path, facts["group"])
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)

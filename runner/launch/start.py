@@ -15,6 +15,9 @@ from runner.runs.folder import SWEEP_FILE, RunFolder
 from runner.runs.own_code import tell_of_edits
 from runner.runs.same_run import HARDWARE, changed_keys, ranks_of, refuse_changes
 
+# Digests beside data/digest, which two runs that are compared need not share.
+_CONTENTS = {"data/clips_digest": "a clip holds other sound", "data/exclude_digest": "data.exclude lists other rows"}
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -59,6 +62,13 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
         f"{earlier.get('data/digest')}, and is "
         f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
     )
+    for key, value in corpus.split_facts.items():
+        for name, what in _CONTENTS.items():
+            require(
+                not key.startswith(name) or earlier.get(key, value) == value,
+                f"The data has changed since the run in {folder.path} began: {what}. Put the earlier files back, "
+                "or use another hydra.run.dir.",
+            )
     tell_of_edits(earlier, spec.config)
     fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
     start = Start(folder.path, corpus.origin, earlier, fitted, folder.config() if folder.exists() else None)

@@ -206,9 +206,15 @@ _ADDED_KEYS = [
     _Added(3, "data.split_by", "input", _CHAT),
     _Added(3, "data.drop_copies", True, _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX, _is_streamed),
     _Added(3, "data.drop_copies", False, _TABLES + _TAGGED + _CHAT),
+    _Added(3, "data.copies", "exact", _TABLES + _TAGGED + _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX),
+    _Added(3, "data.hold_out_seen", True, _TABLES + _TAGGED + _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX),
+    *(_Added(3, f"data.{key}", None, _TABLES + _TAGGED + _CHAT + _TABLE_MIX) for key in ("split_column", "exclude")),
+    _Added(3, "data.shuffle_gb", 0, _CHAT + _TEXT + _TEXT_MIX, _is_streamed),
+    _Added(3, "data.shuffle_gb", None, _CHAT),
     _Added(3, "optim.boost_new_layers", True),
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
+    _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
 ]
 
 

@@ -21,6 +21,7 @@ from chat_support import (
     write_model,
 )
 from forks import forked
+from source_support import run_context
 from support import hub_model, inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
@@ -167,14 +168,21 @@ def test_every_published_form_gives_the_same_conversations(tmp_path):
     (tmp_path / "whole.json").write_text(json.dumps(forms["sharegpt"], indent=1))
     for path in [*paths, *(tmp_path / name for name in ("typed.parquet", "pandas.csv", "alpaca.csv", "whole.json"))]:
         for stream in (False, True):
-            assert as_chats(Chat(path=str(path), stream=stream, **NO_SPLITS).open().train) == expected, (path, stream)
+            assert (
+                as_chats(Chat(context=run_context(), path=str(path), stream=stream, **NO_SPLITS).open().train)
+                == expected
+            ), (path, stream)
 
     history = write_lines(
         tmp_path / "history.jsonl", [{"instruction": "c", "output": "d", "history": [["a", "b"]]}] * 2
     )
-    assert as_chats(Chat(path=str(history), **NO_SPLITS).open().train)[0] == turns("a", "b", "c", "d")
+    assert as_chats(Chat(context=run_context(), path=str(history), **NO_SPLITS).open().train)[0] == turns(
+        "a", "b", "c", "d"
+    )
     named = write_lines(tmp_path / "named.jsonl", [{"q": "a", "r": "b"}, {"q": "[1]", "r": "[2]"}])
-    assert as_chats(Chat(path=str(named), text="q", target="r", **NO_SPLITS).open().train)[1] == turns("[1]", "[2]")
+    assert as_chats(Chat(context=run_context(), path=str(named), text="q", target="r", **NO_SPLITS).open().train)[
+        1
+    ] == turns("[1]", "[2]")
     assert "data.text=NAME data.target=NAME" in refuse("inspect", "data=chat", f"data.path={named}")
 
 
@@ -201,7 +209,7 @@ def test_a_row_with_an_unknown_role_or_no_answer_is_named_by_its_line(stream, tm
 @pytest.mark.parametrize("stream", [False, True])
 def test_threads_of_one_opening_stay_in_one_split(stream, tmp_path):
     threads = [turns(f"q{n}", f"a{branch}", "more", "end") for branch in range(4) for n in range(40)]
-    corpus = Chat(path=str(write_chats(tmp_path / "chats.jsonl", threads)), stream=stream).open()
+    corpus = Chat(context=run_context(), path=str(write_chats(tmp_path / "chats.jsonl", threads)), stream=stream).open()
     splits = [corpus.train, corpus.val, corpus.test]
     openings = [{messages[0]["content"] for messages in as_chats(rows)} for rows in splits]
     assert all(openings) and sum(map(len, openings)) == 40 and sum(map(len, splits)) == 160
@@ -211,14 +219,14 @@ def test_a_greeting_that_all_share_is_no_thread_and_a_second_form_is_no_new_data
     rows = [turns("Hi", "Hello", f"q{n}", "a") for n in range(80)]
     write_chats(tmp_path / "all.jsonl", rows)
     write_lines(tmp_path / "some.jsonl", [{"prompt": messages[:3], "completion": "a"} for messages in rows[:30]])
-    corpus = Chat(path=str(tmp_path)).open()
+    corpus = Chat(context=run_context(), path=str(tmp_path)).open()
     assert (len(corpus.train), len(corpus.test), corpus.dropped) == (64, 8, {"copy_from_another_file": 30})
 
 
 def test_rows_with_one_input_share_a_split_and_their_references(tmp_path):
     path = tmp_path / "pairs.tsv"
     path.write_text("".join(f"w{n % 40}\t{n:03}\n" for n in range(120)) + "w41\t \n")
-    corpus = Table(task="seq2seq", path=str(path), text=0, target=1).open()
+    corpus = Table(context=run_context(), task="seq2seq", path=str(path), text=0, target=1).open()
     first, references = group_references(corpus.test, corpus.columns)
     assert len(first) == 4 and corpus.dropped == {"no_answer": 1}
     for word, own in zip(corpus.test["0"].take(first).to_pylist(), references, strict=True):
@@ -280,7 +288,7 @@ def test_the_test_loss_is_a_plain_loops_under_every_padding(family, chats, llama
         tokenizer = small_tokenizer(None)
         tokenizer.backend_tokenizer.post_processor = tokenizers.processors.ByteLevel()
         model = write_model(tmp_path / "gpt2", tokenizer, "gpt2")
-    loss, tokens = plain_loss(model, as_chats(Chat(path=str(chats), test_size=0.3).open().test))
+    loss, tokens = plain_loss(model, as_chats(Chat(context=run_context(), path=str(chats), test_size=0.3).open().test))
     arguments = [*chat(chats, model), *QUIET, "data.test_size=0.3", "trainer.max_epochs=0", "padding.batch_size=4"]
     for number, padding in enumerate(["=fixed", "=longest", ".buckets=2", "=packed", ".side=left"]):
         results = train(tmp_path / str(number), *arguments, f"padding{padding}").results()

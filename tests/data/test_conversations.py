@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import transformers
 from chat_support import TEMPLATES, small_tokenizer, turns, write_lines, write_model
+from source_support import run_context
 from support import inspect, prepare, read_csv, refuse, succeed, train
 
 import runner
@@ -34,7 +35,7 @@ def answer(content, **more):
 
 
 def read(path, **keys):
-    rows = Chat(path=str(path), val_size=0, test_size=0, **keys).open().train.to_pylist()
+    rows = Chat(context=run_context(), path=str(path), val_size=0, test_size=0, **keys).open().train.to_pylist()
     return [[*json.loads(row["prompt"]), answer_of(row["answer"])] for row in rows]
 
 

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from source_support import run_context
 from stream_support import lines
 
 from runner.data.files import transport
@@ -74,4 +75,4 @@ def waits(monkeypatch):
 
 
 def remote(url, **settings):
-    return Text(name="text", path=url, val_size=0, test_size=0, on_end="stop", **settings).open()
+    return Text(context=run_context(), name="text", path=url, val_size=0, test_size=0, on_end="stop", **settings).open()

@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from runner.console import progress
 from runner.data.background import in_order
+from runner.data.cache import Cache, checksum
 from runner.errors import import_extra
 
 MISSING, EMPTY, CORRUPT = "missing_clip", "empty_clip", "corrupt_clip"
@@ -46,6 +49,25 @@ def measure_clips(paths: Sequence[str], stated: np.ndarray | None = None) -> tup
         for done in in_order(threads, look, starts, 2 * _READERS):
             update(done)
     return seconds, faults
+
+
+def hash_clips(paths: Sequence[str], cache: Cache) -> np.ndarray:
+    """Return uint64 [clips], a hash of each file's bytes. They are read again only if one was touched or moved."""
+    states = xxhash.xxh3_128()
+    for path, found in zip(paths, map(os.stat, paths), strict=True):
+        states.update(repr((path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)).encode())
+
+    def read(start: int) -> list[int]:
+        return [int(checksum(Path(path)), 16) for path in paths[start : start + _FILES_A_JOB]]
+
+    def chunks() -> Iterator[list[np.ndarray]]:
+        starts = ((start,) for start in range(0, len(paths) + 1, _FILES_A_JOB))
+        with ThreadPoolExecutor(_READERS) as threads, progress("Hashing clips", len(paths)) as update:
+            for jobs, hashes in enumerate(in_order(threads, read, starts, 2 * _READERS)):
+                update(jobs * _FILES_A_JOB)
+                yield [np.array(hashes, np.uint64)]
+
+    return cache.arrays(states.hexdigest(), {"clips": np.uint64}, chunks())[0]
 
 
 def decode(path: str) -> tuple[np.ndarray, int]:

@@ -120,6 +120,13 @@ class TableReader:
         array = typed_array(values) if typed else None
         return pa.array(map(without_surrogates, map(as_text, values)), pa.large_string()) if array is None else array
 
+    def with_columns(self, key: str, columns: Sequence[str | int]) -> "TableReader":
+        """Return a reader of the same rows with these columns too. Their `names` come last."""
+        request = self._request
+        return TableReader(
+            self.file, [*(request.wanted or ()), *(Wanted(key, name) for name in columns)], request.options
+        )
+
     def chunks(self, typed: Collection[str] = ()) -> Iterator[pa.Table]:
         """Give one large_string column for each distinct name found: cells as written, "" where there is none.
 

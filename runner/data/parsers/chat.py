@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from runner.console import excerpt, notice
@@ -22,12 +23,16 @@ from runner.data.rows.cells import Cells, Part
 from runner.data.rows.file_cells import open_reader
 from runner.data.rows.splitting import GROUP
 from runner.data.rows.target_reader import Targets
+from runner.data.scratch import Scratch
+from runner.data.seen import SAME_AS, hash_cells
 from runner.data.source import listed
 from runner.data.split import TEST, TRAIN, VAL, hash_rows
 from runner.data.streams.stream import Streamable
 from runner.errors import UsageError, require
 
 _PROBLEM = "_problem"  # why a row is left out, or ""
+_SHARED = "_shared"  # the messages that keep rows in one split, of which GROUP then holds a hash
+_ESCAPED_SPACE = r"\\[nrt]"  # as JSON spells it
 # An opening that more rows than both of these share is a greeting or a fixed example, and not one question's threads.
 _CROWD_ROWS, _CROWD_SHARE = 50, 0.05
 
@@ -119,7 +124,16 @@ class Chat(Streamable):
         crowded = sizes[place] > max(_CROWD_ROWS, _CROWD_SHARE * len(rows))
         self._greetings = {cell.encode() for cell in rows[GROUP].filter(crowded).unique().to_pylist()}
         groups = pa.array(np.where(crowded, prompts, openings)).cast(pa.large_string())
+        rows = rows.append_column(_SHARED, pc.if_else(crowded, rows[PROMPT], rows[GROUP]))
         return with_column(rows, GROUP, groups), left_out
+
+    def cell_hashes(
+        self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch
+    ) -> dict[str, np.ndarray]:
+        """Threads whose openings are copies belong together too."""
+        shared = rows[_SHARED if _SHARED in rows.column_names else GROUP]
+        shared = scratch.map(lambda cells: pc.replace_substring_regex(cells, _ESCAPED_SPACE, ""), shared)
+        return {PROMPT: hash_cells(rows[PROMPT], scratch), SAME_AS: hash_cells(shared, scratch)}
 
     def typed_columns(self, cells: Cells, columns: Columns, targets: Targets) -> dict[str, pa.ChunkedArray]:
         return {}

@@ -18,7 +18,7 @@ from runner.data.audio import embedded
 from runner.data.audio.faults import Faults
 from runner.data.audio.normalize import Normalizer, looks_turkish
 from runner.data.audio.paths import folders_to_search, full_paths, with_full_paths
-from runner.data.audio.sound import CORRUPT, EMPTY, ENDINGS, MISSING, measure_clips
+from runner.data.audio.sound import CORRUPT, EMPTY, ENDINGS, MISSING, hash_clips, measure_clips
 from runner.data.cache import CLIPS
 from runner.data.corpus import ID, SECONDS, Columns, Corpus, Origin, Speech
 from runner.data.files import DataFile, TableReader, Wanted, find_files
@@ -29,6 +29,7 @@ from runner.data.parsers.table import Table
 from runner.data.rows.cells import Cells
 from runner.data.rows.parsed import Parsed, Stored
 from runner.data.rows.splitting import OVER_LIMIT
+from runner.data.scratch import Scratch
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import Between, UsageError, require
 
@@ -104,7 +105,7 @@ class Audio(Table):
         return found[0]
 
     def parse(self, cells: Cells) -> Parsed:
-        self._official_split, self._stated = cells.official_split, self.stated_seconds(cells)
+        self._official_split, self._stated = cells.file_split, self.stated_seconds(cells)
         return super().parse(cells)
 
     def stated_seconds(self, cells: Cells) -> np.ndarray | None:
@@ -149,6 +150,16 @@ class Audio(Table):
             left_out["no_words"] = np.array([not self.normalize(text) for text in rows[columns.target[0]].to_pylist()])
         return rows, left_out
 
+    def cell_hashes(
+        self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch
+    ) -> dict[str, np.ndarray]:
+        """Know a clip by its bytes, since one name can stand for other sound, and one sound can have two names."""
+        hashes = super().cell_hashes(rows, columns, used, scratch)
+        sounds = hashes[columns.audio[0]]
+        sounds[used] = hash_clips(self._found[1].filter(used).to_pylist(), self.context.cache)
+        self._clips_digest = hashlib.sha256(sounds[used].tobytes()).hexdigest()[:16]
+        return hashes
+
     def language(self, corpus: Corpus) -> str | None:
         if looks_turkish(corpus.train[corpus.columns.target[0]].to_pylist()):
             notice("The transcripts look Turkish, so I goes with ı and İ with i. data.normalize.language overrides it.")
@@ -159,8 +170,9 @@ class Audio(Table):
         """Put full paths in place of those that were written, and each clip's duration beside them."""
         corpus = super().corpus(stored, origin)
         (audio,), (cells, paths, seconds) = corpus.columns.audio, self._found
-        # With the durations, so that other audio under the same names shows.
         corpus.digest = hashlib.sha256(corpus.digest.encode() + seconds.to_numpy().tobytes()).hexdigest()[:16]
+        # Only the clips in use are read, so they are no part of the digest, which data.limit leaves as it is.
+        corpus.split_facts["data/clips_digest"] = self._clips_digest
         for official, split in ((TRAIN, "train"), (VAL, "val"), (TEST, "test")):
             rows = getattr(corpus, split)
             # Two splits may write the same path for different clips, so a split's own rows are searched first.

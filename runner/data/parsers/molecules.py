@@ -14,6 +14,8 @@ from runner.data.corpus import Columns
 from runner.data.files.columns import with_column
 from runner.data.parsers.table import Table
 from runner.data.rows.splitting import GROUP
+from runner.data.scratch import Scratch
+from runner.data.seen import hash_cells
 from runner.errors import import_extra, require
 
 
@@ -53,6 +55,13 @@ class Molecules(Table):
             notice(f"Invalid molecules: {', '.join(named[:10])}" + (" ..." if len(named) > 10 else ""))
         rows = with_column(rows, column, stripped)
         return rows.append_column(GROUP, pa.array(forms, pa.large_string())), {"invalid_molecule": invalid}
+
+    def cell_hashes(
+        self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch
+    ) -> dict[str, np.ndarray]:
+        """In SMILES a capital is another symbol."""
+        as_written = hash_cells(rows[columns.text[0]], scratch, exactly=True)
+        return super().cell_hashes(rows, columns, used, scratch) | {columns.text[0]: as_written}
 
     def judge(self, train: pa.Table) -> Callable[[list[str]], dict[str, float | None]]:
         trained_on = train[GROUP]

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.corpus import ID
-from runner.data.files import as_strings
+from runner.data.files import TableReader, as_strings
 from runner.data.files.columns import with_column
 from runner.data.files.numbers import looks_numeric
 from runner.data.scratch import Scratch, slices
@@ -104,7 +104,8 @@ class Cells:
         self._sizes = [0] * len(parts)
         self.table = pa.concat_tables(scratch.tables(self._text_chunks()))
         self._starts = np.cumsum([0, *self._sizes]).tolist()
-        self.official_split = np.repeat(np.array([part.split for part in parts], np.int8), self._sizes)
+        self.file_split = np.repeat(np.array([part.split for part in parts], np.int8), self._sizes)
+        self.official_split = self.file_split  # the split that a row comes with, which a column may name instead
         self.dropped: Counter[str] = Counter()
         for part in parts:
             self.dropped.update(part.dropped)
@@ -127,7 +128,14 @@ class Cells:
     def spread(self, column: str, values: Callable[[str], list[str]]) -> "Cells":
         """Return the cells with a row for each of the `values` of this column's cell. A cell has at least one."""
         parts = [_Spread(part, column, values) for part in self._parts]
-        return Cells(parts, self._names, self.id_name, self.scratch, self.classes)
+        cells = Cells(parts, self._names, self.id_name, self.scratch, self.classes)
+        origins = [start + row for part, start in zip(parts, self._starts, strict=False) for row in part._origins]
+        cells.official_split = self.official_split[origins]
+        return cells
+
+    def readers(self, split: int) -> list[TableReader]:
+        """Return the readers of a split's files, where its parts have them."""
+        return [part.reader for part in self._parts if part.split == split and hasattr(part, "reader")]
 
     def typed(self, column: str) -> pa.ChunkedArray:
         """Read a column again, with the type that it was stored with. It stays text if no one type holds all of it."""

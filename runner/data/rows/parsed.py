@@ -19,6 +19,7 @@ from runner.data.files.in_memory import LoadedRows
 from runner.data.files.open import DataFile
 from runner.data.rows.splitting import GROUP
 from runner.data.scratch import slices
+from runner.data.seen import SPLIT, RowHashes
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import require
 
@@ -52,6 +53,7 @@ class Parsed:
     columns: list[str]  # those that the corpus keeps
     usable: np.ndarray  # bool [rows]
     splits: np.ndarray  # int [rows]: TRAIN, VAL, TEST or LEFT_OUT
+    hashes: RowHashes  # of all rows, without SPLIT
 
     def chunks(self) -> dict[str, Iterable[pa.Table]]:
         """Return one or more chunks for each of the corpus's tables. They are made as they are asked for."""
@@ -62,6 +64,7 @@ class Parsed:
             "val": _rows_where(kept, self.splits == VAL),
             "test": _rows_where(kept, self.splits == TEST),
             "head": [take_rising(kept, first_places(self.usable, HEAD_ROWS))],
+            "hashes": _rows_where(self.hashes.table.append_column(SPLIT, [self.splits]), self.splits >= TRAIN),
         }
 
 
@@ -76,7 +79,8 @@ def _rows_where(rows: pa.Table, mask: np.ndarray) -> Iterator[pa.Table]:
     """Yield `rows.filter(mask)`, a chunk at a time."""
     start = 0
     for batch in rows.to_batches():
-        yield pa.Table.from_batches([batch.filter(mask[start : start + len(batch)])])
+        for part in slices(len(batch)):
+            yield pa.Table.from_batches([batch[part].filter(mask[start + part.start : start + part.stop])])
         start += len(batch)
 
 
@@ -115,7 +119,7 @@ def in_cache(
             _write(folder / f"{name}.arrow", rows)
         (folder / _SUMMARY).write_text(json.dumps({**asdict(parsed.summary), "notices": notices}))
 
-    folder = store.entry("tables", [before, settings, _code_version(), pa.__version__], build)
+    folder = store.entry("tables", [before, settings, code_version(), pa.__version__], build)
     saved = json.loads((folder / _SUMMARY).read_text())
     for message in saved.pop("notices"):
         if not parsed_here:
@@ -154,7 +158,7 @@ def _version(file: DataFile, made_in: Path) -> list[Any]:
 
 
 @cache
-def _code_version() -> list[str]:
+def code_version() -> list[str]:
     """Return the checksums of the code that reads and splits, so that another release parses again."""
     package = Path(__file__).parents[2]
     return [checksum(path) for folder in ("data", "tasks") for path in sorted((package / folder).rglob("*.py"))]

@@ -4,16 +4,28 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
-from runner.data.corpus import Columns
+from runner.data.corpus import ID, Columns
 from runner.data.rows.cells import Cells, is_blank, is_numeric
 from runner.data.scratch import Scratch, slices
-from runner.data.split import TEST, TRAIN, VAL, assign_splits, break_up_crowds, hash_rows, lowest_rows
+from runner.data.seen import NAME, NO_COPIES, SAME_AS, TRAINED, UNIT, Record, RowHashes, hash_cells
+from runner.data.split import (
+    TEST,
+    TRAIN,
+    VAL,
+    assign_splits,
+    break_up_crowds,
+    count_shared,
+    hash_rows,
+    keep_copies_together,
+    lowest_rows,
+)
 from runner.errors import UsageError, require
 
 GROUP = "_group"  # a column that `Source.clean` may add: rows that are equal in it stay in one split
@@ -32,7 +44,10 @@ class Splitting:
     fold: int | None = None
     limit: int | None = None
     order_by: str | int | None = None
+    split_column: str | int | None = None
+    copies: Literal["alike", "exact"] = "alike"
     drop_copies: bool = False
+    hold_out_seen: bool = False
 
     @property
     def is_streamed(self) -> bool:
@@ -55,57 +70,126 @@ class Splitting:
             )
 
     def split_rows(
-        self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
-    ) -> np.ndarray:
-        """Return TRAIN, VAL, TEST or LEFT_OUT for each row. A split that the data lacks is cut from TRAIN."""
-        splits = self._assign(cells, rows, columns, classes, usable)
-        if self.drop_copies:
-            inputs = hash_rows(rows.select(columns.inputs).columns, 0)
-            copies = (splits == TRAIN) & np.isin(inputs, inputs[splits > TRAIN])
-            splits[copies] = LEFT_OUT
-            cells.dropped[COPY_OF_HELD_OUT] += int(copies.sum())
-        return splits
+        self,
+        cells: Cells,
+        rows: pa.Table,
+        columns: Columns,
+        classes: np.ndarray | None,
+        usable: np.ndarray,
+        earlier: Record,
+    ) -> tuple[np.ndarray, RowHashes]:
+        """Return TRAIN, VAL, TEST or LEFT_OUT for each row, and the rows' hashes.
 
-    def _assign(
-        self, cells: Cells, rows: pa.Table, columns: Columns, classes: np.ndarray | None, usable: np.ndarray
-    ) -> np.ndarray:
+        A split that the data lacks is cut from TRAIN. `earlier` has the rows of the runs that this one starts from.
+        """
         scratch, groups = cells.scratch, [rows[name] for name in cells.names("data.group")]
         by_content = self.content_hashes(rows, columns, usable, scratch)
-        by_group = self._group_hashes(groups, by_content, scratch) if groups else by_content
+        by_group, grouped = self._group_hashes(groups, by_content, scratch)
         splits = np.full(len(rows), LEFT_OUT, dtype=np.int8)
         for split in (TRAIN, VAL, TEST):
             offered = usable & (cells.official_split == split)
             chosen = offered if self.limit is None else lowest_rows(by_content, offered, self.limit, scratch)
             splits[chosen] = split
             cells.dropped[OVER_LIMIT] += int(offered.sum() - chosen.sum())
-        if repeats := _count_shared(by_group, splits, scratch):
+        if repeats := count_shared(by_group, splits == TRAIN, splits > TRAIN, scratch):
             notice(f"{repeats:,} rows of the official validation and test files share an input or group with training.")
+        hashes = self.row_hashes(rows, columns, splits != LEFT_OUT, scratch, by_group if groups else None)
 
         sizes, pool = self._sizes(splits), splits == TRAIN
-        fold = None if self.folds is None or self.fold is None else (self.fold, self.folds)
         pooled = scratch.select(by_group, pool)
-        # A group's rows may be of several classes, and cutting within classes would then skew the shares.
-        classes = None if classes is None or groups else scratch.select(classes, pool)
         if self.order_by is not None:
             splits[pool] = self._cut_by_time(cells, pool, pooled if groups else None, sizes)
-            if repeats := _count_shared(scratch.select(by_content, pool), splits[pool], scratch):
+            if repeats := count_shared(by_content, splits == TRAIN, pool & (splits > TRAIN), scratch):
                 notice(f"{repeats:,} of the latest rows, which are held out, repeat the input of a training row.")
-            return splits
-        splits[pool] = cut = assign_splits(pooled, classes, sizes[VAL], sizes[TEST], fold)
+        else:
+            fold = None if self.folds is None or self.fold is None else (self.fold, self.folds)
+            # A group's rows may be of several classes, and cutting within classes would then skew the shares.
+            within = None if classes is None or groups else scratch.select(classes, pool)
+            splits[pool] = assign_splits(pooled, within, sizes[VAL], sizes[TEST], fold)
+            if self.copies == "alike":
+                keys = hashes.copy_keys(scratch)
+                free = (
+                    pool & ~grouped & (keys != NO_COPIES) & (bool(columns.audio) | ~hashes.without_text(columns.text))
+                )
+                keep_copies_together(splits, keys, free, by_content, scratch)
+                if classes is not None and within is not None and fold is None:
+                    _train_on_every_class(splits, classes, keys, free)
+            self._check_cut(splits[pool], pooled, sizes)
+        if earlier and not self.hold_out_seen:
+            splits[pool] = self._without_seen(splits[pool], earlier.splits_of(hashes, scratch)[pool], pooled, sizes)
+        if self.drop_copies:
+            keys = self.copy_keys(rows, columns, hashes, scratch)
+            copies = (splits == TRAIN) & (keys != NO_COPIES) & np.isin(keys, keys[splits > TRAIN])
+            splits[copies] = LEFT_OUT
+            cells.dropped[COPY_OF_HELD_OUT] += int(copies.sum())
+        return splits, hashes
+
+    def cell_hashes(
+        self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch
+    ) -> dict[str, np.ndarray]:
+        """Return uint64 [rows] for each input column, and for GROUP: equal for cells that are copies of each other.
+
+        Only the values of the `used` rows matter.
+        """
+        hashes = {name: hash_cells(rows[name], scratch) for name in columns.inputs}
+        if GROUP in rows.column_names:
+            hashes[SAME_AS] = hash_cells(rows[GROUP], scratch, exactly=True)
+        return hashes
+
+    def row_hashes(
+        self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch, units: np.ndarray | None = None
+    ) -> RowHashes:
+        hashes = self.cell_hashes(rows, columns, used, scratch) | {NAME: hash_cells(rows[ID], scratch, exactly=True)}
+        table = pa.table(hashes if units is None else hashes | {UNIT: units})
+        return RowHashes(table, columns.text, columns.audio, labelled=bool(columns.target))
+
+    def copy_keys(self, rows: pa.Table, columns: Columns, hashes: RowHashes, scratch: Scratch) -> np.ndarray:
+        """Return what a held-out row shares with those that are left out of training as its copies."""
+        return (
+            hashes.copy_keys(scratch) if self.copies == "alike" else hash_rows(rows.select(columns.inputs).columns, 0)
+        )
+
+    def _check_cut(self, cut: np.ndarray, groups: np.ndarray, sizes: dict[int, float]) -> None:
         for split, key in SIZE_KEYS.items():
             wanted, got = sizes[split] * len(cut), int((cut == split).sum())
             if split == TEST and self.folds is not None:
                 require(got, f"data.folds={self.folds} leaves fold {self.fold} of {len(cut)} rows empty. Lower it.")
             if sizes[split] and not got and not self.is_streamed:  # a corpus may be a single document
                 raise UsageError(
-                    f"data.{key}={sizes[split]:g} of {len(cut)} rows in {len(np.unique(pooled))} distinct "
+                    f"data.{key}={sizes[split]:g} of {len(cut)} rows in {len(np.unique(groups))} distinct "
                     f"groups is no row at all. Add rows, raise data.{key}, or set it to 0."
                 )
             if abs(got - wanted) > max(10, wanted / 3):
                 notice(
                     f"data.{key} asks for {wanted:,.0f} rows and gets {got:,}: equal texts and groups stay together."
                 )
-        return splits
+
+    def _without_seen(
+        self, cut: np.ndarray, earlier: np.ndarray, groups: np.ndarray, sizes: dict[int, float]
+    ) -> np.ndarray:
+        """Hold out no row that an earlier run trained on, nor its group. `earlier` is from `Record.splits_of`."""
+        seen = int(np.count_nonzero(earlier[cut > TRAIN] & TRAINED))
+        if not seen:
+            return cut
+        _, group_of_row = np.unique(groups, return_inverse=True)
+        of_group = np.zeros(len(cut), np.uint8)
+        np.bitwise_or.at(of_group, group_of_row, earlier)
+        moved, earlier = cut.copy(), of_group[group_of_row]
+        keeps_splits = self.folds is None and self.order_by is None  # else the held-out rows are these or none
+        for split in (TEST, VAL):
+            if keeps_splits and sizes[split]:
+                moved[earlier & 1 << split > 0] = split
+        moved[earlier & TRAINED > 0] = TRAIN
+        learned = f"The run under init_from trained on {seen:,} of the rows that would be held out"
+        for split, name in ((VAL, "validation"), (TEST, "test")):
+            require(
+                (moved == split).any() or not (cut == split).any(),
+                f"{learned}, which leaves no {name} row that it has not learned. Split the data as that run did, add "
+                f"rows that it has not seen, or start without init_from.",
+            )
+        also = ", and the rows that it held out stay held out" if keeps_splits else ""
+        notice(f"{learned}. They go to training{also}, whatever the keys of the split say.")
+        return moved
 
     def _cut_by_time(
         self, cells: Cells, pool: np.ndarray, groups: np.ndarray | None, sizes: dict[int, float]
@@ -130,13 +214,18 @@ class Splitting:
             break_up_crowds(hashes, usable & is_blank(rows.select(columns.text)), scratch)
         return hashes
 
-    def _group_hashes(self, groups: Sequence[pa.ChunkedArray], by_content: np.ndarray, scratch: Scratch) -> np.ndarray:
+    def _group_hashes(
+        self, groups: Sequence[pa.ChunkedArray], by_content: np.ndarray, scratch: Scratch
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the hash of each row's group, or of its content if it has none, and mark the rows that have one."""
+        grouped = np.zeros(len(by_content), bool)
+
         def hashes(part: slice) -> np.ndarray:
             names = [pc.utf8_trim_whitespace(group[part].cast(pa.large_string())) for group in groups]
-            ungrouped = np.all([pc.equal(pc.fill_null(name, ""), "") for name in names], axis=0)
-            return np.where(ungrouped, by_content[part], hash_rows(names, self.split_seed))
+            grouped[part] = ~np.all([pc.equal(pc.fill_null(name, ""), "") for name in names], axis=0)
+            return np.where(grouped[part], hash_rows(names, self.split_seed), by_content[part])
 
-        return scratch.by_slice(len(by_content), hashes)
+        return scratch.by_slice(len(by_content), hashes) if groups else by_content, grouped
 
     def _sizes(self, splits: np.ndarray) -> dict[int, float]:
         """Return the share of the training rows that is held out for VAL and for TEST."""
@@ -152,16 +241,13 @@ class Splitting:
         return sizes
 
 
-def _count_shared(hashes: np.ndarray, splits: np.ndarray, scratch: Scratch) -> int:
-    """Count the held-out rows whose hash a training row has too."""
-    if not (splits > TRAIN).any():
-        return 0
-    trained_on, shared = scratch.select(hashes, splits == TRAIN), 0
-    trained_on.sort()
-    for part in slices(len(hashes)):
-        held_out = hashes[part][splits[part] > TRAIN]
-        shared += int((trained_on.searchsorted(held_out, "right") > trained_on.searchsorted(held_out)).sum())
-    return shared
+def _train_on_every_class(splits: np.ndarray, classes: np.ndarray, copy_keys: np.ndarray, free: np.ndarray) -> None:
+    """Bring back, with their copies, the rows of a class whose last training row has followed a copy out."""
+    trained = np.zeros(int(classes.max(initial=0)) + 1, bool)
+    for part in slices(len(splits)):
+        trained[classes[part][splits[part] == TRAIN].astype(np.int64)] = True
+    for label in np.flatnonzero(~trained):
+        splits[free & np.isin(copy_keys, copy_keys[free & (classes == label)][:1])] = TRAIN
 
 
 def _read_times(cells: Cells, column: str, wanted: np.ndarray) -> np.ndarray:

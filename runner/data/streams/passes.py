@@ -16,6 +16,7 @@ from runner.data.files.transport import ReadFailure, RetryPolicy, Unreachable, U
 from runner.errors import RunError, UsageError
 
 if TYPE_CHECKING:
+    from runner.data.streams.shuffled import Shuffled
     from runner.data.streams.stream import Streamable
 
 
@@ -71,31 +72,39 @@ class TablePasses:
 
 @dataclass(frozen=True)
 class FilePasses:
-    """Shards in a new order for each pass, each read from its start to its end."""
+    """Shards, or the parts of their shuffled copy, in a new order for each pass. Each is read from start to end."""
 
     source: "Streamable"
     shards: list[DataFile]
     held_out: frozenset[int]  # the `copy_hash` of each row that is not trained on
     columns: list[str]
+    shuffled: "Shuffled | None" = None
 
     in_memory = False
 
     def rows(self, order: np.random.Generator, shard: int, row: int) -> Generator[Row, None, None]:
         blank = held_out = 0
-        for at, number in enumerate(order.permutation(len(self.shards))[shard:].tolist(), shard):
-            file, skip = self.shards[number], row if at == shard else 0
-            try:
-                with closing(Texts(self.source, file, skip)) as texts:
-                    for done, text in enumerate(texts, skip + 1):
-                        if not text:
-                            blank += 1
-                        elif self.source.copy_hash(text) in self.held_out:
-                            held_out += 1
-                        else:
-                            yield Row((text, row_id(self.source, file, done)), len(text), at, done, blank, held_out)
-                            blank = held_out = 0
-            except (Unreachable, Unreadable) as error:
-                raise RunError(self.source.context.named(f"cannot read {file}: {error.args[1]}.")) from None
+        read = self._read if self.shuffled is None else self.shuffled.read
+        for at, number in enumerate(order.permutation(len(self.shuffled or self.shards))[shard:].tolist(), shard):
+            skip = row if at == shard else 0
+            with closing(read(number, skip)) as texts:
+                for done, item in enumerate(texts, skip + 1):
+                    if not item[0]:
+                        blank += 1
+                    elif self.source.copy_hash(item[0]) in self.held_out:
+                        held_out += 1
+                    else:
+                        yield Row(item, len(item[0]), at, done, blank, held_out)
+                        blank = held_out = 0
+
+    def _read(self, number: int, skip: int) -> Generator[tuple[bytes, str], None, None]:
+        file = self.shards[number]
+        try:
+            with closing(Texts(self.source, file, skip)) as texts:
+                for done, text in enumerate(texts, skip + 1):
+                    yield text, row_id(self.source, file, done)
+        except (Unreachable, Unreadable) as error:
+            raise RunError(self.source.context.named(f"cannot read {file}: {error.args[1]}.")) from None
 
     def table(self, items: Sequence[Any]) -> pa.Table:
         rows = self.source.rows_of([item[0] for item in items], [item[1] for item in items])

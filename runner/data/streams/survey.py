@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ MOST_BYTES_HASHED = 4 << 30  # of a source; a larger one is hashed in evenly spa
 _BLOCK_BYTES = 1 << 20
 _SHARDS_AT_ONCE = 4
 _TURN_BYTES = 512 << 10
-_ROW_OVERHEAD = 64  # bytes of id and hash, so that short rows are bounded too
+ROW_OVERHEAD = 64  # bytes of id and hash, so that short rows are bounded too
 
 
 @dataclass
@@ -67,11 +67,11 @@ def survey_files(source: "Streamable", split: int, shards: list[DataFile], size:
                 texts = stack.enter_context(closing(Texts(source, shards[number])))
             else:
                 number, texts, done = reading.popleft()
-            turn, ended = _read(texts, _TURN_BYTES)
+            turn, ended = read_turn(texts, _TURN_BYTES)
             ids = [row_id(source, shards[number], row) for row, text in enumerate(turn, done + 1) if text]
             found.append((number, list(filter(None, turn)), ids))
             rows, blank = rows + len(ids), blank + len(turn) - len(ids)
-            size -= sum(map(len, turn)) + _ROW_OVERHEAD * len(turn)
+            size -= sum(map(len, turn)) + ROW_OVERHEAD * len(turn)
             if ended:
                 finished_bytes += shards[number].size or 0
                 texts.close()
@@ -93,7 +93,7 @@ def without_copies(source: "Streamable", shards: list[DataFile]) -> list[DataFil
     kept = []
     for shard, kind in zip(shards, kinds, strict=True):
         with closing(Texts(source, shard)) as texts:
-            start = xxhash.xxh3_128_digest(b"\0".join(_read(texts, 128 << 10)[0]))
+            start = xxhash.xxh3_128_digest(b"\0".join(read_turn(texts, 128 << 10)[0]))
         original, its_kind = first.setdefault(start, (shard, kind))
         if its_kind == kind:
             kept.append(shard)
@@ -102,13 +102,13 @@ def without_copies(source: "Streamable", shards: list[DataFile]) -> list[DataFil
     return kept
 
 
-def _read(texts: Texts, size: int) -> tuple[list[bytes], bool]:
+def read_turn(texts: Texts, size: int) -> tuple[list[bytes], bool]:
     """Return the next rows, and whether they are the shard's last."""
     turn, context = [], texts.source.context
     try:
         for text in texts:
             turn.append(text)
-            size -= len(text) + _ROW_OVERHEAD
+            size -= len(text) + ROW_OVERHEAD
             if size <= 0:
                 return turn, False
     except Unreadable as error:
@@ -118,6 +118,13 @@ def _read(texts: Texts, size: int) -> tuple[list[bytes], bool]:
     except Unreachable as error:
         raise RunError(context.named(f"cannot read {texts.file}: {error.args[1]}.")) from None
     return turn, True
+
+
+def digest_of_texts(texts: Iterable[bytes]) -> bytes:
+    digest = xxhash.xxh3_128()
+    for text in texts:
+        digest.update(text + b"\0")
+    return digest.digest()
 
 
 def fingerprint(shards: Sequence[DataFile], cache: Cache) -> bytes:

@@ -15,7 +15,8 @@ from runner.data.corpus import ID, WEIGHT, Columns, Corpus, Speech
 from runner.data.files.columns import with_column
 from runner.data.rows.cells import in_label_order
 from runner.data.rows.splitting import COPY_OF_HELD_OUT
-from runner.data.split import hash_rows
+from runner.data.seen import NAME, NO_COPIES, SPLIT, UNIT, RowHashes
+from runner.data.split import TEST, TRAIN, VAL
 from runner.data.streams.mixture import MixedSource, Mixture, in_turns
 from runner.data.streams.passes import TablePasses, text_bytes, with_source
 from runner.errors import UsageError, require
@@ -30,6 +31,8 @@ def mix_tables(source: "Source") -> Mixture:
     require(source.context.rows is None, "data= is one table, so it cannot be a mixture. Use data=table.")
     require(source.origin != "sample", "A mixture of tables has no built-in sample. Remove data.origin.")
     members = source.members()
+    if exclusions := source.exclusions():
+        exclusions.check_sources(members)
     corpora = {name: _open(member) for name, member in members.items()}
     corpora = _with_equal_weighting(_with_all_labels(corpora, listed=bool(source.labels)))
     _check_alike(corpora)
@@ -42,23 +45,29 @@ def mix_tables(source: "Source") -> Mixture:
         ids = pc.utf8_replace_slice(rows[ID], 0, 0, f"{name}/")
         return with_source(with_column(rows, ID, ids), name)
 
-    def inputs(rows: pa.Table) -> np.ndarray:
-        return hash_rows([rows[name] for name in first.columns.inputs], 0)
-
     train, val, test, head = (
         {name: aligned(name, getattr(own, table)) for name, own in corpora.items()} for table in _TABLES
     )
-    held_out = {name: np.concatenate([inputs(val[name]), inputs(test[name])]) for name in members}
-    parts, dropped = [], Counter({COPY_OF_HELD_OUT: 0})
+    hashes = {name: _hashes(own, first.columns) for name, own in corpora.items()}
+    keys = {}
+    for name, own in hashes.items():
+        rows = pa.concat_tables([train[name], val[name], test[name]])
+        keys[name] = source.copy_keys(rows, first.columns, own, source.context.cache.scratch)
+    parts, dropped, kept = [], Counter({COPY_OF_HELD_OUT: 0}), []
     for name, member in members.items():
-        by_others = [hashes for other, hashes in held_out.items() if other != name]
-        copies = np.isin(inputs(train[name]), np.concatenate([np.zeros(0, np.uint64), *by_others]))
+        by_others = [keys[other][hashes[other][SPLIT] > TRAIN] for other in members if other != name]
+        copies = np.isin(keys[name], np.concatenate([np.zeros(0, np.uint64), *by_others])) & (keys[name] != NO_COPIES)
+        copies &= hashes[name][SPLIT] == TRAIN
+        kept.append(hashes[name].table.filter(~copies))
+        copies = copies[: len(train[name])]
         rows = train[name] = train[name].filter(~copies)
         require(len(rows) > 0, f"Source {name} has no rows to train on: another source holds them all out.")
-        own = Counter(corpora[name].dropped) + Counter({COPY_OF_HELD_OUT: int(copies.sum())})
+        counts = Counter(corpora[name].dropped) + Counter({COPY_OF_HELD_OUT: int(copies.sum())})
         passes = TablePasses(rows, text_bytes(rows, first.columns.text))
-        parts.append(MixedSource(name, member.weight, member.on_end, passes, len(rows), held_out=own[COPY_OF_HELD_OUT]))
-        dropped.update(own)
+        parts.append(
+            MixedSource(name, member.weight, member.on_end, passes, len(rows), held_out=counts[COPY_OF_HELD_OUT])
+        )
+        dropped.update(counts)
     return Mixture(
         columns=first.columns,
         task=task,
@@ -71,6 +80,8 @@ def mix_tables(source: "Source") -> Mixture:
         train=pa.concat_tables(train.values()),
         val=pa.concat_tables(val.values()),
         test=pa.concat_tables(test.values()),
+        hashes=replace(next(iter(hashes.values())), table=_with_all_units(kept)),
+        split_facts={f"{key}/{name}": value for name, own in corpora.items() for key, value in own.split_facts.items()},
         head=in_turns(list(head.values())),
         epoch_rows=source.epoch_rows or sum(part.size or 0 for part in parts if part.weight),
         dropped=dict(+dropped),
@@ -96,6 +107,32 @@ def with_names(rows: pa.Table, own: Columns, wanted: Columns, renames: Mapping[s
         columns[wanted.target[0]] = pa.array([renames.get(label, label) for label in labels], pa.large_string())
     others = sorted(set(rows.column_names) - {*own.used, *columns})
     return pa.table(columns | {name: rows[name] for name in others})
+
+
+def hashes_with_names(hashes: RowHashes, own: Columns, wanted: Columns) -> RowHashes:
+    table = with_names(hashes.table, replace(own, target=()), replace(wanted, target=()), {})
+    return replace(hashes, table=table, text=wanted.text, audio=wanted.audio)
+
+
+def _hashes(corpus: Corpus, columns: Columns) -> RowHashes:
+    """Return the hashes of the training, validation and test rows, in that order, under the mixture's names."""
+    assert corpus.hashes is not None
+    order = np.concatenate([np.flatnonzero(corpus.hashes[SPLIT] == split) for split in (TRAIN, VAL, TEST)])
+    hashes = hashes_with_names(corpus.hashes, corpus.columns, columns)
+    return replace(hashes, table=hashes.table.take(order))
+
+
+def _with_all_units(tables: list[pa.Table]) -> pa.Table:
+    """Join the sources' hashes. If one has data.group, each row of the others is a group of its own."""
+    if any(UNIT in table.column_names for table in tables):
+        for number, table in enumerate(tables):
+            units = table[UNIT if UNIT in table.column_names else NAME].to_numpy() + np.uint64(number)
+            tables[number] = (
+                with_column(table, UNIT, pa.array(units))
+                if UNIT in table.column_names
+                else table.append_column(UNIT, [units])
+            )
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def _open(member: "Source") -> Corpus:

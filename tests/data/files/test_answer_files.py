@@ -10,6 +10,7 @@ import pytest
 import tokenizers
 import transformers
 from chat_support import write_lines
+from source_support import run_context
 from support import TINY, inspect, read_csv, refuse, succeed, train
 
 from runner.data.parsers.table import Table
@@ -18,7 +19,7 @@ from runner.tasks.answers.metrics import group_references
 
 
 def corpus(path, text, target, **keys):
-    return Table(task="seq2seq", path=str(path), text=text, target=target, **keys).open()
+    return Table(context=run_context(), task="seq2seq", path=str(path), text=text, target=target, **keys).open()
 
 
 def references(path, text, target):
@@ -169,7 +170,11 @@ def test_a_workbooks_error_cell_is_read_as_in_a_csv_file(error, tmp_path):
     def outcome(name):
         try:
             keys = {"text": "text", "target": "price", "val_size": 0, "test_size": 0}
-            return Table(task="regression", path=str(tmp_path / name), **keys).open().train.to_pylist()
+            return (
+                Table(context=run_context(), task="regression", path=str(tmp_path / name), **keys)
+                .open()
+                .train.to_pylist()
+            )
         except UsageError as refusal:
             return str(refusal).partition("12")[2]
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 import soundfile
 from file_support import delimited, json_lines, parquet, workbook, zipped
+from source_support import run_context
 
 from runner.data.cache import Cache
-from runner.data.context import Context
 from runner.data.corpus import Columns
 from runner.data.new_rows import NewRows
 from runner.data.parsers.clips import Audio
@@ -106,7 +106,7 @@ def save(folder, name, content):
 
 @pytest.fixture
 def context(tmp_path):
-    return Context(Cache(str(tmp_path / "cache")))
+    return run_context(Cache(str(tmp_path / "cache")))
 
 
 @pytest.mark.parametrize("name", [*WAYS, *WAYS_OF_TEXT])
@@ -138,9 +138,9 @@ def test_every_route_reads_a_url_that_fsspec_knows(tmp_path, context, name):
 def test_a_stream_takes_the_reading_keys_of_a_table(tmp_path):
     path = save(tmp_path, "a.txt", "a title\n" + "".join(f"1:{text}\n" for text in TEXTS))
     keys = {"skip_lines": 1, "separator": ":", "header": False, "quoting": False}
-    assert Text(path=path, text=1, **keys, **ALL_ROWS).open().head[0].to_pylist() == TEXTS
+    assert Text(context=run_context(), path=path, text=1, **keys, **ALL_ROWS).open().head[0].to_pylist() == TEXTS
     with pytest.raises(UsageError, match="data.sheet does not apply"):
-        Text(path=path, sheet=1, **ALL_ROWS).open()
+        Text(context=run_context(), path=path, sheet=1, **ALL_ROWS).open()
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ import fsspec
 import numpy as np
 import pytest
 import soundfile
+from source_support import run_context
 
 from runner.data.cache import Cache
-from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.files import DataFile
 from runner.data.files.locate.paths import choose_files, find_tables, find_texts
@@ -36,7 +36,7 @@ def source(tmp_path):
         usual = {Table: {"text": "text", "target": "label"}, Text: {"name": "text"}, Audio: {"task": "ctc"}}.get(
             kind, {}
         )
-        return kind(context=Context(Cache(tmp_path / "cache")), **usual | keys).open()
+        return kind(context=run_context(Cache(tmp_path / "cache")), **usual | keys).open()
 
     return source
 
@@ -178,8 +178,8 @@ def test_public_data_that_is_unclear_is_offered_settings_that_work(real_data, tm
         ("g2p", "fre_train.tsv | fre_dev.tsv | fre_test.tsv"),
     ):
         with pytest.raises(UsageError) as error:
-            Table(path=str(real_data / folder)).locate(tmp_path)
-        assert shown(Table(**offered(error)).locate(tmp_path)[1]) == splits
+            Table(context=run_context(), path=str(real_data / folder)).locate(tmp_path)
+        assert shown(Table(context=run_context(), **offered(error)).locate(tmp_path)[1]) == splits
 
 
 @pytest.mark.parametrize("kind", [Table, Text])

@@ -7,6 +7,7 @@ import re
 import pandas as pd
 import pytest
 from chat_support import write_lines
+from source_support import run_context
 from support import TINY, refuse, succeed, train
 from tagging_support import conll, sentences
 
@@ -23,7 +24,9 @@ SAVED = {
 
 
 def corpus(path, text="tokens", target="tags", **keys):
-    return TaggedSentences(task="tagging", path=str(path), text=text, target=target, **keys).open()
+    return TaggedSentences(
+        context=run_context(), task="tagging", path=str(path), text=text, target=target, **keys
+    ).open()
 
 
 def read(path, *columns):

@@ -16,11 +16,11 @@ import pyarrow.feather
 import pytest
 import soundfile
 from server_support import remote
+from source_support import run_context
 from stream_support import lines
 from support import TINY, read_csv, slow_but, succeed, train
 
 from runner.data.cache import Cache
-from runner.data.context import Context
 from runner.data.corpus import Columns, WindowRequest
 from runner.data.files import in_memory
 from runner.data.new_rows import NewRows
@@ -35,7 +35,7 @@ MOODS = datasets.ClassLabel(names=["sad", "happy"])  # not in the order of the a
 
 @pytest.fixture
 def context(tmp_path):
-    return lambda rows=None: Context(Cache(tmp_path / "cache"), rows)
+    return lambda rows=None: run_context(Cache(tmp_path / "cache"), rows)
 
 
 @pytest.fixture
@@ -264,8 +264,8 @@ import json, sys
 import datasets
 from runner.data.parsers.clips import Audio
 from runner.data.cache import Cache
-from runner.data.cache import Cache
 from runner.data.context import Context
+from runner.tasks.kinds import target_reader
 from runner.data.new_rows import NewRows
 from runner.data.parsers.table import Table
 from runner.data.parsers.text import Text
@@ -277,7 +277,7 @@ for line in sys.stdin:
         if kind == "load_dataset":
             print(json.dumps(list(datasets.load_dataset(**keys))), flush=True)
             continue
-        corpus = globals()[kind](context=Context(Cache(sys.argv[1])), **keys).open()
+        corpus = globals()[kind](context=Context(Cache(sys.argv[1]), None, target_reader), **keys).open()
         print(json.dumps([corpus.origin, corpus.labels, len(corpus.test), corpus.digest]), flush=True)
     except Exception as error:
         print(json.dumps(f"{type(error).__name__}: {error}"), flush=True)

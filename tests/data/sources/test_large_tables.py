@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from source_support import run_context
 
 from runner.data import cache as cache_module
 from runner.data.cache import Cache
-from runner.data.context import Context
 from runner.data.corpus import ID
 from runner.data.parsers.table import Table
 from runner.data.rows.cells import Cells, Part
@@ -37,7 +37,7 @@ def write(path, rows=300, last=None):
 
 def opened(path, **keys):
     keys = {"text": "text", "target": "label", **keys}
-    return Table(context=Context(Cache(path.parent / "cache")), path=str(path), **keys).open()
+    return Table(context=run_context(Cache(path.parent / "cache")), path=str(path), **keys).open()
 
 
 def make_everything_large(monkeypatch):
@@ -145,7 +145,7 @@ class InMemory(Part):
 
 def test_rows_without_files_are_split_and_keep_their_lists(tmp_path):
     cache = Cache(tmp_path)
-    source = Table(context=Context(cache), task="tagging")
+    source = Table(context=run_context(cache), task="tagging")
     parts = [InMemory(TRAIN, 50), InMemory(TEST, 2)]
     cells = Cells(parts, {"data.text": ["text"], "data.target": ["tags"]}, None, cache.scratch)
     corpus = source.corpus(in_scratch(cache, source.parse(cells)), "path")

@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from source_support import run_context
 from stream_support import lines, request, run, texts, walk, write
+from support import HELPERS
 
 from runner.data.corpus import ID, SOURCE
 from runner.data.parsers.text import Text, TextMix
@@ -28,7 +30,7 @@ def either_way(request):
 
 
 def one(path, **settings):
-    return Text(name="text", path=str(path), **settings).open()
+    return Text(context=run_context(), name="text", path=str(path), **settings).open()
 
 
 def two(folder, a=None, b=None, sizes=(600, 200), **settings):
@@ -36,7 +38,7 @@ def two(folder, a=None, b=None, sizes=(600, 200), **settings):
         name: Member(path=str(write(folder / f"{name}.txt", lines(name, size))), **keys or {})
         for name, size, keys in zip("ab", sizes, (a, b), strict=True)
     }
-    return TextMix(name="mix", sources=sources, **settings).open()
+    return TextMix(context=run_context(), name="mix", sources=sources, **settings).open()
 
 
 def shares(windows):
@@ -49,7 +51,7 @@ def test_real_shares_follow_the_weights(real_data, mix_by):
         "c4": Member(path=str(real_data / "c4"), weight=0.7),
         "wikitext": Member(path=str(real_data / "wikitext2"), weight=0.3),
     }
-    corpus = TextMix(name="web_mix", sources=sources, mix_by=mix_by).open()
+    corpus = TextMix(context=run_context(), name="web_mix", sources=sources, mix_by=mix_by).open()
     windows = run(corpus)
     amounts = Counter()
     for window in windows:
@@ -94,7 +96,9 @@ def test_a_row_held_out_by_one_source_is_not_trained_on_by_another(tmp_path, eit
     write(tmp_path / "a/test.txt", lines("b", 40))
     write(tmp_path / "b.txt", lines("b", 300))
     sources = {"a": Member(), "b": Member()}
-    corpus = TextMix(name="mix", path=str(tmp_path), sources=sources, on_end="drop", epoch_rows=1000).open()
+    corpus = TextMix(
+        context=run_context(), name="mix", path=str(tmp_path), sources=sources, on_end="drop", epoch_rows=1000
+    ).open()
     trained = set(texts(run(corpus)) + corpus.train["text"].to_pylist())
     assert trained & set(lines("b", 300))
     assert not trained & set(lines("b", 40))
@@ -107,7 +111,9 @@ def test_any_window_can_be_built_again_from_its_cursor(tmp_path, either_way, mix
     write(tmp_path / "b.txt", [row for line in lines("b", 120) for row in (line, "")])
     pq.write_table(pa.table({"text": lines("c", 700)}), tmp_path / "c.parquet", row_group_size=300)
     sources = {"a": Member(), "b": Member(weight=2), "c": Member(weight=3)}
-    settings = TextMix(name="mix", path=str(tmp_path), sources=sources, epoch_rows=450, mix_by=mix_by)
+    settings = TextMix(
+        context=run_context(), name="mix", path=str(tmp_path), sources=sources, epoch_rows=450, mix_by=mix_by
+    )
     steps = list(walk(settings.open(), epochs=4, seed=3))
     assert steps[-1][1].report["source/b/passes"] > 2
     fresh = settings.open()
@@ -302,7 +308,9 @@ def test_a_file_that_shrinks_is_not_taken_to_have_ended(tmp_path):
 
 def test_the_sample_stands_in_for_every_source_or_none(tmp_path, monkeypatch):
     def mix(a=None, **settings):
-        return TextMix(name="mix", sources={"a": Member(path=a), "b": Member()}, **settings).open()
+        return TextMix(
+            context=run_context(), name="mix", sources={"a": Member(path=a), "b": Member()}, **settings
+        ).open()
 
     sample = mix()
     assert (sample.origin, set(shares(run(sample)))) == ("sample", {"a", "b"})
@@ -322,9 +330,11 @@ def test_a_wrong_path_fails_before_slow_imports(tmp_path):
     code = f"""if True:
         import sys
         from runner.data.parsers.table import TableMix
+        import sys; sys.path.append({str(HELPERS)!r})
+        from source_support import run_context
         from runner.data.parsers.text import Text, UsageError
         try:
-            Text(name="text", path={str(tmp_path / "nowhere.txt")!r}).open()
+            Text(context=run_context(), name="text", path={str(tmp_path / "nowhere.txt")!r}).open()
         except UsageError as error:
             print(error, {{"datasets", "torch", "pandas"}} & set(sys.modules))"""
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from server_support import PLAIN, ROWS, remote
 from stream_support import lines, run, texts, walk
+from support import HELPERS
 
 from runner.data.files import decoding
 from runner.data.files.locate.paths import find_tables, find_texts
@@ -97,8 +98,10 @@ def test_a_hub_id_is_read_at_its_commit_with_the_token(server, tmp_path):
     code = f"""if True:
         import datasets
         datasets.config.USE_PARQUET_EXPORT = False
+        import sys; sys.path.append({str(HELPERS)!r})
+        from source_support import run_context
         from runner.data.parsers.text import Text
-        corpus = Text(name="text", path="{repo}", subset="en").open()
+        corpus = Text(context=run_context(), name="text", path="{repo}", subset="en").open()
         print(corpus.origin, corpus.epoch_rows, len(corpus.val), len(corpus.test))"""
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "hf_made_up", "HF_HUB_OFFLINE": "0"}
     hub |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}

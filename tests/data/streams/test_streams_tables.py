@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from source_support import run_context
 from stream_support import run, write
 
 from runner.data.corpus import ID, SOURCE
@@ -22,7 +23,9 @@ def mix(tmp_path):
             "a": Member(path=str(tmp_path / "a.csv"), weight=3),
             "b": Member(path=str(tmp_path / "b.csv"), **{"text": "review", "target": "mood", **b}),
         }
-        return TableMix(name="mix", sources=sources, text="text", target="label", **settings).open()
+        return TableMix(
+            context=run_context(), name="mix", sources=sources, text="text", target="label", **settings
+        ).open()
 
     return mix
 
