@@ -24,6 +24,7 @@ from runner.config.build import (
 )
 from runner.config.compose import SECTIONS, TOP_LEVEL
 from runner.config.refresh import build_eval_padding, build_refresh
+from runner.console import notice
 from runner.data.cache import Cache
 from runner.data.corpus import Corpus
 from runner.errors import Between, UsageError, require
@@ -81,12 +82,13 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     require(0 < fit_fraction <= 1, "tokenizer.fit_fraction is a share of the training rows: above 0, and 1 at most.")
     tokenizer = build_tokenizer(config)
     require(fit_fraction == 1 or tokenizer.learns, "tokenizer.fit_fraction cannot apply: this tokenizer is not fitted.")
+    source = build_source(config)
     return Experiment(
         seed=convert(config.get("seed"), Annotated[int, Between(0)], "seed"),
         cache=Cache(convert(config.get("cache_dir"), str, "cache_dir")),
         tokenizer=tokenizer,
         fit_fraction=fit_fraction,
-        refresh=build_refresh(config, given),
+        refresh=build_refresh(config, given, getattr(getattr(source, "target_reader", None), "draws", "")),
         eval_padding=build_eval_padding(config),
         optim=build_optim(config, given),
         objective=build_objective(config),
@@ -94,7 +96,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         monitor=build(Monitor, sections["monitor"], "monitor"),
         checkpoint=build(Checkpointing, sections["checkpoint"], "checkpoint"),
         logger=build_loggers(sections["logger"]),
-        source=build_source(config),
+        source=source,
         make_task=task_maker(config, given),
         make_model=model_maker(config, to_train=True),
         make_callbacks=callbacks_maker(config),
@@ -109,6 +111,9 @@ def refuse_what_cannot_apply(config: dict[str, Any], given: Collection[str], cor
     built_in = str(config["model"].get("_target_")).startswith("runner.")
     field = target_field_chooser(config)(corpus.task)
     has_tokens = corpus.columns.text or field.uses_tokenizer
+    is_drawn_once = not config["refresh"].get("every_n_epochs") and not config["refresh"].get("stages")
+    if field.draws and is_drawn_once and not {"refresh", "refresh.every_n_epochs"} & set(given):
+        notice(f"Every epoch has the same {field.draws}. For new ones in each, set refresh.every_n_epochs=1.")
     for key in sorted(given):
         check_section(key, field)
         group = key.partition(".")[0]

@@ -150,7 +150,8 @@ def _merged(base: Any, patch: Any) -> Any:
     return base | {name: _merged(base.get(name), value) for name, value in patch.items()}
 
 
-def build_refresh(config: dict[str, Any], given: Collection[str]) -> Refresh:
+def build_refresh(config: dict[str, Any], given: Collection[str], draws: str = "") -> Refresh:
+    """`draws` is what the task's own field draws at each refresh."""
     refresh = section(config.get("refresh"), "refresh")
     refuse_unknown(refresh, _REFRESH_KEYS, "refresh.")
     settings = {**refresh, "epoch": 0, "padding": section(config.get("padding"), "padding"), "data": {}}
@@ -170,7 +171,7 @@ def build_refresh(config: dict[str, Any], given: Collection[str]) -> Refresh:
         require(splits, "refresh.splits is empty, so the transforms would apply to nothing.")
         _refuse_idle_feedback(stages, splits)
     else:
-        idle = {"every_n_epochs": stages[0].every_n_epochs, "splits": splits != ["train"]}
+        idle = {"every_n_epochs": stages[0].every_n_epochs and not draws, "splits": splits != ["train"]}
         for name, is_set in idle.items():
             require(
                 not is_set or f"refresh.{name}" not in given,

@@ -30,7 +30,7 @@ from runner.data.padding import BatchPlan
 from runner.data.padding.collate import collate
 from runner.data.padding.steps import count_positions, evened, plan_steps, without_fillers
 from runner.data.refresh import Refresh, Stage
-from runner.data.seeds import Purpose, generator
+from runner.data.seeds import Purpose, generator, integer_seed
 from runner.data.streams.mixture import Mixture
 from runner.data.transforms.apply import Transform, apply_transforms
 from runner.data.window_size import window_scale
@@ -158,7 +158,8 @@ class Pipeline:
             table, items = source.rows, self.encoding.encode_part(source.rows, self.precomputed, source.places)
         else:
             table, items = source.rows, encode(source.rows)
-        encoded, items = items, self.encoding.apply_limits(items, stage.padding)
+        encoded = replace(items, seed=integer_seed(self.seed, Purpose.FIELDS, draw))
+        items = self.encoding.apply_limits(encoded, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
         steps = plan_steps(stage.padding, items.lengths, self.planned_a_step or self.batches_a_step, rng)
         source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows

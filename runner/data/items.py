@@ -136,6 +136,7 @@ class Items:
     rows: np.ndarray  # for each item, the row of the encoded table that it came from
     row_weights: np.ndarray | None = None  # float32 [items]
     lost: np.ndarray | None = None  # int [items]: the steps that a field has cut off itself, which `lengths` lacks
+    seed: int = 0  # of what a field `draws` in `apply_limits`; it changes with each refresh, and never if held out
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -157,4 +158,5 @@ class Items:
             self.rows[places],
             None if self.row_weights is None else self.row_weights[places],
             None if self.lost is None else self.lost[places],
+            self.seed,
         )

@@ -18,6 +18,7 @@ class Purpose(enum.IntEnum):
     STEP = 7
     SAMPLING = 8
     STREAM = 9
+    FIELDS = 10
 
 
 def _sequence(seed: int, purpose: Purpose, position: tuple[int, ...]) -> np.random.SeedSequence:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from runner.data.batch import Batch, Padded
 from runner.data.fields.words import WORD_STARTS
 from runner.errors import require
-from runner.models.base import Model, ModelOutput, as_padded, as_told, unpadded
+from runner.models.base import Model, ModelOutput, StepLosses, as_padded, as_told, unpadded
 from runner.models.sizes import Sizes
 
 _DEFAULT_POOLING = ("mean", "max")
@@ -127,6 +127,19 @@ class WithShortcut(Assembler):
 
     def _feature_width(self, backbone: Any) -> int:
         return super()._feature_width(backbone) + int(self.front.width)
+
+
+class MaskFiller(Assembler):
+    """Given a target, it runs its head only at the few steps that count, and gives their losses."""
+
+    def forward(self, batch: Batch) -> Any:
+        if not isinstance(target := batch.target, Padded):
+            return super().forward(batch)
+        (field,) = batch.fields.values()
+        hidden = self.backbones[0](self.front(as_told(field, batch.masked))).values
+        logits = self.head(self.dropout(hidden[target.mask])).float()
+        losses = nn.functional.cross_entropy(logits, target.values[target.mask], reduction="none")
+        return StepLosses(losses.new_zeros(target.mask.shape).masked_scatter(target.mask, losses))
 
 
 class WordTagger(Assembler):

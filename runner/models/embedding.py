@@ -24,9 +24,10 @@ _TOKEN_SPREAD = 0.05
 def reads_ngrams(sizes: Sizes, vectors: str | None) -> bool:
     """Tell whether a built-in model reads character n-grams, for which the tokens have to spell their text.
 
-    N-grams look ahead into the next tokens, so a language model goes without. They would also drown word vectors.
+    N-grams look ahead into the next tokens, so next-token models and packed rows go without.
+    They would also drown word vectors.
     """
-    return not (sizes.causal or vectors) and sizes.encoding.tokenizer.ngram_finder() is not None
+    return not (sizes.causal or sizes.packed or vectors) and sizes.encoding.tokenizer.ngram_finder() is not None
 
 
 class TokenEmbedding(nn.Module):

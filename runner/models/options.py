@@ -166,7 +166,7 @@ def _around(
     ngram_heads: bool = False,
 ) -> Any:
     """Put the backbone between the front end that the inputs call for and the head that the target calls for."""
-    from runner.models.assembler import Assembler, NoBackbone, WithShortcut, WordTagger
+    from runner.models.assembler import Assembler, MaskFiller, NoBackbone, WithShortcut, WordTagger
     from runner.models.embedding import FrameEmbedding, TokenEmbedding
     from runner.models.encoder_decoder import EncoderDecoder
     from runner.models.ensemble import NgramEnsemble
@@ -193,6 +193,8 @@ def _around(
     tokens = embed_tokens()
     if ngram_heads:
         return NgramEnsemble(sizes, tokens, backbone, pooling, dropout, head_hidden)
+    if sizes.of_fields.get("fills_masks"):
+        return MaskFiller(sizes, tokens, backbone, pooling, dropout, head_hidden)
     if sizes.per_step:
         assembler = WordTagger if sizes.of_fields.get("marks_words") else Assembler
     else:
@@ -264,18 +266,19 @@ def _pretrained_for_task(
     from runner.models.pretrained.classifier import Classifier, Tagger, has_own_head
     from runner.models.pretrained.encoder import Encoder
     from runner.models.pretrained.encoder_decoder import TextToText, Whisper
+    from runner.models.pretrained.masked import MaskedModel
     from runner.models.pretrained.wav2vec import Wav2Vec
 
     if "decoder" in sizes.of_fields:
         return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
     if sizes.features:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
-    if sizes.causal:
+    if sizes.causal or sizes.of_fields.get("fills_masks"):
         require(
             pooling is None and head_hidden is None,
             "model.pooling and model.head_hidden cannot apply to a language model.",
         )
-        return CausalModel(sizes, checkpoint)
+        return (CausalModel if sizes.causal else MaskedModel)(sizes, checkpoint)
     if head and pooling is None and head_hidden is None:
         if sizes.per_step and sizes.num_outputs == len(sizes.encoding.target.labels):
             return Tagger(sizes, checkpoint, keep_head=head != "new")

@@ -21,7 +21,7 @@ def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
     model.check_inputs(batch)
     with evaluating(model):
         scored = run_model(model, task, batch).score()
-        if task.causal:
+        if task.causal or packed:
             with_segments = any(field.segments is not None for field in batch.fields.values())
             _check_what_steps_see(model, task, packed, with_segments)
     return scored
@@ -68,7 +68,7 @@ def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments:
 
     whole = [0, 0] if with_segments else None
     require(
-        same(logits([first, first], whole)[0], logits([first, second], whole)[0]),
+        not task.causal or same(logits([first, first], whole)[0], logits([first, second], whole)[0]),
         "The model's output at one step changes with later tokens, so as a language model it would see its targets. "
         "Use a causal model.",
     )

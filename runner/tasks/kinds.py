@@ -14,6 +14,7 @@ from runner.tasks.classification.target import ClassField, FlagsField
 from runner.tasks.ctc.target import TranscriptField
 from runner.tasks.infer import InferredTarget
 from runner.tasks.language_model.target import NextTokenField
+from runner.tasks.masked_lm.target import MaskedTokenField
 from runner.tasks.regression.target import QuantityField
 from runner.tasks.tagging.target import TagsField
 
@@ -29,6 +30,7 @@ KINDS = {
     "multilabel": Kind("runner.tasks.classification.task.Multilabel", FlagsField),
     "regression": Kind("runner.tasks.regression.task.Regression", QuantityField),
     "language_model": Kind("runner.tasks.language_model.task.LanguageModel", NextTokenField),
+    "masked_lm": Kind("runner.tasks.masked_lm.task.MaskedLM", MaskedTokenField),
     "seq2seq": Kind("runner.tasks.answers.task.Seq2Seq", Seq2SeqField),  # type: ignore[type-abstract]
     "chat": Kind("runner.tasks.answers.task.Chat", AnswerField),
     "ctc": Kind("runner.tasks.ctc.task.Ctc", TranscriptField),

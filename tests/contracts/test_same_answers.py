@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pyarrow as pa
 import pytest
 import soundfile
 import torch
@@ -41,7 +42,7 @@ def test_a_model_gives_the_same_answers_in_its_run_reloaded_resumed_and_exported
     succeed("export", folder, "--out", tmp_path / "export")
     scope = {"folder": str(tmp_path / "export")}
     exec(re.search("```python\n(.*?)```", (tmp_path / "export" / "README.md").read_text(), re.S)[1], scope)
-    columns = model.task.encoding.columns
+    columns, scope["ours"] = model.task.encoding.columns, model
     for row, in_run in zip(rows.to_pylist(), read_csv(run.predictions_file), strict=True):
         theirs = EXPORTED[run.results()["task"]](scope, [row[name] for name in columns.inputs])
         ours = {key: in_run[key] if isinstance(value, str) else float(in_run[key]) for key, value in theirs.items()}
@@ -74,6 +75,15 @@ def scored(scope, cells):
     return {"loss": float(network(torch.tensor([ids]), labels=torch.tensor([ids])).loss)}
 
 
+@torch.no_grad()
+def filled(scope, cells):
+    """The masks are ours, since `transformers` would draw others."""
+    ((_, batch),) = scope["ours"].outputs(pa.table([cells], scope["ours"].task.encoding.columns.text))
+    (field,), labels = batch.fields.values(), batch.target.values.masked_fill(~batch.target.mask, -100)
+    assert batch.target.values[field.mask].tolist() == scope["model"].tokenizer(*cells).input_ids
+    return {"loss": float(scope["model"].model(field.values, field.mask.long(), labels=labels).loss)}
+
+
 def written(scope, cells):
     if cells[0].endswith(".wav"):
         return transcribed(scope, cells)
@@ -99,6 +109,7 @@ EXPORTED = {
     **dict.fromkeys(("binary", "multiclass", "multilabel", "regression"), classified),
     "tagging": tagged,
     "language_model": scored,
+    "masked_lm": filled,
     "seq2seq": written,
     "chat": answered,
     "ctc": transcribed,

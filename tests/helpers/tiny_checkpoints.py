@@ -39,6 +39,7 @@ def write_checkpoint(folder, family="bert", auto_class="AutoModel", labels=None,
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend,
         unk_token="<unk>",
+        mask_token="<mask>",
         bos_token="<s>",
         eos_token="</s>",
         model_input_names=["input_ids", *["token_type_ids"] * has_types, "attention_mask"],

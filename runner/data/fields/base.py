@@ -47,6 +47,7 @@ class Field(ABC):
 
     uses_tokenizer: ClassVar[bool] = False
     is_vocabulary: ClassVar[bool] = False  # weights depend on what it has learned, so init_from keeps that
+    draws: ClassVar[str] = ""  # what `apply_limits` draws from `Items.seed` at each refresh, such as "masks"
     batches_ahead: ClassVar[int] = 0  # how many batches to pad in the background, for a field that is slow to pad
 
     @classmethod

@@ -17,6 +17,7 @@ _PIPELINES = {
     "AutoModelForSequenceClassification": "text-classification",
     "AutoModelForTokenClassification": "token-classification",
     "AutoModelForCausalLM": "text-generation",
+    "AutoModelForMaskedLM": "fill-mask",
     "AutoModelForCTC": "automatic-speech-recognition",
     "AutoModelForSpeechSeq2Seq": "automatic-speech-recognition",
 }

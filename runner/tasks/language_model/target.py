@@ -72,7 +72,7 @@ class NextTokenField(TargetField):
         return self._in_pieces(items, int(padding.limits[0]))
 
     def _in_pieces(self, items: Items, limit: int) -> Items:
-        counts = -(-items.sequences[self.text].lengths // limit)
+        counts = np.maximum(-(-items.sequences[self.text].lengths // limit), 1)
         pieces = items.take(np.repeat(np.arange(len(items)), counts))
         whole, offsets = pieces.sequences[self.text], steps_within(counts) * limit
         assert isinstance(whole, Tokens)

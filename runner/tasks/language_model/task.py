@@ -31,11 +31,15 @@ _SAMPLES_AT_ONCE, _SAMPLES_LOGGED, _LONGEST_SAMPLE = 250, 100, 256
 _GIVEN_LOGITS = ("shaped", "losses", "training_losses", "skipped_rows", "predict", "score")
 
 
-class LanguageModel(Task):
-    kind = "language_model"
+class TokenPrediction(Task):
+    """Predicts a token of the vocabulary at each step that the target counts."""
+
     directions = {"perplexity": "min"}
     per_step = True
-    causal = True
+
+    @property
+    def model_may_score(self) -> bool:
+        return True
 
     @property
     def num_outputs(self) -> int:
@@ -69,8 +73,8 @@ class LanguageModel(Task):
         return super().metrics(scored, rows) | {"tokens": int(scored.counts.sum())}
 
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
-        means = (scored.losses / scored.counts).tolist()
-        return ["loss", "tokens"], [[loss, int(count)] for loss, count in zip(means, scored.counts, strict=True)]
+        sums = zip(scored.losses.tolist(), scored.counts.tolist(), strict=True)
+        return ["loss", "tokens"], [[loss / count if count else None, int(count)] for loss, count in sums]
 
     def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
         return {"constant": self._unigrams} if self.is_built_in("losses") else {}
@@ -80,6 +84,11 @@ class LanguageModel(Task):
         log_shares = log_shares_of_steps(self, corpus, splits)
         losses = {name: float(-log_shares[counted_steps(split)].mean()) for name, split in splits.items()}
         return {name: {"loss": loss, "perplexity": math.exp(loss)} for name, loss in losses.items()}
+
+
+class LanguageModel(TokenPrediction):
+    kind = "language_model"
+    causal = True
 
     def after_training(self, model: Model, padding: Padding, corpus: Corpus, seed: int) -> Findings:
         settings, seed = self.settings.samples, integer_seed(seed, Purpose.SAMPLING)

@@ -1,0 +1,1 @@
+"""Predicting the tokens that were hidden in a text."""
