@@ -30,7 +30,7 @@ _WRITTEN_IN_TRAINING = (
     *("model", "metrics.jsonl", "console.log", "predictions.csv", "worst.csv", "samples.csv", "scored.csv"),
     *("outputs.jsonl", "checkpoints/last.ckpt", "checkpoints/previous.ckpt", "checkpoints/best.ckpt"),
     *("classes.csv", "confusions.csv"),
-    *("rows/split.csv", "rows/val.csv", "rows/val.npz", "rows/test.csv", "rows/test.npz"),
+    *("rows/seen", "rows/split.csv", "rows/val.csv", "rows/val.npz", "rows/test.csv", "rows/test.npz"),
     *("csv/metrics.csv", "csv/hparams.yaml", "tensorboard/hparams.yaml"),
 )
 WRITTEN_BY_A_SWEEP = (

@@ -42,6 +42,7 @@ CHAT = f"{TINY} data=chat data.path=../chats.jsonl tokenizer=char generate.rows=
 PAIRS = f"{TINY} data=seq2seq data.path=../reviews.csv data.text=title data.target=review generate.max_length=9"
 WANDB = f"{TABLE} logger=wandb"
 AUGMENT = f"{TABLE} refresh=augment refresh.workers=0"
+FROM_RELEASE_1 = f"init_from={TESTS}/format_1/finished data.path={TESTS}/format_1/reviews.csv"
 VECTORS = f"{TABLE} model.vectors=../vectors.txt"
 
 # Settings that run, and for each key a change to them.
@@ -81,6 +82,9 @@ CHANGES = {
     f"{TABLE} data.path=.. data.files={{train:[reviews.csv]}}": "data.files={train:[accents.csv]}",
     f"{TABLE} data.path=../flags.csv": "data.drop_blank=true data.exact_spelling=true",
     f"{TABLE} data.test_path=../accents.csv": "data.drop_copies=true",
+    f"{TABLE} data.path=../copies.csv": "data.copies=exact data.exclude=../exclude.csv",
+    f"{TABLE} data.path=../sets.csv": "data.split_column=null",
+    f"{QUIET} {COLUMNS} {FROM_RELEASE_1} data.split_seed=1": "data.hold_out_seen=true",
     BY_POSITION: "data.header=false",
     f"{BY_POSITION} data.header=false": "data.skip_lines=3",
     f"{TWO_WAYS} data.separator=comma": "data.separator=semicolon",
@@ -106,7 +110,7 @@ CHANGES = {
     f"{PAIRS} model=transformer trainer.max_epochs=0": """generate.beams=8 generate.max_length=1 generate.rows=2
         generate.metrics={ratio:own_metrics.length_ratio}""",
     LINES: "data.unit=paragraph data.sources={more:{path:../reviews.csv,text:title}}",
-    CHAT: "data.roles={guest:user} data.stream=true data.hash_files=false",
+    CHAT: "data.roles={guest:user} data.stream=true data.hash_files=false data.shuffle_gb=0",
     f"{CHAT} data.stream=true": "data.split_by=trimmed",
     MIX: """data.weight=3 data.mix_by=tokens data.on_end=stop
         refresh.source_weights=runner.data.streams.weights.follow_validation_loss""",
@@ -128,6 +132,7 @@ SHOWN_ELSEWHERE = {
     "data.subset": "test_streams_http::test_a_hub_id_is_read_at_its_commit_with_the_token",
     "data.split": "test_locate::test_all_files_can_be_read_as_one_corpus",
     "data.hash_files": "test_source::test_an_edit_past_the_survey_changes_the_digest_unless_files_are_not_hashed",
+    "data.shuffle_gb": "test_seen_rows::test_a_sorted_stream_is_sampled_and_shuffled_as_a_whole",
     "data.window_scale": "test_streams_shared::test_windows_keep_their_size_for_ordinary_steps_and_where_it_is_set",
     "data.max_unusable": "test_speech_data::test_bad_clips_are_counted_and_named_and_too_many_stop_the_run",
     "optim.follow_max_time": "test_release_1_data::test_a_pretrained_model_keeps_its_rates_whatever_the_clock_says",
@@ -173,6 +178,12 @@ def write_bert(folder, hidden, lowercase):
 def home(reviews, tmp_path_factory):
     home = tmp_path_factory.mktemp("keys")
     (home / "reviews.csv").write_text(reviews.read_text().replace("w1 ", "W1 ").replace("w2 ", "é2 "), "utf-8")
+    header, *rows = reviews.read_text().splitlines()
+    (home / "copies.csv").write_text("\n".join([header, *rows[:30], *(row.replace("w", "W") for row in rows[:30])]))
+    (home / "sets.csv").write_text(
+        "\n".join([f"{header},set", *(f"{row},{('test', 'train')[n % 2]}" for n, row in enumerate(rows))])
+    )
+    (home / "exclude.csv").write_text("id\nn1\nn2\nn3\nn4\n")
     accents = reviews.read_text().replace("w1 ", "\u00e9 ").replace("w2 ", "e\u0301 ")
     (home / "accents.csv").write_text(accents, encoding="utf-8")
     rows, book = read_csv(reviews), openpyxl.Workbook()

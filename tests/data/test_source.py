@@ -114,7 +114,8 @@ def test_a_stream_or_mixture_of_release_2_keeps_its_rows(tmp_path, target, keys,
 @pytest.mark.parametrize("hashed", [True, False])
 def test_an_edit_past_the_survey_changes_the_digest_unless_files_are_not_hashed(tmp_path, hashed):
     paths = [write(tmp_path / last / "a.txt", [*lines("a", 900), last]) for last in ("this", "that")]
-    first, second = (opened("data=text", f"data.path={path}", f"data.hash_files={hashed}") for path in paths)
+    keys = ["data=text", f"data.hash_files={hashed}", "data.shuffle_gb=0"]
+    first, second = (opened(*keys, f"data.path={path}") for path in paths)
     assert (first.digest != second.digest) == hashed
 
 

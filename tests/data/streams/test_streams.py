@@ -125,7 +125,7 @@ def test_any_window_can_be_built_again_from_its_cursor(tmp_path, either_way, mix
 def test_a_resume_reads_again_only_the_current_shard(tmp_path, monkeypatch):
     for shard in range(6):
         write(tmp_path / f"{shard}.txt", lines(f"s{shard}", 1000))
-    corpus, opened = one(tmp_path, epoch_rows=3500), []
+    corpus, opened = one(tmp_path, epoch_rows=3500, shuffle_gb=0), []
     monkeypatch.setattr(
         passes, "Texts", lambda r, f, skip, make=passes.Texts: opened.append(f.name) or make(r, f, skip)
     )
@@ -300,7 +300,7 @@ def test_official_splits_win(tmp_path, capsys):
 
 @pytest.mark.usefixtures("streamed")
 def test_a_file_that_shrinks_is_not_taken_to_have_ended(tmp_path):
-    corpus = one(write(tmp_path / "a.txt", lines("a", 900)))
+    corpus = one(write(tmp_path / "a.txt", lines("a", 900)), shuffle_gb=0)
     write(tmp_path / "a.txt", lines("a", 500))
     with pytest.raises(RunError, match="Source text.*changed"):
         run(corpus)
