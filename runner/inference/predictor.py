@@ -186,7 +186,7 @@ class Predictor:
         columns = self.task.encoding.columns
         rows = []
         for number, row in enumerate(inputs):
-            if not isinstance(row, Mapping):
+            if not isinstance(row, Mapping) or self.task.target.is_one_cell(row):
                 require(
                     len(columns.inputs) == 1, f"This model reads {', '.join(columns.inputs)}. Give a dict for each row."
                 )

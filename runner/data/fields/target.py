@@ -1,5 +1,6 @@
 """The field that a task names. It encodes what is to be learned, and chooses the input fields that go with it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -156,6 +157,10 @@ class TargetField(Field, TargetReader):
     def activation(self, logits: "Tensor") -> "Tensor":
         """Turn the logits of an exported sequence classifier into predictions."""
         return logits
+
+    def is_one_cell(self, given: Mapping[str, Any]) -> bool:
+        """Tell whether a dict that was passed to `.predict` is the value of the one input, and not a row of columns."""
+        return False
 
     def chat_template(self) -> str | None:
         return None

@@ -61,7 +61,7 @@ class DecoderField(TargetField):
     positions: int = NO_LIMIT  # the most tokens of an answer that the model has positions for
     special: list[int] = field(default_factory=list)  # a pretrained tokenizer's tokens that are not text
     normalizer: dict[str, Any] | None = None  # for speech: how both sides are normalised for the WER
-    unchecked: bool = False  # answers are trained on even if the tokenizer cannot write them
+    unchecked: bool = field(default=False, kw_only=True)  # answers that the tokenizer cannot write are trained on
 
     uses_tokenizer: ClassVar[bool] = True
     plans_answer: ClassVar[bool] = True
@@ -170,6 +170,10 @@ class DecoderField(TargetField):
         require(count < len(corpus.train), f"No row is left to train on: all {count:,} {_TOO_LONG}.")
         if count:
             notice(f"Left out of training: {count:,} of {len(corpus.train):,} rows {_TOO_LONG}.")
+        breaks = pc.sum(pc.match_substring(corpus.train[self.columns[0]], "\n")).as_py()
+        ids, _ = self.tokenizer.encode_chunk(pa.array(["a\nb"], pa.large_string()))
+        if breaks and "\n" not in self.decode(ids.tolist()):
+            notice(f"The tokenizer writes no line breaks, so the model learns {breaks:,} answers without theirs.")
         if (unwritable := np.concatenate(unknown)).any():
             self._tell_of_unwritable(corpus.train[self.columns[0]], unwritable)
             unusable["answer_not_in_vocabulary"] = unwritable & ~np.any(list(unusable.values()), axis=0)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -275,6 +275,9 @@ class AnswerField(TargetField):
 
     def facts(self) -> dict[str, Any]:
         return {"chat/template": self.template, "chat/stop_ids": self.stop_ids}
+
+    def is_one_cell(self, given: Mapping[str, Any]) -> bool:
+        return self.is_chat and "messages" in given
 
     def from_python(self, cells: list[Any]) -> pa.Array | pa.ChunkedArray:
         return strings_from_python([as_text(cell) for cell in cells])
