@@ -21,8 +21,8 @@ def main(arguments: list[str]) -> int:
     keep_freed_memory()
     for key in flags.keys:
         require(
-            key.startswith(("data.", "generate.")) and "=" in key,
-            f"evaluate takes one FILE, and then data.* and generate.* keys. Remove {key}.",
+            key.startswith(("data.", "padding.", "generate.")) and "=" in key,
+            f"evaluate takes one FILE, and then data.*, padding.* and generate.* keys. Remove {key}.",
         )
     keys = quote_overrides(flags.keys, sweep=False)
     results = evaluate(SavedModel.read(flags.folder), flags.file, keys, flags.trust_code, flags.device)

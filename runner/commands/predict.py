@@ -1,5 +1,7 @@
 """`python -m runner predict DIR... [FILE]`: predictions as CSV, a chunk of rows at a time."""
 
+import glob
+import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -25,7 +27,10 @@ def main(arguments: list[str]) -> int:
     parser = Flags("predict", "Predict with a trained model. With no FILE, predict the data set's test file.")
     parser.add_argument("folder", metavar="DIR", help="a run's folder or its model/; several, or a sweep: their mean")
     parser.add_argument(
-        "rest", nargs="*", metavar="FILE", help="a table or clips; then how to read it: data.text=NAME ..."
+        "rest",
+        nargs="*",
+        metavar="FILE",
+        help="a table or clips; then how to read it: data.text=NAME, padding.truncate=tail ...",
     )
     parser.add_argument("--out", metavar="FILE", help="write CSV there, and not to standard output")
     parser.add_argument("--raw", action="store_true", help="put no apostrophe before cells that look like formulas")
@@ -44,8 +49,11 @@ def main(arguments: list[str]) -> int:
     add_model_flags(parser)
     flags = parser.read(arguments)
     keep_freed_memory()
-    overrides = [word for word in flags.rest if word.startswith("data.") and "=" in word]
+    overrides = [word for word in flags.rest if word.startswith(("data.", "padding.")) and "=" in word]
     paths = [word for word in flags.rest if word not in overrides]
+    for word in paths:
+        is_key = re.match(r"[a-z_.]+=", word) and not glob.glob(word) and not Path(word).exists()
+        require(not is_key, f"predict takes files, and then data.* and padding.* keys. Remove {word}.")
     more_folders = list(takewhile(holds_models, paths))
     paths = paths[len(more_folders) :]
     sampling = flags.samples is not None

@@ -24,9 +24,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return the scores under the keys of results.json, and those of rows that the model trained on under `seen/`.
 
-    `overrides` may set `data.*` and `generate.*` keys.
+    `overrides` may set `data.*`, `padding.*` and `generate.*` keys.
     """
     given = with_values({}, overrides)
+    saved = saved.with_padding(given.get("padding", {}))
     reading = build(LabelledRows, given.get("data", {}), "data")
     generate = {**(saved.config.get("generate") or {}), **given.get("generate", {})}
     if not trust_code:

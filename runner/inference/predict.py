@@ -23,6 +23,7 @@ from runner.errors import UsageError, require, some_names
 from runner.inference.lineage import record_at_start
 from runner.inference.load import SavedModel, load_predictor
 from runner.runs.folder import RunFolder
+from runner.runs.hub_commits import pinning, stored_commits
 from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Request:
     """
 
     paths: list[str]
-    overrides: Sequence[str] = ()  # `data.*` keys that say how to read the files
+    overrides: Sequence[str] = ()  # `data.*` keys that say how to read the files, and `padding.*` keys
     id_name: str | None = None  # the column of a sample submission's ids, which is read if the files have it
     decoding: dict[str, Any] = field(default_factory=dict)  # keywords of `Predictor.decoding`
     labels_for: str | None = None  # the flag, if any, that needs a probability for each label
@@ -73,7 +74,9 @@ class Request:
     device: str | None = None
 
     def __post_init__(self) -> None:
-        self._keys: dict[str, Any] = with_values({}, self.overrides).get("data", {})
+        given = with_values({}, self.overrides)
+        self._keys: dict[str, Any] = given.get("data", {})
+        self._padding: dict[str, Any] = given.get("padding", {})
         self._moved_data: dict[str, Any] = {}
         if not self.paths and "path" in self._keys:
             self._moved_data = {"path": self._keys.pop("path"), "origin": None}
@@ -87,7 +90,8 @@ class Request:
     @contextlib.contextmanager
     def predictions(self, saved: SavedModel) -> Iterator[Predictions]:
         """Load a model, and yield its predictions, which are made as their rows are read."""
-        with load_predictor(saved, self.trust_code, self.device) as loaded:
+        saved = saved.with_padding(self._padding)
+        with load_predictor(saved, self.trust_code, self.device) as loaded, pinning(stored_commits(saved.facts)):
             predictor = loaded.decoding(**self.decoding) if self.decoding else loaded
             task, data = predictor.task, saved.config["data"] | self._moved_data
             rows = self._of_files(predictor, data) if self.paths else self._of_test_rows(predictor, data, saved)
@@ -164,6 +168,7 @@ def _output_rows(
     require(len(unread) < count, f"No clip could be read: {some_names(unread, 10)}. Check the files, and data.clips.")
     if unread:
         notice(f"Left blank, being missing, empty or corrupt: {some_names(unread, 10)}")
+    predictor.tell_of_cuts()
     for what, rows_like_that in (+unfamiliar).items():
         notice(f"{what}: {rows_like_that:,} of {count:,} rows.")
     notice(f"Rows predicted: {count - len(unread):,}.")

@@ -22,8 +22,9 @@ from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_other_splits, settle_start
 from runner.runs.atomic import remove, replacing
 from runner.runs.folder import RunFolder, flatten
+from runner.runs.hub_commits import commits_used_by, pinning, stored_commits
 from runner.runs.own_code import own_code
-from runner.runs.same_run import affects_results
+from runner.runs.same_run import affects_results, moved_keys
 from runner.training.experiment import Prepared
 from runner.training.loggers import RunIdentity
 from runner.training.loggers.console import ConsoleLog
@@ -55,7 +56,10 @@ def run(composed: Composed, launch: Launch) -> Run:
     if topology.is_rank:
         set_rank_environment()
     spec = RunSpec.build(composed).with_ranks(topology)
-    return with_callbacks(composed, lambda: _run_on(topology, spec, launch))
+    if (folder := RunFolder(composed.folder)).exists() and "choice" in folder.config():
+        launch.commits.update(stored_commits(folder.results()))
+    with pinning(launch.commits):
+        return with_callbacks(composed, lambda: _run_on(topology, spec, launch))
 
 
 def _run_on(topology: Topology, spec: RunSpec, launch: Launch) -> Run:
@@ -97,7 +101,8 @@ def _run_through_ranks(spec: RunSpec, launch: Launch, topology: Topology) -> Run
 
 
 def _run_spawned(composed: Composed, launch: Launch, ranks: Ranks) -> Run:
-    return _run_rank(RunSpec.build(composed), launch, ranks)
+    with pinning(launch.commits):
+        return _run_rank(RunSpec.build(composed), launch, ranks)
 
 
 def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
@@ -141,6 +146,7 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             "time/prepare_s": prepare_seconds,
             **provenance(),
             **own_code(settled.config),
+            **commits_used_by(settled.config),
         }
         facts |= resume_facts(spec.config, settled, start.earlier, facts)
         results = ResultsFile(settled.composed, facts, start.earlier)
@@ -213,7 +219,9 @@ def _train_in_folder(
             if composed.conf_files and not folder.exists():
                 write_snapshot(folder.path, composed.conf_files)
             results.write()
-            folder.write_config(composed.config)
+            # A model's new place is noted only once it has proved to be the right one.
+            if not (moved := folder.exists() and moved_keys(folder.config(), composed.config)):
+                folder.write_config(composed.config)
             corpus = job.prepared.corpus
             if corpus.hashes is not None and not record_dir(folder).is_dir():
                 Record(corpus.hashes if job.prepared.epochs else None, corpus.earlier.runs).write(record_dir(folder))
@@ -221,6 +229,8 @@ def _train_in_folder(
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)
             job.run(folder, composed.config, stop)
+            if moved:
+                folder.write_config(composed.config)
         for surplus in folder.checkpoints[job.experiment.checkpoint.keep :]:  # only now can nothing need them
             remove(surplus)
     finally:

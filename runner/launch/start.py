@@ -28,6 +28,7 @@ class Launch:
     swept: list[str] = field(default_factory=list)
     data: OpenData = field(default_factory=OpenData)
     callbacks: tuple[Any, ...] = ()  # Lightning callbacks from Python, which run after those of the config
+    commits: dict[str, str] = field(default_factory=dict)  # of the hub, so that all jobs of a sweep have the same
     prepared_in_s: float | None = None  # by the process that started this rank
     pause_at: float | None = None  # the share of its length at which a search's trial is scored and left as pruned
 

@@ -215,6 +215,8 @@ _ADDED_KEYS = [
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
     _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
+    _Added(3, "model.layerdrop", True, _PRETRAINED, lambda config: _at(config, "model.dropout")),
+    _Added(3, "model.layerdrop", False, _PRETRAINED),
 ]
 
 

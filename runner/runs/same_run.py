@@ -29,13 +29,15 @@ def ranks_of(config: Mapping[str, Any]) -> int:
 def changed_keys(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     before, after = flatten(saved), flatten(now)
     changed = (key for key in before | after if affects_results(key) and before.get(key) != after.get(key))
-    return [key for key in changed if not _has_moved(key, before.get(key), after.get(key))]
+    return [key for key in changed if key not in moved_keys(before, after)]
 
 
-def _has_moved(key: str, then: Any, now: Any) -> bool:
-    """Tell whether a model's folder is gone, and another is named. A checkpoint has hashes of what it leaves out."""
-    is_gone = isinstance(then, str) and os.path.isabs(then) and not os.path.exists(then)
-    return key in ("model.name", "tokenizer.name", "init_from") and is_gone and os.path.isdir(str(now))
+def moved_keys(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Name the keys whose model folder is gone, and which name another now. A checkpoint's hashes show if it fits."""
+    before, after = flatten(saved), flatten(now)
+    places = {key: str(before.get(key)) for key in ("model.name", "tokenizer.name", "init_from")}
+    gone = [key for key, place in places.items() if os.path.isabs(place) and not os.path.exists(place)]
+    return [key for key in gone if os.path.isdir(str(after.get(key)))]
 
 
 def refuse_changes(

@@ -328,8 +328,8 @@ class Task(ABC):
         """Return the `calibration/*` keys of results.json."""
         return {}
 
-    def calibration_notes(self, stored_in: Path) -> list[str]:
-        """Tell the user of an export what it leaves out of the calibration."""
+    def export_calibration(self, model: Any) -> list[str]:
+        """Build the calibration into a network that is to be exported, and name the keys whose effect is left out."""
         return []
 
     # Using a trained model.

@@ -1,6 +1,8 @@
 """A server on loopback that can misbehave, and that also stands in for the hub."""
 
+import re
 import threading
+import zlib
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -30,7 +32,8 @@ class Handler(BaseHTTPRequestHandler):
             return None
         ranged = server.style == "ranges" and "Range" in self.headers
         start = int(self.headers["Range"][6:].partition("-")[0]) if ranged else 0
-        headers = {"ETag": f'"{len(body)}"', "X-Repo-Commit": "c" * 40}
+        commit = re.search("[0-9a-f]{40}", path)
+        headers = {"ETag": f'"{zlib.crc32(body)}"', "X-Repo-Commit": commit[0] if commit else server.head}
         if ranged:
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
         body = body[start:]
@@ -60,6 +63,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.style, server.logins = {"/a.txt": PLAIN}, iter(()), "ranges", {}
+        server.head = "c" * 40  # the commit of the hub's main branch
         server.sent = Counter()  # by path: the bytes of every answer, even one that the client cuts short
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
