@@ -1,13 +1,17 @@
 """The lines that end a run or a sweep: the scores, the baselines beside them, and what that means."""
 
+import shlex
+from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.analysis.records import as_number
+from runner.analysis.settings import spell
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
 from runner.launch.results import Run
 from runner.runs import directions
-from runner.runs.folder import RunFolder
+from runner.runs.folder import BEST_CONFIG, RunFolder
 from runner.runs.spreadsheet import read_csv
 
 if TYPE_CHECKING:
@@ -26,6 +30,11 @@ def show_run(run: Run) -> None:
         value = results[key]
         return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
+    if results["status"] == "pruned":
+        where = f"Paused at epoch {results['progress/epoch']:.4g}"
+        score = f", {results['monitor']} {shown(results['monitor'])}" if results["monitor"] in results else ""
+        print(printable(f"{where}: {results['name']}{score}"))
+        return
     lines = [f"Finished: {results['name']}"]
     for prefix in ("val/", "test/", "samples/"):
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
@@ -108,7 +117,37 @@ def show_sweep(outcome: "SweepOutcome") -> None:
         notice(f"{outcome.unstarted} of the {outcome.planned} jobs did not start.")
     if (best := outcome.folder / "optimization_results.yaml").is_file():
         notice(f"The search's best settings are in {best}")
+    if outcome.search:
+        print(printable("\n".join(_search_findings(outcome.search, outcome.folder))))
     print(printable(str(outcome.folder)))
+
+
+def _search_findings(search: dict[str, Any], folder: Path) -> list[str]:
+    statuses = Counter(trial["status"] for trial in search["trials"])
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    best = " ".join(f"{key}={spell(value)}" for key, value in search["best"].items())
+    lines = ["", f"Trials: {counts}. The best is trial {search['best_trial']}: {best}"]
+    if len(search["importance"]) > 1:
+        shares = ", ".join(f"{key} {share:.0%}" for key, share in search["importance"].items())
+        lines.append(f"  How much each key mattered: {shares}")
+    for key, edge in search["edges"].items():
+        lines.append(f"  The best {key} lies at the {edge} edge of its range. Widen the range, if the key allows it.")
+    if not (confirmed := search["confirmed"]):
+        lines.append("  It has not been run on new seeds, so its score is too hopeful. search.confirm_seeds does that.")
+    elif confirmed["is_start"]:
+        lines.append("  That is the starting config: the search found nothing better.")
+    else:
+        gap, low, high = (confirmed.get(key) for key in ("difference", "low", "high"))
+        size = "" if gap is None else f" ({search['metric']} {gap:+.4f}"
+        size += "" if gap is None else ")" if low is None else f", 95% interval {low:+.4f} to {high:+.4f})"
+        seeds, verdict = len(confirmed["seeds"]), confirmed.get("in_words", "no verdict")
+        lines.append(f"  Against the starting config, on {seeds} new seed(s): {verdict}{size}.")
+        if gap is not None and gap * (1 if search["mode"] == "max" else -1) <= 0:
+            lines.append("  The starting config did at least as well there, so there is no reason to leave it.")
+        elif confirmed["verdict"] != "better":
+            more = f"search.confirm_seeds={max(2 * seeds, 3)}"
+            lines.append(f"  More seeds may tell: python -m runner resume {shlex.quote(str(folder))} {more}")
+    return [*lines, f"  To run it: python -m runner --config-name {shlex.quote(str(folder / BEST_CONFIG))}"]
 
 
 def _baseline_scores(results: dict[str, Any]) -> list[str]:

@@ -26,6 +26,7 @@ _HELP = """Train sequence models from YAML, and compare the runs.
 Commands (each has its own --help):
   python -m runner [OVERRIDES]          train, then test the best checkpoint
   python -m runner -m [OVERRIDES]       sweep over comma-separated values: padding=fixed,bucketed seed=0,1,2
+  python -m runner -m search=halving .. search ranges, and stop poor trials early: 'optim.lr=interval(0.001,0.1)'
   python -m runner inspect [OVERRIDES]  show what the model would be fed, without training
   python -m runner resume DIR           go on with a run or a sweep where it stopped
   python -m runner predict DIR [FILE]   use a trained model, or the mean of several
@@ -88,7 +89,8 @@ def main(arguments: list[str]) -> int:
         outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments), root)
         show_sweep(outcome)
         return 0 if outcome.complete else 1
-    if unused := sorted(key for key in composed.from_own_files if key.startswith(("hydra.sweeper", "hydra.launcher"))):
+    unused = sorted(key for key in composed.from_own_files if key.startswith(("hydra.sweeper", "hydra.launcher")))
+    if unused := unused + ["search"] * bool(composed.source and composed.source.get("search")):
         notice(f"This is a single run, which does not use {', '.join(unused)}. To sweep, add -m.")
     show_run(run(composed, Launch(command_line(arguments))))
     return 0

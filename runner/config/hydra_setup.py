@@ -16,6 +16,7 @@ from runner.config.overrides import override_key
 from runner.config.search_path import SnapshotSource
 from runner.errors import UsageError, require
 
+_OF_SWEEPS = ("search.", "hydra.launcher", "hydra.sweeper", "hydra.sweep.subdir")
 _WHY = "cannot apply: a run keeps its working folder and environment, and writes its own files. Remove it."
 
 
@@ -85,5 +86,5 @@ def refuse_keys_of_the_other_mode(overrides: Sequence[str], sweep: bool) -> None
         require(sweep or "hydra.sweep.dir" not in keys, "hydra.sweep.dir places a sweep. Add -m, or use hydra.run.dir.")
     for key in keys:
         dotted = key.replace("/", ".")
-        is_for_sweeps = key == "cluster" or dotted.startswith(("hydra.launcher", "hydra.sweeper", "hydra.sweep.subdir"))
+        is_for_sweeps = key in ("cluster", "search") or dotted.startswith(_OF_SWEEPS)
         require(sweep or not is_for_sweeps, f"{key} applies only with -m, also for a single job. Add -m.")

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,20 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.arguments import build
 from runner.config.compose import Composed, resolve
 from runner.config.hydra_private import BasicSweeper, Callbacks
 from runner.config.loader import Loader, short_message
 from runner.config.overrides import override_key, quote_overrides
 from runner.config.search_path import DEFAULT_ROOT, Root
+from runner.config.search_space import Halving, SearchPlan, plan_search
 from runner.config.secrets import refuse_secrets
 from runner.errors import UsageError, require
 from runner.runs.folder import RunFolder
 
 MOST_JOBS = 10_000
+Job = Callable[[Composed, int], float | None]  # takes a config and its number, and returns the score for a sweeper
+Launcher = Callable[[Job, list[list[str]]], None]
 
 
 @dataclass
@@ -34,12 +39,13 @@ class Sweep:
 
     overrides: list[str]
     folder: Path
-    jobs: list[list[str]]  # each job's overrides; none where a sweeper plugin chooses as it goes
+    jobs: list[list[str]]  # each job's overrides; none where a search or a sweeper plugin chooses as it goes
     examples: list[list[str]]  # then these stand for them: every choice, and both ends of every range
     swept: list[str]  # the keys that vary
     launcher: dict[str, Any]
     direction: str | None  # of a sweeper that has one
     loader: Loader
+    search: SearchPlan | None = None
 
     @property
     def submits(self) -> bool:
@@ -75,13 +81,17 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
     try:
         parsed = OverridesParser.create(config_loader=loader).parse_overrides([*params, *typed])
         final = {override_key(str(override.input_line)): override for override in parsed}
-        is_grid = hydra.sweeper._target_.endswith(BasicSweeper.__name__)
+        of_search = {key: final.pop(key) for key in list(final) if key.partition(".")[0] == "search"}
+        search = _plan_search(config, final, of_search)
+        is_grid = not search and hydra.sweeper._target_.endswith(BasicSweeper.__name__)
+        for interval in filter(Override.is_interval_sweep, final.values()):
+            require(not is_grid, f"{interval.input_line} has no end of values to sweep over. Add search=halving.")
         discrete = filter(Override.is_discrete_sweep, final.values())
         counts = {str(override.input_line): _count_values(override) for override in discrete}
         require(
             not is_grid or (math.prod(counts.values()) <= MOST_JOBS and math.inf not in counts.values()),
             f"{' '.join(counts)} gives more jobs than the limit of {MOST_JOBS:,}. Sweep over fewer values, or search "
-            "among them with hydra/sweeper=optuna.",
+            "among them with search=halving.",
         )
         require(not is_grid or all(counts.values()), f"{' '.join(counts)} gives no job. Check the ends of each range.")
         jobs = BasicSweeper.split_arguments(list(final.values()), None)[0] if is_grid else []
@@ -104,7 +114,22 @@ def plan_sweep(overrides: Sequence[str], root: Root = DEFAULT_ROOT) -> Sweep:
         launcher=launcher,
         direction=None if direction is None else str(getattr(direction, "name", direction)),
         loader=loader,
+        search=search,
     )
+
+
+def _plan_search(config: DictConfig, others: dict[str, Override], own: dict[str, Override]) -> SearchPlan | None:
+    """`own` are the overrides of the search's settings, and `others` those for its trials."""
+    for override in own.values():
+        require(not override.is_sweep_override(), f"{override.input_line}: a search's own keys take one value.")
+    if not config.get("search"):
+        return None
+    hydra = config.hydra
+    require(hydra.runtime.choices.get("search"), "The keys under `search` apply only to a search. Add search=halving.")
+    require(hydra.sweeper._target_.endswith(BasicSweeper.__name__), "Give either search=halving or a hydra/sweeper.")
+    subdir: Any = OmegaConf.to_container(hydra.sweep)
+    require(subdir["subdir"] == "${hydra.job.num}", "hydra.sweep.subdir cannot apply: a search names its own folders.")
+    return plan_search(build(Halving, OmegaConf.to_container(config.search, resolve=True), "search"), others)
 
 
 def _count_values(override: Override) -> float:
@@ -138,7 +163,7 @@ def _examples(overrides: list[Override]) -> list[list[str]]:
 class _HydraTask:
     """A class, so that launchers can pickle it."""
 
-    job: Callable[[Composed, int], float | None]
+    job: Job
     snapshot: Path | None
     root: Root
 
@@ -147,30 +172,36 @@ class _HydraTask:
         return self.job(resolve(config, hydra, Loader(self.snapshot, self.root), "sweep"), int(hydra.job.num))
 
 
-def launch_sweep(sweep: Sweep, job: Callable[[Composed, int], float | None]) -> None:
-    """Call `job` with each config and its number. It returns the score that a sweeper plugin steers by.
+@contextmanager
+def multirun(sweep: Sweep) -> Iterator[Launcher]:
+    """Between the start and end hooks of hydra.callbacks, yield a function that runs a list of jobs.
 
     Listed jobs go straight to Hydra's launcher, so they need not form a grid. Without any, a sweeper plugin chooses.
     The jobs compose from the sweep's snapshot, so one that waits in a queue does not see what becomes of conf/.
     """
     snapshot, root = RunFolder(sweep.folder).snapshot(), sweep.loader.root
-    task, loader = _HydraTask(job, snapshot, root), Loader(snapshot, root)
-    logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # it announces the study's random name
-    try:
-        config = loader.load_configuration(root.name, [*sweep.overrides, "hydra.mode=MULTIRUN"], RunMode.MULTIRUN)
-        context = HydraContext(loader, Callbacks(config))
-        context.callbacks.on_multirun_start(config=config, config_name=root.name)
-        if sweep.jobs:
+    loader = Loader(snapshot, root)
+
+    def launch(job: Job, jobs: list[list[str]]) -> None:
+        task = _HydraTask(job, snapshot, root)
+        if jobs:
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
             OmegaConf.save(config, sweep.folder / "multirun.yaml")
-            size = config.hydra.sweeper.max_batch_size or len(sweep.jobs)
-            for first in range(0, len(sweep.jobs), size):
-                for ended in launcher.launch(sweep.jobs[first : first + size], initial_job_idx=first):
+            size = config.hydra.sweeper.max_batch_size or len(jobs)
+            for first in range(0, len(jobs), size):
+                for ended in launcher.launch(jobs[first : first + size], initial_job_idx=first):
                     _ = ended.return_value  # raises what the job raised
         else:
             typed: Any = OmegaConf.to_container(config.hydra.overrides.task)
             plugin = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=task, config=config)
             plugin.sweep(typed)
+
+    logging.getLogger("optuna.storages").setLevel(logging.WARNING)  # its plugin announces the study's random name
+    try:
+        config = loader.load_configuration(root.name, [*sweep.overrides, "hydra.mode=MULTIRUN"], RunMode.MULTIRUN)
+        context = HydraContext(loader, Callbacks(config))
+        context.callbacks.on_multirun_start(config=config, config_name=root.name)
+        yield launch
         context.callbacks.on_multirun_end(config=config, config_name=root.name)
     except HydraException as error:
         raise UsageError(f"The sweep cannot start: {short_message(error)}") from None

@@ -1,6 +1,7 @@
 """The processes that a sweep's jobs run in on this machine.
 
-Jobs that joblib runs at once share out the cores and GPUs, and stop together: see `ParallelJobs`.
+Jobs that joblib runs at once share out the cores and GPUs, and stop together: see `ParallelJobs`. A launcher gives up
+when one of its processes dies, so under joblib and submitit each job runs in a child: see `in_a_child`.
 
 Jobs that run one after another are supervised, so that the sweep goes on if its process dies in one, as it does when
 memory runs out. The command forks before torch is imported. The child runs the whole sweep, so its jobs share the
@@ -9,12 +10,13 @@ jobs already tried.
 """
 
 import os
+import pickle
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,10 +24,11 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
+from runner.console import unless_closed
 from runner.data.background import cores, exit_with
 from runner.errors import Interrupted
 from runner.launch.spawn import how_it_ended
-from runner.training.process import STOPPING, StopRequest
+from runner.training.process import REQUEUE, STOPPING, StopRequest, importing_lightning
 
 _held: dict[Path, FileLock] = {}  # a worker keeps its share for life, since CUDA reads CUDA_VISIBLE_DEVICES once
 _ORPHANS_END_S = 1.0  # the dead child's workers hold its locks until they notice
@@ -71,32 +74,26 @@ class ParallelJobs:
     def stopping(self) -> bool:
         return (self.folder / "stop").exists()
 
-    @contextmanager
-    def job(self) -> Iterator[None]:
-        """Run a job in the block. A stop is not raised, or joblib would kill the other workers as they save."""
+    def run(self, job: Callable[[], object]) -> str | None:
+        """Run a job as `in_a_child` does. A stop is not raised, or joblib would kill the other workers as they save."""
         self._take_share()
-        over = threading.Event()
-
-        def interrupt(number: int, frame: object) -> None:
-            raise Interrupted(number)
+        for number in STOPPING:
+            signal.signal(number, signal.SIG_IGN)
 
         def watch() -> None:
-            while not over.wait(0.2):
-                if self.stopping:
-                    os.kill(os.getpid(), signal.SIGTERM)
-                    return
+            while not self.stopping:
+                time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        def until_stopped() -> None:
+            threading.Thread(target=watch, daemon=True).start()
+            job()
 
         try:
-            for number in STOPPING:
-                signal.signal(number, interrupt)
-            threading.Thread(target=watch, daemon=True).start()
-            yield
+            return None if self.stopping else in_a_child(until_stopped)
         except Interrupted:
             self.stop_all()
-        finally:
-            over.set()
-            for number in STOPPING:
-                signal.signal(number, signal.SIG_IGN)
+            return None
 
     def _take_share(self) -> None:
         if self.folder in _held:
@@ -113,6 +110,8 @@ class ParallelJobs:
         import torch
 
         torch.set_num_threads(self.threads)
+        with importing_lightning():  # once, for all the jobs that this worker forks
+            import runner.training.job  # noqa: F401
 
 
 @dataclass
@@ -120,26 +119,27 @@ class JobJournal:
     """The child notes in `file` when each job begins and ends. The rest is what the parent read of earlier children."""
 
     file: IO[bytes]
-    tried: set[int] = field(default_factory=set)
-    deaths: dict[int, str] = field(default_factory=dict)  # how the process ended, by the number of its job
+    tried: set[str] = field(default_factory=set)
+    deaths: dict[str, str] = field(default_factory=dict)  # how the process ended, by the name of its job
 
     @contextmanager
-    def running(self, number: int) -> Iterator[None]:
-        self.file.write(b"%d " % number)
+    def running(self, name: str) -> Iterator[None]:
+        """`name` holds no white space."""
+        self.file.write(f"{name} ".encode())
         try:
             yield
         finally:
             with suppress(OSError):
                 self.file.write(b"\n")
 
-    def take_unfinished_job(self) -> int | None:
+    def take_unfinished_job(self) -> str | None:
         """Empty the file into `tried`, and return the job that began and did not end, if any."""
         self.file.seek(0)
-        notes = self.file.read()
+        notes = self.file.read().decode()
         self.file.seek(0)
         self.file.truncate()
-        self.tried.update(map(int, notes.split()))
-        return int(notes.split()[-1]) if notes.endswith(b" ") else None
+        self.tried.update(notes.split())
+        return notes.split()[-1] if notes.endswith(" ") else None
 
 
 def is_our_process() -> bool:
@@ -152,13 +152,46 @@ def supervise() -> JobJournal:
     journal, parent = JobJournal(tempfile.TemporaryFile(buffering=0)), os.getpid()  # noqa: SIM115
     while child := os.fork():
         code, stopped_by = _wait_for(child)
-        number = journal.take_unfinished_job()
-        if number is None or stopped_by:
+        name = journal.take_unfinished_job()
+        if name is None or stopped_by:
             sys.exit(128 + stopped_by if stopped_by and code else code if code >= 0 else 128 - code)
-        journal.deaths[number] = how_it_ended(code)
+        journal.deaths[name] = how_it_ended(code)
         time.sleep(_ORPHANS_END_S)
     exit_with(parent)
     return journal
+
+
+def in_a_child(work: Callable[[], object]) -> str | None:
+    """Call `work` in a fork of this process, and raise what it raises. If that process dies, return how."""
+    parent = os.getpid()
+    with tempfile.TemporaryFile(buffering=0) as report:
+        if child := os.fork():
+            code, stopped_by = _wait_for(child)
+            report.seek(0)
+            if code == 0 and (error := report.read()):
+                raise pickle.loads(error)
+            if stopped_by:
+                raise Interrupted(stopped_by)
+            return how_it_ended(code) if code else None
+        code = 1
+        try:
+            exit_with(parent)
+            signal.signal(REQUEUE, signal.SIG_IGN)  # the parent's to act on
+            try:
+                for number in STOPPING:
+                    signal.signal(number, _interrupt)
+                work()
+            except BaseException as raised:
+                report.write(pickle.dumps(raised))
+            code = 0
+            with unless_closed(sys.stdout):
+                sys.stdout.flush()
+        finally:
+            os._exit(code)  # the rest of the program is the parent's
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise Interrupted(number)
 
 
 def _wait_for(child: int) -> tuple[int, int]:

@@ -11,19 +11,21 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config.compose import Composed, tell_of_changed_defaults
-from runner.config.multirun import Sweep, launch_sweep, plan_sweep
+from runner.config.multirun import Launcher, Sweep, multirun, plan_sweep
 from runner.config.overrides import override_key
 from runner.config.search_path import DEFAULT_ROOT, Root, write_snapshot
 from runner.console import excerpt, notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError
-from runner.launch.parallel import JobJournal, ParallelJobs, is_our_process, jobs_at_once, supervise
+from runner.launch.parallel import JobJournal, ParallelJobs, in_a_child, is_our_process, jobs_at_once, supervise
 from runner.launch.results import Run, command_line, record_failed_ranks, record_failed_start
 from runner.launch.run import run
+from runner.launch.search import Search
 from runner.launch.start import Launch
 from runner.launch.sweep_plan import check_every_job, stored_sweep, with_earlier_seeds
 from runner.runs.atomic import write_text
@@ -47,10 +49,11 @@ class SweepOutcome:
     folder: Path
     comparison: "Comparison | None"
     failed: dict[Path, str]  # the error, or else the status, of each job that did not finish
-    planned: int  # 0 where a sweeper plugin chooses the jobs as it goes
+    planned: int  # 0 where a search or a sweeper plugin chooses the jobs as it goes
     unstarted: int
     broke_off: bool
     out_of_fold: "list[Pooled]"
+    search: dict[str, Any] | None = None  # what search.json holds, once the search has ended
 
     @property
     def complete(self) -> bool:
@@ -67,59 +70,65 @@ class SweepJob:
     sharing: ParallelJobs | None
     on_finished: Callable[[Run], None]
     journal: JobJournal | None = None
+    call: str = ""  # a search launches a job several times, and this tells which time it is
 
     def __call__(self, composed: Composed, number: int) -> float | None:
+        work, death = partial(self._run, composed, number), None
         if self.journal is not None:
-            if number in self.journal.tried:
-                return _pass_over(composed, self.journal.deaths.get(number))
-            with self.journal.running(number):
-                return self._run(composed, number)
-        if self.sharing is not None:
-            with self.sharing.job():
-                return None if self.sharing.stopping else self._run(composed, number)
-            return None
-        try:
-            return self._run(composed, number)
-        except Interrupted:
-            if self.submitted and "SLURM_JOB_ID" in os.environ:
-                # Saved. A pre-emption's SIGTERM may come before the signal that requeues, and on the other nodes an
-                # early exit could end the first one's task before it has asked for that.
-                time.sleep(_WAIT_FOR_REQUEUE_S)
-            raise
+            name = f"{self.call}/{composed.folder.name}" if self.call else str(number)
+            death = self.journal.deaths.get(name)
+            if name not in self.journal.tried:
+                with self.journal.running(name):
+                    work()
+        elif self.sharing is not None:
+            death = self.sharing.run(work)
+        elif self.submitted:
+            death = _run_submitted(work)
+        else:
+            work()
+        if death is not None:
+            _record_death(composed, death)
+        return _score(RunFolder(composed.folder).results())
 
-    def _run(self, composed: Composed, number: int) -> float | None:
+    def _run(self, composed: Composed, number: int) -> None:
         varying = [line for line in composed.overrides if override_key(line) in self.launch.swept]
         notice(f"Job {number + 1}{f' of {self.total}' if self.total else ''}: {' '.join(varying)}")
         folder = RunFolder(composed.folder)
         try:
             finished = run(composed, self.launch)
         except (Exception, SystemExit) as error:
-            if isinstance(error, SystemExit) and self.submitted:  # submitit's way to requeue; else the user's code
-                raise
             expected = isinstance(error, UsageError | RunError)
             notice(f"Error: {error}" if expected else traceback.format_exc())
             if not folder.exists() and find_topology().node == 0:
                 record_failed_start(composed, error)
             elif folder.results().get("status") == "finished":  # but on other data or settings than this job's
                 raise
-            return None
+            return
         with unless_closed(sys.stdout):
             self.on_finished(finished)
             sys.stdout.flush()  # or it would be lost if the next job is killed
-        return _score(finished.results)
 
 
-def _pass_over(composed: Composed, death: str | None) -> float | None:
-    """Give the score of a job that an earlier process of this command ran, and record the `death` of that process."""
+def _run_submitted(work: Callable[[], None]) -> str | None:
+    try:
+        return in_a_child(work)
+    except Interrupted:
+        if "SLURM_JOB_ID" in os.environ:
+            # Saved. A pre-emption's SIGTERM may come before the signal that requeues, and on the other nodes an early
+            # exit could end the first one's task before it has asked for that.
+            time.sleep(_WAIT_FOR_REQUEUE_S)
+        raise
+
+
+def _record_death(composed: Composed, death: str) -> None:
     folder = RunFolder(composed.folder)
-    if death is not None and folder.results().get("status") in (None, "running"):
+    if find_topology().node == 0 and folder.results().get("status") in (None, "running"):
         error = RunError(f"The job's process {death}. Earlier checkpoints are kept: resume goes on from them.")
         notice(f"Error in {folder.path}: {error}")
         if folder.exists():
             record_failed_ranks(folder, error)
         else:
             record_failed_start(composed, error)
-    return _score(folder.results())
 
 
 def _score(results: dict[str, Any]) -> float | None:
@@ -136,23 +145,27 @@ def run_sweep(
     """
     sweep = with_earlier_seeds(plan_sweep(overrides, root))
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
-    in_this_process = sweep.launcher["_target_"].endswith(".BasicLauncher")
+    search = Search(sweep, sweep.search) if sweep.search else None
+    sweep = replace(sweep, examples=search.examples()) if search else sweep
+    in_parallel = jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1
+    in_this_process = sweep.launcher["_target_"].endswith((".BasicLauncher", ".JoblibLauncher")) and not in_parallel
     journal = supervise() if in_this_process and is_our_process() else None
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
-        sharing = None
-        if jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1:
-            sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs)))
+        sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs))) if in_parallel else None
         experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
         tell_of_changed_defaults(sweep.loader, sweep.folder, "hydra.sweep.dir")
         with RunFolder(sweep.folder).held():
             sweep_id = _store(sweep, overrides)
-            launched = _launch(sweep, SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal))
-            comparison = _compare(sweep, experiment, sweep_id)
+            job = SweepJob(launch, len(sweep.jobs), sweep.submits, sharing, on_finished, journal)
+            launched = _launch(sweep, job, search)
+            found = search.record if search and launched else None
+            comparison = _compare(sweep, experiment, sweep_id, search) if found or not search else None
             pooled = _pool_folds(sweep)
     started = _results_of_jobs(sweep.folder)
-    failed = {path: job.get("error", job["status"]) for path, job in started.items() if job["status"] != "finished"}
+    ended = ("finished", "pruned")
+    failed = {path: each.get("error", each["status"]) for path, each in started.items() if each["status"] not in ended}
     unstarted = max(0, len(sweep.jobs) - len(started))
-    return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, not launched, pooled)
+    return SweepOutcome(sweep.folder, comparison, failed, len(sweep.jobs), unstarted, not launched, pooled, found)
 
 
 def _store(sweep: Sweep, overrides: list[str]) -> str:
@@ -171,16 +184,23 @@ def _results_of_jobs(sweep_folder: Path) -> dict[Path, dict[str, Any]]:
     return {folder.path: folder.results() for folder in folders if folder.exists() or folder.failed_to_start()}
 
 
-def _launch(sweep: Sweep, job: SweepJob) -> bool:
-    """Return False if the launcher or the sweeper gave up, as they do when a job's process is killed."""
+def _launch(sweep: Sweep, job: SweepJob, search: Search | None) -> bool:
+    """Return False if the launcher or the sweeper gave up, as submitit does when a job is cancelled."""
     resume, sharing = f"python -m runner resume {shlex.quote(str(sweep.folder))}", job.sharing
     if sweep.submits:
         notice(f"Submitting. The jobs' output goes to {sweep.folder / '.submitit'}; `compare` reads a sweep under way.")
     with StopRequest(sharing.stop_all) if sharing else contextlib.nullcontext() as stop:
         try:
-            launch_sweep(sweep, job)
+            with multirun(sweep) as launcher:
+                if search:
+                    search.run(partial(_run_trials, launcher, job))
+                else:
+                    launcher(job, sweep.jobs)
             launched = True
-        except UsageError:
+        except Interrupted:
+            if not (sharing and sharing.stopping):
+                raise
+        except (UsageError, RunError):
             raise
         except Exception as error:
             launched = False
@@ -190,6 +210,15 @@ def _launch(sweep: Sweep, job: SweepJob) -> bool:
         notice(f"The sweep is stopped. To go on: {resume}")
         raise Interrupted(stop.number or signal.SIGTERM)
     return launched
+
+
+def _run_trials(launcher: Launcher, job: SweepJob, jobs: dict[str, list[str]], share: float | None, call: str) -> None:
+    """Run some jobs of a search. Without a `share` they are its confirming runs, which differ in their seeds too."""
+    launch = replace(job.launch, pause_at=share, swept=[*job.launch.swept, *([] if share else ["seed"])])
+    placed = [[*overrides, f"hydra.sweep.subdir='{folder}'"] for folder, overrides in jobs.items()]
+    launcher(replace(job, launch=launch, total=len(jobs), call=call), placed)
+    if job.sharing and job.sharing.stopping:  # or the jobs that were stopped would count as failed
+        raise Interrupted(signal.SIGTERM)
 
 
 def _pool_folds(sweep: Sweep) -> "list[Pooled]":
@@ -202,23 +231,23 @@ def _pool_folds(sweep: Sweep) -> "list[Pooled]":
         return []
 
 
-def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str) -> "Comparison | None":
-    """Compare the jobs, and log the comparison as a run of its own."""
+def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str, search: Search | None) -> "Comparison | None":
+    """Compare the jobs, or a search's confirming runs, and log the comparison as a run of its own."""
     from runner.analysis.comparison import compare
 
     try:
-        comparison = compare([sweep.folder])
+        comparison = search.comparison if search else compare([sweep.folder])
     except UsageError as error:
         notice(f"No comparison: {error}")
         return None
-    if set(sweep.swept) & set(REPEAT_KEYS):  # without them it holds no interval and no verdict
+    if comparison and (search or set(sweep.swept) & set(REPEAT_KEYS)):  # without repeats it holds no verdict
         # Lightning's loggers have no common way to take a table.
         logger = Loggers([one for one in experiment.logger.members if not isinstance(one, LightningLogger)])
         name, verdicts = sweep.folder.name, {}
         logger.start(RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, name, "comparison"), {})
         try:
             logger.log_table("comparison", *comparison.table())
-            if judged := _against_the_first_job(comparison, sweep.folder):
+            if judged := comparison if comparison.baseline else _against_the_first_job(comparison, sweep.folder):
                 logger.log_table("verdicts", *judged.table())
                 verdicts["baseline"] = judged.baseline[0]
                 for contrast in judged.contrasts:

@@ -45,15 +45,20 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
             saved = folder.config()
             if specs[-1].experiment.trainer.devices == "auto":  # the machine that runs the job will settle it
                 composed = composed.with_settings("trainer", {"devices": saved["trainer"]["devices"]})
-            if sweep.jobs:
+            if sweep.jobs or (sweep.search and not number):
                 refuse_other_run(saved, composed.config, folder)
             launch.data.keep_origin(composed.config, saved["data"].get("origin"))
     # The data comes last, since it is the slow part, and backwards, so that the first job's is the one left open.
     for number, spec in reversed(list(enumerate(specs))):
         with _naming_the_job(sweep, number, spec.composed):
             experiment = spec.experiment
-            if epochs := experiment.epochs(launch.data.open(spec)[1]):
+            corpus = launch.data.open(spec)[1]
+            if epochs := experiment.epochs(corpus):
                 experiment.refresh.within(epochs)
+            require(
+                len(corpus.val) or not (sweep.search or sweep.direction),
+                "A search steers by the validation score, and there are no validation rows.",
+            )
             _check_hardware(experiment.trainer, sweep, gpus_a_job)
     if sweep.direction is not None:
         _point_the_search(sweep, specs[0], launch)
@@ -130,7 +135,6 @@ def _point_the_search(sweep: Sweep, spec: RunSpec, launch: Launch) -> None:
     """Set the search's direction from the metric. Optuna minimises unless told, and would look for the worst AUC."""
     spec, corpus = launch.data.open(spec)
     experiment, metric = spec.experiment, spec.experiment.monitor.metric
-    require(len(corpus.val), "A search steers by the validation score, and there are no validation rows.")
     directions = {}
     if metric is None or experiment.monitor.mode is None:
         with Prepared(experiment, corpus) as prepared:

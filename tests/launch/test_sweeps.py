@@ -4,6 +4,8 @@ import pytest
 import torch
 import yaml
 from forks import forked
+from hydra.core.plugins import Plugins
+from hydra_plugins.own_sweeper import Steps
 from rank_support import assert_same_run, session_ends, wait_until
 from support import TINY, refuse, repeatable, run, start, succeed, table, train
 
@@ -14,6 +16,7 @@ from runner.runs.folder import RunFolder
 from runner.training.memory import host_peak_mb, reset_peaks
 
 HOW = "refresh.batch_transforms.0.how"
+Plugins.instance().register(Steps)  # Hydra may have looked for plugins before the helpers were on the path
 
 
 def brief(reviews):
@@ -118,9 +121,9 @@ def test_a_sweep_with_a_crash_killed_and_resumed_ends_like_an_undisturbed_one(re
         (["padding.side=right,lft"], "This is job 1"),
         (["data.text=review,reveiw"], "'review'"),
         (["trainer.devices=1,auto"], "This is job 1"),
-        (["hydra/sweeper=optuna", "optim.lrr=interval(0.1,1)"], "'optim.lr'"),
-        (["hydra/sweeper=optuna", "model.dropout=interval(0.1,1.5)"], "model.dropout=1.5"),
-        (["hydra/sweeper=optuna", "optim.lr=interval(0.1,1)", "hydra.sweeper.direction=minimize"], "to maximize"),
+        (["hydra/sweeper=steps", "optim.lrr=interval(0.1,1)"], "'optim.lr'"),
+        (["hydra/sweeper=steps", "model.dropout=interval(0.1,1.5)"], "model.dropout=1.5"),
+        (["hydra/sweeper=steps", "optim.lr=interval(0.1,1)", "hydra.sweeper.direction=minimize"], "to maximize"),
     ],
 )
 def test_a_mistake_in_any_job_is_told_before_the_first_starts(reviews, tmp_path, mistake, told):
@@ -166,32 +169,39 @@ def test_joblib_runs_jobs_at_once_and_a_signal_saves_them_all(reviews, tmp_path)
     assert_same_run(jobs(sweep)[1], train(tmp_path / "alone", *settings, "seed=1"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "launcher",
+    ["hydra/launcher=joblib hydra.launcher.n_jobs=2", "hydra/launcher=joblib hydra.launcher.n_jobs=1", "cluster=local"],
+)
+def test_a_killed_job_ends_neither_its_sweep_nor_the_jobs_beside_it(reviews, tmp_path, launcher):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    sweep = tmp_path / "sweep"
+    command = ["-m", *brief(reviews), f"{HOW}=kill,no", *launcher.split(), f"hydra.sweep.dir={sweep}"]
+    outcome = forked(*command, env={"MISBEHAVE": str(tmp_path)})
+    assert (outcome.code, statuses(sweep)) == (1, ["failed", "finished"]), outcome.err
+    assert "killed by SIGKILL" in jobs(sweep)[0].results()["error"]
+    assert "broke off" not in outcome.err and "Resuming" not in outcome.err
+
+
 def test_gpus_are_dealt_out_evenly():
     assert deal_gpus(["4", "5", "6", "7", "9"], 2) == [["4", "5"], ["6", "7"]]
     assert deal_gpus(["0", "1"], 3) == [["0"], ["1"], ["0"]]
     assert deal_gpus([], 2) == [[], []]
 
 
-def test_optuna_looks_for_the_best_score_past_a_failed_job_and_resumes(reviews, tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
-    search = [
-        "hydra/sweeper=optuna",
-        "hydra.sweeper.n_trials=5",
-        "optim.lr=tag(log,interval(0.0001,0.1))",
-        f"{HOW}=choice(no,wait,crash)",
-    ]
+def test_a_sweeper_plugin_looks_for_the_best_score_past_a_failed_job_and_resumes(reviews, tmp_path):
+    search = ["hydra/sweeper=steps", "optim.lr=interval(0.0001,0.1)", f"{HOW}=no,crash,wait"]
     outcome = run("-m", *brief(reviews), *search, f"hydra.sweep.dir={tmp_path}")
     assert outcome.code == 1 and "will maximize val/auc" in outcome.err and "broke off" not in outcome.err, outcome.err
-    assert len(jobs(tmp_path)) == 5 and "failed" in statuses(tmp_path)
+    assert statuses(tmp_path) == ["finished", "failed", "finished"]
     scores = {
         job.config()["optim"]["lr"]: job.results()["val/auc"]
         for job in jobs(tmp_path)
         if job.results()["status"] == "finished"
     }
     found = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    assert (
-        min(scores.values()) < max(scores.values()) == found["best_value"] == scores[found["best_params"]["optim.lr"]]
-    )
+    assert min(scores.values()) < max(scores.values()) == found["best_value"] == scores[found["best_lr"]]
 
     before = [repeatable(job.results()) for job in jobs(tmp_path)]
     assert run("resume", tmp_path).err.count("left as it is") == len(scores)
