@@ -14,6 +14,7 @@ defaults:
   - data: toxic
   - experiment: null
   - cluster: null
+  - search: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

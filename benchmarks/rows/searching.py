@@ -12,9 +12,12 @@ _SPACE = [
 TASKS = {
     "banking77": "data=table data.text=text data.target=category data.limit=3000 data.val_size=0.33 model=bag",
     "snips": "data=tagging data.limit=1000 model.embedding=32 model.hidden=32",
-    "listings": "experiment=listings data.limit=3000 data.val_size=0.33 model=bag model.embedding=16",
+    "listings": "experiment=listings data.limit=3000 data.val_size=0.33 model.embedding=16 padding.max_length=32",
 }
-SHARED = "tokenizer=word trainer.max_epochs=9 padding.batch_size=64 baseline.linear=false logger=none trainer=cpu"
+SHARED = (
+    "tokenizer=word trainer.max_epochs=9 trainer.check_val_every_n_epoch=3 padding.batch_size=64 "
+    "baseline.linear=false logger=none trainer=cpu"
+)
 
 
 def halving(sitting: Sitting) -> Result:

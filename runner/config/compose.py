@@ -37,7 +37,7 @@ TOP_LEVEL = (
     *("loss", "baseline", "calibrate", "generate", "objective", "callbacks", "experiment", "choice"),
 )
 LAUNCH_CALLBACKS = "as_launched"  # the option of hydra/callbacks under which a run's snapshot keeps its own
-_NOT_SETTINGS = ("hydra", "presets", "format", "choice")
+_NOT_SETTINGS = ("hydra", "presets", "format", "choice", "search")
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
             holder[key] = _spell_out_option(holder[key], _section(config, "padding"), loader)
     choices: Any = OmegaConf.to_container(hydra.runtime.choices)
     choices = (loader.saved_run or {}).get("choice", {}) | choices
+    choices.pop("search", None)  # a trial is the same run with or without its search
     config["choice"] = {group: option for group, option in sorted(choices.items()) if "/" not in group and option}
     config = migrate.config(migrate.stamped(config, like=loader.saved_run or loader.snapshot))
     return Composed(config, overrides, folder, variables=tuple(variables))
