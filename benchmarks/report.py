@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 Sample = dict[str, Any]
 Samples = dict[str, list[Sample]]  # by contender, one a repeat
-Unit = Literal["x", "s", "GB", "of theirs"]  # a speed-up should be high, and the others low
+Unit = Literal["x", "s", "GB", "of theirs", "worse"]  # a speed-up should be high, and the others low
 
 
 @dataclass

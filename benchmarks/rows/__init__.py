@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from benchmarks.report import Result
-from benchmarks.rows import launching, pretrained, scale, text, training
+from benchmarks.rows import launching, pretrained, scale, searching, text, training
 from benchmarks.sitting import Sitting
 
 ROWS: dict[str, Callable[[Sitting], Result]] = {
     "training": training.same_settings,
     "best": training.best_settings,
     "sweep": launching.sweep,
+    "search": searching.halving,
     "words": text.words,
     "subwords": text.subwords,
     "batches": text.batches,

@@ -135,6 +135,7 @@ def repeatable(points):
         "time/",
         "speed/",
         "memory/",
+        "search/",
         "run_id",
         "command",
         "overrides",

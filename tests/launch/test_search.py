@@ -141,8 +141,9 @@ def test_a_launcher_gives_the_same_search(reviews, searched, tmp_path, monkeypat
     assert record(tmp_path) == record(searched[0])
 
 
+@pytest.mark.slow
 def test_when_the_leader_keeps_dying_the_next_best_takes_its_place(reviews, tmp_path):
-    search = ["search=halving", "search.cuts=1", "search.confirm_seeds=0", f"{HOW}=kill,no"]
+    search = ["search=halving", "search.cuts=1", "search.confirm_seeds=0", f"{HOW}=no,kill"]
     search += [f"hydra.sweep.dir={tmp_path}"]
     outcome = forked("-m", *brief(reviews), *search, env={"MISBEHAVE": str(tmp_path)})
     found = record(tmp_path)
@@ -175,6 +176,7 @@ def test_the_pauses_leave_no_trace_with_callbacks_feedback_or_ranks(reviews, tmp
     assert_same_run(RunFolder(tmp_path / "search" / "0"), again)
 
 
+@pytest.mark.slow
 def test_trials_with_other_validation_rows_are_not_ranked(reviews, tmp_path):
     outcome = run("-m", *brief(reviews), "search=halving", "data.val_size=0.1,0.2", f"hydra.sweep.dir={tmp_path}")
     assert outcome.code == 2 and "data/val_digest" in outcome.err and not (tmp_path / "best.yaml").exists()
