@@ -8,7 +8,7 @@ from support import TINY, refuse, run, succeed, table, train
 
 from runner.config.compose import compose
 from runner.config.loader import Loader
-from runner.config.multirun import launch_sweep, plan_sweep
+from runner.config.multirun import multirun, plan_sweep
 from runner.launch import spec
 from runner.launch.run import run as run_composed
 from runner.launch.start import Launch
@@ -65,7 +65,8 @@ def test_the_launcher_gets_the_jobs_of_hydras_own_grid_in_batches(tmp_path, monk
         model = composed.config["model"]
         seen.append((number, composed.folder.name, model["first"]["kind"] + model["second"]["kind"]))
 
-    launch_sweep(sweep, job)
+    with multirun(sweep) as launch:
+        launch(job, sweep.jobs)
     assert seen == [(0, "0", "aa"), (1, "1", "ab"), (2, "2", "ba"), (3, "3", "bb")]
 
 
