@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis import cautions
-from runner.analysis.contrasts import Contrast, Question, find_baselines, judge, match
+from runner.analysis.contrasts import Contrast, Question, find_baselines, is_named, judge, match
 from runner.analysis.effects import Effect, grid_effects
 from runner.analysis.metric import Metric, choose_metric
 from runner.analysis.records import LeftOut, Run, read_runs
-from runner.analysis.settings import key_of
-from runner.analysis.variants import Variant, group
+from runner.analysis.variants import Variant, group, names_of
 from runner.errors import UsageError
 from runner.runs.migrate import stamped
 
@@ -133,6 +132,12 @@ def compare(
     return replace(first, further=further, notes=notes)
 
 
+def first_value(runs: Sequence[Run], key: str) -> str:
+    """Return KEY=VALUE for the value that was swept first. No score decides it, so it makes a fair baseline."""
+    in_order = sorted(runs, key=lambda run: (len(run.path.name), run.path.name))
+    return f"{key}={names_of(key, runs)[next(run.settings[key] for run in in_order if key in run.settings)]}"
+
+
 def _by_one_metric(
     finished: Sequence[Run], left_out: list[LeftOut], baseline: Sequence[str], key: str | None, question: Question
 ) -> Comparison:
@@ -157,13 +162,12 @@ def _by_one_metric(
     if baseline:
         baselines = find_baselines(variants, baseline)
         contrasts = judge(match(variants, baselines, baseline, axes), metric, question)
-        free = [axis for axis in axes if axis not in map(key_of, baseline)]
+        free = [axis for axis in axes if not is_named(axis, baseline, runs)]
         notes += cautions.about_contrasts(
             [variant for variant in variants if variant not in baselines], contrasts, free, question
         )
     elif axes:
-        first = next(run.settings[axes[0]] for run in runs if axes[0] in run.settings)
-        example = shlex.quote(f"{axes[0]}={first}")
+        example = shlex.quote(first_value(runs, axes[0]))
         notes.append(f"A rank is not a verdict. For verdicts give compare a baseline, such as --baseline {example}")
     baselines_first = sorted(as_found, key=lambda variant: variant not in baselines)
     effects = grid_effects(baselines_first, axes, metric, question.metrics)

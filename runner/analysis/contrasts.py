@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.analysis.metric import Metric
 from runner.analysis.records import Run
 from runner.analysis.repeats import over_repeats
 from runner.analysis.resampling import RowBootstrap
-from runner.analysis.settings import is_inert, key_of, spellings
+from runner.analysis.settings import is_inert, key_of, spell, spellings
 from runner.analysis.statistics import (
     ALPHA,
     Estimate,
@@ -16,7 +17,7 @@ from runner.analysis.statistics import (
     p_value,
     repeats_needed,
 )
-from runner.analysis.variants import Variant, determines, varying
+from runner.analysis.variants import Variant, determines, names_of, varying
 from runner.errors import UsageError, nearest
 from runner.runs.same_run import REPEAT_KEYS
 
@@ -57,21 +58,30 @@ class Contrast:
 
 def find_baselines(variants: Sequence[Variant], conditions: Sequence[str]) -> list[Variant]:
     """Return the variants that meet every KEY=VALUE."""
-    keys = varying([variant.runs[0] for variant in variants])
-    chosen = list(variants)
+    runs = [variant.runs[0] for variant in variants]
+    keys, chosen = varying(runs), list(variants)
     for condition in conditions:
         key, mistake = key_of(condition), f"--baseline {condition}:"
         if "=" not in condition:
             raise UsageError(f"{mistake} write it as KEY=VALUE, such as padding=fixed.")
         if key in REPEAT_KEYS or is_inert(key):
             raise UsageError(f"{mistake} {key} never makes a variant. These vary: {', '.join(keys) or 'none'}.")
-        values = list(dict.fromkeys(variant.settings[key] for variant in variants if key in variant.settings))
-        if not values:
+        typed, names = condition.partition("=")[2], names_of(key, runs)
+        swept = {variant: variant.runs[0].as_typed(key) for variant in variants}
+        if not names and not any(swept.values()):
             raise UsageError(f"{mistake} these runs have no setting '{key}'. {nearest(key, keys)}")
-        typed = condition.partition("=")[2]
-        if not (accepted := spellings(typed).intersection(values)):
-            raise UsageError(f"{mistake} no finished run has that value. {nearest(typed, values)}")
-        chosen = [variant for variant in chosen if variant.settings.get(key) in accepted]
+        # A value may be written as it is stored, as it was swept, or as a label shows it.
+        stored = spellings(typed) | {spell(str(Path(typed).expanduser().absolute()))}
+        meeting = [variant for variant in variants if variant.settings.get(key) in stored] or [
+            variant
+            for variant, given in swept.items()
+            if names.get(variant.settings.get(key, "")) == typed or (given and spellings(given) & spellings(typed))
+        ]
+        if not meeting:
+            known = sorted(names.values()) or dict.fromkeys(filter(None, swept.values()))
+            raise UsageError(f"{mistake} no finished run has that value. {nearest(typed, known)}")
+        values = {variant.settings.get(key) for variant in meeting} - {None}
+        chosen = [variant for variant in chosen if variant in meeting or variant.settings.get(key) in values]
     asked = f"--baseline {' '.join(conditions)}"
     if not chosen:
         raise UsageError(f"{asked}: no finished run meets all of these. Give each key once.")
@@ -85,7 +95,7 @@ def match(
 ) -> list[tuple[Variant, Variant]]:
     """Pair each other variant with the baseline that has its setting of the other swept keys, if there is one."""
     runs = [variant.runs[0] for variant in variants]
-    keys = [key for key in map(key_of, conditions) if not determines(runs, [], [key])]
+    keys = [key for key in varying(runs) if is_named(key, conditions, runs)]
     # A key cannot be held while the baseline's changes if it decides the baseline's, as a study's arm does.
     held = [axis for axis in axes if not any(determines(runs, [axis], [key]) for key in keys)]
     pairs = []
@@ -98,6 +108,14 @@ def match(
         nearest_distance = min(distances.values(), default=0)
         pairs += [(variant, baseline) for baseline, distance in distances.items() if distance == nearest_distance]
     return pairs
+
+
+def is_named(key: str, conditions: Sequence[str], runs: Sequence[Run]) -> bool:
+    """Tell whether a condition is about this setting. One whose value is a mapping is about all that it holds."""
+    return any(
+        key == named or (key.startswith(f"{named}.") and all(named not in run.options for run in runs))
+        for named in map(key_of, conditions)
+    )
 
 
 def _agree(variant: Variant, baseline: Variant, key: str) -> bool:

@@ -11,7 +11,7 @@ from runner.analysis.contrasts import verdict_of
 from runner.analysis.metric import Metric
 from runner.analysis.repeats import over_repeats
 from runner.analysis.statistics import ALPHA, Estimate, holm, p_value
-from runner.analysis.variants import Variant
+from runner.analysis.variants import Variant, names_of
 
 _MOST_KEYS = 3  # in one interaction
 
@@ -40,9 +40,13 @@ def grid_effects(variants: Sequence[Variant], axes: Sequence[str], metric: Metri
     grids = [[of_variant[repeat] for of_variant in runs] for repeat in repeats]
     changes = list(_changes(levels))
     sizes = [over_repeats(metric.key, grids, _weights(variants, levels, change).tolist()) for change in changes]
+
+    def name(key: str, value: str | None) -> str:
+        return "unset" if value is None else names_of(key, grids[0])[value]
+
     effects = []
     for change, size, p in zip(changes, sizes, holm([p_value(size) for size in sizes], families), strict=True):
-        label = " x ".join(f"{key}={value} vs {levels[key][0]}" for key, value in change.items())
+        label = " x ".join(f"{key}={name(key, value)} vs {name(key, levels[key][0])}" for key, value in change.items())
         verdict = verdict_of(size, p, metric.mode)
         if len(change) > 1 and p is not None and p < ALPHA:
             verdict = "they interact"

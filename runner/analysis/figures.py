@@ -3,7 +3,8 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.lines import Line2D
 
 from runner.analysis.comparison import Comparison
 from runner.analysis.records import Run, as_number
+from runner.analysis.settings import shortened, spell
 from runner.analysis.tables import differences as differences_table
 from runner.analysis.tables import plain
 from runner.analysis.variants import Variant
@@ -136,6 +138,44 @@ def quality_against_time(comparison: Comparison) -> Figure | None:
             axes.plot(*own.mean(axis=0), **look, markersize=10, markeredgecolor="white")
     axes.set(xlabel="training time in seconds", ylabel=plain(keys[1]))
     axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
+    return figure
+
+
+def score_against_keys(search: Mapping[str, Any], comparison: Comparison) -> Figure | None:
+    """Draw a search's trials over each key, coloured by how far they came."""
+    trials = [trial for trial in search.get("trials", []) if trial["scores"] and trial["scores"][-1] is not None]
+    if not trials:
+        return None
+    importance, rungs = search.get("importance") or {}, search["rungs"]
+    keys = sorted(search["space"], key=lambda key: -importance.get(key, 0))
+    columns = min(3, len(keys))
+    figure = Figure((_WIDTH, 0.4 + 3.2 * (lines := -(-len(keys) // columns))), layout="constrained")
+    grid = figure.subplots(lines, columns, sharey=True, squeeze=False)
+    colours = matplotlib.colormaps["Blues"](np.linspace(1, 0.4, len(rungs))[::-1])
+    for axes, key in zip(grid.flat, keys, strict=False):
+        space, places = search["space"][key], np.zeros(len(trials))
+        if choices := [spell(choice) for choice in space.get("choices", [])]:
+            places[:] = [choices.index(spell(trial["values"][key])) for trial in trials]
+            axes.set_xticks(range(len(choices)), [_wrapped(shortened(choice), 16) for choice in choices])
+            axes.set_xlim(-0.5, len(choices) - 0.5)
+        else:
+            places[:] = [trial["values"][key] for trial in trials]
+            axes.set_xscale("log" if space.get("log") else "linear")
+            axes.xaxis.set_major_formatter("{x:g}")  # a logarithmic axis would be labelled with formulas
+            axes.xaxis.set_minor_formatter("{x:g}" if space.get("log") and space["high"] < 10 * space["low"] else "")
+        for trial, place in zip(trials, places, strict=True):
+            axes.plot(place, trial["scores"][-1], "o", color=colours[len(trial["scores"]) - 1])
+            if trial["folder"] == search.get("best_trial"):
+                axes.plot(place, trial["scores"][-1], "o", markersize=13, markerfacecolor="none", color="#d95f02")
+        axes.set_xlabel(plain(key) + (f" (importance {importance[key]:.0%})" if key in importance else ""))
+    for axes in grid.flat[len(keys) :]:
+        axes.remove()
+    for axes in grid[:, 0]:
+        axes.set_ylabel(plain(search["metric"]))
+    handles = [Line2D([], [], marker="o", linestyle="none", color=colour) for colour in colours]
+    handles.append(Line2D([], [], marker="o", linestyle="none", markersize=11, markerfacecolor="none", color="#d95f02"))
+    labels = [*(f"stopped at {rung:.0%}" if rung < 1 else "ran to its end" for rung in rungs), "chosen"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     return figure
 
 

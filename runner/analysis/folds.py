@@ -38,7 +38,7 @@ def pool_folds(sweep: Path) -> list[Pooled]:
     pooled = []
     for (*_, seed, split_seed), by_fold in sets.items():
         folds = [run for _, run in sorted(by_fold.items())]
-        variant, count = label(folds[0].settings, keys), int(folds[0].settings["data.folds"])
+        variant, count = label(folds[0].settings, keys, runs), int(folds[0].settings["data.folds"])
         if len(folds) < count:
             notice(f"No out-of-fold score for {variant}, seed {seed}: {len(folds)} of {count} folds have finished.")
         elif all(RunFolder(run.path).row_metrics_file("test").is_file() for run in folds):  # older runs kept none

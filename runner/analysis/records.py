@@ -9,7 +9,7 @@ from typing import Any
 from runner.analysis.settings import key_of, settings_of
 from runner.console import excerpt
 from runner.errors import UsageError
-from runner.runs.folder import SWEEP_FILE, RunFolder, read_versioned
+from runner.runs.folder import SEARCH_FILE, SWEEP_FILE, RunFolder, read_versioned
 from runner.runs.same_run import REPEAT_KEYS
 
 _DEEPEST = 4  # Enough for outputs/study/date/sweep/job; a home folder given by mistake still ends soon.
@@ -31,6 +31,11 @@ class Run:
     def split(self) -> tuple[str | None, ...]:
         """The fold and the split seed."""
         return self.repeat[1:]
+
+    def as_typed(self, key: str) -> str | None:
+        """Return the value that the command line gave a key, before it was resolved or made an absolute path."""
+        lines = [str(line) for line in self.results.get("overrides") or [] if key_of(str(line)) == key]
+        return lines[-1].partition("=")[2].strip("'\"") if lines else None
 
     @property
     def on_sample(self) -> bool:
@@ -102,11 +107,20 @@ def _search(path: Path, depth: int) -> Iterator[Run | LeftOut]:
         # Shorter names first, so that job 10 follows job 9.
         for child in sorted(path.iterdir(), key=lambda child: (len(child.name), child.name)):
             if child.is_dir() and child.name != "wandb" and not child.name.startswith("."):
-                yield from _search(child, depth - 1)
+                yield from map(_unless_chosen, _search(child, depth - 1))
     if (path / SWEEP_FILE).is_file():
         for number, overrides in enumerate(read_versioned(path / SWEEP_FILE).get("jobs") or []):
             if not RunFolder(job := path / str(number)).exists():
                 yield LeftOut(str(job), "not started", excerpt(" ".join(map(str, overrides))))
+
+
+def _unless_chosen(run: Run | LeftOut) -> Run | LeftOut:
+    """Leave out the finished trials of a search that has confirming runs, since their scores were chosen as good."""
+    if isinstance(run, Run) and (file := run.path.parent / SEARCH_FILE).is_file():
+        confirmed = read_versioned(file).get("confirmed")
+        if confirmed and run.path.name not in confirmed["runs"]:
+            return run.left_out("finalist", "the search chose it, so only the runs on new seeds count")
+    return run
 
 
 def _read(path: Path, config: dict[str, Any], results: dict[str, Any]) -> Run | LeftOut:
@@ -117,6 +131,8 @@ def _read(path: Path, config: dict[str, Any], results: dict[str, Any]) -> Run | 
     status = results.get("status", "running")
     if status == "finished":
         return run
+    if status == "pruned":
+        return run.left_out(status, f"the search stopped it at {results.get('search/share', 0):.0%} of its run")
     if status == "running":
         return run.left_out("unfinished", "still running, or killed")
     return run.left_out(excerpt(status), excerpt(results.get("error") or "", 160))

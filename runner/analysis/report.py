@@ -1,16 +1,19 @@
 """A comparison as one HTML file, with no script and nothing to fetch."""
 
+from functools import partial
 from html import escape
 from pathlib import Path
 
 from runner.analysis import figures, tables
+from runner.analysis.answer import answer
 from runner.analysis.comparison import Comparison
 from runner.analysis.records import Run
 from runner.analysis.tables import MISSING, Table
-from runner.runs.folder import RunFolder
+from runner.runs.folder import SEARCH_FILE, RunFolder, read_versioned
 from runner.runs.spreadsheet import read_csv
 
-_MOST_CLASSES, _MOST_CONFUSIONS = 100, 20
+_MOST_CLASSES, _MOST_CONFUSIONS = 1000, 20
+_LONGEST_UNFOLDED, _ROWS_ABOVE_A_FOLD = 12, 6
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -23,6 +26,9 @@ h1 { font-size: 1.6rem; margin-bottom: 0 }
 h2 { font-size: 1.15rem; margin: 2rem 0 .5rem }
 p, li { color: #4b535d }
 p { margin: .3rem 0 }
+.answer { margin: 1rem 0; padding: .6rem 1rem; background: #f6f8fa; border-left: 4px solid #0b5cad }
+.answer p { color: #1f2328; font-size: 16px; margin: .5rem 0 }
+summary { cursor: pointer; color: #0b5cad; padding: .3rem .6rem }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; text-align: left; border-bottom: 1px solid #e4e7eb }
@@ -41,15 +47,22 @@ def html(comparison: Comparison) -> str:
         title = _text(f"Run {comparison.runs[0].results.get('name') or comparison.runs[0].path}")
     variants = len(comparison.variants)
     best = f" Only the best {figures.MOST_VARIANTS} variants are drawn." if variants > figures.MOST_VARIANTS else ""
+    search = _search_of(comparison)
     parts = [
         _HEAD,
         f"<title>{title}</title>\n<h1>{title}</h1>",
+        f'<div class="answer">{"".join(f"<p>{_text(part)}</p>" for part in answer(comparison, search))}</div>',
         f"<p>Runs: {len(comparison.runs)}. Variants: {variants}. Left out: {len(comparison.left_out)}.</p>",
         _table(tables.overview(comparison)) if comparison.further else "",
         _table(tables.scores(comparison)),
         *map(_table, tables.judgements(comparison)),
         _figure("", "Paired differences with their 95% intervals.", figures.svg(figures.differences, comparison)),
         f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in comparison.notes)}</ul>",
+        _figure(
+            "The score against each key",
+            "Each mark is a trial, with its last score. Only trials that came equally far can be compared.",
+            figures.svg(partial(figures.score_against_keys, search), comparison),
+        ),
         *map(_table, _tables_of_run(comparison.variants[0].runs[0], named=len(comparison.runs) > 1)),
         _figure(
             "Learning curves",
@@ -69,6 +82,12 @@ def html(comparison: Comparison) -> str:
     return "\n".join(filter(None, parts))
 
 
+def _search_of(comparison: Comparison) -> dict:
+    """Return the record of the search that the runs belong to, if they all belong to one."""
+    file, *others = {run.path.absolute().parent / SEARCH_FILE for run in comparison.runs}
+    return read_versioned(file) if not others and file.is_file() else {}
+
+
 def _text(text: str) -> str:
     return escape(tables.plain(text))
 
@@ -82,12 +101,15 @@ def _table(table: Table) -> str:
         marked = (f'<{tag} class="{kind}">{_text(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
         return f"<tr>{''.join(marked)}</tr>\n"
 
-    if not table.rows:
-        return ""
-    inside = (
-        f"<thead>{row(table.header, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in table.rows)}</tbody>"
-    )
-    return f'<h2>{_text(table.title)}</h2>\n<div class="wide"><table>{inside}</table></div>'
+    def part(rows: list[list[str]]) -> str:
+        inside = f"<thead>{row(table.header, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody>"
+        return f'<div class="wide"><table>{inside}</table></div>'
+
+    heading = f"<h2>{_text(table.title)}</h2>\n"
+    if len(table.rows) <= _LONGEST_UNFOLDED:
+        return heading + part(table.rows) if table.rows else ""
+    shown, rest = table.rows[:_ROWS_ABOVE_A_FOLD], table.rows[_ROWS_ABOVE_A_FOLD:]
+    return f"{heading}{part(shown)}<details><summary>{len(rest):,} more rows</summary>{part(rest)}</details>"
 
 
 def _figure(title: str, caption: str, svg: str) -> str:

@@ -1,5 +1,6 @@
 """A config as settings: the keys that can change a result, spelled as on the command line."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -10,6 +11,10 @@ import yaml
 from runner.runs.folder import flatten
 from runner.runs.same_run import affects_results
 from runner.runs.spreadsheet import NUMBER
+
+# The folders of an absolute path. One that is a whole value may hold spaces, and one within a sentence may not.
+_FOLDERS = re.compile(r"""(?:^|(?<=[='"\[,])|(?<=file://))/(?:(?! -)[^=,'"\n])*/(?=\S)|(?<=[\s(])/\S*/(?=\S)""")
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d+\.0*[1-9]\d{6,}(e[-+]?\d+)?")
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
@@ -39,6 +44,23 @@ def spell(value: Any) -> str:
         if not ambiguous and not re.search(r'[\s,"\[{]', value):
             return value
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def without_folders(text: str, kept: int = 0) -> str:
+    """Cut each absolute path in a text down to its name, and to the `kept` folders above that."""
+    return _FOLDERS.sub(lambda found: "/".join(found.group().split("/")[-1 - kept :]), text)
+
+
+def shortened(text: str, more: int = 0) -> str:
+    """Shorten paths and drawn numbers for a label. With `more`, they keep as many more folders or digits."""
+    return _LONG_NUMBER.sub(lambda found: f"{float(found.group()):.{3 + more}g}", without_folders(text, more))
+
+
+@functools.lru_cache(256)
+def short_names(values: frozenset[str]) -> dict[str, str]:
+    """Shorten the values of one key as far as they stay distinct."""
+    names = ({value: shortened(value, more) for value in values} for more in range(15))
+    return next((one for one in names if len(set(one.values())) == len(one)), {value: value for value in values})
 
 
 def spellings(typed: str) -> set[str]:

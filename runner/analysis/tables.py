@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.analysis.comparison import COSTS, Comparison
 from runner.analysis.contrasts import Contrast
@@ -115,12 +116,15 @@ def shared_baseline(comparison: Comparison) -> str | None:
     names = set()
     for contrast in comparison.contrasts:
         own, baseline = (side.settings for side in contrast.sides)
-        names.add(label(baseline, [key for key in comparison.axes if baseline.get(key) != own.get(key)]))
+        differing = [key for key in comparison.axes if baseline.get(key) != own.get(key)]
+        names.add(label(baseline, differing, comparison.runs))
     return f"{names.pop()}, other settings alike" if len(names) == 1 else None
 
 
 def left_out(comparison: Comparison) -> Table:
-    rows = [[run.path, run.name, run.status, run.detail] for run in comparison.left_out]
+    rows = [[run.path, run.name, run.status, run.detail] for run in comparison.left_out if run.status != "pruned"]
+    if pruned := [Path(run.path) for run in comparison.left_out if run.status == "pruned"]:
+        rows.append([str(pruned[0].parent), f"{len(pruned)} trial(s)", "pruned", "the search stopped them early"])
     return Table("Left out", ["folder", "run", "status", "detail"], rows)
 
 
@@ -141,6 +145,11 @@ def _verdict(contrast: Contrast, decimals: int) -> str:
     if contrast.difference.mean == contrast.difference.sd == 0:
         return "cannot tell: identical scores"
     return f"cannot tell: rules out a difference over {_number(max(-low, high), decimals)}"
+
+
+def rounded(comparison: Comparison, value: float | None, key: str | None = None, sign: str = "") -> str:
+    """Write a value as the tables write the comparison's metric, or the one that `key` names."""
+    return _number(value, _decimals(comparison, key or comparison.metric.key), sign)
 
 
 def _decimals(comparison: Comparison, key: str) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from runner.analysis.metric import Metric
 from runner.analysis.records import LeftOut, Run
 from runner.analysis.repeats import over_repeats
+from runner.analysis.settings import short_names
 from runner.analysis.statistics import Estimate
 from runner.errors import UsageError
 
@@ -53,12 +54,18 @@ def group(runs: Sequence[Run], metric: str) -> tuple[list[Variant], list[str], l
             duplicates.append(run.left_out("duplicate", f"{'a copy' if copied else 'a rerun'} of {first.path}"))
     axes = _axes(runs)
     members = [list(by_repeat.values()) for by_repeat in groups.values()]
-    return [Variant(label(repeats[0].settings, axes), repeats) for repeats in members], axes, duplicates
+    return [Variant(label(repeats[0].settings, axes, runs), repeats) for repeats in members], axes, duplicates
 
 
-def label(settings: dict[str, str], keys: Sequence[str]) -> str:
-    named = " ".join(f"{key}={settings[key]}" for key in keys if key in settings)
+def label(settings: dict[str, str], keys: Sequence[str], among: Sequence[Run]) -> str:
+    """Name some settings, as briefly as sets them apart from those of the other runs."""
+    named = " ".join(f"{key}={names_of(key, among)[settings[key]]}" for key in keys if key in settings)
     return named or (f"{', '.join(keys)} unset" if keys else "all runs")
+
+
+def names_of(key: str, runs: Sequence[Run]) -> dict[str, str]:
+    """Return the short name of each value that the runs have for a key."""
+    return short_names(frozenset(run.settings[key] for run in runs if key in run.settings))
 
 
 def varying(runs: Sequence[Run]) -> list[str]:

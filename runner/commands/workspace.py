@@ -1,22 +1,28 @@
 """Save a W&B workspace with runner's panels: curves on progress/epoch, averaged over the seeds of each variant."""
 
 import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from runner.commands.flags import Flags
 from runner.console import printable
 from runner.errors import RunError, UsageError, import_extra
-from runner.runs.folder import AXIS
+from runner.runs.folder import AXIS, SEARCH_FILE, read_versioned
 
 GROUP = "variant"
 _CURVES = {
     "Training": ("train/loss", "train/lr", "train/grad_norm", "train/tokens", "refresh/items"),
     "Padding and speed": ("padding/share", "speed/real_tokens_per_s", "time/train_s"),
 }
+_USUAL_SPACE: dict[str, dict] = {"optim.lr": {"log": True}, "optim.weight_decay": {}, "model.dropout": {}}
 
 
-def build(entity: str, project: str, name: str, metric: str) -> Any:
-    """Build the workspace without saving it. `metric` is a score without its split, such as auc."""
+def build(entity: str, project: str, name: str, metric: str, space: Mapping[str, dict] = _USUAL_SPACE) -> Any:
+    """Build the workspace without saving it. `metric` is a score without its split, such as auc.
+
+    `space` has the keys of a search, as search.json has them.
+    """
     spaces = import_extra("wandb_workspaces.workspaces", "workspace")
     panels = import_extra("wandb_workspaces.reports.v2", "workspace")
     averaged = {"groupby": panels.Config(GROUP), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
@@ -29,9 +35,16 @@ def build(entity: str, project: str, name: str, metric: str) -> Any:
         return [panels.BarPlot(title=key, metrics=[summary(key)], **averaged) for key in keys]
 
     cost = panels.ScatterPlot(title="Quality against time", x=summary("time/train_s"), y=summary(scores[0]))
+    column = panels.ParallelCoordinatesPlotColumn
+    axes = [column(metric=panels.Config(key), log=bool(values.get("log"))) for key, values in space.items()]
+    settings = panels.ParallelCoordinatesPlot(
+        title=f"{', '.join(space)} and {scores[0]}", columns=[*axes, column(metric=summary(scores[0]))]
+    )
     sections = {
         "Validation": curves(scores),
         "Results": [*bars(scores[0], f"test/{metric}", "time/train_s", "memory/peak_mb"), cost],
+        "Comparison": [panels.WeavePanelSummaryTable(table_name="verdicts")],
+        "Search": [settings, panels.WeavePanelSummaryTable(table_name="importance")],
         **{title: curves(keys) for title, keys in _CURVES.items()},
     }
     return spaces.Workspace(
@@ -50,8 +63,12 @@ def _describe(workspace: Any) -> str:
         f"x axis: {workspace.settings.x_axis}; runs grouped by: {workspace.runset_settings.groupby[0].name}",
     ]
     for section in workspace.sections:
-        lines += [section.name, *(f"  {type(panel).__name__}: {panel.title}" for panel in section.panels)]
+        lines += [section.name, *(f"  {type(panel).__name__}: {_title(panel)}" for panel in section.panels)]
     return "\n".join(lines)
+
+
+def _title(panel: Any) -> str:
+    return getattr(panel, "title", None) or panel.table_name
 
 
 def _save(workspace: Any) -> str:
@@ -75,12 +92,19 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT") or "runner", help="default: %(default)s")
     parser.add_argument("--entity", default=os.environ.get("WANDB_ENTITY", ""), help="default: your account's")
     parser.add_argument("--name", default="runner", help="of the saved view (default: %(default)s)")
-    parser.add_argument("--metric", default="auc", help="the score to plot beside the loss (default: %(default)s)")
+    parser.add_argument("--metric", help="the score to plot beside the loss (default: the search's, or auc)")
+    parser.add_argument("--search", type=Path, metavar="DIR", help="a search, whose keys are to be plotted")
     parser.add_argument("--dry-run", action="store_true", help="print the panels; needs no server and no account")
     options = parser.read(arguments)
     entity = options.entity or ("(your default entity)" if options.dry_run else "")
+    search: dict[str, Any] = {"space": _USUAL_SPACE}
+    if options.search:
+        if not (file := options.search.expanduser() / SEARCH_FILE).is_file():
+            raise UsageError(f"--search {options.search} holds no {SEARCH_FILE}. Give the folder of a search=halving.")
+        search = read_versioned(file)
+    metric = (options.metric or search.get("metric") or "auc").removeprefix("val/")
     try:
-        workspace = build(entity, options.project, options.name, options.metric.removeprefix("val/"))
+        workspace = build(entity, options.project, options.name, metric, search["space"])
     except ValueError as error:
         raise UsageError(f"W&B does not accept --name {options.name}: {error}") from None
     print(printable(_describe(workspace) if options.dry_run else _save(workspace)))

@@ -249,13 +249,14 @@ def build_loggers(values: Any) -> Loggers:
     values = section(values, "logger")
     if "_target_" in values:
         return Loggers([_build_logger(values, "logger")])
+    for_all = {"upload_text": values.pop("upload_text")} if "upload_text" in values else {}
     named = {f"logger.{name}": inner for name, inner in values.items() if inner is not None}
     for key, inner in named.items():
         require(
             isinstance(inner, dict),
             f"{key} cannot apply: with several loggers, each has its own keys, as in logger.wandb.project.",
         )
-    return Loggers([_build_logger(section(inner, key), key) for key, inner in named.items()])
+    return Loggers([_build_logger(section(inner, key) | for_all, key) for key, inner in named.items()])
 
 
 def _build_logger(values: dict[str, Any], key: str) -> Logger:
@@ -268,8 +269,9 @@ def _build_logger(values: dict[str, Any], key: str) -> Logger:
         not inspect.isclass(target) or hasattr(target, "log_metrics"),
         f"{key}._target_ must name a Lightning logger, such as pytorch_lightning.loggers.CSVLogger.",
     )
+    allowed = arguments_for(Logger, {"upload_text": values.pop("upload_text", False)}, key)
     in_run_folder = "save_dir" in inspect.signature(target).parameters and values.get("save_dir") is None
     if in_run_folder:
         values.pop("save_dir", None)
     arguments = arguments_for(target, values, key, supplied=["save_dir"] if in_run_folder else [])
-    return AnyLightningLogger(key=key, target=target, arguments=arguments, in_run_folder=in_run_folder)
+    return AnyLightningLogger(key=key, target=target, arguments=arguments, in_run_folder=in_run_folder, **allowed)

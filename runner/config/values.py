@@ -37,7 +37,10 @@ _OPEN_MAPPING = re.compile(
 def set_values(config: DictConfig, overrides: list[Override]) -> None:
     for override in overrides:
         group, _, key = override.key_or_group.rpartition(".")
-        if key == "_target_" and group in config and config[group].get(key) != override.value():
+        target = override.value() if key == "_target_" else None
+        if not group and isinstance(override.value(), dict):  # a whole section, as in logger={_target_:...}
+            group, target = key, override.value().get("_target_")  # type: ignore[union-attr]
+        if target and OmegaConf.is_dict(config.get(group)) and config[group].get("_target_") != target:
             config[group] = {}  # the option's other keys were for another target
     given = {override.key_or_group for override in overrides if override.value() is not None}
     # A whole list before a key inside it, in whatever order they come: Optuna puts the searched keys first.

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.settings import settings_of
+from runner.analysis.settings import settings_of, shortened
 from runner.config.compose import Composed
+from runner.config.defaults import changed_keys
 from runner.config.overrides import override_key
-from runner.console import notice, redacted
+from runner.console import excerpt, notice, redacted
 from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.open_data import sample_name
 from runner.launch.start import Launch
@@ -111,13 +112,13 @@ def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) 
     parts = [str(own_name)] if own_name else []
     if launch.swept or not own_name:
         parts += [settings[key] for key in keys if key in settings]
-    name = " ".join(parts) or f"data={composed.config['choice'].get('data')}"
+    name = shortened(" ".join(parts)) or f"data={composed.config['choice'].get('data')}"
     # A W&B agent gives each of its runs an id. The jobs of a sweep of ours cannot share one.
     given_id = None if launch.sweep_folder else os.environ.get("WANDB_RUN_ID")
     return {
         "run_id": given_id or secrets.token_hex(5),
         "name": name[:200] + suffix,
-        "variant": variant_name(composed.config, data_digest) + suffix,
+        "variant": variant_name(composed, data_digest) + suffix,
         "group": launch.sweep_folder.name if launch.sweep_folder else None,
         "command": launch.command,
         "overrides": composed.overrides,
@@ -125,15 +126,18 @@ def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) 
     }
 
 
-def variant_name(config: dict[str, Any], data_digest: str) -> str:
-    """Name the runs that `compare` takes for repeats of each other: the main options, and a hash of all settings.
+def variant_name(composed: Composed, data_digest: str) -> str:
+    """Name the runs that `compare` takes for repeats: what was changed, the main options, and a hash of all settings.
 
-    The overrides play no part, so the name is the same in any sweep, and whether or not a default was spelled out.
+    The name is the same in any sweep, and whether or not a default was spelled out.
     """
-    settings = {key: value for key, value in settings_of(config).items() if key not in REPEAT_KEYS}
+    settings = {key: value for key, value in settings_of(composed.config).items() if key not in REPEAT_KEYS}
     digest = hashlib.sha256(json.dumps([settings, data_digest], sort_keys=True).encode()).hexdigest()[:8]
-    options = [f"{group}={settings[group]}" for group in _GROUPS_IN_A_VARIANT if group in settings]
-    return " ".join([*options, digest])
+    options = tuple(f"{group}={settings[group]}" for group in _GROUPS_IN_A_VARIANT if group in settings)
+    changed = [key for key in changed_keys(composed, options) if key in settings and key not in _GROUPS_IN_A_VARIANT]
+    # A dashboard shows a label's start, and the keys that say where the data is seldom differ.
+    changed.sort(key=lambda key: (key.startswith("data."), "." in key))
+    return " ".join([*(f"{key}={excerpt(shortened(settings[key]), 40)}" for key in changed), *options, digest])
 
 
 def provenance() -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a run leaves in its folder: model/, the predictions, each held-out row, and the task's files."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from runner.runs.spreadsheet import write_csv
 from runner.tasks.base import Findings, Scored, Task
 from runner.tasks.running import evaluating
 from runner.training.experiment import Prepared
-from runner.training.loggers import Logger
+from runner.training.loggers import Loggers
 
 _WORST_ROWS = 20
 _ROWS_AT_ONCE = 1000
@@ -58,11 +58,12 @@ def write_test(prepared: Prepared, task: Task, scored: Scored, monitor: str, fol
     """Write all that follows from the scored test rows, and return what it adds to results.json."""
     rows = prepared.corpus.test
     _write_predictions(prepared, task, scored, rows, folder)
-    intervals = _intervals(write_rows(task, scored, rows, "test", folder), {task.monitor, monitor.removeprefix("val/")})
+    metrics = write_rows(task, scored, rows, "test", folder, prepared.corpus.groups("test"))
+    intervals = _intervals(metrics, {task.monitor, monitor.removeprefix("val/")})
     return intervals | write_findings(task.after_test(scored, rows), prepared.experiment.logger, folder)
 
 
-def write_findings(findings: Findings, logger: Logger, folder: RunFolder) -> dict[str, Any]:
+def write_findings(findings: Findings, logger: Loggers, folder: RunFolder) -> dict[str, Any]:
     """Write and log a task's own files, and return its results."""
     for file in findings.files:
         file.write(folder.path)
@@ -89,13 +90,19 @@ def _write_predictions(prepared: Prepared, task: Task, scored: Scored, rows: pa.
         lines = ([row_id, *values] for row_id, values in zip(ids, as_scored[1], strict=True))
         write_csv(folder.path / "scored.csv", ["id", *as_scored[0]], lines)
 
-    columns = prepared.corpus.columns
-    worst = [
-        [ids[place], *(excerpt(row[name], 500) for name in columns.used), *values]
-        for place, row, values in zip(places, rows.take(places).to_pylist(), worst_predictions, strict=True)
-    ]
-    worst_header = ["id", *(f"{'true' if name in columns.target else 'input'}: {name}" for name in columns.used)]
-    worst_header += [f"model: {name}" for name in header]
+    columns, worst_rows = prepared.corpus.columns, rows.take(places)
+
+    def cells(role: str, names: Sequence[str]) -> dict[str, list[Any]]:
+        return {f"{role}: {name}": [excerpt(cell, 500) for cell in worst_rows[name].to_pylist()] for name in names}
+
+    # What a reader looks at comes first: the text, the truth and the prediction.
+    main_inputs = columns.text + columns.audio or columns.inputs
+    outputs = {f"model: {name}": list(column) for name, *column in zip(header, *worst_predictions, strict=True)}
+    table = cells("input", main_inputs) | cells("true", columns.target)
+    if columns.target and "model: prediction" not in outputs:
+        table["predicted"] = task.row_answers(scored.take(places), worst_rows)[1]
+    table |= outputs | cells("input", columns.inputs) | {"id": worst_rows[ID].to_pylist()}
+    worst_header, worst = list(table), [list(row) for row in zip(*table.values(), strict=True)]
     if as_scored:
         worst_header += as_scored[0]
         worst = [row + as_scored[1][place] for row, place in zip(worst, places, strict=True)]
@@ -112,7 +119,7 @@ def write_split(corpus: Corpus, folder: RunFolder) -> None:
 
 
 def write_rows(
-    task: Task, scored: Scored, rows: pa.Table, split: str, folder: RunFolder, groups: np.ndarray | None = None
+    task: Task, scored: Scored, rows: pa.Table, split: str, folder: RunFolder, groups: np.ndarray | None
 ) -> dict[str, RowMetric]:
     """Write each row's truth, prediction and loss, and return the metrics that can be resampled."""
     losses = [
@@ -123,7 +130,7 @@ def write_rows(
     write_csv(folder.rows_dir / f"{split}.csv", ["id", "truth", "predicted", "loss"], lines)
     metrics = task.resampled_metrics(scored, rows)
     if groups is not None:  # a metric whose rows cannot be put in their groups is not resampled
-        grouped = {name: metric.in_groups(groups) for name, metric in metrics.items()}
+        grouped = {name: metric.in_groups(groups) for name, metric in metrics.items() if len(groups) == len(rows)}
         metrics = {name: metric for name, metric in grouped.items() if metric.groups is not None}
     write_row_metrics(folder.row_metrics_file(split), metrics)
     return metrics

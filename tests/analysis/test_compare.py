@@ -453,6 +453,48 @@ def test_better_is_not_green_while_a_simple_baseline_wins(tmp_path, linear, gree
     assert ("No variant beats the TF-IDF linear model" in page) == ("but does not beat" in page) == (not green)
 
 
+def test_a_label_is_short_and_a_baseline_is_taken_as_it_was_swept(tmp_path):
+    for number, (typed, lr) in enumerate([("runs/a/lm", 0.00812345678912), ("runs/b/lm", 0.00812445678912)]):
+        implied = {"init_from": f"/elsewhere/{typed}", "optim.lr": lr, "data.class_weights": {"a": number}}
+        results = {"overrides": [f"init_from={typed}", f"optim.lr={lr}", f"data.class_weights={{a:{number}}}"]}
+        write_seeds(tmp_path, FIXED[:2], implied=implied, results=results)
+    first, second = "init_from=a/lm optim.lr=0.008123", "init_from=b/lm optim.lr=0.008124"
+    for baseline in (
+        *("init_from=runs/a/lm", "init_from=a/lm", "init_from=/elsewhere/runs/a/lm"),
+        *("optim.lr=0.00812345678912", "optim.lr=0.008123", "data.class_weights={a:0}"),
+    ):
+        (pair,) = meetings(compare([tmp_path], [baseline]))
+        assert [set(label.split()) for label in pair] == [set(second.split()), set(first.split())]
+
+
+def test_the_report_opens_with_the_answer_folds_long_tables_and_plots_a_search(tmp_path):
+    facts = {"data/train_rows": 8000, "data/val_rows": 1000, "data/test_rows": 900, "baseline/linear/val/auc": 0.95}
+    write_seeds(tmp_path, FIXED, results=facts)
+    write_seeds(tmp_path, BUCKETED, padding="bucketed", results=facts)
+    (tmp_path / "5/classes.csv").write_text("label,f1\n" + "".join(f"class{n},0.5\n" for n in range(75)))
+    trials = [
+        {"folder": str(n), "values": {"optim.lr": 10.0**-n, "padding": name}, "status": status, "scores": scores}
+        for n, (name, status, scores) in enumerate([("fixed", "pruned", [0.6]), ("bucketed", "finished", [0.7, 0.9])])
+    ]
+    space = {"optim.lr": {"low": 1e-3, "high": 1, "log": True}, "padding": {"choices": list(PADDING)}}
+    search = {"format": 3, "metric": "val/auc", "rungs": [0.5, 1], "space": space, "trials": trials}
+    search |= {"best": trials[1]["values"], "best_trial": "1", "importance": {"optim.lr": 0.25, "padding": 0.75}}
+    (tmp_path / "search.json").write_text(json.dumps(search))
+    main([str(tmp_path), "--baseline", "padding=fixed", "--out", str(tmp_path / "report.html")])
+    text = (tmp_path / "report.html").read_text()
+    for words in (
+        "The data is rows.csv, with 8,000 training, 1,000 validation and 900 test rows.",
+        "tried 2 settings, stopped 1 of them early, and chose optim.lr=0.1 padding=bucketed.",
+        "padding=bucketed has the best val/auc: 0.9220",
+        "is better than padding=fixed, beyond noise: the difference is +0.0100",
+        "The winner does not beat the TF-IDF linear model, whose val/auc is 0.9500.",
+    ):
+        assert words in text.partition("<table>")[0]
+    shown, _, folded = text.partition("<details>")
+    assert (shown.count(">class"), folded.partition("</details>")[0].count(">class")) == (6, 69)
+    assert {"padding (importance 75%)", "optim.lr (importance 25%)", "stopped at 50%"} <= set(Page(text).texts["text"])
+
+
 def test_imports_nothing_slow(sweep):
     slow = "{'torch', 'matplotlib', 'scipy.stats', 'wandb', 'pandas'}"
     code = f"import sys, runner.commands.compare as c; c.main(sys.argv[1:]); sys.exit({slow} & set(sys.modules) or 0)"

@@ -1,5 +1,6 @@
 """The W&B workspace, with no server: saving and logging in are replaced."""
 
+import json
 import sys
 from types import SimpleNamespace
 
@@ -44,6 +45,21 @@ def test_a_dry_run_prints_the_panels_and_saves_nothing(account, online, capsys):
     assert main(["--dry-run", "--entity", "us", "--project", "study", "--metric", "val/rmsle"]) == 0
     printed = capsys.readouterr().out
     assert "us/study" in printed and "BarPlot: test/rmsle" in printed and not account
+
+
+def test_a_search_gets_a_parallel_coordinates_panel_of_its_own_keys(account, online, tmp_path):
+    with pytest.raises(UsageError, match="holds no search.json"):
+        main(["--search", str(tmp_path)])
+    space = {"optim.lr": {"low": 1e-4, "high": 1, "log": True}, "model.hidden": {"choices": [8, 16]}}
+    (tmp_path / "search.json").write_text(json.dumps({"format": 3, "metric": "val/f1", "space": space}))
+    main(["--search", str(tmp_path)])
+    sections = account[0]._to_model().spec.section.panel_bank_config.sections
+    plot, _ = next(section.panels for section in sections if section.name == "Search")
+    assert [(column.accessor, bool(column.log)) for column in plot.config.columns] == [
+        ("config:optim.value.lr", True),
+        ("config:model.value.hidden", False),
+        ("summary:val/f1", False),
+    ]
 
 
 def test_saves_under_the_default_entity_and_prints_the_link(account, online, capsys):

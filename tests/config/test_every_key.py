@@ -122,7 +122,7 @@ CHANGES = {
         model.adapter=true model.freeze_front=true model.mask_time_prob=0.5
         model.language=en model.task=translate""",
     WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
-        logger.save_model=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
+        logger.save_model=true logger.upload_text=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
     f"{TABLE} logger=csv": "logger.save_dir=a",
 }
 CASES = {change.partition("=")[0]: (base, change) for base, changes in CHANGES.items() for change in changes.split()}

@@ -1,4 +1,5 @@
 import io
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from support import TINY, read_csv, refuse, repeatable, run, succeed, table, tra
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import runner
+from runner.config.compose import compose
+from runner.config.experiment import build_experiment
 from runner.runs.folder import RunFolder
 from runner.training.loggers.console import ConsoleLog
 from runner.training.loop.module import Module
@@ -55,6 +58,23 @@ def test_a_logger_of_the_users_own_is_named_by_its_target(reviews, tmp_path):
     assert logger.config["padding"]["batch_size"] == 16 and logger.status == "success"
     assert curve(logger.points, "val/loss") == curve(folder.metrics(), "val/loss")
     assert logger.points[-1]["test/auc"] == folder.results()["test/auc"]
+
+
+def test_a_logger_may_be_given_as_a_mapping(reviews, tmp_path):
+    train(tmp_path, *brief(reviews, "logger={_target_:pytorch_lightning.loggers.CSVLogger,name:mine}"))
+    assert list(tmp_path.glob("mine/*/metrics.csv"))
+
+
+@pytest.mark.parametrize("logger", ["logger=csv", "logger=[wandb,csv]", "logger._target_=own_loggers.Keeper"])
+def test_text_is_allowed_by_the_same_key_for_any_loggers(logger):
+    for allowed in (False, True):
+        config = compose([logger, *["logger.upload_text=true"] * allowed]).config
+        assert {one.upload_text for one in build_experiment(config).logger.members} == {allowed}
+
+
+def test_a_loggers_missing_package_is_a_short_error(reviews, tmp_path):
+    settings = brief(reviews, "logger._target_=pytorch_lightning.loggers.MLFlowLogger", f"hydra.run.dir={tmp_path}")
+    assert re.search("logger needs a package that is not installed.*mlflow", refuse(*settings))
 
 
 def test_a_callback_finds_the_wandb_run_as_the_loggers_experiment_and_adds_to_its_config(reviews, tmp_path):
@@ -111,10 +131,12 @@ def test_a_variant_is_the_same_in_any_sweep_and_differs_with_any_setting(reviews
     settings = brief(reviews, "logger=none", "trainer.max_epochs=0")
     settings.remove("trainer.max_epochs=2")
     streams = sys.stdout, sys.stderr
-    succeed("-m", *settings, "optim.weight_decay=1e-2,0.5", f"hydra.sweep.dir={tmp_path / 'first'}")
+    succeed("-m", *settings, "optim.weight_decay=1e-2,0.51234567891234", f"hydra.sweep.dir={tmp_path / 'first'}")
     added = train(tmp_path / "added", *reversed(settings), "seed=7", "data.split_seed=3", "name=more")
     same, other = (RunFolder(tmp_path / "first" / job).results()["variant"] for job in "01")
     assert added.results()["variant"] == same != other
+    assert set(other.split()[:-1]) - set(same.split()) == {"optim.weight_decay=0.512"}
+    assert RunFolder(tmp_path / "first/1").results()["name"] == "optim.weight_decay=0.512"
     assert (sys.stdout, sys.stderr) == streams
 
 

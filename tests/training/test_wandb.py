@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import threading
 import time
@@ -9,12 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 import wandb
+from pytorch_lightning.loggers import WandbLogger
 from rank_support import assert_same_run, wandb_records
 from support import TINY, refuse, run, succeed, table, train
 
 from runner.analysis.comparison import compare
 from runner.runs.folder import RunFolder, flatten
-from runner.training.loggers import Wandb
+from runner.training.loggers import AnyLightningLogger, Loggers, RunIdentity, Wandb
 
 KEY, HUB_TOKEN = "5eC7e7" * 6 + "abcd", "hf_" + "Zx9" * 11
 
@@ -48,8 +50,11 @@ class ReadBack:
     def __init__(self, folder):
         self.records = wandb_records(folder)
         self.run, self.summary = self.of("run")[0], {}
+        self.config = dict(self.run["config"]["update"])
         for each in self.of("summary"):
             self.summary |= each.get("update", {})
+        for each in self.of("config"):
+            self.config |= each.get("update", {})
 
     def of(self, kind):
         return [each[kind] for each in self.records if each["type"] == kind]
@@ -66,6 +71,7 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
     sweep = tmp_path / "study"
     # By this monitor the best validation is the first, so the summary cannot be the last point by chance.
     settings = [*brief(reviews), "monitor={metric:val/loss,mode:max}", "optim.lr=0.05", "logger.save_model=true"]
+    settings.append("logger.upload_text=true")
     outcome = succeed("-m", *settings, "padding=fixed,bucketed", "seed=0,1", f"hydra.sweep.dir={sweep}")
     assert outcome.err.count("wandb sync") == 1 and f"{sweep}/wandb/offline-run-*" in outcome.err
     runs = read_back(sweep)
@@ -83,14 +89,18 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
         assert config.pop("variant") == results["variant"] and name.split()[0] in results["variant"].split()
         console = (folder.path / "console.log").read_text()
         assert console.count("Epoch 1 of 2") == 1 and "Epoch 1 of 2" in json.dumps(logged.of("output_logger"))
-        assert {key: value for key, value in config.items() if key != "_wandb"} == folder.config()
+        assert config["optim"] == folder.config()["optim"] and config["data"]["path"] == Path(reviews).name
         assert logged.run["run_id"] == results["run_id"] and logged.of("exit")[0]["exit_code"] == 0
         assert [each["step_metric"] for each in logged.of("metric") if each.get("glob_name") == "*"] == [
             "progress/epoch"
         ]
         history = [each["item"] for each in logged.of("history") if "step" in each["item"]]
         assert [{key: value for key, value in each.items() if key[0] != "_"} for each in history] == folder.metrics()
-        assert {key: logged.summary[key] for key in flatten(results)} == flatten(results)
+        scores = {key: value for key, value in results.items() if key.startswith(("val/", "test/"))}
+        assert scores.items() <= logged.summary.items()
+        assert not any(key.startswith(("version/", "direction/", "data/", "cwd")) for key in logged.summary)
+        metadata = flatten(logged.config, "")
+        assert all(key in logged.summary or f"metadata.{key}" in metadata for key in results)
         assert logged.summary["val/loss"] == history[0]["val/loss"] != history[-1]["val/loss"]
         assert logged.summary["worst.nrows"] == results["data/test_rows"]
         files = [file for each in logged.of("artifact") for file in each["manifest"]["contents"]]
@@ -116,6 +126,87 @@ def test_three_paddings_give_three_folders_and_three_runs_with_no_account(tmp_pa
     runs = read_back(tmp_path)
     assert sorted(runs) == [f"padding={each} (synthetic sample)" for each in ("bucketed", "fixed", "longest")]
     assert not any(artifact["type"] == "model" for each in runs.values() for artifact in each.of("artifact"))
+
+
+def uploaded(folder):
+    """All that `wandb sync` would send: the records, and the files that they name, but not where those lie."""
+    texts = [file.read_bytes().decode("latin-1") for file in folder.glob("wandb/offline-run-*/files/**/*.*")]
+    for part in folder.glob("wandb/offline-run-*"):
+        for record in ReadBack(part).records:
+            for file in record.get("artifact", {}).get("manifest", {}).get("contents", []):
+                texts.append(Path(file.pop("local_path")).read_bytes().decode("latin-1"))
+            texts.append(json.dumps(record))
+    return "\n".join(texts)
+
+
+PLANTED, LABELLED = "zanzibarquux", "data=table data.text=text data.target=label"
+
+
+def fail_on_a_row(row, epoch):
+    print("A transform sees:", row["text"])
+    if epoch:
+        raise ValueError(f"cannot read {row['text']}")
+    return row
+
+
+@pytest.mark.parametrize(
+    ("settings", "allowed"),
+    [
+        (f"{LABELLED} refresh=augment refresh.workers=0", False),
+        (LABELLED, True),
+        (
+            f"{LABELLED} refresh.transforms=[{{_target_:test_wandb.fail_on_a_row}}] refresh.workers=0",
+            False,
+        ),
+        ("data=seq2seq data.text=text data.target=label generate.max_length=3", False),
+        ("data=text data.text=text samples.count=3", False),
+    ],
+)
+def test_no_text_of_the_data_and_no_absolute_path_is_uploaded_unasked(tmp_path, settings, allowed):
+    file, folder = tmp_path / "my rows.csv", tmp_path / "run"
+    file.write_text("text,label\n" + "".join(f"{PLANTED} {PLANTED} {row},c{row % 2}\n" for row in range(60)))
+    settings = [*settings.split(), f"data.path={file}", "trainer.max_epochs=2", "logger.save_model=true"]
+    settings += ["refresh.every_n_epochs=1"] * ("fail" in str(settings)) + ["logger.upload_text=true"] * allowed
+    outcome = run(*settings, "trainer.auto_steps=null", f"hydra.run.dir={folder}")
+    assert (outcome.code == 0) == ("fail" not in str(settings)), outcome.err
+    assert any(PLANTED.encode() in each.read_bytes() for each in folder.glob("*.*"))
+    sent = uploaded(folder)
+    assert (PLANTED in sent) == allowed and "my rows.csv" in sent
+    assert allowed or not (re.findall(f".{{0,60}}(?:{re.escape(str(tmp_path))}|{re.escape(str(Path.cwd()))})", sent))
+    assert outcome.code or "model.safetensors" in sent and ("weights alone" in outcome.err) == (not allowed)
+
+
+def test_a_users_own_run_stays_open_and_ours_goes_online_beside_it(server, tmp_path):
+    own = wandb.init(dir=tmp_path, settings=wandb.Settings(silent=True, console="off", finish_timeout=1))
+    try:
+        ours = Wandb(upload_timeout_s=1, connect_timeout_s=120)
+        stock = AnyLightningLogger(key="logger", target=WandbLogger, arguments={}, in_run_folder=True)
+        loggers = Loggers([ours, stock])
+        with pytest.warns(UserWarning, match="already in progress"):
+            loggers.start(RunIdentity("ours", "ours", "", tmp_path), {})
+        assert not ours.native.offline
+        ours.log_table("ragged", ["a"], [[1, 2]])  # after a failure, a service that nobody uses is ended
+        server.down = True  # the stand-in takes no files
+        loggers.finish({"progress/steps": 1}, 0)
+        assert wandb.run is own
+        own.log({"still": 1})
+    finally:
+        own.finish()
+
+
+def test_tags_a_parent_and_how_a_run_ended_are_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", "a, b")
+    ends = {"pruned": 0, "interrupted": 128 + signal.SIGTERM, "ctrl-c": 128 + signal.SIGINT}
+    for status, code in ends.items():
+        logger = Loggers([Wandb(tags=["c"])])
+        logger.start(RunIdentity(status, status, "", tmp_path), {})
+        logger.finish({"status": status, "parent/run_id": "abc", "parent/name": "first"}, code)
+    runs = read_back(tmp_path)
+    assert [name for name in ends if any(each["type"] == "preempting" for each in runs[name].records)] == [
+        "interrupted"
+    ]
+    last = runs["pruned"].of("run")[-1]
+    assert (last["tags"], last["notes"]) == (["c", "a", "b", "pruned"], "Starts from [first](abc).")
 
 
 def test_an_agents_arguments_and_run_id_are_used(reviews, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""console.log: a copy of what a run prints, which also goes to its loggers."""
+"""console.log: a copy of what a run prints, which also goes to the loggers that may have the data's text."""
 
 import contextlib
 import os

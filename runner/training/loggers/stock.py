@@ -1,13 +1,14 @@
 """Lightning's own loggers, and any that a `_target_` names."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.errors import import_extra
+from runner.errors import UsageError, import_extra
 from runner.runs.folder import AXIS
 from runner.training.loggers.base import LIGHTNING_STEP, Logger, RunIdentity
 from runner.training.settings import require_lightning_object
@@ -22,6 +23,7 @@ class LightningLogger(Logger):
     """A logger of Lightning's, which is made when the run starts. It gets the config, the curves and the scores."""
 
     _made: Any = None
+    _borrows_wandb_run = False  # a WandbLogger logs into a run that the user has open, which is not ours to end
 
     @property
     def native(self) -> Any:
@@ -31,6 +33,7 @@ class LightningLogger(Logger):
         raise NotImplementedError
 
     def start(self, identity: RunIdentity, config: Mapping[str, Any]) -> None:
+        self._borrows_wandb_run = getattr(sys.modules.get("wandb"), "run", None) is not None
         self._made = self.make(identity)
         with warnings.catch_warnings():  # CSVLogger deletes its earlier file, which `resume` writes again
             warnings.filterwarnings("ignore", "Experiment logs directory .* exists and is not empty")
@@ -69,7 +72,8 @@ class LightningLogger(Logger):
             made.log_metrics(_numbers(scores), step=summary["progress/steps"])
         made.save()
         made.finalize("failed" if exit_code else "success")
-        if isinstance(made, WandbLogger):  # it leaves its run open, and a sweep's next job would log into that
+        # A WandbLogger leaves its run open, and a sweep's next job would log into that.
+        if isinstance(made, WandbLogger) and not self._borrows_wandb_run:
             made.experiment.finish(exit_code=exit_code)
 
 
@@ -96,7 +100,10 @@ class AnyLightningLogger(LightningLogger):
         if self.target is loggers.WandbLogger:  # the id lets a resumed run go on in the same W&B run
             defaults |= {"id": identity.run_id, "name": identity.name, "group": identity.group}
         unset = {name: value for name, value in defaults.items() if self.arguments.get(name) is None}
-        made = self.target(**self.arguments | unset)
+        try:
+            made = self.target(**self.arguments | unset)
+        except ImportError as error:
+            raise UsageError(f"{self.key} needs a package that is not installed. {error}") from None
         require_lightning_object(made, loggers.Logger, self.key)
         return made
 

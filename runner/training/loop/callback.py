@@ -192,8 +192,8 @@ class RunCallback(lightning.Callback):
             self._check_weights()
             self._write(self.folder.best_checkpoint, resumable=False)
             if scores and self._validated and self.ranks.first:
-                rows = self.module.prepared.val(state.epoch).table
-                write_rows(self.module.task, self._validated, rows, "val", self.folder)
+                rows, groups = self.module.prepared.val(state.epoch).table, self.module.prepared.corpus.groups("val")
+                write_rows(self.module.task, self._validated, rows, "val", self.folder, groups)
         is_stuck = monitor.patience and state.checks_without_gain >= monitor.patience
         if is_stuck and not state.done and not self.data.feedback.awaits_plateau:
             notice(f"Stopping early: {monitor.metric} has not improved in {monitor.patience} validations.")
