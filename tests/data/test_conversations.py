@@ -104,11 +104,17 @@ PREFERRED = {
     "weights": {"messages": [*turns("q"), BAD | {"weight": 0}, *turns("q"), GOOD | {"weight": 1.0}]},
     "a last answer of weight 0": {"messages": [*turns("q", "good", "q"), BAD | {"weight": 0}]},
     "a flag": {"messages": [*turns("q"), BAD | {"train": False}, *turns("q", "good")]},
+    "an answer beside its messages": {"messages": turns("q"), "response": "good"},
+    "a solution beside a whole conversation": {"messages": turns("q", "good"), "answer": "bad"},
     "texts": {"prompt": "q", "chosen": "good", "rejected": "bad"},
     "lists": {"prompt": turns("q"), "chosen": [GOOD], "rejected": [BAD]},
     "whole": {"chosen": turns("q", "good"), "rejected": turns("q", "bad")},
     "repeated": {"prompt": "q", "messages": turns("q", "bad"), "chosen": turns("q", "good"), "rejected": []},
-    "sharegpt": {"conversations": [{"from": "human", "value": "q"}], "chosen": {"from": "gpt", "value": "good"}},
+    "sharegpt": {
+        "conversations": [{"from": "human", "value": "q"}],
+        "chosen": {"from": "gpt", "value": "good"},
+        "rejected": {"from": "gpt", "value": "bad"},
+    },
     "transcripts": {"chosen": "\n\nHuman: q\n\nAssistant: good", "rejected": "\n\nHuman: q\n\nAssistant: bad"},
     "parts": {
         "messages": [*turns([{"type": "input_text", "text": "q"}]), answer([{"type": "text", "value": "go"}, "od"])]
@@ -120,6 +126,11 @@ PREFERRED = {
 def test_only_the_preferred_answer_is_trained_on(form, tmp_path):
     stretches, told = trained(write_lines(tmp_path / "rows.jsonl", [PREFERRED[form]]))
     assert stretches == [["good"]] and ("no rejected ones" in told) == ("chosen" in PREFERRED[form])
+
+
+def test_a_system_column_goes_with_messages_that_were_named(tmp_path):
+    path = write_lines(tmp_path / "rows.jsonl", [{"chat": turns("q", "a"), "system": "s", "chosen": "A"}] * 2)
+    assert read(path, text="chat") == [turns("q", "a", system="s")] * 2
 
 
 def test_an_answer_that_is_labelled_false_is_left_out(tmp_path):

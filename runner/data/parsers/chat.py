@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -180,7 +180,7 @@ class Chat(Streamable):
         return open_reader(file, [*self._of_form(), *ids], self.read_options())
 
     def inputs_of(self, reader: TableReader, chunk: pa.Table, first_row: int, columns: Columns) -> dict[str, Any]:
-        form, prompts = replace(Form.of(reader, self._of_form(), needs_answers=False), answer=None), []
+        form, prompts = Form.of(reader, self._of_form(), needs_answers=False).of_prompts, []
         for number, row in enumerate(chunk.to_pylist(), first_row):
             try:
                 prompts.append(as_cell(to_be_answered(form.messages(row, self.roles))))

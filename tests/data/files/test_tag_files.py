@@ -62,7 +62,7 @@ def test_the_columns_are_found_by_what_they_hold(text, columns, saved, tmp_path)
 
 
 def test_word_classes_are_found_before_their_words_and_a_hash_stays_a_word(tmp_path):
-    rows = [[["#", *words], ["X", *("NX"[word.islower()] for word in words)]] for words, _ in ROWS]
+    rows = [[["#", *words], ["X", *(("NOUN", "X")[word.islower()] for word in words)]] for words, _ in ROWS]
     for name, text in {"a.conll": conll(rows), "b.conll": conll(rows, "{1} {0}\n")}.items():
         (tmp_path / name).write_text(text)
         assert read(tmp_path / name) == rows
