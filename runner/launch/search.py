@@ -50,7 +50,11 @@ class Trial:
 class Search:
     def __init__(self, sweep: Sweep, plan: SearchPlan) -> None:
         self.sweep, self.plan, self.settings = sweep, plan, plan.settings
-        import_extra("optuna", "search")
+        require(
+            int(import_extra("optuna", "search").__version__.partition(".")[0]) >= 5,
+            "A search needs Optuna 5, and hydra-optuna-sweeper keeps an older one. In runner's checkout, run: "
+            "pip uninstall hydra-optuna-sweeper && pip install '.[search]'",
+        )
         self.file = sweep.folder / SEARCH_FILE
         self.design = {"rungs": self.settings.rungs, "space": {key: each.as_dict() for key, each in plan.space.items()}}
         stored = read_versioned(self.file) if self.file.is_file() else self.design
