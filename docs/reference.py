@@ -26,7 +26,6 @@ GROUPS = {
     "trainer": ["default"],
     "logger": ["wandb"],
     "callbacks": [],
-    "search": [],
 }
 NOT_SETTINGS = {"defaults", "_target_", "suggested", "requires", "presets", "hydra"}
 INTRODUCTION = """\
