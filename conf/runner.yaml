@@ -31,6 +31,7 @@ loss:
 calibrate:
   temperature: false  # Divide the logits by the number that gives the lowest validation loss.
   thresholds: false  # Replace each label's threshold of 0.5 by the one with the best validation F1.
+  precision: null  # Answer only from the confidence at which the validation rows show this precision, such as 0.97.
 
 monitor:
   # The score that picks the best checkpoint, such as `val/auc`. By default the task chooses.

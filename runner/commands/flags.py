@@ -3,6 +3,10 @@
 import argparse
 from typing import Any, NoReturn
 
+from runner.config.compose import Composed, compose
+from runner.config.overrides import quote_overrides, refuse_lost_repeats
+from runner.config.search_path import Root
+from runner.config.secrets import refuse_secret_arguments
 from runner.errors import UsageError, nearest, require
 
 
@@ -40,6 +44,14 @@ def add_config_flags(parser: Flags) -> None:
     parser.add_argument("--config-name", "-cn", metavar="NAME", help="the primary config, in place of ours")
     parser.add_argument("--config-path", "-cp", metavar="DIR", help="your folder of configs, in place of ./conf")
     parser.add_argument("--config-dir", "-cd", metavar="DIR", action="append", default=[], help="one more such folder")
+
+
+def composed_from(flags: argparse.Namespace) -> Composed:
+    """Compose one run from `overrides` and the flags of `add_config_flags`."""
+    refuse_secret_arguments(flags.overrides)
+    refuse_lost_repeats(flags.overrides)
+    root = Root.of(flags.config_name, flags.config_path, flags.config_dir)
+    return compose(quote_overrides(flags.overrides, sweep=False), root=root)
 
 
 def add_model_flags(parser: Flags) -> None:

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.commands.flags import Flags, add_config_flags, count
-from runner.config.compose import compose
-from runner.config.overrides import quote_overrides, refuse_lost_repeats
-from runner.config.search_path import Root
-from runner.config.secrets import refuse_secret_arguments
+from runner.commands.flags import Flags, add_config_flags, composed_from, count
 from runner.console import excerpt, printable
 from runner.data.batch import Batch
 from runner.data.encoding import Encoding
@@ -29,11 +25,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--rows", type=count, default=5, metavar="K", help="how many rows and items to show")
     add_config_flags(parser)
     flags = parser.read(arguments)
-    refuse_secret_arguments(flags.overrides)
-    refuse_lost_repeats(flags.overrides)
-    root = Root.of(flags.config_name, flags.config_path, flags.config_dir)
-    composed = compose(quote_overrides(flags.overrides, sweep=False), root=root)
-    with inspecting(composed, flags.epoch, flags.rows) as found:
+    with inspecting(composed_from(flags), flags.epoch, flags.rows) as found:
         if flags.json:
             print(to_json(found.facts))
         else:

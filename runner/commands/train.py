@@ -28,6 +28,7 @@ Commands (each has its own --help):
   python -m runner -m [OVERRIDES]       sweep over comma-separated values: padding=fixed,bucketed seed=0,1,2
   python -m runner -m search=halving .. search ranges, and stop poor trials early: 'optim.lr=interval(0.001,0.1)'
   python -m runner inspect [OVERRIDES]  show what the model would be fed, without training
+  python -m runner audit [OVERRIDES]    list doubtful labels, near duplicates and leaks
   python -m runner resume DIR           go on with a run or a sweep where it stopped
   python -m runner predict DIR [FILE]   use a trained model, or the mean of several
   python -m runner evaluate DIR FILE    score a trained model on a labelled file

@@ -101,7 +101,6 @@ class Source(ReadOptions, Splitting, Location):
     target: ColumnNames = None
     extra: ColumnNames = None
     id: str | int | None = None
-    group: ColumnNames = None
     row_weight: str | int | None = None
     exclude: str | None = None
     drop_blank: bool = False
@@ -234,7 +233,8 @@ class Source(ReadOptions, Splitting, Location):
 
     def wanted(self, keys: Iterable[str]) -> list[Wanted]:
         """Return the columns to ask a file for, given the keys that name them."""
-        return [Wanted(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
+        named = (key for key in keys if key != "group" or not self.groups_twins)
+        return [Wanted(f"data.{key}", column) for key in named for column in listed(getattr(self, key))]
 
     def side_names(self) -> list[str]:
         return [

@@ -89,6 +89,11 @@ def mean_predictions(models: Sequence[SavedModel], request: Request) -> Iterator
                     f"{saved.folder} is a {predictions.kind} model, and only probabilities and quantities can be "
                     "averaged. Name one run.",
                 )
+                require(
+                    request.labels_for != "--labels" or not getattr(predictions.decisions, "least_confidence", None),
+                    f"--labels: {saved.folder} answers only from the confidence that calibrate.precision fitted, which "
+                    "does not hold for a mean of models. Name one run, or use --top-k 1.",
+                )
                 first = sums.first if sums else predictions
                 _require_alike(first, predictions, models[0].folder, saved.folder)
                 header = list(next(predictions.rows))

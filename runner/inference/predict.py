@@ -44,10 +44,12 @@ class Predictions:
 
     def as_labels(self) -> OutputRows:
         decisions = checked_decisions(self.decisions, "--labels")
-        yield [next(self.rows)[0], "labels" if decisions.several else "label"]
+        abstains = decisions.least_confidence is not None
+        yield [next(self.rows)[0], "labels" if decisions.several else "label", *["confidence"] * abstains]
         for row_id, *probabilities in self.rows:
             label = decisions.label(probabilities)
-            yield [row_id, as_text(label) if decisions.several else label]
+            cell = as_text(label) if isinstance(label, list) else label or ""
+            yield [row_id, cell, *([float(decisions.confidence(probabilities))] if abstains else [])]
 
     def top(self, count: int) -> OutputRows:
         decisions = checked_decisions(self.decisions, "--top-k", count)

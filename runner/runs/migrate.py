@@ -172,6 +172,7 @@ _ADDED_KEYS = [
     _Added(2, "optim.follow_max_time", False, when=lambda config: _at(config, "trainer.max_time")),
     _Added(2, "loss", {"label_smoothing": 0.0, "focal_gamma": 0.0}),
     _Added(2, "calibrate", {"temperature": False, "thresholds": False}),
+    _Added(3, "calibrate.precision", None),
     _Added(2, "generate", {"beams": 1, "max_length": 256, "rows": "auto", "metrics": {}}),
     _Added(2, "checkpoint.keep", 3),
     _Added(2, "baseline.linear", "auto"),

@@ -172,6 +172,14 @@ class RowMetric:
         hits = self.arrays[0]
         return self.formula == "ratio" and hits.ndim == 1 and hits.dtype == bool and bool((self.arrays[1] == 1).all())
 
+    def over_counted_rows(self) -> "RowMetric":
+        """Return a share of some rows, such as the answered ones, as a metric of those rows alone."""
+        if self.formula != "ratio" or any(array.dtype != bool or array.ndim > 1 for array in self.arrays):
+            return self
+        hits, counted = self.arrays
+        alone = RowMetric.mean(hits[counted])
+        return alone if self.groups is None else alone.in_groups(self.groups[counted])
+
     def value(self) -> float:
         """Return the metric on each row once, or NaN if it has no value there."""
         return float(_mean_of_defined(self._of_columns)[0])

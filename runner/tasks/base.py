@@ -29,6 +29,7 @@ from runner.runs.folder import to_json
 from runner.runs.row_metrics import RowMetric, scores_of
 from runner.runs.spreadsheet import write_csv
 from runner.tasks.decisions import Decisions
+from runner.tasks.label_noise import Choices
 from runner.tasks.settings import ClassLoss, TaskSettings
 from runner.tasks.writing import Output, RankShare, group_inputs
 
@@ -309,6 +310,16 @@ class Task(ABC):
     def after_training(self, model: Model, padding: Padding, corpus: Corpus, seed: int) -> Findings:
         """Return what takes the trained model, such as samples."""
         return Findings()
+
+    # What `audit` asks.
+
+    def label_choices(self, rows: pa.Table) -> Choices | None:
+        """Return these rows' labels as choices that a linear model can learn, or None if they are no such thing."""
+        return None
+
+    def giveaway_columns(self, train: pa.Table) -> dict[str, float]:
+        """Name the input columns that nearly tell the target alone, with the share of its variance that each does."""
+        return {}
 
     # Calibration.
 

@@ -25,6 +25,7 @@ from runner.tasks.base import BaselineScorer, Metrics, Task
 
 # The bounds of baseline.linear=auto. Features cost by the character, and fitting by the character and the output.
 MOST_ROWS, MOST_CHARACTERS, MOST_CHARACTERS_TIMES_OUTPUTS = 50_000, 1_500_000, 70_000_000
+_GIVES_AWAY = 0.7  # of the variance; a copy of two classes explains this much when 8% of the labels are wrong
 _MOST_BYTES_COUNTED = 2_000_000  # of the training rows whose tokens or tags give the constant answer
 
 
@@ -74,6 +75,12 @@ class RowTask(Task):
         if wanted and not corpus.streamed and not corpus.columns.audio:
             baselines["linear"] = (wanted == "auto" and self._too_large(corpus)) or self._linear
         return baselines
+
+    def giveaway_columns(self, train: pa.Table) -> dict[str, float]:
+        from runner.tasks.tfidf import explained_by_each
+
+        explained = explained_by_each(train, self.encoding.columns, self.linear_targets(train))
+        return {name: share for name, share in explained.items() if share >= _GIVES_AWAY}
 
     def _too_large(self, corpus: Corpus) -> str | None:
         tables = corpus.train, corpus.val, corpus.test

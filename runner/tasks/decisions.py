@@ -16,6 +16,7 @@ class Decisions:
     thresholds: np.ndarray  # one for each label; with `has_positive` they add up to 1
     several: bool = False  # a row may have any number of labels
     has_positive: bool = False  # there are two classes, and the second is chosen above its threshold
+    least_confidence: float | None = None  # below it, `label` gives no answer
 
     def chosen(self, probabilities: Sequence[float]) -> list[str]:
         """Return the labels that the metrics count as predicted: exactly one, unless a row may have several."""
@@ -24,7 +25,18 @@ class Decisions:
         above = np.asarray(probabilities) > self.thresholds
         return [self.labels[place] for place in (np.flatnonzero(above) if self.several else [int(above[1])])]
 
-    def label(self, probabilities: Sequence[float]) -> str | list[str]:
+    def confidence(self, probabilities: Sequence[float] | np.ndarray) -> np.ndarray:
+        """Return the model's probability that all of its answer is right, for one row or for [rows, labels]."""
+        own = np.asarray(probabilities)
+        if self.several:
+            return np.where(own > self.thresholds, own, 1 - own).prod(axis=-1)
+        if self.has_positive:
+            return np.where(own[..., 1] > self.thresholds[1], own[..., 1], own[..., 0])
+        return own.max(axis=-1)
+
+    def label(self, probabilities: Sequence[float]) -> str | list[str] | None:
+        if self.least_confidence is not None and self.confidence(probabilities) < self.least_confidence:
+            return None
         return self.chosen(probabilities) if self.several else self.chosen(probabilities)[0]
 
     def top(self, probabilities: Sequence[float], count: int) -> dict[str, float]:

@@ -60,6 +60,7 @@ class ClassLoss:
 class Calibrate:
     temperature: bool = False
     thresholds: bool = False
+    precision: Annotated[float, Between(0.01, 0.9999)] | None = None
 
     @property
     def turned_on(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The linear baseline: scikit-learn's TF-IDF of words and characters, under logistic or ridge regression."""
+"""Linear models for the baseline and the audit: scikit-learn's TF-IDF, under logistic or ridge regression."""
 
 import contextlib
 import warnings
@@ -21,6 +21,7 @@ _VECTORIZERS: list[dict[str, Any]] = [
     {"ngram_range": (1, 2), "token_pattern": r"\w+"},
     {"ngram_range": (1, 4), "analyzer": "char_wb"},
 ]
+_FEWEST_ROWS_TRIED, _MOST_ROWS_TRIED, _BINS = 30, 5000, 300  # of `explained_by_each`
 _Block = tuple[Any, Any]  # some features of the training rows, and the same of the held-out rows
 
 
@@ -32,8 +33,7 @@ def fit_and_predict(
     Return [held-out rows, outputs]: log odds for flags, and otherwise values on the scale of `targets`.
     """
     with warnings.catch_warnings(action="ignore"):  # they advise on settings that a user cannot reach
-        blocks = [*_text_features(train, held_out, columns), *_other_features(train, held_out, columns)]
-        seen, unseen = (sparse.hstack(list(map(sparse.csr_matrix, side)), "csr") for side in zip(*blocks, strict=True))
+        seen, unseen = features_of(train, held_out, columns)
         outputs = []
         for values in targets.T:
             known = ~np.isnan(values)
@@ -47,6 +47,38 @@ def fit_and_predict(
                 model = LogisticRegression(C=10, solver="liblinear", dual=bool(columns.text), tol=0.01, random_state=0)
                 outputs.append(model.fit(features, values >= 0.5).decision_function(unseen))
     return np.stack(outputs, axis=1)
+
+
+def features_of(train: pa.Table, held_out: pa.Table, columns: Columns) -> tuple[Any, Any]:
+    """Return a sparse matrix for each table. The vocabularies and scales are those of `train`."""
+    blocks = [*_text_features(train, held_out, columns), *_other_features(train, held_out, columns)]
+    blocks = blocks or [(np.ones((len(train), 1)), np.ones((len(held_out), 1)))]
+    seen, unseen = (sparse.hstack(list(map(sparse.csr_matrix, side)), "csr") for side in zip(*blocks, strict=True))
+    return seen, unseen
+
+
+def explained_by_each(rows: pa.Table, columns: Columns, targets: np.ndarray) -> dict[str, float]:
+    """Return the share of the variance of `targets` that an input column explains alone, on rows held out for that.
+
+    The column with the most text is left out, since it is the one that a model is meant to read.
+    """
+    places = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(targets).any(axis=1)))[:_MOST_ROWS_TRIED]
+    rows, targets, cut = rows.take(places), targets[places], len(places) * 3 // 4
+    if len(columns.inputs) < 2 or cut < _FEWEST_ROWS_TRIED or not (variance := targets[cut:].var(axis=0).sum()):
+        return {}
+    main = max(columns.text, key=lambda name: rows[name].nbytes, default=None)
+    explained = {}
+    for name in (name for name in columns.inputs if name != main and name not in columns.pair):
+        column = rows[name]
+        if name in columns.numeric:  # in bins, since a code may stand for a class as a category does
+            values = as_floats(column)
+            edges = np.unique(np.sort(values)[:: 1 + len(values) // _BINS])
+            column = pa.array(np.searchsorted(edges, values).astype(str))
+        alone, role = pa.table({name: column}), "text" if name in columns.text else "categorical"
+        seen, unseen = features_of(alone[:cut], alone[cut:], Columns(**{role: (name,)}))
+        predicted = Ridge(alpha=0.1).fit(seen, targets[:cut]).predict(unseen).reshape(targets[cut:].shape)
+        explained[name] = float(1 - np.square(predicted - targets[cut:]).mean(axis=0).sum() / variance)
+    return explained
 
 
 def _text_features(train: pa.Table, held_out: pa.Table, columns: Columns) -> Iterator[_Block]:

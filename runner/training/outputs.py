@@ -140,6 +140,7 @@ def _intervals(metrics: Mapping[str, RowMetric], monitors: set[str]) -> dict[str
     """Return the `interval/test/*` keys of results.json."""
     keys: dict[str, float] = {}
     for name, metric in metrics.items():
+        metric = metric.over_counted_rows()
         affordable = np.size(metric.arrays[0]) <= (_MOST_CELLS_OF_THE_MONITOR if name in monitors else _MOST_CELLS)
         if (affordable or metric.is_share_of_rows) and (interval := interval_over_rows(metric)):
             keys |= dict(zip((f"interval/test/{name}/low", f"interval/test/{name}/high"), interval, strict=True))

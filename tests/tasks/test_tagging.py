@@ -310,6 +310,7 @@ def test_raw_text_is_tagged_with_character_offsets(tagger, tmp_path):
     from_python, given, empty, unusual = model.predict([text, ["to", "Oslo", "!"], "", odd])
     from_files = predict(tagger, tmp_path / "raw.txt")[0], predict(tagger, tmp_path / "raw.csv", "data.text=post")[0]
     for answer in (from_python, *from_files):
+        assert all(0.5 < entity.pop("score") <= 1 for entity in answer["entities"])
         assert answer["entities"] == entities
         assert [text[start:end] for start, end in answer["offsets"]] == answer["words"]
     assert given["tags"] == ["O", "B-LOC", "O"] and empty["tags"] == []

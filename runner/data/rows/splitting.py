@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
 from runner.data.corpus import ID, Columns
+from runner.data.near_duplicates import twin_groups
 from runner.data.rows.cells import Cells, is_blank, is_numeric
 from runner.data.scratch import Scratch, slices
 from runner.data.seen import NAME, NO_COPIES, SAME_AS, TRAINED, UNIT, Record, RowHashes, hash_cells
@@ -31,6 +32,7 @@ from runner.errors import UsageError, require
 GROUP = "_group"  # a column that `Source.clean` may add: rows that are equal in it stay in one split
 LEFT_OUT = -1
 COPY_OF_HELD_OUT, OVER_LIMIT = "copy_of_held_out", "over_limit"  # reasons for which rows are left out
+_TWINS = "near_duplicates"  # in place of a column under data.group
 _DEFAULT_HELD_OUT = 0.1
 SIZE_KEYS = {VAL: "val_size", TEST: "test_size"}
 
@@ -43,6 +45,7 @@ class Splitting:
     folds: int | None = None
     fold: int | None = None
     limit: int | None = None
+    group: str | int | list[str | int] | None = None
     order_by: str | int | None = None
     split_column: str | int | None = None
     copies: Literal["alike", "exact"] = "alike"
@@ -53,7 +56,15 @@ class Splitting:
     def is_streamed(self) -> bool:
         return False
 
+    @property
+    def groups_twins(self) -> bool:
+        return self.group in (_TWINS, [_TWINS])
+
     def check_splitting(self) -> None:
+        require(
+            self.groups_twins or not isinstance(self.group, list) or _TWINS not in self.group,
+            f"data.group={_TWINS} does not go with a column. Give one or the other.",
+        )
         for key in SIZE_KEYS.values():
             require(0 <= (getattr(self, key) or 0) < 1, f"data.{key} is a share of the rows: from 0 to below 1.")
         require(self.limit is None or self.limit >= 1, "data.limit must be 1 or more.")
@@ -83,6 +94,9 @@ class Splitting:
         A split that the data lacks is cut from TRAIN. `earlier` has the rows of the runs that this one starts from.
         """
         scratch, groups = cells.scratch, [rows[name] for name in cells.names("data.group")]
+        if self.groups_twins:
+            require(columns.text, f"data.group={_TWINS} cannot apply: the data has no text. Remove it.")
+            groups = [twin_groups(rows, columns)]
         by_content = self.content_hashes(rows, columns, usable, scratch)
         by_group, grouped = self._group_hashes(groups, by_content, scratch)
         splits = np.full(len(rows), LEFT_OUT, dtype=np.int8)

@@ -1,5 +1,6 @@
 """Fitting a classifier's temperature and thresholds. They are given the validation rows, and never see others."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,8 @@ from runner.console import excerpt, notice
 from runner.tasks.decisions import PLAIN_THRESHOLD
 
 _TEMPERATURES = (0.05, 20.0)  # the range that is searched
+_RISK = 0.05  # that validation rows look good enough, though the precision is below the one asked for
+_NEVER = 2.0  # a confidence that no answer reaches
 
 
 def fit_temperature(loss_at: Callable[[float], float], rows: int) -> float:
@@ -51,3 +54,32 @@ def best_threshold(probabilities: np.ndarray, positive: np.ndarray) -> float | N
     below = np.append(0.0, values[:-1])
     cuts = np.minimum((below + values) / 2, np.nextafter(values, -1))[f1 == f1.max()]
     return float(cuts[np.abs(cuts - PLAIN_THRESHOLD).argmin()])
+
+
+def rows_to_show(precision: float) -> int:
+    """Return how many answers show this precision if none of them is wrong."""
+    return math.ceil(math.log(_RISK) / math.log(precision))
+
+
+def fit_least_confidence(confidence: np.ndarray, right: np.ndarray, precision: float) -> float:
+    """Return the lowest confidence from which the answers' precision has a lower bound of `precision` or more.
+
+    The bound is Clopper and Pearson's, so the fewer the rows, the further their precision has to exceed it.
+    """
+    from scipy.special import betaincinv
+
+    values, place = np.unique(confidence, return_inverse=True)
+    answered, hits = (np.bincount(place, weights)[::-1].cumsum()[::-1] for weights in (None, right))
+    enough = np.flatnonzero((hits > 0) & (betaincinv(np.maximum(hits, 1), answered - hits + 1, _RISK) >= precision))
+    if not len(enough):
+        notice(
+            f"No confidence gives a precision of {precision:g} on the {len(right):,} validation rows, so "
+            "`predict --labels` will answer none. Lower calibrate.precision, or raise data.val_size."
+        )
+        return _NEVER
+    first = enough[0]
+    notice(
+        f"Fitted on {len(right):,} validation rows: from a confidence of {values[first]:.3g}, the model answers "
+        f"{answered[first] / len(right):.1%} of them, and is right on {hits[first] / answered[first]:.1%}."
+    )
+    return float(values[first])

@@ -16,12 +16,14 @@ from torch.nn import functional
 from runner.data.batch import Batch, tensor_like
 from runner.data.corpus import Corpus
 from runner.errors import require
+from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Findings, Scored, mean_over_cells
 from runner.tasks.baselines import RowTask
 from runner.tasks.class_counts import ClassCounts
-from runner.tasks.classification.calibration import fit_temperature, fit_thresholds
-from runner.tasks.decisions import PLAIN_THRESHOLD
+from runner.tasks.classification.calibration import fit_least_confidence, fit_temperature, fit_thresholds, rows_to_show
+from runner.tasks.decisions import PLAIN_THRESHOLD, Decisions
+from runner.tasks.label_noise import Choices
 from runner.tasks.settings import TaskSettings
 
 _MOST_CELLS_KEPT = 2_000_000  # of probabilities, which resampling an AUC needs
@@ -45,6 +47,32 @@ class Classification(RowTask):
 
     @abstractmethod
     def class_counts(self, scored: Scored, rows: pa.Table) -> ClassCounts: ...
+
+    @abstractmethod
+    def are_right(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        """Mark the rows whose whole answer is right."""
+
+    @property
+    def all_directions(self) -> dict[str, Direction]:
+        answers: dict[str, Direction] = {"coverage": "max", "answered_precision": "max"}
+        return super().all_directions | (answers if self.settings.calibrate.precision else {})
+
+    def answered_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
+        """Return what calibrate.precision adds, once it is fitted."""
+        if (least := self.calibration.get("confidence")) is None:
+            return {}
+        answered = self.decisions().confidence(scored.predictions) >= least
+        precision = RowMetric.of("ratio", self.are_right(scored, rows) & answered, answered)
+        return {"coverage": RowMetric.mean(answered), "answered_precision": precision}
+
+    def decisions(self) -> Decisions:
+        decisions = self.target.decisions(self.kind, self.calibration.get("thresholds") or {})
+        return decisions and replace(decisions, least_confidence=self.calibration.get("confidence"))
+
+    def _features(self, rows: pa.Table) -> Any:
+        from runner.tasks.tfidf import features_of  # scikit-learn takes a second to import
+
+        return features_of(rows, rows[:1], self.encoding.columns)[0]
 
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         return Findings(files=self.class_counts(scored, rows).files())
@@ -70,6 +98,12 @@ class Classification(RowTask):
             self.thresholded or not self.settings.calibrate.thresholds,
             "calibrate.thresholds cannot apply: a multiclass model answers with its likeliest class. Remove it.",
         )
+        if precision := self.settings.calibrate.precision:
+            require(
+                len(corpus.val) >= (needed := rows_to_show(precision)),
+                f"calibrate.precision={precision:g} takes {needed:,} validation rows to show, even if all are right, "
+                f"and there are {len(corpus.val):,}. Lower it, or raise data.val_size.",
+            )
 
     @property
     def calibrates(self) -> bool:
@@ -77,35 +111,44 @@ class Classification(RowTask):
 
     @torch.no_grad()
     def calibrate(self, outputs: Iterable[tuple[Any, Batch]], rows: pa.Table) -> dict[str, Any]:
-        """Fit the temperature and then the thresholds, so that these apply to the probabilities that users see."""
+        """Fit the temperature, the thresholds and the least confidence, each on what the ones before it give."""
         settings, shaped = self.settings.calibrate, list(outputs)
 
         def loss_at(temperature: float) -> float:
             return sum(float(self.losses(logits / temperature, batch)[0].double().sum()) for logits, batch in shaped)
 
-        temperature = fit_temperature(loss_at, len(rows)) if settings.temperature else None
-        if not settings.thresholds:
-            return {"temperature": temperature, "thresholds": None}
-        scored = self.join([self.score(logits / (temperature or 1), batch) for logits, batch in shaped])
-        labels, truth = self.thresholded, self.target.truth(rows).reshape(len(rows), -1)
-        thresholds = fit_thresholds(labels, scored.predictions[:, -len(labels) :], truth)
-        return {"temperature": temperature, "thresholds": thresholds}
+        self.calibration = fitted = dict[str, Any](temperature=None, thresholds=None)
+        if settings.temperature:
+            fitted["temperature"] = fit_temperature(loss_at, len(rows))
+        scored = self.join([self.score(logits, batch) for logits, batch in shaped])
+        if settings.thresholds:
+            labels, truth = self.thresholded, self.target.truth(rows).reshape(len(rows), -1)
+            fitted["thresholds"] = fit_thresholds(labels, scored.predictions[:, -len(labels) :], truth)
+        if settings.precision:
+            confidence = self.decisions().confidence(scored.predictions)
+            fitted["confidence"] = fit_least_confidence(confidence, self.are_right(scored, rows), settings.precision)
+        return fitted
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return logits / temperature if (temperature := self.calibration.get("temperature")) else logits
 
     def calibration_results(self) -> dict[str, Any]:
-        temperature, thresholds = self.calibration.get("temperature"), self.calibration.get("thresholds") or {}
-        found = {"calibration/temperature": temperature} if temperature else {}
+        fitted, thresholds = self.calibration, self.calibration.get("thresholds") or {}
+        found = {f"calibration/{key}": fitted[key] for key in ("temperature", "confidence") if fitted.get(key)}
         return found | {f"calibration/threshold/{label}": cut for label, cut in thresholds.items()}
 
     @torch.no_grad()
     def export_calibration(self, model: Any) -> list[str]:
         for weight in model.output_layer.parameters():
             weight.copy_(self.calibrated(weight))
+        lost = []
         if thresholds := self.calibration.get("thresholds"):
             model.network.config.thresholds = thresholds
-        return ["calibrate.thresholds, and decides at 0.5 (an export has them in config.json)"] if thresholds else []
+            lost.append("calibrate.thresholds, and decides at 0.5 (an export has them in config.json)")
+        if confidence := self.calibration.get("confidence"):
+            model.network.config.least_confidence = confidence
+            lost.append("calibrate.precision, and answers every row (an export has the threshold in config.json)")
+        return lost
 
     def _rates(self) -> np.ndarray:
         return np.clip(self.target.rates, _LEAST_RATE, 1 - _LEAST_RATE)
@@ -154,7 +197,16 @@ class Multiclass(Classification):
             "accuracy": RowMetric.mean(truth == predicted),
             "auc": _auc(scored.predictions, truth[:, None] == np.arange(len(labels))).with_columns(labels),
             "f1": RowMetric.of("macro_f1", truth, predicted),
-        }
+        } | self.answered_metrics(scored, rows)
+
+    def are_right(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        return self.target.truth(rows) == self.decide(scored.predictions)
+
+    def label_choices(self, rows: pa.Table) -> Choices:
+        labels, truth = np.array(self.target.labels, dtype=object), self.target.truth(rows)[:, None]
+        return Choices(
+            self._features(rows), np.arange(len(rows)), truth, len(labels), lambda own: labels[own[:, 0]].tolist()
+        )
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
         labels = np.array(self.target.labels, dtype=object)
@@ -210,7 +262,7 @@ class Binary(Multiclass):
             "accuracy": RowMetric.mean(truth == predicted),
             "f1": _f1(predicted == 1, truth == 1),
             "f1_macro": RowMetric.of("macro_f1", truth, predicted),
-        }
+        } | self.answered_metrics(scored, rows)
 
 
 class Multilabel(Classification):
@@ -245,8 +297,23 @@ class Multilabel(Classification):
         return {
             "auc": _auc(scored.predictions, np.where(known, positive, -1)).with_columns(self.target.labels),
             "f1": _f1(predicted, positive),
-            "accuracy": RowMetric.mean((predicted == positive).all(axis=1)),
-        }
+            "accuracy": RowMetric.mean(self.are_right(scored, rows)),
+        } | self.answered_metrics(scored, rows)
+
+    def are_right(self, scored: Scored, rows: pa.Table) -> np.ndarray:
+        positive, predicted, _ = self._flags(scored, rows)
+        return (predicted == positive).all(axis=1)
+
+    def label_choices(self, rows: pa.Table) -> Choices:
+        labels, truth = np.array(self.target.labels, dtype=object), self.target.truth(rows)
+        flags = np.where(np.isnan(truth), -1, truth >= 0.5)
+        return Choices(
+            self._features(rows),
+            np.arange(len(rows)),
+            flags,
+            2,
+            lambda own: ["|".join(labels[row == 1]) for row in own],
+        )
 
     def row_answers(self, scored: Scored, rows: pa.Table) -> tuple[list[Any], list[Any]]:
         labels = np.array(self.target.labels, dtype=object)

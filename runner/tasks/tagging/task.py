@@ -1,7 +1,7 @@
 """A tag for each word. Entities are scored as conlleval scores them: by exact span and type, over the whole split."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -25,6 +25,7 @@ from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import BaselineScorer, Findings, Metrics, Scored, Task, checked
 from runner.tasks.baselines import log_shares_of_steps
 from runner.tasks.class_counts import ClassCounts
+from runner.tasks.label_noise import Choices
 from runner.tasks.tagging.spans import Decoder, find_entities
 
 Sentences = Sequence[Sequence[str]]  # the tags of each sentence
@@ -89,8 +90,8 @@ class Tagging(Task):
         return losses.masked_fill(~counted, 0).sum(1), counted.sum(1)
 
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
-        """Give each word's tag, or its logits if the tags are chosen once a split sentence is whole again."""
-        best = (logits if self.decode else logits.argmax(-1)).cpu().numpy()
+        """Give each word's log probabilities. The tags are chosen once a split sentence is whole again."""
+        best = logits.log_softmax(-1).cpu().numpy()
         word_starts = batch.fields[self.target.text].extras[WORD_STARTS].cpu().numpy()
         predictions = np.empty(len(best), dtype=object)
         for item, (tags, starts) in enumerate(zip(best, word_starts, strict=True)):
@@ -102,11 +103,12 @@ class Tagging(Task):
 
     def _merge(self, pieces: np.ndarray) -> np.ndarray:
         words = np.concatenate(list(pieces))
-        return self.decode(words) if self.decode else words
+        tags = self.decode(words) if self.decode else words.argmax(1)
+        return np.rec.fromarrays([tags, np.exp(words[np.arange(len(tags)), tags])], names="tag,probability")
 
     def tags(self, scored: Scored) -> list[list[str]]:
         labels = self.target.labels
-        return [[labels[number] for number in numbers.tolist()] for numbers in scored.predictions]
+        return [[labels[number] for number in words.tag.tolist()] for words in scored.predictions]
 
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         truth, predicted = self.target.truth(rows), self.tags(scored)
@@ -136,6 +138,21 @@ class Tagging(Task):
     def after_test(self, scored: Scored, rows: pa.Table) -> Findings:
         return Findings(files=self.class_counts(scored, rows).files())
 
+    def label_choices(self, rows: pa.Table) -> Choices:
+        """Each word is an item, known by its own form and its neighbours'."""
+        from sklearn.feature_extraction import FeatureHasher  # scikit-learn takes a second to import
+
+        truth = self.target.truth(rows)
+        labels, tags = np.unique(np.array(list(chain.from_iterable(truth)), dtype=object), return_inverse=True)
+        lengths = [len(own) for own in truth]
+        words = chain.from_iterable(map(_word_features, rows[self.target.text].to_pylist()))
+        features = FeatureHasher(2**18, input_type="string").transform(words)
+
+        def spell(answers: np.ndarray) -> list[str]:
+            return [" ".join(own) for own in np.split(labels[answers[:, 0]], np.cumsum(lengths)[:-1])]
+
+        return Choices(features, np.repeat(np.arange(len(rows)), lengths), tags[:, None], len(labels), spell)
+
     def baselines(self, corpus: Corpus) -> dict[str, BaselineScorer | str]:
         return {"constant": self._commonest_tag}
 
@@ -156,16 +173,27 @@ class Tagging(Task):
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
         """Give each row's words, tags and character offsets, and its entities if the tags mark spans."""
         answers = []
-        for cell, tags in zip(rows[self.target.text].to_pylist(), self.tags(scored), strict=True):
+        cells = rows[self.target.text].to_pylist()
+        for cell, tags, chosen in zip(cells, self.tags(scored), scored.predictions, strict=True):
             text, words, offsets = words_and_offsets(cell)
             answer: list[Any] = [words, tags, list(map(list, offsets))]
             if self.spans:
-                spans = [(kind, offsets[first][0], offsets[end - 1][1]) for kind, first, end in find_entities(tags)]
-                answer.append(
-                    [{"type": kind, "text": text[start:end], "start": start, "end": end} for kind, start, end in spans]
-                )
+                answer.append([])
+                for kind, first, last in find_entities(tags):
+                    start, end = offsets[first][0], offsets[last - 1][1]
+                    entity = {"type": kind, "text": text[start:end], "start": start, "end": end}
+                    answer[-1].append(entity | {"score": float(chosen.probability[first:last].mean())})
             answers.append(answer)
         return ["words", "tags", "offsets", *(["entities"] if self.spans else [])], answers
+
+
+def _word_features(words: Sequence[str]) -> Iterator[list[str]]:
+    lowered = ["", "", *(word.lower() for word in words), "", ""]
+    shapes = ["", *(f"{word.istitle()}{word.isupper()}{word.isalpha()}{word.isdigit()}" for word in words), ""]
+    for place in range(len(words)):
+        near = lowered[place : place + 5]
+        forms = [*near, *shapes[place : place + 3], near[2][:3], near[2][-2:], near[2][-3:], near[1:3], near[2:4]]
+        yield [f"{number} {form}" for number, form in enumerate(forms)]
 
 
 def _mistakes(truth: Sentences, predicted: Sentences) -> np.ndarray:
