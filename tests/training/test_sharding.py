@@ -11,16 +11,18 @@ from rank_support import LOOPBACK, as_ranks, assert_same_run, succeed_as_ranks
 from safetensors.torch import load_file
 from support import prepare, read_csv, refuse, repeatable, succeed, table
 from tiny_checkpoints import write_checkpoint
+from torch.distributed.checkpoint import FileSystemReader
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.device_mesh import init_device_mesh
 
 from runner.errors import UsageError
 from runner.models.base import Model, unpadded
 from runner.runs.folder import RunFolder
 from runner.training.job import Job
+from runner.training.loop.checkpoints import settle_interrupted_save
 from runner.training.ranks.group import Ranks
 from runner.training.ranks.sharding import job as sharded_job
 from runner.training.ranks.sharding.model import ShardedModel, find_blocks
-from runner.training.ranks.sharding.strategy import settle_interrupted_save
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false", "trainer.log_every_n_steps=1"]
 FSDP = "trainer.strategy=fsdp"
@@ -77,8 +79,8 @@ def test_a_sharded_run_trains_like_ddp_and_leaves_an_ordinary_model(runs, review
     assert min(point["train/grad_norm"] for point in fsdp.metrics()) > 0.05
     assert "2 block(s)" in (fsdp.path / "console.log").read_text()
 
-    shards = [torch.load(fsdp.best_checkpoint / f"rank-{rank}.pt", weights_only=True)["state_dict"] for rank in (0, 1)]
-    joined = {name: torch.cat([shard[name] for shard in shards]) for name in shards[0]}
+    dcp_to_torch_save(fsdp.best_checkpoint, tmp_path / "joined.pt")
+    joined = {name.removeprefix("state_dict."): value for name, value in torch.load(tmp_path / "joined.pt").items()}
     torch.testing.assert_close(joined, weights_of(fsdp), atol=0, rtol=0)
 
     succeed("predict", fsdp.path, reviews, "--out", tmp_path / "all.csv")
@@ -93,7 +95,7 @@ def test_a_killed_run_resumes_exactly_even_if_one_shard_is_damaged(settings, run
     folder, command = RunFolder(tmp_path), [*settings, FSDP, "checkpoint.keep=3", f"hydra.run.dir={tmp_path}"]
     killed = as_ranks(2, *command, env={"DISTURB": f"all {signal.SIGKILL} 1 3"})
     assert [outcome.code for outcome in killed] == [-signal.SIGKILL] * 2
-    (folder.last_checkpoint / "rank-1.pt").write_bytes(b"cut short")
+    (folder.last_checkpoint / "__1_0.distcp").write_bytes(b"cut short")
     folder.best_checkpoint.rename(tmp_path / "checkpoints" / ".best.ckpt.replaced")  # as a kill in a save leaves it
 
     told = succeed_as_ranks(2, *command, "checkpoint.keep=1")[0]
@@ -165,7 +167,8 @@ def test_lora_on_tied_embeddings_trains_and_writes_like_ddp(reviews, tmp_path):
     assert_alike(ddp, fsdp)
     written = [(folder.path / "outputs.jsonl").read_text() for folder in (ddp, fsdp)]
     assert written[0] == written[1] and any(json.loads(line)["output"] for line in written[0].splitlines())
-    stored = torch.load(fsdp.last_checkpoint / "rank-1.pt", weights_only=True)["state_dict"]
+    names = FileSystemReader(fsdp.last_checkpoint).read_metadata().state_dict_metadata
+    stored = [name for name in names if name.startswith("state_dict.")]
     assert stored and all("lora_" in name for name in stored)
     succeed("export", fsdp.path, "--out", tmp_path / "export")
 

@@ -1,16 +1,19 @@
 """Checkpoint files: Lightning's layout, written atomically, with checksums, and readable with `weights_only=True`.
 
 The weights are stored under the model's own names, as in model/. `_to_stored` and `_to_lightning` are the only places
-that know how a file differs from the dictionary that Lightning works with.
+that know how a file differs from the dictionary that Lightning works with. A sharded model's checkpoint holds the same
+in a folder (shards.py). Either kind loads into a model that is whole or sharded.
 """
 
 import errno
+import math
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 import xxhash
@@ -21,24 +24,18 @@ from runner.console import notice
 from runner.errors import RunError, UsageError, require
 from runner.models.pretrained.base import pretrained_parts
 from runner.runs import migrate
-from runner.runs.atomic import replacing
+from runner.runs.atomic import remove, replacing, writing
 from runner.runs.folder import RunFolder
-from runner.training.loop.state import digest_of_weights, own_shard, tensor_bytes
+from runner.training.loop.state import digest_of_weights, tensor_bytes
+from runner.training.ranks.group import Ranks
 
 Checkpoint = dict[str, Any]
 
+_ALONE = Ranks()
 _MODEL = "model."
 # Under weight averaging, the first holds the average and the second the weights that are being trained.
 _WEIGHTS = ("state_dict", "current_model_state")
 _ONLY_FOR_RESUMING = ("optimizer_states", "current_model_state", "averaging_state", "feedback")
-
-
-class Weights(Protocol):
-    """A model, or one rank's shards of it."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass
@@ -62,8 +59,12 @@ def frozen_weights(model: nn.Module) -> dict[str, str]:
     return {name: _hash(weight) for name, weight in model.named_parameters(remove_duplicate=False) if weight in frozen}
 
 
-def _hash(tensor: torch.Tensor) -> str:
-    return xxhash.xxh3_64_hexdigest(tensor_bytes(own_shard(tensor)))
+def _hash(tensor: torch.Tensor, parts: int = 1) -> str:
+    """Hash a weight however it is sharded now, or each of the shards that it would have on `parts` ranks."""
+    whole = tensor.detach().full_tensor() if hasattr(tensor, "full_tensor") else tensor  # type: ignore[attr-defined]
+    rows = math.ceil(len(whole) / parts) if parts > 1 else 0
+    pieces = whole.tensor_split([rows * part for part in range(1, parts)]) if rows else [whole]
+    return ",".join(xxhash.xxh3_64_hexdigest(tensor_bytes(piece)) for piece in pieces)
 
 
 class CheckpointFiles(TorchCheckpointIO):
@@ -75,25 +76,62 @@ class CheckpointFiles(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
         options = storage_options or SaveOptions({})
+        stored = _to_stored(checkpoint, options)
         if "://" in str(path):  # a ModelCheckpoint's remote folder
-            super().save_checkpoint(_to_stored(checkpoint, options), path)
+            super().save_checkpoint(stored | _checksums(stored), path)
             return
-        with replacing(Path(path)) as draft:
-            with draft.open("wb") as file:  # given a path, torch reports a full disk as a vague RuntimeError
-                torch.save(_to_stored(checkpoint, options), file)
-            unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(draft)
-            require(
-                not unsafe,
-                f"A checkpoint would hold {', '.join(sorted(unsafe))}, which torch.load(weights_only=True) refuses, so "
-                "the run could not resume. Keep the state_dict of your callback or optimizer to tensors, numbers, "
-                "strings, lists and dicts.",
-            )
-            if options.previous is not None and os.path.exists(path):
-                os.replace(path, options.previous)
+        with _in_place_of(Path(path), options.previous) as draft:
+            _write_file(stored | _checksums(stored), draft)
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Checkpoint:
         stored, self._resumed = self._resumed, None
         return _to_lightning(stored or super().load_checkpoint(path, weights_only=True))
+
+
+def save_sharded(checkpoint: Checkpoint, path: Path, options: SaveOptions, ranks: Ranks) -> None:
+    """All ranks fill a draft, and the first puts it in place."""
+    from runner.training.loop.shards import write_shards
+
+    with ExitStack() as stack, writing(path):
+        draft = ranks.from_first(lambda: stack.enter_context(_in_place_of(path, options.previous)))
+        write_shards(_to_stored(checkpoint, options), draft, ranks, _write_file)
+
+
+def _write_file(stored: Checkpoint, path: Path) -> None:
+    with path.open("wb") as file:  # given a path, torch reports a full disk as a vague RuntimeError
+        torch.save(stored, file)
+    unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    require(
+        not unsafe,
+        f"A checkpoint would hold {', '.join(sorted(unsafe))}, which torch.load(weights_only=True) refuses, so "
+        "the run could not resume. Keep the state_dict of your callback or optimizer to tensors, numbers, "
+        "strings, lists and dicts.",
+    )
+
+
+@contextmanager
+def _in_place_of(path: Path, previous: Path | None) -> Iterator[Path]:
+    """Yield a draft. The checkpoint that it replaces goes to `previous`, or is removed.
+
+    A network's file system cannot replace a folder in one step, so that one is first moved to where a resume finds it.
+    """
+    with replacing(path) as draft:
+        yield draft
+        if path.exists() and (previous or path.is_dir() or draft.is_dir()):
+            remove(aside := previous or _aside(path))
+            os.replace(path, aside)
+    remove(_aside(path))
+
+
+def settle_interrupted_save(path: Path) -> None:
+    """Put the old checkpoint back if a kill came between the two renamings, or remove it if the new one is in place."""
+    if _aside(path).exists() and not path.exists():
+        os.replace(_aside(path), path)
+    remove(_aside(path))
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.replaced")
 
 
 def _to_stored(checkpoint: Checkpoint, options: SaveOptions) -> Checkpoint:
@@ -107,8 +145,7 @@ def _to_stored(checkpoint: Checkpoint, options: SaveOptions) -> Checkpoint:
             stored[f"frozen_{key}"] = same
         if attached := {name: value for name, value in weights.items() if not name.startswith(_MODEL)}:
             stored[f"attached_{key}"] = attached  # layers that a callback has put on the LightningModule
-    checksums = {"weights_digest": digest_of_weights(stored["state_dict"]), "resume_digest": _resume_digest(stored)}
-    return migrate.stamped(stored | options.entries | checksums)
+    return migrate.stamped(stored | options.entries)
 
 
 def _to_lightning(stored: Checkpoint) -> Checkpoint:
@@ -128,18 +165,57 @@ def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from _tensors_in(inner)
 
 
-def _resume_digest(stored: Checkpoint) -> str:
+def _checksums(stored: Checkpoint) -> dict[str, str]:
     digest = xxhash.xxh3_64()
     for tensor in _tensors_in([stored.get(key) for key in _ONLY_FOR_RESUMING]):
         digest.update(tensor_bytes(tensor))
-    return digest.hexdigest()
+    return {"weights_digest": digest_of_weights(stored["state_dict"]), "resume_digest": digest.hexdigest()}
 
 
-def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
-    """Read a checkpoint and put its weights in the model. Return None if the file is missing or damaged."""
+def load_checkpoint(path: Path, model: nn.Module, ranks: Ranks = _ALONE) -> Checkpoint | None:
+    """Read a checkpoint and put its weights in the model. Return None if it is missing or damaged.
+
+    If the model is sharded, all its `ranks` call this together.
+    """
+    stored = _read_folder(path, model, ranks) if path.is_dir() else _read_file(path)
+    if stored is None:
+        return None
+    stored = migrate.checkpoint(stored)
+    _add_frozen_weights(stored, model, path)
+    try:
+        load_weights(model, stored["state_dict"])
+    except RuntimeError as error:
+        raise UsageError(f"{path} does not fit the model. Has the model's code or config changed?\n{error}") from None
+    return stored
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
+    own = module.state_dict()
+    module.load_state_dict({name: shaped_like(own.get(name), value) for name, value in weights.items()})
+
+
+def shaped_like(weight: Any, value: Any) -> Any:
+    """Keep this rank's part of a whole tensor, if `weight` is sharded. Any other value, and a scalar, stays as it is."""
+    if not hasattr(weight, "to_local") or type(value) is not torch.Tensor or not value.dim():
+        return value
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value, weight.device_mesh, weight.placements, src_data_rank=None)
+
+
+def _read_folder(path: Path, model: nn.Module, ranks: Ranks) -> Checkpoint | None:
+    if files := migrate.files_of_ranks(path):
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        return migrate.joined_ranks([_read_file(file) for file in files], parameters, torch.cat)
+    from runner.training.loop.shards import read_shards  # the import would slow every launch
+
+    return read_shards(path, model, ranks)
+
+
+def _read_file(path: Path) -> Checkpoint | None:
     try:
         stored: Checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        weights = stored["state_dict"]
+        checksums = _checksums(stored)
     except Exception as error:  # damage raises nearly anything, and so does a lack of memory
         if not isinstance(error, MemoryError) and _is_damaged(path):
             return None
@@ -148,16 +224,8 @@ def load_checkpoint(path: Path, model: Weights) -> Checkpoint | None:
             "Mend that, and run the same command or `resume`."
         ) from None
     migrate.refuse_newer(stored, path)
-    checksums = {"weights_digest": digest_of_weights(weights), "resume_digest": _resume_digest(stored)}
-    if "weights_digest" not in stored or any(stored.get(key, own) != own for key, own in checksums.items()):
-        return None
-    stored = migrate.checkpoint(stored)
-    _add_frozen_weights(stored, model, path)
-    try:
-        model.load_state_dict(stored["state_dict"])
-    except RuntimeError as error:
-        raise UsageError(f"{path} does not fit the model. Has the model's code or config changed?\n{error}") from None
-    return stored
+    is_whole = "weights_digest" in stored and all(stored.get(key, own) == own for key, own in checksums.items())
+    return stored if is_whole else None
 
 
 def _is_damaged(path: Path) -> bool:
@@ -171,13 +239,13 @@ def _is_damaged(path: Path) -> bool:
         return not isinstance(error, MemoryError)
 
 
-def _add_frozen_weights(stored: Checkpoint, model: Weights, path: Path) -> None:
+def _add_frozen_weights(stored: Checkpoint, model: nn.Module, path: Path) -> None:
     """Fill in the weights that the checkpoint left out, from the model, which has just loaded them."""
     own = model.state_dict()
     for key in _WEIGHTS:
         for name, digest in stored.get(f"frozen_{key}", {}).items():
             require(
-                name in own and _hash(own[name]) == digest,
+                name in own and _hash(own[name], digest.count(",") + 1) == digest,
                 f"{path} leaves out the frozen weights, and {name} is no longer what the run began with. Put back the "
                 "model that model.name or init_from named, or start again in another hydra.run.dir.",
             )

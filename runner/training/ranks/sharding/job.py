@@ -22,13 +22,13 @@ from runner.runs.folder import RunFolder
 from runner.training.experiment import Prepared
 from runner.training.job import Job
 from runner.training.loop.callback import RunCallback
-from runner.training.loop.checkpoints import Checkpoint
+from runner.training.loop.checkpoints import Checkpoint, load_checkpoint
 from runner.training.loop.module import Module
 from runner.training.loop.optim import Optim
 from runner.training.process import StopRequest
 from runner.training.ranks.group import Ranks
 from runner.training.ranks.sharding.model import OR_DDP, ShardedModel, find_blocks
-from runner.training.ranks.sharding.strategy import ShardedModule, ShardedStrategy, load_shards, settle_interrupted_save
+from runner.training.ranks.sharding.strategy import ShardedModule, ShardedStrategy
 
 _SHARDED = (Shard(0),)
 
@@ -55,9 +55,6 @@ class ShardedJob(Job):
         self.strategy = ShardedStrategy(ranks)
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
-        if self.ranks.first:
-            for path in folder.checkpoints:
-                settle_interrupted_save(path)
         self.ranks.wait_for_all()
         require(
             all(self.ranks.gather(folder.exists())),
@@ -80,7 +77,7 @@ class ShardedJob(Job):
         self.results |= trainer.lightning_module.shares()
 
     def _load_checkpoint(self, path: Path) -> Checkpoint | None:
-        return load_shards(path, self.model, self.ranks)
+        return load_checkpoint(path, self.model, self.ranks)
 
     def _load_best(self, path: Path) -> dict[str, Any] | None:
         checkpoint = self._load_checkpoint(path)

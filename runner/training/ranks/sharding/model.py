@@ -5,7 +5,7 @@ Its blocks are gathered one at a time. All its other weights are gathered togeth
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -22,33 +22,9 @@ from runner.data.batch import Batch
 from runner.errors import UsageError, require
 from runner.models.assembler import Assembler
 from runner.models.base import Model, on_trial
-from runner.training.loop.state import own_shard
 from runner.training.ranks.group import Ranks
 
 OR_DDP = "or set trainer.strategy=ddp."
-
-
-def shaped_like(weight: Tensor, shard: Tensor) -> Tensor:
-    """Undo `own_shard`, for a tensor that is divided as `weight` is."""
-    if not isinstance(weight, DTensor):
-        return shard
-    return DTensor.from_local(shard, weight.device_mesh, weight.placements, shape=weight.shape, stride=weight.stride())
-
-
-class OwnShards:
-    """A module's state, as the plain tensors that this rank holds of it."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: own_shard(value) for name, value in self._module.state_dict().items()}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        now = self._module.state_dict()
-        self._module.load_state_dict(
-            {name: shaped_like(now.get(name, shard), shard) for name, shard in state_dict.items()}
-        )
 
 
 class ShardedModel:

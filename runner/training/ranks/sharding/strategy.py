@@ -1,27 +1,22 @@
 """Lightning's module and strategy for a sharded model.
 
-A checkpoint is a folder of one file a rank. Each is an ordinary checkpoint of that rank's shards. Lightning's own
-format has no checksums, is written in place, and is read with pickle.
+Lightning's own sharded checkpoints have no checksums and are written in place, so the strategy writes ours.
 """
 
-import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning.strategies import ModelParallelStrategy
-from torch import Tensor, nn
+from torch import Tensor
 
 from runner.errors import require
-from runner.runs.atomic import remove, replacing
-from runner.training.loop.checkpoints import Checkpoint, SaveOptions, load_checkpoint
+from runner.training.loop.checkpoints import Checkpoint, SaveOptions, load_weights, save_sharded, shaped_like
 from runner.training.loop.module import Module
 from runner.training.loop.state import own_shard
 from runner.training.ranks.group import Ranks
-from runner.training.ranks.sharding.model import OR_DDP, OwnShards, ShardedModel, shaped_like
+from runner.training.ranks.sharding.model import OR_DDP, ShardedModel
 
 
 class ShardedModule(Module):
@@ -103,64 +98,26 @@ class ShardedStrategy(ModelParallelStrategy):
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
         assert self.model is not None
-        return OwnShards(self.model).state_dict()
+        return self.model.state_dict()
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         assert self.model is not None
-        OwnShards(self.model).load_state_dict(checkpoint["state_dict"])
+        load_weights(self.model, checkpoint["state_dict"])
 
     def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-        stored = optimizer.state_dict()
-        shards = {
-            number: {key: own_shard(value) for key, value in state.items()} for number, state in stored["state"].items()
-        }
-        return stored | {"state": shards}
+        return optimizer.state_dict()
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         for optimizer, stored in zip(self.optimizers, checkpoint["optimizer_states"], strict=True):
-            optimizer.load_state_dict(stored)
-            for weight, state in optimizer.state.items():
-                for key, value in state.items():
-                    if isinstance(value, Tensor) and value.dim():  # the others are counts, the same on every rank
-                        state[key] = shaped_like(weight, value)
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            states = {
+                number: {key: shaped_like(weights[number], value) for key, value in state.items()}
+                for number, state in stored["state"].items()
+            }
+            optimizer.load_state_dict(stored | {"state": states})
 
     def save_checkpoint(self, checkpoint: Checkpoint, filepath: Any, storage_options: Any = None) -> None:
-        """The ranks fill a draft, and the first renames it. One folder cannot take another's place in one step, so the
-        old one is moved aside before, where a resume finds it."""
-        path, options = Path(filepath), storage_options or SaveOptions({})
-        with ExitStack() as stack:
-            draft = self.ranks.from_first(lambda: stack.enter_context(replacing(path)))
-            self.checkpoint_io.save_checkpoint(
-                checkpoint, _own_file(draft, self.ranks), replace(options, previous=None)
-            )
-            self.ranks.wait_for_all()
-            if self.ranks.first and path.exists():
-                remove(aside := options.previous or _aside(path))
-                os.replace(path, aside)
-        if self.ranks.first:
-            remove(_aside(path))
+        save_sharded(checkpoint, Path(filepath), storage_options or SaveOptions({}), self.ranks)
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> Checkpoint:
-        return self.checkpoint_io.load_checkpoint(_own_file(Path(checkpoint_path), self.ranks))
-
-
-def load_shards(path: Path, model: nn.Module, ranks: Ranks) -> Checkpoint | None:
-    """Read this rank's file into its shards. Return None, on every rank, if any file is missing or damaged."""
-    checkpoint = load_checkpoint(_own_file(path, ranks), OwnShards(model))
-    steps = set(ranks.gather(checkpoint and checkpoint["global_step"]))
-    return checkpoint if len(steps) == 1 else None
-
-
-def settle_interrupted_save(path: Path) -> None:
-    """Put the old folder back if a kill came between the two renamings, or remove it if the new one is in place."""
-    if _aside(path).exists() and not path.exists():
-        os.replace(_aside(path), path)
-    remove(_aside(path))
-
-
-def _own_file(folder: Path, ranks: Ranks) -> Path:
-    return folder / f"rank-{ranks.rank}.pt"
-
-
-def _aside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.replaced")
+        return self.checkpoint_io.load_checkpoint(checkpoint_path)
