@@ -195,7 +195,7 @@ def load_weights(module: nn.Module, weights: Mapping[str, Any]) -> None:
 
 
 def shaped_like(weight: Any, value: Any) -> Any:
-    """Keep this rank's part of a whole tensor, if `weight` is sharded. Any other value, and a scalar, stays as it is."""
+    """Keep this rank's part of a whole tensor, if `weight` is sharded. All else, a scalar too, stays as it is."""
     if not hasattr(weight, "to_local") or type(value) is not torch.Tensor or not value.dim():
         return value
     from torch.distributed.tensor import distribute_tensor
