@@ -9,7 +9,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -215,6 +215,7 @@ _ADDED_KEYS = [
     _Added(3, "optim.boost_new_layers", True),
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
+    _Added(3, "fork_from", None),
     _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
     _Added(3, "model.layerdrop", True, _PRETRAINED, lambda config: _at(config, "model.dropout")),
     _Added(3, "model.layerdrop", False, _PRETRAINED),
@@ -462,6 +463,35 @@ def checkpoint(stored: Stored) -> dict[str, Any]:
     return stamped(todays | {"settings": json.dumps(settings)})
 
 
+def files_of_ranks(folder: Path) -> list[Path]:
+    """Return the files of a sharded checkpoint of format 2: an ordinary checkpoint of each rank's shards."""
+    return [folder / f"rank-{rank}.pt" for rank in range(len(list(folder.glob("rank-*.pt"))))]
+
+
+def joined_ranks(
+    parts: Sequence[Any], parameters: Collection[str], concatenate: Callable[[list[Any]], Any]
+) -> dict[str, Any] | None:
+    """Return the one checkpoint that those files make, or None unless all are whole and of the same step."""
+    if None in parts or len({part["global_step"] for part in parts}) > 1:
+        return None
+    joined, settings = dict(parts[0]), config(json.loads(parts[0].get("settings", "{}")))
+    if len(parts) != settings["trainer"].get("devices", 1) * settings["trainer"].get("num_nodes", 1):
+        return None
+    joined["state_dict"] = {  # every rank holds a whole buffer
+        name: concatenate([part["state_dict"][name] for part in parts])
+        if _weight_name(name, _format_of(joined), settings) in parameters
+        else first
+        for name, first in joined["state_dict"].items()
+    }
+    frozen = [part.get("frozen_state_dict", {}) for part in parts]
+    joined["frozen_state_dict"] = {name: ",".join(own[name] for own in frozen) for name in frozen[0]}
+    for place, optimizer in enumerate(joined.get("optimizer_states", [])):
+        for number, state in optimizer["state"].items():
+            for key in [key for key, value in state.items() if getattr(value, "ndim", 0)]:  # the others are counts
+                state[key] = concatenate([part["optimizer_states"][place]["state"][number][key] for part in parts])
+    return joined
+
+
 def _checkpoint_of_format_1(stored: Stored) -> dict[str, Any]:
     """Add what Lightning looks for. Such a run had no callbacks, and kept the loss scale in its own state."""
     run = dict(stored["run"])
@@ -474,6 +504,6 @@ def _checkpoint_of_format_1(stored: Stored) -> dict[str, Any]:
     peak = {"initial_lr": json.loads(stored["settings"])["optim"]["lr"]}
     optimizers = [
         state | {"param_groups": [group | peak for group in state["param_groups"]]}
-        for state in stored.get("optimizer_states", [])
+        for state in stored.get("optimizer_states") or []
     ]
     return {**stored, **added, "run": run, "optimizer_states": optimizers}

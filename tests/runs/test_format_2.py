@@ -11,6 +11,7 @@ import shutil
 
 import pytest
 import torch
+from rank_support import succeed_as_ranks
 from support import TESTS, read_csv, succeed
 
 import runner
@@ -52,6 +53,15 @@ def test_an_interrupted_run_goes_on_with_the_defaults_that_it_began_with(kind, s
     point_to_the_moved_base(stored / "lora/interrupted", stored / "base")
     assert "after step 9" in resume(f"{kind}/interrupted", kind, stored).err
     assert_ends_like(f"{kind}/interrupted", f"{kind}/finished")
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_sharded_run_goes_on_sharded_or_not(ranks, stored):
+    moved = [f"data.path={stored / 'reviews.csv'}", f"cache_dir={stored / 'cache'}", f"trainer.devices={ranks}"]
+    command = ["resume", stored / "fsdp/interrupted", *moved]
+    told = succeed(*command) if ranks == 1 else succeed_as_ranks(ranks, *command)[0]
+    assert "Resuming at epoch" in told.err
+    assert_ends_like("fsdp/interrupted", "fsdp/finished")
 
 
 def test_an_interrupted_sweep_goes_on(stored, change_defaults):
