@@ -32,7 +32,7 @@ SECTIONS = (
     *("trainer", "monitor", "checkpoint", "samples", "logger"),
 )
 TOP_LEVEL = (
-    *("format", "seed", "name", "init_from", "cache_dir"),
+    *("format", "seed", "name", "init_from", "fork_from", "cache_dir"),
     *SECTIONS,
     *("loss", "baseline", "calibrate", "generate", "objective", "callbacks", "experiment", "choice"),
 )
@@ -50,6 +50,7 @@ class Composed:
     conf_files: dict[str, str] = field(default_factory=dict)  # for a new run to keep as its snapshot
     from_own_files: frozenset[str] = frozenset()  # the keys whose values come from the user's own YAML
     variables: tuple[str, ...] = ()  # the user's top-level keys that were interpolated, which `config` leaves out
+    root: Root = DEFAULT_ROOT
     source: DictConfig | None = field(default=None, compare=False, repr=False)  # as Hydra composed it, unresolved
 
     def __post_init__(self) -> None:
@@ -174,7 +175,7 @@ def resolve(composed: DictConfig, hydra: Any, loader: Loader, mode: str) -> Comp
     choices.pop("search", None)  # a trial is the same run with or without its search
     config["choice"] = {group: option for group, option in sorted(choices.items()) if "/" not in group and option}
     config = migrate.config(migrate.stamped(config, like=loader.saved_run or loader.snapshot))
-    return Composed(config, overrides, folder, variables=tuple(variables))
+    return Composed(config, overrides, folder, variables=tuple(variables), root=loader.root)
 
 
 def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
@@ -208,7 +209,7 @@ def _make_paths_absolute(config: dict[str, Any]) -> None:
 
     visit(config.get("data"))
     model, tokenizer = _section(config, "model"), _section(config, "tokenizer")
-    for key in ("cache_dir", "init_from"):
+    for key in ("cache_dir", "init_from", "fork_from"):
         if isinstance(config.get(key), str):
             config[key] = _absolute(config[key])
     if isinstance(vectors := model.get("vectors"), str):

@@ -68,7 +68,7 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
         "`experiment` has no keys of its own. Pick a file with experiment=NAME, and begin that file with the line: "
         "# @package _global_",
     )
-    for key in ("name", "experiment", "init_from"):
+    for key in ("name", "experiment", "init_from", "fork_from"):
         convert(config.get(key), str | None, key)
     sections = {name: section(config.get(name), name) for name in SECTIONS}
     for name, instead in _INSTEAD_OF_TRAINER_KEY.items():

@@ -284,7 +284,7 @@ class Loader(HookedLoader):
                 values.append(override)
                 continue
             require(
-                not self.saved_run or group in ("logger", "callbacks"),
+                not self.saved_run or group in ("logger", "callbacks", "cluster", "search"),
                 f"{override.input_line}: a run's config.yaml has its options spelled out, so no other can be picked. "
                 "Set single keys, as in optim.lr=0.1.",
             )

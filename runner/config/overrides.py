@@ -15,7 +15,8 @@ from runner.console import notice
 from runner.errors import UsageError
 
 _ALWAYS_TEXT = re.compile(
-    r"(^|\.)(path|val_path|test_path|exclude|dir|cache_dir|init_from|name|vectors|separator|decimal|revision|max_time)$"
+    r"(^|\.)(path|val_path|test_path|exclude|dir|cache_dir|init_from|fork_from|name|"
+    r"vectors|separator|decimal|revision|max_time)$"
 )
 _COLUMNS = re.compile(r"data\.(text|target|categorical|numeric|extra)")
 _KEY = re.compile(r"(\+\+|\+|~)?[\w$-]+([./@][\w$-]+)*", re.ASCII)

@@ -44,7 +44,23 @@ class Root:
                 f"{path} holds a config.yaml. To start from it, add --config-name config.",
             )
         extra = tuple(absolute(folder, "--config-dir") for folder in dirs)
-        return cls((name or ROOT_CONFIG).removesuffix(".yaml"), path, extra)
+        root, file = cls((name or ROOT_CONFIG).removesuffix(".yaml"), path, extra), Path(name or "").expanduser()
+        if not name or not name.endswith(".yaml") or (root.file() and not file.is_absolute()):
+            return root
+        if not file.is_file():  # such as runner.yaml, which is in none of the user's folders
+            require(not file.parent.name, f"--config-name {name}: there is no such file.")
+            return root
+        return cls(file.stem, str(file.absolute().parent), tuple(map(str, root.folders())))
+
+    def flags(self) -> list[str]:
+        """Return the flags that give this root."""
+        pairs = [("--config-name", self.name != ROOT_CONFIG and self.name), ("--config-path", self.path)]
+        pairs += [("--config-dir", folder) for folder in self.dirs]
+        return [word for flag, value in pairs if value for word in (flag, str(value))]
+
+    def file(self) -> Path | None:
+        """Return the primary config, if it is in one of the user's folders."""
+        return next(filter(Path.is_file, (folder / f"{self.name}.yaml" for folder in self.folders())), None)
 
     def folders(self) -> list[Path]:
         """Return the user's folders, in the order in which they are searched."""
@@ -53,8 +69,7 @@ class Root:
 
     def saved_run(self) -> dict[str, Any] | None:
         """Return the primary config if it is the config.yaml that a run wrote, which is complete and resolved."""
-        files = [folder / f"{self.name}.yaml" for folder in self.folders()]
-        file = next((file for file in files if file.is_file()), None)
+        file = self.file()
         if file is None or b"\nchoice:" not in file.read_bytes():
             return None
         config = read_yaml(file)

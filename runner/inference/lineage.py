@@ -77,7 +77,8 @@ def _by_stored_ids(run: RunFolder, corpus: Corpus) -> RowHashes | None:
 
 
 def record_at_start(config: dict[str, Any], folder: RunFolder) -> Record:
-    """Return the ancestors of the run in this folder, which keeps those that it began with."""
+    """Return the ancestors of the run in this folder, which keeps those that it began with. A fork has its parent's."""
+    folder = folder.parent_to_fork(config) or folder
     if folder.exists() and record_dir(folder).is_dir():
         return Record.read(record_dir(folder)).before_training()
     model = config.get("init_from")

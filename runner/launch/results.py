@@ -22,14 +22,17 @@ from runner.console import excerpt, notice, redacted
 from runner.errors import Interrupted, RunError, UsageError
 from runner.launch.open_data import sample_name
 from runner.launch.start import Launch
-from runner.runs.folder import RunFolder
+from runner.runs.folder import MODEL_FACTS, RunFolder, read_versioned
 from runner.runs.migrate import stamped
 from runner.runs.own_code import PREFIX
 from runner.runs.same_run import REPEAT_KEYS, affects_results
 from runner.training.ranks.group import LOST, is_lost_rank
 from runner.version import __version__
 
-_KEPT_ON_RESUME = ("run_id", "name", "variant", "group", "command", "overrides", "cwd", "commit", "time/prepare_s")
+_KEPT_ON_RESUME = (
+    *("run_id", "name", "variant", "group", "command", "command/sweep", "overrides", "cwd", "commit", "time/prepare_s"),
+    *("parent/run_id", "parent/name", "parent/folder", "parent/step"),
+)
 _LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "pyarrow", "tokenizers", "transformers", "wandb")
 _GROUPS_IN_A_VARIANT = ("data", "model", "padding", "refresh")
 
@@ -120,10 +123,29 @@ def identity(composed: Composed, launch: Launch, origin: str, data_digest: str) 
         "name": name[:200] + suffix,
         "variant": variant_name(composed, data_digest) + suffix,
         "group": launch.sweep_folder.name if launch.sweep_folder else None,
-        "command": launch.command,
+        "command": _own_command(composed) if launch.sweep_folder else launch.command,
+        **({"command/sweep": launch.command} if launch.sweep_folder else {}),
         "overrides": composed.overrides,
         "cwd": str(Path.cwd()),
     }
+
+
+def _own_command(composed: Composed) -> str:
+    """Return the command that makes a sweep's job as a single run."""
+    own = [line for line in composed.overrides if override_key(line).partition(".")[0] not in ("cluster", "search")]
+    return command_line([*composed.root.flags(), *own])
+
+
+def parentage(config: dict[str, Any]) -> dict[str, Any]:
+    """Name the run that this one was forked from, or else whose model it starts from."""
+    if not (named := config.get("fork_from") or config.get("init_from")):
+        return {}
+    parent = RunFolder(named)
+    facts = read_versioned(file) if (file := parent.path / MODEL_FACTS).is_file() else {}
+    if facts and RunFolder(parent.path.parent).exists():  # a model/ in its run's folder
+        parent = RunFolder(parent.path.parent)
+    facts = facts if "run_id" in facts else parent.results()
+    return {"parent/run_id": facts.get("run_id"), "parent/name": facts.get("name"), "parent/folder": str(parent.path)}
 
 
 def variant_name(composed: Composed, data_digest: str) -> str:

@@ -175,8 +175,15 @@ class RunFolder:
             candidates.append(RunFolder(self.path.parent).snapshot())
         return next((file for file in candidates if file and file.is_file()), None)
 
+    def parent_to_fork(self, config: Mapping[str, Any]) -> "RunFolder | None":
+        """Return the run that `fork_from` names, until the one in this folder has saved and needs it no more."""
+        has_saved = any(path.exists() for path in (self.last_checkpoint, self.previous_checkpoint, self.model_dir))
+        return RunFolder(config["fork_from"]) if config.get("fork_from") and not has_saved else None
+
     def as_begun(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Return the config from which to build the run in this folder, which may be a job that has not started."""
+        if parent := self.parent_to_fork(config):
+            return parent.as_begun(config)
         sweep = RunFolder(self.path.parent) if (self.path.parent / SWEEP_FILE).is_file() else None
         if not (snapshot := self.snapshot() or (sweep and sweep.snapshot())):
             return dict(config)

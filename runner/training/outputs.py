@@ -27,6 +27,7 @@ from runner.tasks.running import evaluating
 from runner.training.experiment import Prepared
 from runner.training.loggers import Loggers
 
+_NAME_THE_RUN = ("run_id", "name", "command", "parent/run_id", "parent/name", "parent/step")
 _WORST_ROWS = 20
 _ROWS_AT_ONCE = 1000
 # Resampling 100,000 cells takes a few seconds. The score that picks the checkpoint is worth the longer wait.
@@ -41,6 +42,7 @@ def write_model(
         draft.mkdir()
         write_yaml(draft / "config.yaml", config)
         facts = stamped({"data/digest": prepared.corpus.digest, **own_code(config), **commits_used_by(config)})
+        facts |= {key: value for key, value in folder.results().items() if key in _NAME_THE_RUN}
         facts |= {"precision": precision, "calibration": task.calibration}
         if isinstance(model, PretrainedModel):
             with evaluating(model):

@@ -1,6 +1,8 @@
 """The README.md of an export: a model card with the data, the settings and the scores of the run."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ _PIPELINES = {
     "AutoModelForCTC": "automatic-speech-recognition",
     "AutoModelForSpeechSeq2Seq": "automatic-speech-recognition",
 }
+_FOLDERS = re.compile(r"""(?<![^='",:\[ ])(\w+:|~)?/[^='",]*/""")
 _DATA_KEYS = ("name", "hub", "subset", "revision", "text", "pair", "audio", "target")
 _SETTINGS = ("seed", "model.", "optim.", "loss.", "padding.", "trainer.max_", "trainer.precision", "trainer.accumulate")
 
@@ -52,11 +55,23 @@ def model_card(saved: SavedModel, model: Any, encoding: Encoding, adapter: bool)
         f"Trained with runner {__version__}. The licence of the base model and that of the data apply.",
         f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
         *_input_format(encoding),
+        f"## Run\n\n{_listed(run_facts(saved))}",
         f"## Data\n\n{_listed(data)}",
         f"## Settings\n\n{_listed(settings)}",
         f"## Scores\n\n{_listed(scores) or 'They are in the results.json of the run, which was not at hand.'}",
     ]
     return redacted("\n\n".join(parts)) + "\n"
+
+
+def run_facts(saved: SavedModel) -> dict[str, Any]:
+    """Name the model's run, its parent and its command, in which each path is cut down to its last part."""
+    run = RunFolder(saved.folder.parent)
+    known = (run.results() if run.model_dir == saved.folder else {}) | saved.facts
+    command = str(known.get("command") or "")
+    is_typed = command.startswith("python ")  # and not a call from Python
+    words = [_FOLDERS.sub("", word) for word in (shlex.split(command) if is_typed else [command])]
+    named = {key: known.get(key) for key in ("run_id", "parent/run_id", "parent/step")}
+    return named | {"command": shlex.join(words) if is_typed else words[0]}
 
 
 def _input_format(encoding: Encoding) -> list[str]:

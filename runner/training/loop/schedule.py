@@ -44,6 +44,7 @@ class Schedule(lightning.Callback):
 
     def make_optimizer(self, model: nn.Module, scales_loss: bool = False) -> Optimizer:
         optimizer: Optimizer = self.optim.build(model, scales_loss)
+        optimizer.register_load_state_dict_pre_hook(_with_own_settings)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
         if self.optim.groups or len(self._peaks) > 1:
             self._tell(_describe_groups(optimizer))
@@ -105,7 +106,8 @@ class Schedule(lightning.Callback):
             return peak * (self.state.step + (0.5 if step else 0)) / warmup_steps
         # The decay takes the rest of the run, from the share that was done when the warm-up ended.
         if "warmup_share" not in memory:
-            memory["warmup_share"] = self.share_done(None)
+            # A fork comes here later, and works out what that share is of its own length.
+            memory["warmup_share"] = self.share_done(None) * (warmup_steps / max(self.state.step, 1))
         return self.optim.rate(done, peak, min(memory["warmup_share"], done))
 
     def share_done(self, step: Step | None) -> float:
@@ -140,6 +142,14 @@ class Schedule(lightning.Callback):
         if message not in self._told:
             self._told.add(message)
             notice(message)
+
+
+def _with_own_settings(optimizer: Optimizer, stored: dict[str, Any]) -> dict[str, Any]:
+    """Keep the settings that a checkpoint lacks, as a fork's does, and the kernel that suits this hardware."""
+    groups = [dict(group) for group in stored["param_groups"]]
+    for group, own in zip(groups, optimizer.param_groups, strict=False):
+        group |= {key: value for key, value in own.items() if key not in group or key in ("fused", "foreach")}
+    return stored | {"param_groups": groups}
 
 
 class _TorchScheduler:
