@@ -11,7 +11,8 @@ data:
   suggested:
     lr: 8e-3
     batch_size: 32
-    embedding: ${when:model.vectors,null,64,128}  # A file of word vectors has to fit the usual width.
     dropout: 0.5
-    auto_steps: 180
+    # The default model is narrower than the others, and needs fewer steps. Word vectors have to fit the usual width.
+    embedding: ${when:model.vectors,null,${when:model.cell,lstm,64,128},128}
+    auto_steps: ${when:model.cell,lstm,180,400}
     label_smoothing: auto

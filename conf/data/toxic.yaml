@@ -19,9 +19,12 @@ data:
   # The advice that is printed when the data is missing.
   how_to_get: >-
     Download kaggle.com/c/jigsaw-toxic-comment-classification-challenge, and give its folder or zip as data.path.
-  suggested:
-    lr: 1e-2
-    embedding: ${when:model.vectors,null,48,128}  # A file of word vectors has to fit the usual width.
-    hidden: 32
+  suggested:  # The first of each pair of numbers is tuned for the default model, and the second serves all others.
+    lr: ${when:model.cell,lstm,1.2e-2,8e-3}
+    batch_size: ${when:model.cell,lstm,128,64}
+    auto_steps: ${when:model.cell,lstm,300,null}
+    hidden: ${when:model.cell,lstm,32,64}
+    # A file of word vectors has to fit the usual width.
+    embedding: ${when:model.vectors,null,${when:model.cell,lstm,32,64},128}
     dropout: 0.3
     monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.
