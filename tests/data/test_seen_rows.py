@@ -13,12 +13,14 @@ import stream_support
 from speech_support import audio, write_clips, write_table
 from support import TESTS, read_csv, refuse, succeed, train
 
+from runner.config.build import build_source
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
 from runner.data.streams import shuffled
 from runner.errors import UsageError
 from runner.launch.open_data import OpenData
 from runner.launch.spec import RunSpec
+from runner.runs.folder import RunFolder
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false"]
 QUICK = [*QUIET, "model.embedding=8", "model.hidden=8", "trainer.max_epochs=1"]
@@ -185,6 +187,22 @@ def test_a_run_that_stored_only_ids_is_found_in_data_that_has_grown(tmp_path):
     scores = evaluate(run, write(tmp_path / "grown.csv", more + rows))
     assert scores["data/seen_rows"] == len(stored_ids(run, "train"))
     assert "cannot be read as it was" in succeed("evaluate", run, write(tmp_path / "other.csv", more)).err
+
+
+def test_a_stored_run_keeps_the_rules_that_it_was_split_by(tmp_path):
+    rows = [
+        row | {"review": row["text"], "mood": row["label"], "set": "train" if n % 2 else "test"}
+        for n, row in enumerate(coin_flips(100))
+    ]
+    path = write(tmp_path / "a.csv", rows + [row | {"review": row["review"].upper()} for row in rows])
+    stored = RunFolder(TESTS / "format_2/table/interrupted").config() | {"cache_dir": tmp_path / "cache"}
+    corpus = build_source(stored | {"data": stored["data"] | {"path": str(path)}}).open()
+    split_of = splits(corpus)
+    assert len(corpus.test) < 50 and any(split_of[str(n)] != split_of[str(100 + n)] for n in range(100))
+    assert (
+        stored["data"]["hold_out_seen"]
+        and RunFolder(TESTS / "format_2/text/interrupted").config()["data"]["shuffle_gb"] == 0
+    )
 
 
 # Copies
