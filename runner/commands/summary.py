@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.analysis.records import as_number
 from runner.analysis.settings import spell
+from runner.analysis.variants import BASELINE_NAMES
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
 from runner.launch.results import Run
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from runner.launch.sweep import SweepOutcome
 
 _CLASSES_SHOWN, _CONFUSIONS_SHOWN = 6, 3
-_BASELINES = {"constant": "the constant answer", "linear": "the TF-IDF linear model"}
 
 
 def show_run(run: Run) -> None:
@@ -152,7 +152,7 @@ def _search_findings(search: dict[str, Any], folder: Path) -> list[str]:
 
 def _baseline_scores(results: dict[str, Any]) -> list[str]:
     lines, split = [], _split(results)
-    for baseline, name in _BASELINES.items():
+    for baseline, name in BASELINE_NAMES.items():
         prefix = f"baseline/{baseline}/{split}/"
         scores = {key.removeprefix(prefix): value for key, value in results.items() if key.startswith(prefix)}
         if shown := [f"{key} {value:.4f}" for key, value in scores.items() if as_number(value) is not None]:
@@ -191,14 +191,14 @@ def _against(results: dict[str, Any], baseline: str) -> str | None:
     gain, scores = _sign(results, metric) * (ours - theirs), f"{key} is {ours:.4f} against {theirs:.4f}"
     if baseline == "linear":
         luck = " That is within the model's 95% interval, so it may be luck." if is_close else ""
-        return f"The model loses to {_BASELINES[baseline]}: {scores}.{luck}" if gain < 0 else None
+        return f"The model loses to {BASELINE_NAMES[baseline]}: {scores}.{luck}" if gain < 0 else None
     advice = "It may have learned nothing. Check the labels, add rows, or train for longer."
     if gain <= 0:
-        return f"Warning: the model does not beat {_BASELINES[baseline]}: {scores}. {advice}"
+        return f"Warning: the model does not beat {BASELINE_NAMES[baseline]}: {scores}. {advice}"
     if is_close:
         return (
-            f"Warning: the model does not clearly beat {_BASELINES[baseline]}: {scores}, which is within the model's "
-            f"95% interval. {advice}"
+            f"Warning: the model does not clearly beat {BASELINE_NAMES[baseline]}: {scores}, which is within the "
+            f"model's 95% interval. {advice}"
         )
     return None
 

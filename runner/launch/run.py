@@ -1,6 +1,7 @@
 """One run from its config to its results, whether it is new, resumed, or a job of a sweep."""
 
 import contextlib
+import signal
 import time
 from dataclasses import replace
 from functools import partial
@@ -236,6 +237,7 @@ def _train_in_folder(
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
             console.add(f"Error: {error}")
-        logger.finish(results.values, int(results.values["status"] not in ("finished", "pruned")))
+        codes = {"finished": 0, "pruned": 0, "interrupted": 128 + (stop.number or signal.SIGTERM)}
+        logger.finish(results.values, codes.get(results.values["status"], 1))
     if stop.number:  # it came after the last step that looks for one
         raise Interrupted(stop.number)

@@ -33,7 +33,8 @@ from runner.runs.folder import SWEEP_FILE, RunFolder, to_json
 from runner.runs.migrate import stamped
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
-from runner.training.loggers import LightningLogger, Loggers, RunIdentity
+from runner.training.loggers import RunIdentity
+from runner.training.loggers.comparison import log_comparison
 from runner.training.process import StopRequest
 from runner.training.ranks.group import find_topology
 
@@ -233,41 +234,16 @@ def _pool_folds(sweep: Sweep) -> "list[Pooled]":
 
 def _compare(sweep: Sweep, experiment: Experiment, sweep_id: str, search: Search | None) -> "Comparison | None":
     """Compare the jobs, or a search's confirming runs, and log the comparison as a run of its own."""
-    from runner.analysis.comparison import compare
+    from runner.analysis.comparison import compare, first_value
 
+    is_repeated, comparison = bool(set(sweep.swept) & set(REPEAT_KEYS)), None  # without repeats there is no verdict
     try:
         comparison = search.comparison if search else compare([sweep.folder])
+        if comparison and comparison.axes and is_repeated and not search:
+            comparison = compare([sweep.folder], [first_value(comparison.runs, comparison.axes[0])])
     except UsageError as error:
-        notice(f"No comparison: {error}")
-        return None
-    if comparison and (search or set(sweep.swept) & set(REPEAT_KEYS)):  # without repeats it holds no verdict
-        # Lightning's loggers have no common way to take a table.
-        logger = Loggers([one for one in experiment.logger.members if not isinstance(one, LightningLogger)])
-        name, verdicts = sweep.folder.name, {}
-        logger.start(RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, name, "comparison"), {})
-        try:
-            logger.log_table("comparison", *comparison.table())
-            if judged := comparison if comparison.baseline else _against_the_first_job(comparison, sweep.folder):
-                logger.log_table("verdicts", *judged.table())
-                verdicts["baseline"] = judged.baseline[0]
-                for contrast in judged.contrasts:
-                    verdicts[f"verdict/{contrast.variant.label} against {contrast.baseline.label}"] = contrast.verdict
-        finally:
-            logger.finish(verdicts, 0)
+        notice(f"No {'verdicts' if comparison else 'comparison'}: {error}")
+    if search or (comparison and is_repeated):
+        identity = RunIdentity(sweep_id, "comparison", "comparison", sweep.folder, sweep.folder.name, "comparison")
+        log_comparison(experiment.logger, identity, comparison, search.record if search else {})
     return comparison
-
-
-def _against_the_first_job(comparison: "Comparison", folder: Path) -> "Comparison | None":
-    """Compare again, with the first value listed of the first varying key as the baseline, which no score decides."""
-    from runner.analysis.comparison import compare
-
-    if not comparison.axes:
-        return None
-    key = comparison.axes[0]
-    runs = sorted(comparison.runs, key=lambda run: (len(run.path.name), run.path.name))
-    value = next(run.settings[key] for run in runs if key in run.settings)
-    try:
-        return compare([folder], [f"{key}={value}"])
-    except UsageError as error:
-        notice(f"No verdicts are logged: {error}")
-        return None

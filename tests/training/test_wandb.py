@@ -79,8 +79,12 @@ def test_a_sweep_is_one_group_with_names_config_axis_and_summary(reviews, tmp_pa
     comparison = runs.pop("comparison")
     assert comparison.run["job_type"] == "comparison" and comparison.summary["comparison.nrows"] == 2
     (verdict,) = compare([sweep], ["padding=fixed"]).contrasts
-    assert comparison.summary["verdict/padding=bucketed against padding=fixed"] == verdict.verdict
-    assert comparison.summary["verdicts.nrows"] == 2
+    assert comparison.summary["verdict/padding=bucketed against padding=fixed"] == verdict.in_words
+    name = "padding=bucketed against padding=fixed"
+    gap = [comparison.summary[f"{key}/{name}"] for key in ("difference", "difference_low", "difference_high")]
+    assert gap == pytest.approx([verdict.difference.mean, verdict.difference.low, verdict.difference.high])
+    assert comparison.summary["verdicts.nrows"] == 1 and comparison.summary["baseline"] == "padding=fixed"
+    assert "variant minus padding=fixed" in outcome.out
     names = [f"padding={padding} seed={seed}" for padding in ("fixed", "bucketed") for seed in (0, 1)]
     assert sorted(runs) == sorted(names)
     for number, name in enumerate(names):
