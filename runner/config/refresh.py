@@ -18,6 +18,10 @@ _STAGED_KEYS = ("every_n_epochs", "transforms", "batch_transforms", "source_weig
 _REFRESH_KEYS = (*_STAGED_KEYS, "splits", "stages", "workers")
 _STAGE_KEYS = ("epoch", "plateau", "padding", "data", *_STAGED_KEYS)
 _MOST_WORKERS = 8
+_NO_MODEL = (
+    "asks for `model`, which only a transform of a whole window gets, as in `def mine(df, rng, model)`. If `model` is "
+    "a setting of your own, give it a value beside the _target_."
+)
 
 
 def build_padding(values: Any, key: str = "padding") -> Padding:
@@ -61,6 +65,7 @@ def _source_weights(values: Any, key: str) -> SourceWeights | None:
     leading = list(inspect.signature(function).parameters)[:1]
     require(leading and leading[0] not in values, f"{key}: the function takes the weights first, as in f(weights).")
     asks = _asks(function, values, key, leading)
+    require("model" not in asks, f"{key} {_NO_MODEL}")
     return SourceWeights(function, arguments_for(function, values, key, supplied=(*leading, *asks)), asks)
 
 
@@ -77,7 +82,9 @@ def _transform(values: Any, key: str, offered: tuple[str, ...]) -> Transform:
         typed = convert(values.pop("typed", None), bool | None, f"{key}.typed")
     wants_feedback = convert(values.pop("_feedback_", True), bool, f"{key}._feedback_")
     asks = _asks(function, values, key, (*leading, *offered)) if wants_feedback else ()
-    return Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered, *asks)), typed, asks)
+    made = Transform(function, arguments_for(function, values, key, supplied=(*leading, *offered, *asks)), typed, asks)
+    require("model" not in asks or (made.takes != "row" and "tokenizer" not in offered), f"{key} {_NO_MODEL}")
+    return made
 
 
 def _batch_transform(values: Any, key: str) -> BatchTransform:
@@ -136,8 +143,13 @@ def _refuse_idle_feedback(stages: list[Stage], splits: list[str]) -> None:
                 "loss" not in transform.asks or "train" in splits,
                 f"{transform.name} asks for `loss`, which only training rows have. Add train to refresh.splits.",
             )
+            require(
+                "model" not in transform.asks or "val" not in splits,
+                f"{transform.name} asks for `model`, which must not shape the rows that it is scored on. Set "
+                "refresh.splits=[train].",
+            )
             is_redrawn = any(other.every_n_epochs for other in stages if transform in other.transforms)
-            if transform.asks and stage.epoch == 0 and not is_redrawn:
+            if set(transform.asks) - {"model"} and stage.epoch == 0 and not is_redrawn:
                 raise UsageError(
                     f"{transform.name} asks for `{transform.asks[0]}`, but the transforms are drawn once, before "
                     "training. Set refresh.every_n_epochs=1, or give that parameter a value beside its _target_."

@@ -2,12 +2,14 @@
 
     window of rows -> transforms -> encode -> plan -> pad -> batch transforms
 
-Where a refresh asks for what training has found, that feedback is an input too, and is saved in checkpoints.
+Where a refresh asks for what training has found, that feedback is an input too, and is saved in checkpoints. So are
+the items of a refresh that runs the model, whose weights move on.
 
 Every rank works out the same steps, and pads only its own batches of each. The work on a stream's rows is shared
 out among the ranks (see distributed.py).
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +26,7 @@ from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus, RowWindow, WindowRequest
 from runner.data.distributed import Exchange, SharedWork
 from runner.data.encoding import Encoding
-from runner.data.feedback import Feedback
+from runner.data.feedback import ADDED, Feedback
 from runner.data.items import Items
 from runner.data.padding import BatchPlan
 from runner.data.padding.collate import collate
@@ -122,6 +124,7 @@ class Pipeline:
     planned_a_step: int | None = None  # if the run began with fewer, which its ranks now cannot share evenly
     feedback: Feedback = field(default_factory=Feedback)  # as of the start of the epoch that is being trained
     refresh_feedback: Feedback = field(default_factory=Feedback)  # as of the latest refresh, whose items stay
+    from_model: dict[tuple[int, ...], pa.Table] | None = None  # what `ask_model` gave; None where there is no model
     _shared: SharedWork | None = None
     _scales: dict[tuple[int, int], int] = field(default_factory=dict)  # by the stage's epoch and batches_a_step
     _drawn: tuple[Any, pa.Table, Items] | None = None  # the latest transformed window, kept until the next refresh
@@ -144,14 +147,12 @@ class Pipeline:
         stage, transforms, draw = self.refresh.stage(epoch), self._transforms(epoch), self.refresh.draw(epoch)
         source = self._rows(epoch, index, cursor)
         workers, encode = self._shared or self.workers, (self._shared or self.encoding).encode
-        numbers = source.places if source.numbers is None else source.numbers
+        numbers = _numbers(source)
         if transforms:
-            feedback = self.feedback_for(epoch, numbers)
-            key = (transforms, draw, feedback.epoch, source.identity)
+            key = self._key(epoch, source)
             if self._drawn is None or self._drawn[0] != key:
-                table = apply_transforms(
-                    transforms, source.rows, self.corpus, workers, self.seed, draw, *source.identity, feedback=feedback
-                )
+                made = self.from_model if stage.runs_model else None
+                table = self._transformed(epoch, source, workers) if made is None else made[key]
                 self._drawn = key, table, encode(table)
             _, table, items = self._drawn
         elif source.places is not None:
@@ -162,15 +163,40 @@ class Pipeline:
         items = self.encoding.apply_limits(encoded, stage.padding)
         rng = generator(self.seed, Purpose.PLAN, epoch, index)
         steps = plan_steps(stage.padding, items.lengths, self.planned_a_step or self.batches_a_step, rng)
-        source_rows = table[ROW].to_numpy()[items.rows] if transforms else items.rows
+        origins = table[ROW].to_numpy() if transforms else np.arange(len(table))
+        source_rows = np.where(origins == ADDED, len(source.rows) + np.arange(len(table)), origins)[items.rows]
         sizes = items.lengths.sum(axis=1) if stage.padding.packs else np.ones(len(items))
         progress = epoch + source.start + (source.end - source.start) * _share_done(steps, source_rows, sizes)
         if self.planned_a_step:  # each step keeps its rows, in more batches
             steps = [without_fillers(evened(step, self.batches_a_step)) for step in steps]
         window = Window(epoch, index, cursor, source, stage, table, encoded, items, steps, progress)
         if numbers is not None and self.refresh.asks_for("loss"):
-            window.row_numbers = numbers[table[ROW].to_numpy()] if transforms else numbers
+            window.row_numbers = np.where(origins == ADDED, ADDED, numbers[origins])
         return window
+
+    def ask_model(self, start: Position, model: Any) -> dict[tuple[int, ...], pa.Table]:
+        """Return the transformed windows of the epoch from `start` on, and make those that `from_model` lacks.
+
+        They are all made now, and by this rank alone, since the weights are those of the refresh only until a step.
+        """
+        alone, earlier = replace(self, _shared=None), self.from_model or {}
+        made, cursor = dict(earlier) if start.epoch_steps else {}, start.cursor
+        for index in itertools.count(start.window):
+            source = alone._rows(start.epoch, index, cursor)
+            key, cursor = self._key(start.epoch, source), source.cursor_after
+            made[key] = earlier[key] if key in earlier else self._transformed(start.epoch, source, self.workers, model)
+            if source.end == 1:
+                break
+        return made
+
+    def _key(self, epoch: int, source: RowWindow) -> tuple[int, ...]:
+        """Return what is equal for windows whose transforms give equal items."""
+        return self.refresh.latest(epoch), *source.identity
+
+    def _transformed(self, epoch: int, source: RowWindow, workers: Workers, model: Any = None) -> pa.Table:
+        feedback = replace(self.feedback_for(epoch, _numbers(source)), model=model)
+        seeds = self.seed, self.refresh.draw(epoch), *source.identity
+        return apply_transforms(self._transforms(epoch), source.rows, self.corpus, workers, *seeds, feedback=feedback)
 
     def feedback_for(self, epoch: int, rows: np.ndarray | None = None) -> Feedback:
         """Return what this epoch's transforms are told, with the losses of the training rows of these numbers."""
@@ -246,6 +272,10 @@ class Pipeline:
 
     def _count_tokens(self, rows: pa.Table) -> np.ndarray:
         return self.encoding.encode(rows).lengths.sum(axis=1)
+
+
+def _numbers(source: RowWindow) -> np.ndarray | None:
+    return source.places if source.numbers is None else source.numbers
 
 
 def _share_done(steps: list[list[BatchPlan]], source_rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:

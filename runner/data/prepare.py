@@ -89,9 +89,9 @@ def check_feedback(refresh: Refresh, corpus: Corpus, epochs: int) -> None:
                 "data=mix or data=text."
             )
         stage.source_weights(corpus.weights(stage.data), Feedback(), sizes)
-    if epochs == 1 and refresh.depends_on_training:
+    if epochs == 1 and (reasons := refresh.needs(*FROM_TRAINING)):  # the model is there before the first epoch too
         notice(
-            f"Warning: {' and '.join(refresh.depends_on_training)}, but feedback comes between epochs and the run has "
+            f"Warning: {' and '.join(reasons)}, but feedback comes between epochs and the run has "
             "one. Raise trainer.max_epochs; data.epoch_rows makes the epochs shorter."
         )
     if epochs > 1 and not any(stage.plateau for stage in refresh.stages):  # a plateau may bring a refresh at any epoch

@@ -29,6 +29,10 @@ class Stage:
     plateau: int = 0  # if above 0, the stage starts after this many validations without a better score
 
     @property
+    def runs_model(self) -> bool:
+        return any("model" in transform.asks for transform in self.transforms)
+
+    @property
     def functions(self) -> list[Transform | SourceWeights]:
         """All that may ask for feedback."""
         on_batches = [transform for entry in self.batch_transforms for transform in entry.rotation]
@@ -109,12 +113,16 @@ class Refresh:
     @property
     def depends_on_training(self) -> list[str]:
         """The reasons, if there are any, why an epoch cannot be built before the one before it has been trained."""
+        return self.needs(*FROM_TRAINING, "model")
+
+    def needs(self, *names: str) -> list[str]:
+        """Say which functions ask for these kinds of feedback, and which stages wait for a plateau."""
         reasons = [
             f"{function.name} asks for `{name}`"
             for stage in self.reachable
             for function in stage.functions
             for name in function.asks
-            if name in FROM_TRAINING
+            if name in names
         ]
         waiting = [number for number, stage in enumerate(self.stages[1:]) if stage.plateau]
         return [*dict.fromkeys(reasons), *(f"refresh.stages.{number} starts on a plateau" for number in waiting)]
@@ -122,7 +130,7 @@ class Refresh:
     def is_known_in_advance(self, epoch: int) -> bool:
         """Tell whether this epoch's batches are the same however training goes, before any plateau starts a stage."""
         stage = self.stage(epoch)
-        if epoch > stage.epoch and self.plateau_after(epoch) is not None:
+        if stage.runs_model or (epoch > stage.epoch and self.plateau_after(epoch) is not None):
             return False
         functions: list[Transform | SourceWeights] = []
         if "train" in self.splits and self.latest(epoch):

@@ -14,6 +14,7 @@ from runner.console import notice, progress
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, integer_seed
 from runner.errors import UsageError, require
+from runner.inference.predictor import Predictor
 from runner.models.base import Model
 from runner.models.precision import kernels_for
 from runner.runs import directions
@@ -96,13 +97,20 @@ class Job:
         )
         module, data = self._make_module(), DataModule(self.prepared, self.state, self.ranks, self.model)
         module.train_precision, module.test_precision = self.precision, self.test_precision
+        data.feedback.lend_model = lambda: self._predictor(trainer.strategy.root_device)
         if checkpoint and checkpoint.get("feedback"):
             data.feedback.load_state_dict(checkpoint["feedback"])
         run = RunCallback(module, data, folder, self.monitor, stop, to_json(config), checks.class_names(self.callbacks))
         run.pause_at = self.pause_at
         files = CheckpointFiles(checkpoint)
         self._resume_from = folder.last_checkpoint if checkpoint else None
-        return make_trainer(run, self.callbacks, self.strategy, files, self.device, self.precision), run
+        trainer = make_trainer(run, self.callbacks, self.strategy, files, self.device, self.precision)
+        return trainer, run
+
+    def _predictor(self, device: torch.device) -> Predictor:
+        model = self._whole_model()
+        model = model.to(device) if self.ranks.first else model
+        return Predictor(model, self.task, self.prepared.eval_padding, precision=self.test_precision)
 
     def _train(self, trainer: lightning.Trainer, run: RunCallback) -> None:
         """Take the steps that are left, and see that the last weights have been validated."""
@@ -133,6 +141,8 @@ class Job:
         module, data = run.module, run.data
         with progress("Training", self.prepared.epochs, self.experiment.trainer.enable_progress_bar) as show:
             run.show_progress, started = show, time.monotonic()
+            if not self.state.done:
+                data.feedback.start()
             window = None if self.state.done else data.start()
             run.waited_for_data = time.monotonic() - started
             checks.tell_of_lost_tokens(self.prepared, window)

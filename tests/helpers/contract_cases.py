@@ -200,7 +200,7 @@ CASES = [
     Case("tagged", "lstm"),
     Case("text", "transformer", _SAMPLES),
     Case("molecules", "lstm", f"{_SAMPLES} samples.count=4"),
-    Case("text", "transformer", "data.task=masked_lm refresh.every_n_epochs=1 padding=packed"),
+    Case("text", "transformer", "data.task=masked_lm refresh.every_n_epochs=1 padding=packed padding.max_length=8"),
     Case("answers", "gru", _SHORT),
     Case("chat", "transformer", _SHORT),
     Case("transcripts", "gru"),

@@ -5,7 +5,7 @@ string (the new text), or several of these. With its first parameter annotated a
 pyarrow.Table, or named `df` or `table`, it takes and gives a whole window instead, and must keep the `_row` column.
 
 It may ask for `epoch`, `scores` and `loss`. The last is its row's, or None, and for a window an array that holds NaN
-for the rows without one.
+for the rows without one. A window's may also ask for `model`, and add rows, whose `_row` it leaves empty.
 """
 
 import inspect
@@ -20,7 +20,7 @@ import pyarrow as pa
 from runner.console import excerpt, notice
 from runner.data.background import Workers
 from runner.data.corpus import ID, ROW, WEIGHT, Columns, Corpus
-from runner.data.feedback import FEEDBACK_NAMES, Feedback, hint_for
+from runner.data.feedback import ADDED, FEEDBACK_NAMES, Feedback, hint_for
 from runner.data.seeds import Purpose, generator
 from runner.data.transforms.cell_types import own_types, restored, text_types, with_types
 from runner.errors import UsageError, nearest
@@ -29,6 +29,7 @@ from runner.errors import UsageError, nearest
 OFFERED = ("columns", "task", "has_classes")  # of the corpus: a transform gets those that it has a parameter for
 _CHUNK_ROWS = 500
 _NO_FEEDBACK = Feedback()
+_OF_ADDED_ROWS = {ROW: ADDED, ID: "added", WEIGHT: 1.0}
 
 
 class TransformError(Exception):
@@ -103,7 +104,8 @@ def try_transforms(transforms: Sequence[Transform], rows: pa.Table, corpus: Corp
 
 def _tell_of_own_defaults(transform: Transform) -> None:
     for name, parameter in list(inspect.signature(transform.function).parameters.items())[2:]:
-        if name in FEEDBACK_NAMES and name not in transform.asks and name not in transform.settings:
+        is_on_offer = name in FEEDBACK_NAMES and (name != "model" or transform.takes != "row")
+        if is_on_offer and name not in transform.asks and name not in transform.settings:
             notice(
                 f"The transform {transform.name} keeps its default {name}={parameter.default!r}. To be handed the "
                 f"run's own `{name}`, remove that default. To keep it, set {name} beside the _target_."
@@ -113,8 +115,9 @@ def _tell_of_own_defaults(transform: Transform) -> None:
 def _apply(
     transform: Transform, rows: pa.Table, corpus: Corpus, workers: Workers, feedback: Feedback, seed: int, *key: int
 ) -> pa.Table:
-    if not len(rows):
+    if not len(rows) or ("model" in transform.asks and feedback.model is None):  # as in fitting, and in `inspect`
         return rows
+    workers = Workers(0) if "model" in transform.asks else workers  # the model stays in this process
     types = own_types(corpus) if transform.typed else text_types(corpus)
     shown, size = with_types(rows, types), _CHUNK_ROWS if transform.takes == "row" else len(rows)
     # `take` copies; a slice would be pickled with the whole window behind it.
@@ -215,6 +218,8 @@ def _conform(transform: Transform, values: Mapping[str, Any], like: pa.Table, co
         try:
             array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
             arrays[name] = array.cast(kind)
+            if name in _OF_ADDED_ROWS and arrays[name].null_count and transform.takes != "row":
+                arrays[name] = arrays[name].fill_null(_OF_ADDED_ROWS[name])
         except pa.ArrowException as error:
             raise UsageError(f"The transform {transform.name} put a wrong kind of value in '{name}': {error}") from None
         required = (ROW, WEIGHT, *columns.text, *(columns.target if len(columns.target) == 1 else ()))

@@ -3,19 +3,27 @@
 Every rank holds all of it and so does the checkpoint, which is why an epoch's batches are the same after a resume.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from runner.console import notice
 from runner.data.epoch import Slot
-from runner.data.feedback import Feedback
+from runner.data.feedback import ADDED, Feedback
+from runner.data.transforms.apply import apply_transforms
+from runner.errors import require
+from runner.inference.predictor import Predictor
+from runner.tasks.running import evaluating
 from runner.training.experiment import Prepared
 from runner.training.loop.state import RunState
 from runner.training.ranks.group import Ranks
+
+_ROWS_TO_TRY = 64
 
 
 @dataclass(frozen=True)
@@ -32,15 +40,23 @@ class ItemLosses:
         row_numbers = self.slot.step.window.row_numbers
         assert row_numbers is not None
         sums = torch.stack([self.losses.float(), self.counts.float()], dim=1)
-        return row_numbers[self.rows.cpu().numpy()], sums.cpu().numpy()
+        numbers = row_numbers[self.rows.cpu().numpy()]
+        return numbers[numbers != ADDED], sums.cpu().numpy()[numbers != ADDED]
 
 
 class FeedbackTracker:
+    lend_model: Callable[[], Predictor]  # set by the job. Every rank calls it, and the first can use what it gives.
+
     def __init__(self, prepared: Prepared, state: RunState, ranks: Ranks) -> None:
         self.pipeline, self.state, self.ranks = prepared.pipeline, state, ranks
         refresh = self.pipeline.refresh
         self.active = bool(refresh.depends_on_training) and not prepared.experiment.trainer.overfit_batches
         self.pipeline.feedback = Feedback(state.position.epoch)  # until a checkpoint's is loaded
+        self.pipeline.from_model = {}
+        require(
+            self.active or not refresh.asks_for("model"),
+            "trainer.overfit_batches cannot apply to a refresh that runs the model. Remove one of them.",
+        )
         self.scores: dict[str, Any] = {}  # of the last validation
         self._sums: np.ndarray | None = None  # float32 [rows, 2]: each row's loss and count in this epoch so far
         if self.active and refresh.asks_for("loss"):
@@ -61,6 +77,12 @@ class FeedbackTracker:
             for rows, sums in of_all_ranks:
                 np.add.at(self._sums, rows, sums)
 
+    def start(self) -> None:
+        """Give the pipeline what it lacks at the run's position, before the first step or after a resume."""
+        if self.pipeline.feedback.epoch == self.state.position.epoch:
+            self._ask_model(tries_stages=not self.state.step)
+        self.begin_next_epoch()
+
     def begin_next_epoch(self) -> None:
         """If an epoch and its validation have just ended, give the pipeline what it needs for the next one."""
         pipeline, state, epoch = self.pipeline, self.state, self.state.position.epoch
@@ -70,6 +92,29 @@ class FeedbackTracker:
         pipeline.feedback = Feedback(epoch, self.scores, self._latest_losses())
         if pipeline.refresh.refreshes_at(epoch):
             pipeline.refresh_feedback = pipeline.feedback
+        self._ask_model()
+
+    def _ask_model(self, tries_stages: bool = False) -> None:
+        """Have the first rank make the epoch's items, if a transform runs the model.
+
+        With `tries_stages`, those of later stages are tried on a few rows, so that a faulty one fails at the start.
+        """
+        pipeline, position = self.pipeline, self.state.position
+        now, corpus = pipeline.refresh.stage(position.epoch), pipeline.corpus
+        later = [stage for stage in pipeline.refresh.reachable if tries_stages and stage.transforms != now.transforms]
+        if not any(stage.runs_model for stage in (now, *later)):
+            pipeline.from_model = {}
+            return
+        predictor = self.lend_model()
+
+        def ask() -> dict[tuple[int, ...], pa.Table]:
+            with evaluating(predictor.model):
+                for stage in filter(lambda stage: stage.runs_model, later):
+                    rows, feedback = corpus.train.slice(0, _ROWS_TO_TRY), Feedback(model=predictor)
+                    apply_transforms(stage.transforms, rows, corpus, pipeline.workers, 0, feedback=feedback)
+                return pipeline.ask_model(position, predictor) if now.runs_model else {}
+
+        pipeline.from_model = self.ranks.from_first(ask)
 
     def _latest_losses(self) -> np.ndarray | None:
         """Return each row's latest loss. A row that the epoch did not train on keeps the loss that it had."""
@@ -111,6 +156,7 @@ class FeedbackTracker:
             "stage_starts": self._stage_starts,
             "at_epoch": _stored(self.pipeline.feedback),
             "at_refresh": _stored(self.pipeline.refresh_feedback),
+            "from_model": [(key, _as_bytes(table)) for key, table in (self.pipeline.from_model or {}).items()],
         }
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
@@ -120,6 +166,18 @@ class FeedbackTracker:
             self._sums = None if self._sums is None else _as_array(stored["sums"])
         pipeline.refresh = pipeline.refresh.started(self._stage_starts)
         pipeline.feedback, pipeline.refresh_feedback = _restored(stored["at_epoch"]), _restored(stored["at_refresh"])
+        pipeline.from_model = {tuple(key): _as_table(data) for key, data in stored.get("from_model", ())}
+
+
+def _as_bytes(table: pa.Table) -> Tensor:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table)
+    return torch.tensor(np.frombuffer(sink.getvalue(), np.uint8))
+
+
+def _as_table(data: Tensor) -> pa.Table:
+    return pa.ipc.open_stream(data.numpy().tobytes()).read_all()
 
 
 def _as_tensor(array: np.ndarray | None) -> Tensor | None:
