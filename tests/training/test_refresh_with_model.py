@@ -39,7 +39,7 @@ def test_every_window_is_made_with_the_weights_of_its_refresh(tmp_path):
         "data.window_rows=16",
         f"hydra.run.dir={tmp_path}/a",
     ]
-    runner.train(*TABLE.overrides(tmp_path), *RELABEL, *settings, callbacks=[watch := Watch()])
+    runner.train([*TABLE.overrides(tmp_path), *RELABEL, *settings], callbacks=[watch := Watch()])
     assert not watch.answers[0].equals(watch.answers[2])
     for epoch, refreshed in enumerate([0, 0, 2]):
         assert len(watch.tables[epoch]) == 2
