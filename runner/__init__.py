@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from pathlib import Path
 
-    from runner.inference.predictor import Predictor
     from runner.launch.results import Run
+    from runner.tasks.predictor import Predictor
     from runner.training.user_datamodule import PlainDataModule
 
 # Imported on first use: most of them bring numpy or torch, and the command line must start without.

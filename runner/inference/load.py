@@ -18,7 +18,7 @@ from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS, RunFolder, read_versi
 from runner.runs.own_code import tell_of_edits
 
 if TYPE_CHECKING:
-    from runner.inference.predictor import Predictor
+    from runner.tasks.predictor import Predictor
 
 _PADDING_KEYS = ("max_length", "truncate", "batch_size", "batch_tokens")  # that may differ from the run's
 
@@ -86,10 +86,10 @@ def load_predictor(saved: SavedModel, trust_code: bool, device: str | None = Non
         refuse_foreign_code(config, ("tokenizer", "padding", "model"))
     import torch
 
-    from runner.inference.predictor import Predictor
     from runner.models.precision import FLOAT32, can_run, find_device
     from runner.models.pretrained.base import pretrained_parts
     from runner.models.weights import load_weights
+    from runner.tasks.predictor import Predictor
 
     place, precision = find_device(device), saved.test_precision or FLOAT32
     if not can_run(place, precision):

@@ -27,7 +27,7 @@ from runner.runs.hub_commits import pinning, stored_commits
 from runner.tasks.decisions import Decisions, checked_decisions
 
 if TYPE_CHECKING:
-    from runner.inference.predictor import Predictor
+    from runner.tasks.predictor import Predictor
 
 OutputRows = Iterator[Sequence[Any]]  # the header, and then one row for each row that was read
 

@@ -113,6 +113,7 @@ class Task(ABC):
     takes_class_loss: ClassVar[bool] = False  # whether `training_losses` uses `class_loss`
     class_loss = ClassLoss()  # the config's `loss` section, where the task takes it
     always_writes: ClassVar[bool] = False  # a prediction is a text that `write` gives, and no output of `predict`
+    gives_vectors: ClassVar[bool] = False  # a prediction is a vector, which `embed` returns
     settings = TaskSettings()
     calibration: Mapping[str, Any] = {}  # what `calibrate` has fitted, as JSON values; it is saved with the model
 

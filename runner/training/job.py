@@ -14,7 +14,6 @@ from runner.console import notice, progress
 from runner.data.padding.steps import padding_shares
 from runner.data.seeds import Purpose, integer_seed
 from runner.errors import UsageError, require
-from runner.inference.predictor import Predictor
 from runner.models.base import Model
 from runner.models.precision import kernels_for
 from runner.runs import directions
@@ -22,6 +21,7 @@ from runner.runs.folder import RunFolder, to_json
 from runner.runs.same_run import refuse_changes
 from runner.tasks.base import Task
 from runner.tasks.baselines import score_baselines
+from runner.tasks.predictor import Predictor
 from runner.tasks.running import evaluating, run_model
 from runner.training import checks, outputs
 from runner.training.devices import choose_device, trains_in_bf16_on_cpu

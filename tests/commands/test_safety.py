@@ -22,8 +22,8 @@ from support import HELPERS, TESTS, TINY, read_csv, refuse, run, start, succeed,
 from runner.__main__ import main
 from runner.data.streams import stream
 from runner.errors import closest
-from runner.inference import predictor
 from runner.runs.folder import RunFolder
+from runner.tasks import predictor
 
 QUICK = [*TINY, "trainer.max_epochs=1"]
 WITH_CSV = [word.replace("logger=none", "logger=csv") for word in QUICK]

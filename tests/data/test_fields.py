@@ -23,10 +23,10 @@ from runner.data.items import Items, Tokens
 from runner.data.padding import BatchPlan, Longest
 from runner.data.padding.collate import collate
 from runner.data.targets import RowTarget, SequenceTarget
-from runner.inference.predictor import Predictor
 from runner.runs.folder import read_yaml
 from runner.tasks.base import mean_over_cells
 from runner.tasks.kinds import KINDS
+from runner.tasks.predictor import Predictor
 from runner.training.loop.module import Module
 
 COLUMNS = ["data.text=[review,title]", "data.categorical=[shop]", "data.numeric=[weight]"]

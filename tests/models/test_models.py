@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from runner.data.batch import Padded
 from runner.data.held_out import HeldOut
 from runner.data.padding import Bucketed, Fixed, Longest
-from runner.inference.predictor import Predictor
 from runner.models.recurrent import Recurrent
+from runner.tasks.predictor import Predictor
 from runner.tasks.running import run_model
 from runner.training.settings import TrainerSettings
 

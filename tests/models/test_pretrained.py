@@ -14,8 +14,8 @@ import runner
 from runner.console import recorded_notices
 from runner.data.held_out import HeldOut
 from runner.errors import UsageError
-from runner.inference.predictor import Predictor
 from runner.models.pretrained.classifier import match_labels
+from runner.tasks.predictor import Predictor
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 TEXTS = ["good w1 w2", "bad", "w3 w4 w5 w6 w7 good w9 w1"]

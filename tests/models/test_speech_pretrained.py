@@ -17,7 +17,7 @@ from wav2vec_support import TINY, write_wav2vec2
 
 import runner
 from runner.data.padding import Longest
-from runner.inference.predictor import Predictor
+from runner.tasks.predictor import Predictor
 
 
 @pytest.fixture(scope="module")

@@ -19,8 +19,8 @@ from support import prepare, read_csv, refuse, repeatable, succeed, train
 import runner
 from runner.data.batch import Batch, Padded
 from runner.data.padding import Bucketed, Fixed, Longest
-from runner.inference.predictor import Predictor
 from runner.runs.folder import RunFolder
+from runner.tasks.predictor import Predictor
 
 ODD_TESTS = {"test0.wav": "abc " * 30, "test1.wav": "Az, c!"}  # too long for its clip; with a letter that is new
 

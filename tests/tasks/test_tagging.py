@@ -19,8 +19,8 @@ from tagging_support import FILLER, conll, sentences, write_conll
 import runner
 from runner.data.files import DataFile, TableReader, Wanted
 from runner.data.held_out import HeldOut
-from runner.inference.predictor import Predictor
 from runner.runs.row_metrics import scores_of
+from runner.tasks.predictor import Predictor
 from runner.tasks.tagging.spans import RULES, Decoder
 from runner.tasks.tagging.task import count_entities, entity_metrics
 

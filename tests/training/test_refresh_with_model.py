@@ -8,8 +8,8 @@ from rank_support import succeed_as_ranks
 from support import inspect, refuse, repeatable, slow_but, succeed
 
 import runner
-from runner.inference.predictor import Predictor
 from runner.runs.folder import RunFolder
+from runner.tasks.predictor import Predictor
 
 TABLE, MIX = Case("classes", "lstm"), Case("mix", "lstm")
 RELABEL = ["refresh.transforms=[own_model_refresh.relabel]", "refresh.every_n_epochs=1"]

@@ -13,10 +13,10 @@ from runner.data.fields.base import ExportExample
 from runner.data.padding import Longest
 from runner.errors import RunError
 from runner.inference.load import SavedModel
-from runner.inference.predictor import Predictor
 from runner.models.pretrained.classifier import Classifier
 from runner.models.pretrained.example import TEXTS, example_inputs, example_outputs
 from runner.models.sizes import Sizes
+from runner.tasks.predictor import Predictor
 
 _LONGEST_EXAMPLE = 1024  # tokens; truncation is tried where the limit is below this
 # As shares of the largest output. The run may have been on another machine, whose kernels round otherwise.

@@ -15,11 +15,11 @@ from runner.inference.export.card import ADAPTER_CONFIG_FOLDER, model_card
 from runner.inference.export.check import check_against_run, make_check
 from runner.inference.export.folder import drafted
 from runner.inference.load import SavedModel
-from runner.inference.predictor import Predictor
 from runner.models.precision import FLOAT32
 from runner.models.pretrained.base import PretrainedModel, generation_config
 from runner.models.pretrained.classifier import Classifier
 from runner.models.sizes import Sizes
+from runner.tasks.predictor import Predictor
 
 _TOLERANCE = 1e-4  # as a share of the largest output, where that is above 1
 

@@ -17,7 +17,7 @@ from runner.data.epoch import Slot
 from runner.data.feedback import ADDED, Feedback
 from runner.data.transforms.apply import apply_transforms
 from runner.errors import require
-from runner.inference.predictor import Predictor
+from runner.tasks.predictor import Predictor
 from runner.tasks.running import evaluating
 from runner.training.experiment import Prepared
 from runner.training.loop.state import RunState

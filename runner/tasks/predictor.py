@@ -1,4 +1,4 @@
-"""A trained model with all that it needs to answer: what `runner.load` gives, and what `predict` uses."""
+"""A trained model with all that it needs to answer: what `runner.load` gives, and a transform's `model`."""
 
 import os
 from collections import Counter
@@ -76,6 +76,13 @@ class Predictor:
             answers += [row[0] if header == ["prediction"] else dict(zip(header, row, strict=True)) for row in values]
         self.tell_of_cuts()
         return answers
+
+    def embed(self, inputs: Iterable[Any]) -> np.ndarray:
+        """Return a vector for each input, as [inputs, width]. It takes the same kinds of inputs as `predict`."""
+        require(self.task.gives_vectors, f"A {self.task.kind} model gives no vectors. Use predict.")
+        rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
+        vectors = [self.score(part).predictions for part in self.parts(rows)]
+        return np.concatenate(vectors) if vectors else np.zeros((0, self.task.num_outputs), np.float32)
 
     def decoding(
         self,
