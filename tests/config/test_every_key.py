@@ -56,6 +56,7 @@ CHANGES = {
         data.order_by=price data.window_scale=2 baseline.linear=false
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
+        tokenizer.ngrams=10
         padding.max_length=5 padding.batch_size=8 padding.mask=false padding.min_width=40
         padding.multiple_of=16 padding.buckets=2 padding.pad_to=max_length refresh.transforms=[own_code.shout]
         refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]
