@@ -215,7 +215,8 @@ def _launch(sweep: Sweep, job: SweepJob, search: Search | None) -> bool:
 
 def _run_trials(launcher: Launcher, job: SweepJob, jobs: dict[str, list[str]], share: float | None, call: str) -> None:
     """Run some jobs of a search. Without a `share` they are its confirming runs, which differ in their seeds too."""
-    launch = replace(job.launch, pause_at=share, swept=[*job.launch.swept, *([] if share else ["seed"])])
+    swept = job.launch.swept if share else [*job.launch.swept, "seed"]
+    launch = replace(job.launch, pause_at=None if share == 1 else share, swept=swept)
     placed = [[*overrides, f"hydra.sweep.subdir='{folder}'"] for folder, overrides in jobs.items()]
     launcher(replace(job, launch=launch, total=len(jobs), call=call), placed)
     if job.sharing and job.sharing.stopping:  # or the jobs that were stopped would count as failed

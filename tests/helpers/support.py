@@ -135,7 +135,6 @@ def repeatable(points):
         "time/",
         "speed/",
         "memory/",
-        "search/",
         "run_id",
         "command",
         "overrides",
