@@ -208,6 +208,8 @@ def _make_paths_absolute(config: dict[str, Any]) -> None:
                 visit(value)
 
     visit(config.get("data"))
+    if isinstance(exclude := _section(config, "data").get("exclude"), str):
+        config["data"]["exclude"] = _absolute(exclude)
     model, tokenizer = _section(config, "model"), _section(config, "tokenizer")
     for key in ("cache_dir", "init_from", "fork_from"):
         if isinstance(config.get(key), str):

@@ -40,9 +40,9 @@ def record_of(model: Path, cache_dir: str, data_path: str | None = None, trust_c
         return None
     if record_dir(run).is_dir():
         return Record.read(record_dir(run))
-    config, results = run.as_begun(run.config()) | {"cache_dir": cache_dir}, run.results()
+    config: dict[str, Any] = {**run.as_begun(run.config()), "cache_dir": cache_dir}
     earlier = (config.get("init_from") and record_of(Path(config["init_from"]), cache_dir, data_path)) or Record()
-    if not results.get("progress/steps"):
+    if not run.results().get("progress/steps"):
         return earlier.inherited()
     for moved in ({}, *([{"path": data_path, "origin": None}] if data_path else [])):
         try:
