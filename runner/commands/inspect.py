@@ -80,7 +80,10 @@ def _show(facts: dict[str, Any], lengths: dict[str, Counter[int]], batch: Batch 
 def _feedback(facts: dict[str, Any]) -> list[str]:
     reasons = "; ".join(facts["feedback"])
     if facts["epoch/depends_on_training"]:
-        return [f"  This epoch depends on training ({reasons}).", "  It is shown with no losses, scores or plateau."]
+        return [
+            f"  This epoch depends on training ({reasons}).",
+            "  It is shown with no losses, scores, model or plateau.",
+        ]
     return [f"  This epoch is as training will see it, but others depend on training ({reasons})."] if reasons else []
 
 

@@ -53,7 +53,7 @@ def datamodule(overrides: Sequence[str], data: Any) -> "PlainDataModule":
         reasons = spec.experiment.refresh.depends_on_training
         require(
             not reasons,
-            f"{' and '.join(reasons)}, but runner.datamodule sees neither your losses nor your scores. Use "
+            f"{' and '.join(reasons)}, but runner.datamodule does not see your model, losses or scores. Use "
             "runner.train, or a refresh that asks only for `epoch`.",
         )
         counts_from_end = any(stage.epoch < 0 for stage in spec.experiment.refresh.stages)
