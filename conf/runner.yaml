@@ -21,6 +21,9 @@ defaults:
 seed: 0  # Seeds the weights, batches, transforms and dropout, but not the split.
 name: null  # The run's name. By default it is made from the overrides.
 init_from: null  # An earlier run whose model, weights and vocabulary this one starts from.
+# Under `init_from`, `earlier` refuses model keys that would discard most of that run's weights, and `fitting` takes
+# whichever fit. `random` takes only its architecture and vocabulary, as a control.
+init_weights: earlier
 fork_from: null  # The run from whose last checkpoint this one goes on. The command `fork` sets it.
 cache_dir: ${oc.env:RUNNER_CACHE,'~/.cache/runner'}  # Where parsed and tokenized data is kept.
 

@@ -32,7 +32,7 @@ SECTIONS = (
     *("trainer", "monitor", "checkpoint", "samples", "logger"),
 )
 TOP_LEVEL = (
-    *("format", "seed", "name", "init_from", "fork_from", "cache_dir"),
+    *("format", "seed", "name", "init_from", "init_weights", "fork_from", "cache_dir"),
     *SECTIONS,
     *("loss", "baseline", "calibrate", "generate", "objective", "callbacks", "experiment", "choice"),
 )

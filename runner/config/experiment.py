@@ -70,6 +70,8 @@ def build_experiment(config: dict[str, Any], given: Collection[str] = ()) -> Exp
     )
     for key in ("name", "experiment", "init_from", "fork_from"):
         convert(config.get(key), str | None, key)
+    how = convert(config.get("init_weights", "earlier"), Literal["earlier", "fitting", "random"], "init_weights")
+    require(how == "earlier" or config.get("init_from"), "init_weights cannot apply without an init_from.")
     sections = {name: section(config.get(name), name) for name in SECTIONS}
     for name, instead in _INSTEAD_OF_TRAINER_KEY.items():
         require(name not in sections["trainer"], f"trainer.{name} {instead}")

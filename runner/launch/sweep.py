@@ -30,6 +30,7 @@ from runner.launch.start import Launch
 from runner.launch.sweep_plan import check_every_job, stored_sweep, with_earlier_seeds
 from runner.runs.atomic import write_text
 from runner.runs.folder import SWEEP_FILE, RunFolder, to_json
+from runner.runs.hub_commits import pinning
 from runner.runs.migrate import stamped
 from runner.runs.same_run import REPEAT_KEYS
 from runner.training.experiment import Experiment
@@ -153,7 +154,8 @@ def run_sweep(
     journal = supervise() if in_this_process and is_our_process() else None
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
         sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs))) if in_parallel else None
-        experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
+        with pinning(launch.commits):
+            experiment = check_every_job(sweep, launch, len(sharing.gpus[0]) if sharing else 0)
         tell_of_changed_defaults(sweep.loader, sweep.folder, "hydra.sweep.dir")
         with RunFolder(sweep.folder).held():
             sweep_id = _store(sweep, overrides)

@@ -16,6 +16,7 @@ from runner.errors import UsageError, require
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_foreign_files, refuse_other_run
 from runner.runs.folder import SWEEP_FILE, WRITTEN_BY_A_SWEEP, RunFolder, read_versioned
+from runner.runs.hub_commits import stored_commits
 from runner.training.experiment import Experiment, Prepared
 from runner.training.loggers import Wandb
 from runner.training.ranks.group import Topology, find_topology, settle_ranks
@@ -48,6 +49,7 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
             if sweep.jobs or (sweep.search and not number):
                 refuse_other_run(saved, composed.config, folder)
             launch.data.keep_origin(composed.config, saved["data"].get("origin"))
+            launch.commits.update(stored_commits(folder.results()))
     # The data comes last, since it is the slow part, and backwards, so that the first job's is the one left open.
     for number, spec in reversed(list(enumerate(specs))):
         with _naming_the_job(sweep, number, spec.composed):

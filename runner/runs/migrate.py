@@ -217,6 +217,8 @@ _ADDED_KEYS = [
     _Added(3, "trainer.shortcuts", True),
     _Added(3, "fork_from", None),
     _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
+    _Added(3, "init_weights", "fitting", when=lambda config: config.get("init_from")),
+    _Added(3, "init_weights", "earlier"),
     _Added(3, "model.layerdrop", True, _PRETRAINED, lambda config: _at(config, "model.dropout")),
     _Added(3, "model.layerdrop", False, _PRETRAINED),
 ]

@@ -120,7 +120,7 @@ CHANGES = {
         data.normalize={case:upper} model.subsample=3""",
     f"{SPEECH} data.path=../one_missing.tsv": "data.max_unusable=0",
     BERT: """model.name=../wide_bert model.revision=a tokenizer.name=../cased_bert tokenizer.revision=a
-        model.adapter=true model.freeze_front=true model.mask_time_prob=0.5
+        init_weights=random model.layerdrop=true model.adapter=true model.freeze_front=true model.mask_time_prob=0.5
         model.language=en model.task=translate""",
     WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
         logger.save_model=true logger.upload_text=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
@@ -140,6 +140,8 @@ SHOWN_ELSEWHERE = {
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
     "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
     "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",
+    "init_weights": "test_meaning::test_a_language_model_keeps_its_architecture_under_another_task",
+    "model.layerdrop": "test_meaning::test_dropout_leaves_layerdrop_alone_unless_it_is_asked_for",
     "model.adapter": "test_speech_pretrained::test_wav2vec2_berts_features_lengths_and_loss_are_its_own",
     "model.language": "test_generating::test_whisper_is_told_its_language_and_task_once",
     "model.task": "test_generating::test_whisper_is_told_its_language_and_task_once",

@@ -174,7 +174,8 @@ def test_a_built_in_model_and_a_missing_adapter_are_refused(reviews, classifier,
 
 def test_an_adapter_fits_its_base_in_bf16_but_not_after_init_from(reviews, tmp_path):
     t5 = write_checkpoint(tmp_path / "t5", "t5", "AutoModelForSeq2SeqLM")
-    settings = [*fine_tuning(reviews, t5), "data=seq2seq", "data.text=[review,title]", "generate.rows=0"]
+    (rows := tmp_path / "rows.csv").write_text(reviews.read_text().replace("happy", "good").replace("sad", "bad"))
+    settings = [*fine_tuning(rows, t5), "data=seq2seq", "data.text=[review,title]", "generate.rows=0"]
     settings += ["model.lora.rank=2", "model.dtype=bfloat16"]
     first = train(tmp_path / "first", *settings)
     succeed("export", first.path, "--out", tmp_path / "adapter", "--adapter")

@@ -37,6 +37,11 @@ class TextToText(PretrainedModel):
         start = batch.rows.new_tensor([self.start_ids] * len(batch.rows))
         return generate(self.network, settings, start.shape[1], **self._inputs(batch), decoder_input_ids=start)
 
+    def prepare_export(self, sizes: Sizes) -> None:
+        """Say so if the output layer is untied, since Flan-T5's config loses that as it is loaded."""
+        if self.network.get_output_embeddings().weight is not self.network.get_decoder().embed_tokens.weight:
+            self.network.config.tie_word_embeddings = False
+
     def _inputs(self, batch: Batch) -> dict[str, Any]:
         (field,) = batch.fields.values()
         return text_inputs(as_told(field, batch.masked))
