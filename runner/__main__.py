@@ -11,7 +11,7 @@ from runner.console import notice, unless_closed
 from runner.errors import Interrupted, RunError, UsageError, nearest
 from runner.training.process import ask_for_huge_pages
 
-COMMANDS = ("inspect", "audit", "resume", "predict", "evaluate", "export", "compare", "workspace", "cache")
+COMMANDS = ("inspect", "audit", "resume", "fork", "predict", "evaluate", "export", "compare", "workspace", "cache")
 # The word after one of these flags is its value, even if a command has that name.
 _TAKE_A_NAME = ("--config-name", "-cn", "--config-path", "-cp", "--config-dir", "-cd", "--package", "-p")
 

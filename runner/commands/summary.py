@@ -1,5 +1,6 @@
 """The lines that end a run or a sweep: the scores, the baselines beside them, and what that means."""
 
+import math
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -10,7 +11,7 @@ from runner.analysis.settings import spell
 from runner.analysis.variants import BASELINE_NAMES
 from runner.console import excerpt, notice, printable
 from runner.launch.open_data import sample_warning
-from runner.launch.results import Run
+from runner.launch.results import Run, command_line
 from runner.runs import directions
 from runner.runs.folder import BEST_CONFIG, RunFolder
 from runner.runs.spreadsheet import read_csv
@@ -211,6 +212,14 @@ def _still_improving(results: dict[str, Any], folder: RunFolder) -> str | None:
     scores = [sign * point[monitor] for point in folder.metrics() if point.get(monitor) is not None]
     if len(scores) < 2 or scores[-1] <= max(scores[:-1]):
         return None
-    return (
-        f"The model was still improving at its end: its last {monitor} was its best. Try a higher trainer.max_epochs."
-    )
+    return f"The model was still improving at its end: its last {monitor} was its best. {_go_on(results, folder)}"
+
+
+def _go_on(results: dict[str, Any], folder: RunFolder) -> str:
+    if not folder.last_checkpoint.exists():
+        return "Try a higher trainer.max_epochs."
+    longer = {"max_epochs": max(results["progress/max_epochs"], math.ceil(2 * results["progress/epoch"]))}
+    if limits := [key for key in ("max_steps", "max_tokens", "max_time") if folder.config()["trainer"].get(key)]:
+        longer |= dict.fromkeys(limits, "null") | {"max_steps": 2 * results["progress/steps"]}
+    overrides = [f"trainer.{key}={value}" for key, value in longer.items()]
+    return f"To train for twice as long: {command_line(['fork', str(folder.path), *overrides])}"

@@ -30,6 +30,7 @@ Commands (each has its own --help):
   python -m runner inspect [OVERRIDES]  show what the model would be fed, without training
   python -m runner audit [OVERRIDES]    list doubtful labels, near duplicates and leaks
   python -m runner resume DIR           go on with a run or a sweep where it stopped
+  python -m runner fork DIR [OVERRIDES] start a new run from a run's last checkpoint, as with more epochs
   python -m runner predict DIR [FILE]   use a trained model, or the mean of several
   python -m runner evaluate DIR FILE    score a trained model on a labelled file
   python -m runner export DIR --out TO  write a fine-tuned model as a folder that transformers loads
@@ -41,7 +42,7 @@ Flags:
   -m, --multirun             sweep
   -c, --cfg [job|hydra|all]  check and print the config; with --resolve, and -p or --package KEY for a part
   -i, --info [TOPIC]         Hydra's all, config, defaults, defaults-tree, plugins or searchpath
-  -cn, --config-name NAME    start from your own primary config, or from a run's config.yaml
+  -cn, --config-name NAME    start from your own primary config, or repeat a run: RUN/config.yaml
   -cp, --config-path DIR     your folder of configs, in place of ./conf; -cd or --config-dir DIR adds one
   -sc install=bash           tab completion: eval "$(python -m runner -sc install=bash)"; also zsh and fish
   --version, --help
@@ -57,7 +58,9 @@ _WHEN_BARE = {"--cfg": ["job", "--resolve"], "-c": ["job", "--resolve"], "--info
 _AGENT_ARGUMENT = re.compile(r"--(?!(cfg|info|package|multirun|resolve|version)=)\+{0,2}\w+([./@][\w-]+)*=")
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], command: str | None = None) -> int:
+    """`command` is what the user typed, if another command has made these arguments of it."""
+    command = command or command_line(arguments)
     if {"-h", "--help"} & set(arguments):
         print(_HELP, *(f"  {group:<12}{', '.join(options)}" for group, options in Loader().options().items()), sep="\n")
         return 0
@@ -87,13 +90,13 @@ def main(arguments: list[str]) -> int:
     if composed is None:
         from runner.launch.sweep import run_sweep
 
-        outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command_line(arguments), root)
+        outcome = run_sweep(quote_overrides(flags.overrides, sweep=True), show_run, command, root)
         show_sweep(outcome)
         return 0 if outcome.complete else 1
     unused = sorted(key for key in composed.from_own_files if key.startswith(("hydra.sweeper", "hydra.launcher")))
     if unused := unused + ["search"] * bool(composed.source and composed.source.get("search")):
         notice(f"This is a single run, which does not use {', '.join(unused)}. To sweep, add -m.")
-    show_run(run(composed, Launch(command_line(arguments))))
+    show_run(run(composed, Launch(command)))
     return 0
 
 

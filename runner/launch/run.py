@@ -16,8 +16,9 @@ from runner.console import muted
 from runner.data.seen import Record
 from runner.errors import Interrupted, RunError, UsageError, require
 from runner.inference.lineage import record_dir
+from runner.launch.fork import inherit_data_files, plan_fork
 from runner.launch.hardware import resume_facts, threads_to_keep, with_steps_as_begun
-from runner.launch.results import ResultsFile, Run, identity, provenance, record_failed_ranks
+from runner.launch.results import ResultsFile, Run, identity, parentage, provenance, record_failed_ranks
 from runner.launch.spawn import spawn_ranks
 from runner.launch.spec import RunSpec
 from runner.launch.start import Launch, refuse_other_splits, settle_start
@@ -57,7 +58,8 @@ def run(composed: Composed, launch: Launch) -> Run:
     if topology.is_rank:
         set_rank_environment()
     spec = RunSpec.build(composed).with_ranks(topology)
-    if (folder := RunFolder(composed.folder)).exists() and "choice" in folder.config():
+    folder = RunFolder(composed.folder).parent_to_fork(composed.config) or RunFolder(composed.folder)
+    if folder.exists() and "choice" in folder.config():
         launch.commits.update(stored_commits(folder.results()))
     with pinning(launch.commits):
         return with_callbacks(composed, lambda: _run_on(topology, spec, launch))
@@ -132,6 +134,8 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             prepared.encode()
         prepare_seconds = time.monotonic() - started
         job = _make_job(prepared, ranks, launch, start.earlier, stack)
+        if start.parent:
+            job.start_as(plan_fork(settled.config, start.parent))
         stop = stack.enter_context(StopRequest())
         fitted = ranks.gather(prepared.encoding.tokenizer_files)  # from here on, a signal to any rank is safe
         require(fitted == fitted[:1] * ranks.count, f"The ranks fitted different vocabularies. {SAME_ON_ALL_RANKS}")
@@ -140,6 +144,7 @@ def _run_rank(spec: RunSpec, launch: Launch, ranks: Ranks) -> Run:
             return Run(folder.path, {})
         facts = {
             **identity(settled.composed, launch, corpus.origin, corpus.digest),
+            **parentage(settled.config),
             "seed": settled.experiment.seed,
             **prepared.corpus.facts(),
             **job.facts(),
@@ -219,6 +224,8 @@ def _train_in_folder(
                     job.prepared.encoding.save(draft)
             if composed.conf_files and not folder.exists():
                 write_snapshot(folder.path, composed.conf_files)
+            if parent := folder.parent_to_fork(composed.config):
+                inherit_data_files(composed.config, parent, folder)
             results.write()
             # A model's new place is noted only once it has proved to be the right one.
             if not (moved := folder.exists() and moved_keys(folder.config(), composed.config)):

@@ -8,6 +8,7 @@ from runner.config.build import build_source
 from runner.config.compose import Composed
 from runner.config.experiment import build_experiment
 from runner.inference.init_from import EarlierModel
+from runner.launch.fork import check_fork
 from runner.runs.folder import RunFolder
 from runner.training.experiment import Experiment
 from runner.training.ranks.group import Topology, settle_ranks
@@ -26,6 +27,8 @@ class RunSpec:
 
     @classmethod
     def build(cls, composed: Composed) -> "RunSpec":
+        if parent := RunFolder(composed.folder).parent_to_fork(composed.config):
+            check_fork(composed.config, parent)
         experiment = build_experiment(_as_begun(composed), composed.given)
         if composed.config.get("init_from"):
             earlier = EarlierModel(composed.config)

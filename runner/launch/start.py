@@ -42,6 +42,7 @@ class Start:
     earlier: dict[str, Any]  # the results of the run that this launch goes on with
     fitted: Path | None  # its saved encoding
     begun: dict[str, Any] | None  # and its config
+    parent: RunFolder | None  # of a fork that has not saved yet
 
     @property
     def finished(self) -> bool:
@@ -54,25 +55,28 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
     require(not (folder.path / SWEEP_FILE).exists(), f"{folder.path} holds a sweep. Set another hydra.run.dir.")
     earlier = _earlier_results(folder, spec.config, launch)
     spec = spec.with_origin(launch.data.known_origin(spec.config))
-    if folder.exists() and spec.config["data"].get("path") is None:
-        spec = spec.with_origin(folder.config()["data"].get("origin"))
+    parent = folder.parent_to_fork(spec.config)
+    # A fork is held to its parent's data, as a resumed run is to its own.
+    source, known = (parent, parent.results()) if parent else (folder, earlier)
+    if source.exists() and spec.config["data"].get("path") is None:
+        spec = spec.with_origin(source.config()["data"].get("origin"))
     spec, corpus = launch.data.open(spec)
     require(
-        earlier.get("data/digest", corpus.digest) == corpus.digest,
-        f"The data has changed since the run in {folder.path} began: data/digest was "
-        f"{earlier.get('data/digest')}, and is "
+        known.get("data/digest", corpus.digest) == corpus.digest,
+        f"The data has changed since the run in {source.path} began: data/digest was "
+        f"{known.get('data/digest')}, and is "
         f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
     )
     for key, value in corpus.split_facts.items():
         for name, what in _CONTENTS.items():
             require(
-                not key.startswith(name) or earlier.get(key, value) == value,
-                f"The data has changed since the run in {folder.path} began: {what}. Put the earlier files back, "
+                not key.startswith(name) or known.get(key, value) == value,
+                f"The data has changed since the run in {source.path} began: {what}. Put the earlier files back, "
                 "or use another hydra.run.dir.",
             )
-    tell_of_edits(earlier, spec.config)
-    fitted = folder.encoding_dir if folder.exists() and folder.encoding_dir.is_dir() else None
-    start = Start(folder.path, corpus.origin, earlier, fitted, folder.config() if folder.exists() else None)
+    tell_of_edits(known, spec.config)
+    fitted = source.encoding_dir if source.exists() and source.encoding_dir.is_dir() else None
+    start = Start(folder.path, corpus.origin, earlier, fitted, folder.config() if folder.exists() else None, parent)
     if start.finished:
         others = ", ".join(changed_keys(with_latest_hardware(folder.config(), earlier), spec.config))
         notice(f"The run in {folder.path} is finished, and is left as it is{others and f', with its own {others}'}.")
@@ -81,13 +85,14 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
 
 def refuse_other_splits(start: Start, corpus: Corpus) -> None:
     """Refuse to go on if the same data has been split otherwise, which could put held-out rows into training."""
-    facts = corpus.facts() if start.earlier else {}
+    folder, known = (start.parent.path, start.parent.results()) if start.parent else (start.folder, start.earlier)
+    facts = corpus.facts() if known else {}
     for key in ("data/train_rows", "data/val_digest", "data/test_digest"):
         require(
-            start.earlier.get(key, facts.get(key)) == facts.get(key),
-            f"The run in {start.folder} would go on with other splits than it began with: {key} was "
-            f"{start.earlier.get(key)}, and is {facts.get(key)} now. Give it the files that it began with, under "
-            f"runner {start.earlier.get('version/runner')}, or use another hydra.run.dir.",
+            known.get(key, facts.get(key)) == facts.get(key),
+            f"The run in {folder} would go on with other splits than it began with: {key} was "
+            f"{known.get(key)}, and is {facts.get(key)} now. Give it the files that it began with, under "
+            f"runner {known.get('version/runner')}, or use another hydra.run.dir.",
         )
 
 

@@ -27,8 +27,15 @@ from runner.training import checks, outputs
 from runner.training.devices import choose_device, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
 from runner.training.loop.callback import RunCallback
-from runner.training.loop.checkpoints import Checkpoint, CheckpointFiles, load_checkpoint, load_latest
+from runner.training.loop.checkpoints import (
+    Checkpoint,
+    CheckpointFiles,
+    load_checkpoint,
+    load_latest,
+    settle_interrupted_save,
+)
 from runner.training.loop.datamodule import DataModule
+from runner.training.loop.fork import Fork
 from runner.training.loop.module import Module, seed_everything
 from runner.training.loop.probe import probe
 from runner.training.loop.state import RunState, state_of, weights_digest
@@ -61,7 +68,13 @@ class Job:
         self.state = RunState()
         self.pause_at: float | None = None  # the share of the run after which `run` returns, with no test or model
         self._resume_from: Path | None = None
+        self._fork: Fork | None = None
         self.results: dict[str, Any] = {}
+
+    def start_as(self, fork: Fork) -> None:
+        """Start from another run's checkpoint. Every rank calls this."""
+        fork.load(self._load_checkpoint, self.model, self.prepared, self.callbacks)
+        self._fork = fork
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:
         """Train, test and save. `results` holds what is known so far, also when this raises."""
@@ -86,11 +99,16 @@ class Job:
     ) -> tuple[lightning.Trainer, RunCallback]:
         """Build Lightning's parts, at the point that the folder's latest checkpoint has reached."""
         checks.place_model_checkpoints(self.callbacks, folder)
+        self.ranks.from_first(lambda: list(map(settle_interrupted_save, folder.checkpoints)))
         if checkpoint := load_latest(folder, self._load_checkpoint):
             refuse_changes(json.loads(checkpoint["settings"]), config, folder)
             checks.refuse_other_callbacks(checkpoint.get("user_callbacks", []), self.callbacks, folder)
             self.state = state_of(checkpoint)
             notice(f"Resuming at epoch {self.state.progress:.4g}, after step {self.state.step}.")
+        elif self._fork:
+            self.state = state_of(checkpoint := self._fork.begin(folder, self.ranks))
+            self.results["parent/step"] = self.state.step
+            notice(f"Forking at epoch {self.state.progress:.4g}, after step {self.state.step}.")
         require(
             len(set(self.ranks.gather(self.state.step))) == 1,
             f"The ranks find different checkpoints in {folder.path}. To resume, every node needs the same folder.",
@@ -237,6 +255,7 @@ class Job:
             "precision": self.precision,
             **({"precision/evaluation": self.test_precision} if self.test_precision != self.precision else {}),
             "ranks": self.ranks.count,
+            **({"parent/step": self._fork.step} if self._fork else {}),
             **({"fast_dev_run": True} if self.experiment.trainer.fast_dev_run else {}),
             "threads": torch.get_num_threads(),
         }
