@@ -12,7 +12,7 @@ data:
   name: chat
   task: chat
   how_to_get: Give your conversations, as in data.path=chats.jsonl.
-  roles: {}  # What unknown roles stand for, as in `{tool: user}`.
+  roles: {}  # What unknown roles stand for, as in `{guest: user}`.
   stream: false  # Read the conversations as training goes.
   sources: {}  # Sources to mix, each with its own `path` and `weight`, as under data=text.
   weight: null  # This and the next ten keys are for streams and mixtures. `null` takes the default of data=text.
