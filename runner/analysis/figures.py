@@ -10,6 +10,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
 from runner.analysis.comparison import Comparison
 from runner.analysis.records import Run, as_number
@@ -161,8 +162,11 @@ def score_against_keys(search: Mapping[str, Any], comparison: Comparison) -> Fig
         else:
             places[:] = [trial["values"][key] for trial in trials]
             axes.set_xscale("log" if space.get("log") else "linear")
-            axes.xaxis.set_major_formatter("{x:g}")  # a logarithmic axis would be labelled with formulas
-            axes.xaxis.set_minor_formatter("{x:g}" if space.get("log") and space["high"] < 10 * space["low"] else "")
+            if space.get("log"):
+                decades = np.log10(places.max() / places.min())
+                axes.xaxis.set_major_locator(LogLocator(subs=(1,) if decades > 2.5 else (1, 2, 5)))
+                axes.xaxis.set_major_formatter("{x:g}")  # or it would be labelled with formulas
+                axes.xaxis.set_minor_formatter("")
         for trial, place in zip(trials, places, strict=True):
             axes.plot(place, trial["scores"][-1], "o", color=colours[len(trial["scores"]) - 1])
             if trial["folder"] == search.get("best_trial"):

@@ -1,5 +1,6 @@
 """Compare finished runs over their seeds and folds: what differs, by how much, and whether it is more than noise."""
 
+import os
 from pathlib import Path
 
 from runner.analysis import render
@@ -9,7 +10,14 @@ from runner.commands.out_file import refuse_to_overwrite
 from runner.console import notice
 from runner.errors import UsageError
 from runner.runs.atomic import write_text
-from runner.runs.folder import RunFolder
+from runner.runs.folder import SEARCH_FILE, RunFolder, read_versioned
+
+
+def _baseline_of_a_search(folders: list[Path]) -> list[str]:
+    """Return the starting config that a search's finalists were confirmed against, if that is the one folder."""
+    file = folders[0].expanduser() / SEARCH_FILE
+    confirmed = read_versioned(file).get("confirmed") if len(folders) == 1 and os.path.isfile(file) else None
+    return confirmed["baseline"] if confirmed else []
 
 
 def main(arguments: list[str]) -> int:
@@ -45,7 +53,8 @@ def main(arguments: list[str]) -> int:
         if "=" in str(folder) and not folder.expanduser().exists():
             raise UsageError(f"{folder} is not a folder. If it is a baseline, write: --baseline {folder}")
 
-    comparison = compare(options.folders, options.baseline, options.metric, options.rows, options.margin)
+    baseline = options.baseline or _baseline_of_a_search(options.folders)
+    comparison = compare(options.folders, baseline, options.metric, options.rows, options.margin)
     runs = [run.path for run in comparison.runs]
     runs += [Path(run.path) for run in comparison.left_out if RunFolder(run.path).exists()]
     for file in options.out:

@@ -479,8 +479,9 @@ def test_the_report_opens_with_the_answer_folds_long_tables_and_plots_a_search(t
     space = {"optim.lr": {"low": 1e-3, "high": 1, "log": True}, "padding": {"choices": list(PADDING)}}
     search = {"format": 3, "metric": "val/auc", "rungs": [0.5, 1], "space": space, "trials": trials}
     search |= {"best": trials[1]["values"], "best_trial": "1", "importance": {"optim.lr": 0.25, "padding": 0.75}}
+    search["confirmed"] = {"runs": [str(number) for number in range(10)], "baseline": ["padding=fixed"]}
     (tmp_path / "search.json").write_text(json.dumps(search))
-    main([str(tmp_path), "--baseline", "padding=fixed", "--out", str(tmp_path / "report.html")])
+    main([str(tmp_path), "--out", str(tmp_path / "report.html")])
     text = (tmp_path / "report.html").read_text()
     for words in (
         "The data is rows.csv, with 8,000 training, 1,000 validation and 900 test rows.",

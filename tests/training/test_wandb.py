@@ -198,6 +198,18 @@ def test_a_users_own_run_stays_open_and_ours_goes_online_beside_it(server, tmp_p
         own.finish()
 
 
+def test_a_models_upload_gets_time_by_its_size(server, tmp_path, monkeypatch):
+    waits, logger = [], Wandb(save_model=True, upload_timeout_s=1, connect_timeout_s=120)
+    monkeypatch.setattr(wandb.Run, "log_artifact", lambda *_: None)
+    monkeypatch.setattr(wandb.Artifact, "wait", lambda self, timeout: waits.append(timeout))
+    (tmp_path / "model.safetensors").write_bytes(bytes(5_000_000))
+    logger.start(RunIdentity("ours", "ours", "", tmp_path), {})
+    logger.log_model([tmp_path / "model.safetensors"], tmp_path)
+    server.down = True  # the stand-in takes no files
+    logger.finish({}, 0)
+    assert waits == [11]
+
+
 def test_tags_a_parent_and_how_a_run_ended_are_shown(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", "a, b")
     ends = {"pruned": 0, "interrupted": 128 + signal.SIGTERM, "ctrl-c": 128 + signal.SIGINT}
@@ -210,7 +222,7 @@ def test_tags_a_parent_and_how_a_run_ended_are_shown(tmp_path, monkeypatch):
         "interrupted"
     ]
     last = runs["pruned"].of("run")[-1]
-    assert (last["tags"], last["notes"]) == (["c", "a", "b", "pruned"], "Starts from [first](abc).")
+    assert (last["tags"], last["notes"]) == (["c", "a", "b"], "Starts from [first](abc).")
 
 
 def test_an_agents_arguments_and_run_id_are_used(reviews, tmp_path, monkeypatch):
@@ -240,6 +252,7 @@ def test_the_parts_of_a_resumed_offline_run_are_marked_to_be_joined(reviews, tmp
     parts = [ReadBack(part) for part in sorted(tmp_path.glob("wandb/offline-run-*"))]
     assert [part.run["run_id"] for part in parts] == [RunFolder(tmp_path).results()["run_id"]] * 2
     assert all(part.run["resume"] for part in parts)
+    assert [any(record["type"] == "preempting" for record in part.records) for part in parts] == [True, False]
     steps = [point["item"]["step"] for part in parts for point in part.of("history") if "step" in point["item"]]
     assert steps == [point["step"] for point in RunFolder(tmp_path).metrics()]
 

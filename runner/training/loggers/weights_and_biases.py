@@ -179,10 +179,6 @@ def _describe(run: Any, results: dict[str, Any]) -> None:
     run.summary.update(dict(sorted(results.items(), key=lambda item: not item[0].startswith(_SCORES))))
     if metadata:
         run.config.update({"metadata": metadata}, allow_val_change=True)
-    if results.get("status") == "pruned":
-        run.tags = (*run.tags, "pruned")
-    elif "pruned" in run.tags:  # a search has let it go on
-        run.tags = tuple(tag for tag in run.tags if tag != "pruned")
     if parent := metadata.get("parent/run_id"):
         # An offline run has no address yet, and a run's page is beside its parent's.
         address = f"{run.url.rpartition('/')[0]}/{parent}" if not run.offline and run.url else parent
