@@ -27,7 +27,7 @@ def check_parent(parent: RunFolder) -> None:
     )
     require(
         parent.exists() and "choice" in parent.config() and parent.results(),
-        f"{parent.path} holds no run to fork. Give the folder that the run printed.",
+        f"{parent.path} holds no run to fork. Give fork, or fork_from, the folder that the run printed.",
     )
     way_out = "start from its model with init_from" if parent.model_dir.is_dir() else "resume it first"
     require(

@@ -65,7 +65,8 @@ def settle_start(spec: RunSpec, launch: Launch) -> Start:
         known.get("data/digest", corpus.digest) == corpus.digest,
         f"The data has changed since the run in {source.path} began: data/digest was "
         f"{known.get('data/digest')}, and is "
-        f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir.",
+        f"{corpus.digest} now. Put the earlier data back, point data.path at it, or use another hydra.run.dir. "
+        f"If the files are the same, they are read otherwise now: go on under runner {known.get('version/runner')}.",
     )
     for key, value in corpus.split_facts.items():
         for name, what in _CONTENTS.items():

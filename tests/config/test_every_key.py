@@ -124,6 +124,7 @@ CHANGES = {
         model.language=en model.task=translate""",
     WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
         logger.save_model=true logger.upload_text=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
+    f"{TABLE} name=fork": "fork_from=../no_run",
     f"{TABLE} logger=csv": "logger.save_dir=a",
 }
 CASES = {change.partition("=")[0]: (base, change) for base, changes in CHANGES.items() for change in changes.split()}
@@ -140,6 +141,7 @@ SHOWN_ELSEWHERE = {
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",
     "trainer.devices": "test_ranks::test_a_signal_to_one_rank_stops_all_a_dead_one_ends_the_job_and_resuming_is_exact",
     "trainer.num_nodes": "test_clusters::test_two_torchrun_nodes_finish_one_run",
+    "fork_from": "test_fork::test_a_whole_command_forks_with_the_key",
     "init_weights": "test_meaning::test_a_language_model_keeps_its_architecture_under_another_task",
     "model.layerdrop": "test_meaning::test_dropout_leaves_layerdrop_alone_unless_it_is_asked_for",
     "model.adapter": "test_speech_pretrained::test_wav2vec2_berts_features_lengths_and_loss_are_its_own",

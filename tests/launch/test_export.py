@@ -126,6 +126,7 @@ def test_the_card_has_the_data_the_settings_and_the_scores_and_no_local_path(cla
     succeed("export", classifier.path, "--out", tmp_path)
     card = (tmp_path / "README.md").read_text()
     assert "`file`: `reviews.csv`" in card and "`optim.lr`: `0.01`" in card and str(tmp_path.parent) not in card
+    assert f"`run_id`: `{classifier.results()['run_id']}`" in card and " data.path=reviews.csv " in card
     assert float(re.search(r"`test/loss`: `(.*)`", card)[1]) == pytest.approx(
         classifier.results()["test/loss"], abs=1e-6
     )

@@ -128,6 +128,11 @@ def test_a_sweep_of_forks_names_each_parent_and_command(parent, tmp_path):
     assert again.results()["weights/digest"] == results["weights/digest"]
 
 
+def test_a_whole_command_forks_with_the_key(parent, settings, tmp_path):
+    results = train(tmp_path, *settings, f"fork_from={parent.path}", "trainer.max_epochs=3").results()
+    assert results["parent/step"] == parent.results()["progress/steps"] == results["progress/steps"] * 2 / 3
+
+
 def test_init_from_names_its_parent(parent, settings, tmp_path):
     child = train(tmp_path, *settings, f"init_from={parent.path}", "trainer.max_epochs=0")
     assert [child.results()[f"parent/{key}"] for key in ("run_id", "folder")] == [
