@@ -163,7 +163,11 @@ def _direction(metric: str, stated: Mapping[str, Direction]) -> Direction | None
 class Checkpointing:
     every_n_steps: Count | None = None
     every_n_minutes: NotNegative | None = 10
-    keep: Annotated[int, Between(0, 3)] = 3
+    keep: Annotated[int, Between(0, 3)] | Literal["auto"] = "auto"
+
+    def count(self, finished: bool) -> int:
+        """The checkpoint before the last is only there in case a kill damages the last."""
+        return (2 if finished else 3) if self.keep == "auto" else self.keep
 
 
 def refuse_other_lightning(target: Any, key: str) -> None:

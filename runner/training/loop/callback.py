@@ -219,7 +219,7 @@ class RunCallback(lightning.Callback):
         self.metrics.read_losses()
         self._read_item_losses()
         self._check_weights()
-        keeps_previous = self.experiment.checkpoint.keep == 3
+        keeps_previous = self.experiment.checkpoint.count(finished=False) == 3
         self._write(self.folder.last_checkpoint, previous=self.folder.previous_checkpoint if keeps_previous else None)
         self._lap()
         self._saved_at = time.monotonic()
