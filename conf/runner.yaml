@@ -47,8 +47,8 @@ checkpoint:
   every_n_steps: null  # Save this often, as well as after each validation.
   every_n_minutes: 10  # The same, by the clock.
   # 3 keeps the best and the last two checkpoints, and 2 the best and the last. With 1 a finished run keeps only the
-  # best, and with 0 only `model/`.
-  keep: 3
+  # best, and with 0 only `model/`. `auto` is 3 until the run has finished, and then 2.
+  keep: auto
 
 baseline:
   linear: auto  # Also score a TF-IDF linear model. `auto` does so for small tables.

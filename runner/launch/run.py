@@ -239,7 +239,8 @@ def _train_in_folder(
             job.run(folder, composed.config, stop)
             if moved:
                 folder.write_config(composed.config)
-        for surplus in folder.checkpoints[job.experiment.checkpoint.keep :]:  # only now can nothing need them
+        kept = job.experiment.checkpoint.count(finished=True)
+        for surplus in folder.checkpoints[kept:]:  # only now can nothing need them
             remove(surplus)
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
