@@ -41,7 +41,7 @@ def show_run(run: Run) -> None:
         keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
         if keys:
             lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
-    lines += _intervals(results) + _baseline_scores(results) + _classes(RunFolder(run.folder))
+    lines += _intervals(results) + _twins(results) + _baseline_scores(results) + _classes(RunFolder(run.folder))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
         named = {
             "share": f"source/{source}/share",
@@ -84,6 +84,16 @@ def _intervals(results: dict[str, Any]) -> list[str]:
         for name in [name for name in names if name != "loss"] or names
     ]
     return [f"  95% intervals over the test rows: {', '.join(shown)}"] if shown else []
+
+
+def _twins(results: dict[str, Any]) -> list[str]:
+    kinds = {"twins": "have a twin among the training rows", "text_seen": "were seen as text alone by an earlier run"}
+    return [
+        f"  {count:,} of the {results[f'data/{split}_rows']:,} {split} rows {what}."
+        for split in ("val", "test")
+        for kind, what in kinds.items()
+        if (count := results.get(f"data/{split}_{kind}"))
+    ]
 
 
 def _classes(folder: RunFolder) -> list[str]:
