@@ -163,6 +163,14 @@ def test_a_grandchild_knows_the_rows_of_both_ancestors_and_predict_finds_its_tes
     assert evaluate(third.path, tmp_path / "both.csv")["data/seen_rows"] == len(learned)  # it took no step itself
 
 
+def test_a_fork_carries_the_record_of_its_parents_ancestors(first, flips, tmp_path):
+    other = write(tmp_path / "other.csv", coin_flips(60, seed=3))
+    parent = train(tmp_path / "parent", *table(other), *QUIET, "trainer.max_epochs=1", f"init_from={first}")
+    succeed("fork", parent.path, "trainer.max_epochs=2", f"hydra.run.dir={tmp_path / 'fork'}")
+    assert evaluate(tmp_path / "fork", flips)["data/seen_rows"] == 240
+    assert evaluate(tmp_path / "fork", other)["data/seen_rows"] == len(stored_ids(parent.path, "train"))
+
+
 def test_text_that_a_language_model_has_read_is_counted_and_allowed(flips, tmp_path):
     reader = train(tmp_path / "lm", "data=text", f"data.path={flips}", "data.split_seed=7", "model=gru", *QUICK)
     later = opened(*table(flips), f"init_from={reader.path}")
