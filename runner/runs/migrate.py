@@ -216,6 +216,7 @@ _ADDED_KEYS = [
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
     _Added(3, "fork_from", None),
+    _Added(3, "logger.upload_text", False, _todays("training.loggers", "Wandb")),
     _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
     _Added(3, "init_weights", "fitting", when=lambda config: config.get("init_from")),
     _Added(3, "init_weights", "earlier"),
