@@ -69,7 +69,7 @@ CHANGES = {
         trainer.val_check_interval=1 trainer.log_every_n_steps=1 trainer.enable_progress_bar=false
         trainer.detect_anomaly=true trainer.profiler=simple trainer.accelerator=mps trainer.num_nodes=2
         trainer.precision=bf16-mixed trainer.deterministic=true trainer.compile=true
-        checkpoint.keep=2 model.freeze=front loss.label_smoothing=0.3 loss.focal_gamma=2
+        checkpoint.keep=3 model.freeze=front loss.label_smoothing=0.3 loss.focal_gamma=2
         calibrate.temperature=true calibrate.thresholds=true
         optim.follow_max_time=false trainer.strategy=fsdp trainer.fast_dev_run=true trainer.overfit_batches=1""",
     f"{TABLE} trainer.max_epochs=auto data.epoch_rows=1000 trainer.max_steps=2": "trainer.auto_steps=9999",
