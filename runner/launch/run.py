@@ -232,7 +232,8 @@ def _train_in_folder(
                 folder.write_config(composed.config)
             corpus = job.prepared.corpus
             if corpus.hashes is not None and not record_dir(folder).is_dir():
-                Record(corpus.hashes if job.prepared.epochs else None, corpus.earlier.runs).write(record_dir(folder))
+                has_trained = job.prepared.epochs or composed.config.get("fork_from")
+                Record(corpus.hashes if has_trained else None, corpus.earlier.runs).write(record_dir(folder))
             name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], folder.path, facts["group"])
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)
