@@ -50,6 +50,8 @@ def check_every_job(sweep: Sweep, launch: Launch, gpus_a_job: int = 0) -> Experi
                 refuse_other_run(saved, composed.config, folder)
             launch.data.keep_origin(composed.config, saved["data"].get("origin"))
             launch.commits.update(stored_commits(folder.results()))
+        elif parent := folder.parent_to_fork(composed.config):
+            launch.commits.update(stored_commits(parent.results()))
     # The data comes last, since it is the slow part, and backwards, so that the first job's is the one left open.
     for number, spec in reversed(list(enumerate(specs))):
         with _naming_the_job(sweep, number, spec.composed):
