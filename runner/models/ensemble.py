@@ -53,7 +53,8 @@ class NgramEnsemble(Assembler):
 
     def take_table_sizes(self, weights: Mapping[str, Tensor]) -> None:
         """The linear head has fewer rows the more labels there are, and under init_from keeps those that it had."""
-        head, earlier = self.get_submodule("on_counts.head"), weights.get("on_counts.head.weight")
+        head: Any = self.get_submodule("on_counts.head")
+        earlier = weights.get("on_counts.head.weight")
         same_columns = len({name.split(".")[1] for name in weights if name.startswith("backbones.")}) == head.fields
         if earlier is not None and same_columns:
             head.weight = nn.Parameter(earlier.new_zeros(len(earlier), len(head.bias)), head.weight.requires_grad)

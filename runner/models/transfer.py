@@ -36,11 +36,9 @@ def copy_weights(model: Model, weights: Mapping[str, Tensor], then: Encoding, no
     for name, tensor in own.items():
         if name not in weights or _layer(name) in misfits or (name.startswith("categories.") and not same_categories):
             continue
-        if name not in label_axes:
+        if (axis := label_axes.get(name)) is None:
             tensor.copy_(weights[name])
-        elif now.target.copy_outputs(
-            *(one.movedim(label_axes[name], 0) for one in (tensor, weights[name])), then.target
-        ):
+        elif now.target.copy_outputs(tensor.movedim(axis, 0), weights[name].movedim(axis, 0), then.target):
             new_labels = [label for label in now.target.labels if label not in then.target.labels]
         else:
             continue

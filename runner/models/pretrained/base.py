@@ -119,7 +119,7 @@ class PretrainedModel(Model):
 
     def _from_pretrained(self, config: Any) -> tuple[Any, dict[str, Any]]:
         """Return the checkpoint's network, and what `transformers` says of the weights that it found."""
-        return load_pretrained(  # type: ignore[no-any-return]
+        return load_pretrained(
             self.auto_class,
             self.checkpoint.name,
             config=config,

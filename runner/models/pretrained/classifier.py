@@ -88,7 +88,7 @@ class LabelledModel(PretrainedModel):
             self.new_weights = new_before
         return f"Its head is kept, with the labels matched by {self._matched_by}: {pairs}."
 
-    def _copy_outputs(self, trained: dict[str, Tensor], sizes: Sizes) -> str | None:
+    def _copy_outputs(self, trained: dict[str, nn.Parameter], sizes: Sizes) -> str | None:
         """Copy the trained weight and bias into the output layer, or say why they do not fit."""
         layer, target = self.output_layer, sizes.encoding.target
         as_ours = {place: label for label, place in self._places.items()}
