@@ -222,6 +222,9 @@ def _still_improving(results: dict[str, Any], folder: RunFolder) -> str | None:
     scores = [sign * point[monitor] for point in folder.metrics() if point.get(monitor) is not None]
     if len(scores) < 2 or scores[-1] <= max(scores[:-1]):
         return None
+    losses = [point["val/loss"] for point in folder.metrics() if point.get("val/loss") is not None]
+    if losses and losses[-1] > min(losses):  # it has begun to overfit, so more epochs are no remedy
+        return None
     return f"The model was still improving at its end: its last {monitor} was its best. {_go_on(results, folder)}"
 
 

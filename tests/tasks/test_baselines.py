@@ -142,3 +142,5 @@ def test_what_the_summary_says(tmp_path, changes, said):
     results |= {"baseline/constant/test/rmse": 2.0, "baseline/linear/test/rmse": 1.5}
     (tmp_path / "metrics.jsonl").write_text('{"val/rmse": 2}\n{"val/rmse": 1}\n')
     assert [said in line for line in verdicts(results | changes, RunFolder(tmp_path))] == ([True] if said else [])
+    (tmp_path / "metrics.jsonl").write_text('{"val/rmse": 2, "val/loss": 1}\n{"val/rmse": 1, "val/loss": 2}\n')
+    assert "still improving" not in str(verdicts(results | changes, RunFolder(tmp_path)))
