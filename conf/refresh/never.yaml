@@ -1,4 +1,4 @@
-every_n_epochs: 0  # How often the transforms are applied anew. At 0 they are applied once.
+every_n_epochs: 0  # How often the transforms, and a masked language model's masks, are drawn anew. 0 is once.
 splits: [train]  # The splits that are transformed. `[train,val]` makes the validation scores vary too.
 transforms: []  # Functions that change rows.
 batch_transforms: []  # Functions that change padded batches.

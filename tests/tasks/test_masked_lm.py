@@ -12,6 +12,7 @@ import runner
 from runner.data.held_out import HeldOut
 from runner.tasks.running import run_model
 
+LETTERS = np.array(list("abcdefghijklmnop"))
 ENCODERS = {
     **{family: {} for family in ("bert", "roberta", "deberta", "deberta-v2", "electra")},
     "distilbert": {},
@@ -113,3 +114,17 @@ def test_a_model_that_cannot_fill_masks_is_refused(reviews, tmp_path):
     llama = ["model=pretrained", f"model.name={write_checkpoint(tmp_path, 'llama')}"]
     assert "no masked language model" in refuse(*masked(reviews, *llama), f"hydra.run.dir={tmp_path}/run")
     assert "samples.count cannot apply" in refuse(*masked(reviews, "samples.count=2"), f"hydra.run.dir={tmp_path}/run")
+
+
+def test_a_built_in_model_learns_what_the_context_tells_and_no_more(tmp_path):
+    """A text is 8 words drawn from 2 of 16, or from all 16. The default tokenizer of a table brings n-grams too."""
+    rng, gains = np.random.default_rng(0), []
+    for choices in (2, 16):
+        words = rng.integers(choices, size=(600, 8)) + choices * rng.integers(16 // choices, size=(600, 1))
+        (path := tmp_path / f"{choices}.csv").write_text(
+            "review\n" + "\n".join(" ".join(own) for own in LETTERS[words])
+        )
+        more = ["model=transformer", "model.hidden=16", "optim.lr=0.01", "trainer.max_epochs=6", "data.test_size=0.3"]
+        results = train(tmp_path / str(choices), *masked(path, *more, "refresh.every_n_epochs=1")).results()
+        gains.append(results["baseline/constant/test/loss"] - results["test/loss"])
+    assert gains[0] > 1 and gains[1] < 0.4
