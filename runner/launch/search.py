@@ -22,7 +22,7 @@ from runner.launch.spec import RunSpec
 from runner.runs.atomic import remove, write_text
 from runner.runs.folder import BEST_CONFIG, SEARCH_FILE, RunFolder, read_versioned, to_json
 from runner.runs.migrate import stamped
-from runner.training.settings import Monitor
+from runner.training.settings import Checkpointing, Monitor
 
 if TYPE_CHECKING:
     from runner.analysis.comparison import Comparison
@@ -143,7 +143,7 @@ class Search:
         for trial in scored[going_on:]:
             trial.status = reached[trial.folder]["status"]  # one that stopped early by itself has finished
             folder = self._folder(trial.folder)
-            for surplus in folder.checkpoints[folder.config()["checkpoint"]["keep"] :]:
+            for surplus in folder.checkpoints[Checkpointing(**folder.config()["checkpoint"]).count(finished=True) :]:
                 remove(surplus)
         self._save()
 
