@@ -26,6 +26,7 @@ GROUPS = {
     "trainer": ["default"],
     "logger": ["wandb"],
     "callbacks": [],
+    "search": [],
 }
 NOT_SETTINGS = {"defaults", "_target_", "suggested", "requires", "presets", "hydra"}
 INTRODUCTION = """\

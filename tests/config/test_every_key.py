@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from docs import reference
 from runner.config.compose import compose
 from runner.config.loader import Loader
+from runner.config.search_space import Halving
 from runner.data.background import Workers
 from runner.runs.folder import RunFolder
 
@@ -164,6 +165,7 @@ def test_the_reference_lists_every_key_and_each_has_a_case():
                 keys |= (
                     {f"{section}.{key}" for key in config[section]} if isinstance(config[section], dict) else {section}
                 )
+    documented -= {f"search.{key}" for key in vars(Halving())}  # no run has them; test_search.py shows their effects
     assert {key for key in keys if not key.endswith("_target_")} == documented
     assert documented - OF_A_DATA_SETS_FILE == CASES.keys()
 
