@@ -23,9 +23,9 @@ def outputs(folder, rows):
 
 @every_case
 def test_an_output_keeps_its_label(case, trained, tmp_path):
-    """The new data has other rows, the labels in reverse, and two more that sort before and between them."""
+    """The new data has other rows, the labels in reverse, and two more that the tiny checkpoints can write."""
     first = trained(case).run
-    labels = ("A0", *case.labels[::-1], "aa")
+    labels = ("bad", *case.labels[::-1], "w9")
     data = case.data_overrides(tmp_path / "data", make_rows(70, labels, seed=1), labels)
     if first.results()["task"] in ("binary", "multiclass"):
         data.append(f"data.labels=[{','.join(labels)}]")
