@@ -1,13 +1,21 @@
 """The audit on tickets with planted faults, and the two keys that act on what it finds."""
 
 import csv
+import os
 import random
 import string
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.model_selection import cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import NearestCentroid
+from sklearn.pipeline import make_union
 from support import prepare, read_csv, refuse, succeed
 
 from runner.data.corpus import ID, Columns
@@ -147,17 +155,33 @@ def test_rows_are_twins_only_if_all_their_inputs_are_alike():
     assert find_twins(rows, columns).clusters().tolist() == [0, 0, 1, 2]
 
 
+def out_of_fold_probabilities(texts, labels):
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    characters = TfidfVectorizer(ngram_range=(2, 4), analyzer="char_wb", sublinear_tf=True)
+    features, model = make_union(words, characters).fit_transform(texts), LogisticRegression(C=10, solver="liblinear", dual=True)
+    return cross_val_predict(OneVsRestClassifier(model), features, labels, cv=5, method="predict_proba")
+
+
 @pytest.mark.slow
-def test_random_errors_in_real_questions_are_found(real_data, tmp_path):
-    rng = random.Random(0)
+@pytest.mark.parametrize("errors", ["random", "similar"])
+def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(errors, real_data, tmp_path):
+    """8% of the labels become any other class, or one of the three whose mean TF-IDF vectors are nearest.
+
+    Self-confidence, by which cleanlab ranks, is the out-of-fold probability of the given label.
+    """
+    rng = random.Random(int(os.environ.get("DRAW", 0)))
     rows = rng.sample(read_csv(real_data / "banking77" / "train.csv"), 3000)
-    classes, wrong = sorted({row["category"] for row in rows}), np.arange(3000) < 240
-    labels = [row["category"] for row in rows]
-    labels[:240] = [rng.choice([other for other in classes if other != label]) for label in labels[:240]]
-    noisy = [{"text": row["text"], "label": label} for row, label in zip(rows, labels, strict=True)]
-    settings = write(tmp_path / "noisy.csv", noisy)
-    issues, _ = audit(tmp_path, *settings, "data.val_size=0", "data.test_size=0", "--all")
+    texts, wrong = [row["text"] for row in rows], np.arange(3000) < 240
+    classes, labels = np.unique([row["category"] for row in rows], return_inverse=True)
+    means = NearestCentroid().fit(TfidfVectorizer().fit_transform(texts), labels).centroids_
+    others = np.argsort(-cosine_similarity(means))[:, 1 : 4 if errors == "similar" else None]
+    labels[wrong] = [rng.choice(others[label]) for label in labels[wrong]]
+    noisy = [{"text": text, "label": label} for text, label in zip(texts, classes[labels], strict=True)]
+    issues, _ = audit(tmp_path, *write(tmp_path / "noisy.csv", noisy), "data.val_size=0", "data.test_size=0", "--all")
     by_row = {int(issue["id"]): float(issue["score"]) for issue in issues if issue["issue"] == "label"}
     scores = np.array([by_row[row] for row in range(3000)])
-    assert average_precision_score(wrong, scores) > 0.95
-    assert wrong[scores >= 0.5].mean() >= 0.8 and (scores[wrong] >= 0.5).mean() >= 0.8
+    self_confidence = out_of_fold_probabilities(texts, labels)[np.arange(3000), labels]
+    ours, theirs = (average_precision_score(wrong, doubts) for doubts in (scores, -self_confidence))
+    precision, recall = wrong[scores >= 0.5].mean(), (scores[wrong] >= 0.5).mean()
+    print(f"{errors}: average precision {ours:.3f} against {theirs:.3f}; precision {precision:.2f}, recall {recall:.2f}")
+    assert ours >= theirs and (errors == "similar" or min(precision, recall) >= 0.8)
