@@ -1,6 +1,5 @@
 """How likely each label is to be wrong, judged by linear models that did not train on its row."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 DOUBTFUL = 0.5  # from this score on, a label is more likely wrong than right
-_FOLDS = 5
+_FEW_ITEMS = 10_000  # up to which 10 folds are worth their time; more items take 5
 _NOISE = (0.02, 0.4)  # the share of wrong labels is fitted in this range; at 0 no row would rank above another
 _MOST_CELLS_FITTED = 500_000  # of logits, to which the noise is fitted
 
@@ -38,67 +37,80 @@ def doubt_labels(choices: Choices, clusters: np.ndarray, training_rows: int) -> 
 
     The rows of a cluster share a fold, or a wrong label's copy would vouch for it.
     """
-    folds = (np.random.default_rng(0).permutation(clusters.max() + 1) % _FOLDS)[clusters][choices.rows]
+    folds = _folds(choices, clusters[choices.rows])
     doubts, others = np.zeros(choices.answers.shape), choices.answers.copy()
     for question, given in enumerate(choices.answers.T):
         known = given >= 0
         fitted = known & (choices.rows < training_rows)
         if len(np.unique(given[fitted])) < 2:
             continue
-        trusted = fitted
-        for _ in range(2):  # the second round does not learn from what the first found wrong
-            logits = _out_of_fold(choices, given, trusted, folds)
-            doubts[:, question] = known * _chance_of_noise(logits, given, fitted)
-            trusted = fitted & (doubts[:, question] < DOUBTFUL)
+        evidence = _out_of_fold(choices, given, fitted, folds)
+        chances, logits = _chance_of_noise(evidence, given, fitted)
         logits[np.arange(len(given)), given] = -np.inf
-        others[:, question] = logits.argmax(axis=1)
+        doubts[:, question], others[:, question] = known * chances, logits.argmax(axis=1)
     scores = np.zeros(len(clusters))
     np.maximum.at(scores, choices.rows, doubts.max(axis=1))
     suggested = np.where(doubts >= DOUBTFUL, others, choices.answers)
     return Doubts(scores, choices.spell(choices.answers), choices.spell(suggested))
 
 
-def _out_of_fold(choices: Choices, given: np.ndarray, trusted: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Return the margins [items, classes] of support vector machines. A class that a fold lacks has a margin of -1."""
-    from sklearn.svm import LinearSVC  # scikit-learn takes a second to import
+def _folds(choices: Choices, clusters: np.ndarray) -> np.ndarray:
+    """Deal the clusters out class by class, so that every fold has its share of each."""
+    _, first, cluster_of_item = np.unique(clusters, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(0).random(len(first)), choices.answers[first, 0]))
+    return (np.argsort(order) % (10 if len(clusters) <= _FEW_ITEMS else 5))[cluster_of_item]
 
-    margins = np.full((len(given), choices.classes), -1.0)
+
+def _out_of_fold(choices: Choices, given: np.ndarray, fitted: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Return [items, classes, 2]: each class's log odds, and the log of the item's likeness to its mean item.
+
+    The odds tell similar classes apart. The likeness tells an unlikely class from an absurd one.
+    """
+    from sklearn.preprocessing import normalize  # scikit-learn takes a second to import
+
+    from runner.tasks.tfidf import linear_outputs
+
+    evidence, flags = (
+        np.zeros((len(given), choices.classes, 2), np.float32),
+        given[:, None] == np.arange(choices.classes),
+    )
     for fold in np.unique(folds):
-        train, judged = trusted & (folds != fold), folds == fold
-        if len(classes := np.unique(given[train])) < 2:
+        train, judged = fitted & (folds != fold), folds == fold
+        if not train.any():
             continue
-        with warnings.catch_warnings(action="ignore"):  # they advise on settings that a user cannot reach
-            model = LinearSVC(C=0.3, tol=0.1, dual=True, random_state=0).fit(choices.features[train], given[train])
-        own = model.decision_function(choices.features[judged])
-        margins[np.ix_(judged, classes)] = np.stack([-own, own], axis=1) if own.ndim == 1 else own
-    return margins
+        seen, unseen, is_pair = choices.features[train], choices.features[judged], choices.classes == 2
+        odds = linear_outputs(seen, unseen, flags[train, int(is_pair) :], True, seen.shape[1] > seen.shape[0])
+        evidence[judged, :, 0] = np.hstack([-odds, odds]) / 2 if is_pair else odds
+        means = normalize((seen.T @ flags[train].astype(np.float32)).T)
+        evidence[judged, :, 1] = np.log(normalize(unseen) @ means.T + 0.01)
+    return evidence
 
 
-def _chance_of_noise(margins: np.ndarray, given: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Take each label for a draw from the model or for noise, and return the chance that it is wrong.
+def _chance_of_noise(evidence: np.ndarray, given: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take each label for a draw from the model or for noise. Return the chance that it is wrong, and the logits.
 
-    The margins' scale, the weight of the classes' shares, the share of noise and how far noise favours common classes
+    The weights of the evidence and of the classes' shares, the share of noise and how far noise favours common classes
     are fitted by maximum likelihood.
     """
     from scipy.optimize import minimize
     from scipy.special import softmax
 
-    counts = np.bincount(given[fitted], minlength=margins.shape[1]) + 1
+    counts = np.bincount(given[fitted], minlength=evidence.shape[1]) + 1
     shares = counts / counts.sum()
 
-    def right_and_wrong(parameters: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scale, prior, noise, by_share = parameters
-        own = softmax(scale * margins[items] + prior * np.log(shares), axis=1)[np.arange(len(items)), given[items]]
-        drawn = noise * (by_share * shares[given[items]] + (1 - by_share) / len(shares))
-        return own * (1 - noise + drawn), (1 - own) * drawn
+    def weigh(parameters: np.ndarray, evidence: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        odds, likeness, prior, noise, by_share = parameters
+        logits = evidence @ [odds, likeness] + prior * np.log(shares)
+        own = softmax(logits, axis=1)[np.arange(len(given)), given]
+        drawn = noise * (by_share * shares[given] + (1 - by_share) / len(shares))
+        return own * (1 - noise) + drawn, (1 - own) * drawn, logits
 
-    items = np.flatnonzero(fitted)
-    items = items[:: 1 + margins[fitted].size // _MOST_CELLS_FITTED]
+    items = np.flatnonzero(fitted)[:: 1 + int(fitted.sum()) * len(shares) // _MOST_CELLS_FITTED]
+    sample = evidence[items].astype(float), given[items]
     best = minimize(
-        lambda parameters: -np.log(np.add(*right_and_wrong(parameters, items))).mean(),
-        x0=[5.0, 0.0, 0.1, 0.5],
-        bounds=[(0.01, 50), (-1, 1), _NOISE, (0, 1)],
+        lambda parameters: -np.log(weigh(parameters, *sample)[0]).mean(),
+        x0=[1.0, 1.0, 0.0, 0.1, 0.5],
+        bounds=[(0.01, 20), (0, 20), (-1, 1), _NOISE, (0, 1)],
     )
-    right, wrong = right_and_wrong(best.x, np.arange(len(given)))
-    chance: np.ndarray = wrong / (right + wrong)
-    return chance
+    likelihood, wrong, logits = weigh(best.x, evidence, given)
+    return wrong / likelihood, logits

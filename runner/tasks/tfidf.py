@@ -28,30 +28,35 @@ _Block = tuple[Any, Any]  # some features of the training rows, and the same of 
 def fit_and_predict(
     train: pa.Table, held_out: pa.Table, columns: Columns, targets: np.ndarray, are_flags: bool
 ) -> np.ndarray:
-    """Fit a model for each column of `targets` [training rows, outputs], which has NaN where a value is not known.
+    """Return `linear_outputs` for the held-out rows."""
+    return linear_outputs(*features_of(train, held_out, columns), targets, are_flags, is_wide=bool(columns.text))
 
-    Return [held-out rows, outputs]: log odds for flags, and otherwise values on the scale of `targets`.
+
+def linear_outputs(seen: Any, unseen: Any, targets: np.ndarray, are_flags: bool, is_wide: bool) -> np.ndarray:
+    """Fit a model for each column of `targets` [seen rows, outputs], which has NaN where a value is not known.
+
+    Return [unseen rows, outputs]: log odds for flags, and otherwise values on the scale of `targets`.
     """
+    outputs = []
     with warnings.catch_warnings(action="ignore"):  # they advise on settings that a user cannot reach
-        seen, unseen = features_of(train, held_out, columns)
-        outputs = []
         for values in targets.T:
             known = ~np.isnan(values)
             features, values = seen if known.all() else seen[known], values[known]
             if not are_flags:
                 outputs.append(Ridge().fit(features, values).predict(unseen))
             elif len(np.unique(values >= 0.5)) == 1:
-                outputs.append(np.full(len(held_out), np.log(len(values) + 1) * (1 if values[0] >= 0.5 else -1)))
+                outputs.append(np.full(unseen.shape[0], np.log(len(values) + 1) * (1 if values[0] >= 0.5 else -1)))
             else:
                 # With more features than rows, the dual problem takes a fraction of the time.
-                model = LogisticRegression(C=10, solver="liblinear", dual=bool(columns.text), tol=0.01, random_state=0)
+                model = LogisticRegression(C=10, solver="liblinear", dual=is_wide, tol=0.01, random_state=0)
                 outputs.append(model.fit(features, values >= 0.5).decision_function(unseen))
     return np.stack(outputs, axis=1)
 
 
 def features_of(train: pa.Table, held_out: pa.Table, columns: Columns) -> tuple[Any, Any]:
     """Return a sparse matrix for each table. The vocabularies and scales are those of `train`."""
-    blocks = [*_text_features(train, held_out, columns), *_other_features(train, held_out, columns)]
+    with warnings.catch_warnings(action="ignore"):
+        blocks = [*_text_features(train, held_out, columns), *_other_features(train, held_out, columns)]
     blocks = blocks or [(np.ones((len(train), 1)), np.ones((len(held_out), 1)))]
     seen, unseen = (sparse.hstack(list(map(sparse.csr_matrix, side)), "csr") for side in zip(*blocks, strict=True))
     return seen, unseen

@@ -1,7 +1,6 @@
 """The audit on tickets with planted faults, and the two keys that act on what it finds."""
 
 import csv
-import os
 import random
 import string
 
@@ -158,7 +157,10 @@ def test_rows_are_twins_only_if_all_their_inputs_are_alike():
 def out_of_fold_probabilities(texts, labels):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     characters = TfidfVectorizer(ngram_range=(2, 4), analyzer="char_wb", sublinear_tf=True)
-    features, model = make_union(words, characters).fit_transform(texts), LogisticRegression(C=10, solver="liblinear", dual=True)
+    features, model = (
+        make_union(words, characters).fit_transform(texts),
+        LogisticRegression(C=10, solver="liblinear", dual=True),
+    )
     return cross_val_predict(OneVsRestClassifier(model), features, labels, cv=5, method="predict_proba")
 
 
@@ -169,7 +171,7 @@ def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(error
 
     Self-confidence, by which cleanlab ranks, is the out-of-fold probability of the given label.
     """
-    rng = random.Random(int(os.environ.get("DRAW", 0)))
+    rng = random.Random(0)
     rows = rng.sample(read_csv(real_data / "banking77" / "train.csv"), 3000)
     texts, wrong = [row["text"] for row in rows], np.arange(3000) < 240
     classes, labels = np.unique([row["category"] for row in rows], return_inverse=True)
@@ -183,5 +185,7 @@ def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(error
     self_confidence = out_of_fold_probabilities(texts, labels)[np.arange(3000), labels]
     ours, theirs = (average_precision_score(wrong, doubts) for doubts in (scores, -self_confidence))
     precision, recall = wrong[scores >= 0.5].mean(), (scores[wrong] >= 0.5).mean()
-    print(f"{errors}: average precision {ours:.3f} against {theirs:.3f}; precision {precision:.2f}, recall {recall:.2f}")
+    print(
+        f"{errors}: average precision {ours:.3f} against {theirs:.3f}; precision {precision:.2f}, recall {recall:.2f}"
+    )
     assert ours >= theirs and (errors == "similar" or min(precision, recall) >= 0.8)

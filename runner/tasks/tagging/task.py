@@ -146,7 +146,7 @@ class Tagging(Task):
         labels, tags = np.unique(np.array(list(chain.from_iterable(truth)), dtype=object), return_inverse=True)
         lengths = [len(own) for own in truth]
         words = chain.from_iterable(map(_word_features, rows[self.target.text].to_pylist()))
-        features = FeatureHasher(2**18, input_type="string").transform(words)
+        features = FeatureHasher(2**17, input_type="string", alternate_sign=False).transform(words)
 
         def spell(answers: np.ndarray) -> list[str]:
             return [" ".join(own) for own in np.split(labels[answers[:, 0]], np.cumsum(lengths)[:-1])]
