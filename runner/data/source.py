@@ -25,7 +25,8 @@ from runner.data.files.columns import with_column
 from runner.data.files.locate.listing import check_url
 from runner.data.files.locate.split_names import PATH_KEYS, FilesBySplit
 from runner.data.files.request import Unit
-from runner.data.rows.cells import Cells, all_left_out, is_blank, spelled_alike, tidy_names
+from runner.data.files.strings import tidy_names
+from runner.data.rows.cells import Cells, all_left_out, is_blank, spelled_alike
 from runner.data.rows.exclude import Exclusions
 from runner.data.rows.file_cells import open_reader, read_files
 from runner.data.rows.location import Location

@@ -2,10 +2,12 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from tokenizers import Regex, pre_tokenizers
 
@@ -57,6 +59,22 @@ def word_lists(column: pa.ChunkedArray) -> pa.LargeListArray:
     if column.type == LISTS:
         return column.combine_chunks()
     return pa.array([words_and_offsets(cell)[1] for cell in column.to_pylist()], LISTS)
+
+
+def split_sentence(word_starts: np.ndarray, room: int) -> list[slice]:
+    """Cut a sentence's tokens into pieces of about equal length, so that no last word is left without context.
+
+    A single word that is longer than the `room` keeps its first tokens.
+    """
+    word_ends = np.append(np.flatnonzero(word_starts)[1:], len(word_starts))
+    pieces, start = [], 0
+    while left := len(word_starts) - start:
+        share = math.ceil(left / math.ceil(left / room))
+        first, even, last = word_ends.searchsorted([start, start + share - 1, start + room], "right")
+        end = word_ends[max(first, min(even, last - 1))]
+        pieces.append(slice(start, min(end, start + room)))
+        start = end
+    return pieces
 
 
 def is_span_tag(tag: str) -> bool:

@@ -111,13 +111,7 @@ class Request:
 
     def _of_test_rows(self, predictor: "Predictor", data: dict[str, Any], saved: SavedModel) -> OutputRows:
         """Predict the data's own test rows, under its own names for the id and the target, as Kaggle wants them."""
-        cache_dir = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
-        config = saved.config | {"data": data, "cache_dir": cache_dir}
-        if not self.trust_code:
-            refuse_foreign_code(config, ("data",))
-        config["data"] = data | {key: None for key in data if key == "exclude"}  # it changes no held-out row
-        earlier = record_at_start(config, RunFolder(saved.folder.resolve().parent))
-        source, columns = build_source(config, earlier=earlier), predictor.task.encoding.columns
+        source, columns = own_source(saved, data, self.trust_code), predictor.task.encoding.columns
         with tempfile.TemporaryDirectory() as scratch:
             if test_file := self._reading.test_file(source, columns, self._with_id(data), Path(scratch)):
                 chunks, id_name = test_file
@@ -147,6 +141,17 @@ class Request:
         settings = saved.config["samples"] | {"seed": 0} | self.decoding
         with load_predictor(saved, self.trust_code, self.device) as predictor:
             return predictor.sample(count, settings["temperature"], settings["max_length"], settings["seed"])
+
+
+def own_source(saved: SavedModel, data: dict[str, Any], trust_code: bool) -> Any:
+    """Return the source that gives the model's held-out rows, with this `data` section."""
+    cache_dir = compose([]).config["cache_dir"]  # this user's, and not the one that the model names
+    config = saved.config | {"data": data, "cache_dir": cache_dir}
+    if not trust_code:
+        refuse_foreign_code(config, ("data",))
+    config["data"] = data | {key: None for key in data if key == "exclude"}  # it changes no held-out row
+    earlier = record_at_start(config, RunFolder(saved.folder.resolve().parent))
+    return build_source(config, earlier=earlier)
 
 
 def _output_rows(

@@ -152,7 +152,8 @@ class WordTagger(Assembler):
         starts = field.extras[WORD_STARTS] | (tokens.mask & ~field.mask)  # unmasked padding counts as words
         word_of_token = (starts.cumsum(1) - 1).clamp(min=0)[..., None]
         word_counts = starts.sum(1, keepdim=True)
-        height, width = len(starts), max(int(word_counts.max()), 1)
+        # A trace would keep the number of its example, so an export has a place for each token.
+        height, width = starts.shape if torch.jit.is_tracing() else (len(starts), max(int(word_counts.max()), 1))
 
         def sum_by_word(values: Tensor) -> Tensor:
             sums = values.new_zeros(height, width, values.shape[2])

@@ -344,6 +344,19 @@ class Task(ABC):
         """Build the calibration into a network that is to be exported, and name the keys whose effect is left out."""
         return []
 
+    def export_settings(self) -> dict[str, Any]:
+        """Return what the predict.py of an ONNX export has to know, if a row's answer is more than its numbers."""
+        require(
+            not self.per_step and not self.always_writes,
+            f"A {self.kind} model cannot be exported as ONNX, which is for classifiers, regressors, taggers and "
+            "embeddings. A pretrained one exports without --format.",
+        )
+        return {}
+
+    def traced_predict(self, logits: Any, batch: Batch) -> Any:
+        """End an ONNX graph. `predict` will do, if it is torch's operations followed by `.numpy()`."""
+        return self.predict(logits, batch)
+
     # Using a trained model.
 
     def decisions(self) -> Decisions | None:

@@ -18,6 +18,7 @@ from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.scratch import slices
 from runner.data.tokenizers.base import Tokenizer
+from runner.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,13 @@ class Field(ABC):
     def export_example(self) -> ExportExample | None:
         """Return what to check an export on, if its users have to give it this field's input in a special way."""
         return None
+
+    def export_settings(self) -> dict[str, Any]:
+        """Tell the predict.py of an ONNX export how to `read` this field's cells, as JSON values."""
+        raise UsageError(
+            f"This model cannot be exported as ONNX: an export reads texts, categories and numbers, and "
+            f"{', '.join(self.columns)} is none of these. Its model/ loads with runner.load."
+        )
 
     def state(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

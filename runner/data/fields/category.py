@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from runner.data.batch import Batch
 from runner.data.fields.base import Field, Fitting, chunks, strings_from_python
+from runner.data.files.strings import one_spelling, tidy_names
 from runner.data.items import Items
-from runner.data.rows.cells import tidy_names
 
 
 @dataclass
@@ -28,7 +28,7 @@ class CategoryField(Field):
         for name in columns:
             counts: Counter[str] = Counter()
             for rows in chunks(fitting.corpus.train):
-                found = pc.value_counts(_one_spelling(rows[name]))
+                found = pc.value_counts(one_spelling(rows[name]))
                 counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
             values[name] = sorted(value for value, count in counts.items() if count > 1)
         return cls(columns, values)
@@ -49,18 +49,12 @@ class CategoryField(Field):
     def from_python(self, cells: list[Any]) -> pa.ChunkedArray:
         return tidy_names(strings_from_python(cells))
 
+    def export_settings(self) -> dict[str, Any]:
+        return {"read": "categories", "values": list(self.values.values())}
+
     def _ids(self, rows: pa.Table) -> np.ndarray:
         ids = np.empty((len(rows), len(self.values)), dtype=np.int64)
         for number, (name, known) in enumerate(self.values.items()):
-            places = pc.index_in(_one_spelling(rows[name]), pa.array(known, pa.large_string()))
+            places = pc.index_in(one_spelling(rows[name]), pa.array(known, pa.large_string()))
             ids[:, number] = pc.fill_null(places, -1).to_numpy() + 1
         return ids
-
-
-def _one_spelling(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spell equal values alike: pandas writes True and 1.0, Excel TRUE and 1, and typed values arrive as true and 1."""
-    distinct = pc.unique(values)
-    spelled = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0$", r"\1")
-    is_boolean = pc.match_substring_regex(spelled, "^(True|TRUE|False|FALSE)$")
-    spelled = pc.if_else(is_boolean, pc.utf8_lower(spelled), spelled)
-    return values if spelled.equals(distinct) else pc.take(spelled, pc.index_in(values, distinct))

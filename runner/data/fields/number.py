@@ -45,6 +45,9 @@ class NumberField(Field):
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         return {f"Missing '{name}'": rows[name].null_count for name in self.columns}
 
+    def export_settings(self) -> dict[str, Any]:
+        return {"read": "numbers", "knots": list(self.knots.values())}
+
     def from_python(self, cells: list[Any]) -> pa.Array:
         return pa.array(cells, from_pandas=True).cast(pa.float64())
 

@@ -1,6 +1,6 @@
 """Two columns of text as one sequence, so that a model reads each in the light of the other."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -107,6 +107,9 @@ class PairField(Field):
 
     def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
         return {column: rows[column].to_pylist() for column in self.columns}
+
+    def export_settings(self) -> dict[str, Any]:
+        return {"read": "pair", **asdict(self.template)}
 
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         return count_empty(rows, self.columns[0]) | count_empty(rows, self.columns[1])

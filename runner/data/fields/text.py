@@ -50,6 +50,9 @@ class TextField(Field):
     def describe(self, rows: pa.Table) -> dict[str, list[Any]]:
         return {self.name: rows[self.name].to_pylist()}
 
+    def export_settings(self) -> dict[str, Any]:
+        return {"read": "text", "frame": self.tokenizer.frame()}
+
     def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
         return count_empty(rows, self.name)
 

@@ -53,9 +53,12 @@ class WordsField(TextField):
         if self.needs_space():
             words = pa.array([f" {word}" for word in words.to_pylist()], pa.large_string())
         tokens = tokenize(self.tokenizer, pa.chunked_array([words]), ([], []), None)
-        stand_in = self.tokenizer.pad_id if self.tokenizer.unknown_id is None else self.tokenizer.unknown_id
         starts = np.where(tokens.lengths == 0, len(tokens.values), tokens.starts)
-        return Tokens(np.append(tokens.values, stand_in), starts, np.maximum(tokens.lengths, 1))
+        return Tokens(np.append(tokens.values, self._stand_in), starts, np.maximum(tokens.lengths, 1))
+
+    @property
+    def _stand_in(self) -> int:
+        return self.tokenizer.pad_id if self.tokenizer.unknown_id is None else self.tokenizer.unknown_id
 
     def needs_space(self) -> bool:
         """Tell whether the space before a word is a part of its tokens, as in RoBERTa, and is not added for us."""
@@ -82,6 +85,10 @@ class WordsField(TextField):
         is_sequence = list | tuple | np.ndarray
         texts = [as_text([as_text(word) for word in cell] if isinstance(cell, is_sequence) else cell) for cell in cells]
         return pa.array(texts, pa.large_string())
+
+    def export_settings(self) -> dict[str, Any]:
+        space = " " if self.needs_space() else ""
+        return super().export_settings() | {"read": "words", "space": space, "stand_in": self._stand_in}
 
     def prepare_export(self, tokenizer: Any) -> None:
         """Have a space put before the first word, as in training. Only GPT-2's kind of tokenizer can be told to."""

@@ -63,3 +63,17 @@ def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray
     else:
         strings = column.cast(text)
     return strings.fill_null("") if strings.null_count else strings
+
+
+def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Make labels and categories that look the same equal: no spaces around them, one spelling of each accent."""
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(cells), "NFC")
+
+
+def one_spelling(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spell equal values alike: pandas writes True and 1.0, Excel TRUE and 1, and typed values arrive as true and 1."""
+    distinct = pc.unique(values)
+    spelled = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0$", r"\1")
+    is_boolean = pc.match_substring_regex(spelled, "^(True|TRUE|False|FALSE)$")
+    spelled = pc.if_else(is_boolean, pc.utf8_lower(spelled), spelled)
+    return values if spelled.equals(distinct) else pc.take(spelled, pc.index_in(values, distinct))

@@ -17,6 +17,7 @@ from runner.data.corpus import ID
 from runner.data.files import TableReader, as_strings
 from runner.data.files.columns import with_column
 from runner.data.files.numbers import looks_numeric
+from runner.data.files.strings import tidy_names
 from runner.data.scratch import Scratch, slices
 from runner.errors import UsageError
 
@@ -195,8 +196,3 @@ def in_label_order(labels: Sequence[str] | set[str]) -> list[str]:
         return sorted(sorted(labels), key=float)
     except ValueError:
         return sorted(labels)
-
-
-def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Make labels and categories that look the same equal: no spaces around them, one spelling of each accent."""
-    return pc.utf8_normalize(pc.utf8_trim_whitespace(cells), "NFC")

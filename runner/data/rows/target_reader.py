@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from runner.console import notice
 from runner.data.files import as_strings
-from runner.data.rows.cells import Cells, is_numeric, tidy_names
+from runner.data.files.strings import tidy_names
+from runner.data.rows.cells import Cells, is_numeric
 from runner.data.scratch import slices
 from runner.data.split import TEST, TRAIN, VAL
 from runner.errors import UsageError, require

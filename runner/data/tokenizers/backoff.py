@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ class Backoff(Vocabulary):
     ngrams: Count | None = None  # the size of their vocabulary; None: there is none, and they are hashed
 
     joiner: ClassVar[str] = ""
+    exported_cut = ("spaced_words",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,7 +68,13 @@ class Backoff(Vocabulary):
         return pa.table({"token": encoded.dictionary, "count": sums}).filter(sums > 0)
 
     def ids_of(self, tokens: pa.Array, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return super().ids_of(*spelled_out(tokens, lengths, self._tokens))
+        return super().ids_of(*spelled_out(tokens, lengths, self._knows))
+
+    def _knows(self, tokens: pa.Array) -> np.ndarray:
+        return pc.is_in(tokens, self._tokens).to_numpy(zero_copy_only=False)
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        return super().export(folder) | {"spells_out": True}
 
     def spellings(self) -> list[str]:
         """Return the text of each id. Special tokens are a space."""

@@ -23,7 +23,7 @@ from runner.data.cache import checksums
 from runner.data.items import steps_within
 from runner.data.scratch import Scratch
 from runner.data.tokenizers import case, cutting, ngrams, word_cache
-from runner.errors import require
+from runner.errors import UsageError, require
 
 T = TypeVar("T")
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -78,6 +78,13 @@ class Tokenizer(ABC):
     def frame(self) -> tuple[list[int], list[int]]:
         """Return the special tokens that go before and after a text which is classified."""
         return [], []
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        """Write the files from which the predict.py of an ONNX export tokenizes, and return its settings."""
+        raise UsageError(
+            f"This model cannot be exported as ONNX: its tokenizer, {type(self).__name__}, would not run there. "
+            "Train with tokenizer=backoff, word, char, smiles, bpe or pretrained."
+        )
 
     def close(self) -> None:  # noqa: B027
         """Stop what was started for encoding."""

@@ -3,6 +3,8 @@
 This file imports nothing of runner's, so that an export can copy it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,10 +40,12 @@ def parts_of(words: pa.Array) -> Cut:
     return _end_to_end(pc.split_pattern(pc.replace_substring_regex(words, f" ?.{{1,{_PART}}}", rf"\0{_MARK}"), _MARK))
 
 
-def spelled_out(tokens: pa.Array, lengths: np.ndarray, vocabulary: pa.Array) -> Cut:
+def spelled_out(tokens: pa.Array, lengths: np.ndarray, are_known: Callable[[pa.Array], np.ndarray]) -> Cut:
     """Cut each word that the vocabulary lacks into parts, and each such part into characters."""
     for cut_finer in (parts_of, characters_of):
-        unknown = ~pc.is_in(tokens, vocabulary).to_numpy(zero_copy_only=False)
+        unknown = ~are_known(tokens)
+        if not unknown.any():
+            break
         finer, finer_lengths = cut_finer(tokens.filter(unknown))
         widths = np.ones(len(tokens), np.int64)
         widths[unknown] = finer_lengths

@@ -124,6 +124,10 @@ class BytePairs(Tokenizer):
     def save(self, folder: Path) -> None:
         self._backend.save(str(folder / "tokenizer.json"))
 
+    def export(self, folder: Path) -> dict[str, Any]:
+        self.save(folder)
+        return {"first_id": len(SPECIAL_TOKENS)}
+
     def load(self, folder: Path) -> None:
         self._use(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")))
 
@@ -191,6 +195,10 @@ class Pretrained(Tokenizer):
 
     def save(self, folder: Path) -> None:
         self._loaded.save_pretrained(folder)
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        self._backend.save(str(folder / "tokenizer.json"))
+        return {"first_id": 0}
 
     def load(self, folder: Path) -> None:
         self._use(load_pretrained("AutoTokenizer", str(folder)))

@@ -22,6 +22,8 @@ from runner.data.tokenizers.word_cache import Memo, Pieces, every_space
 from runner.errors import import_extra, require
 
 _CASE_FILE = "case.json"  # what lowercase=auto came to
+_SIGN = r"[^\pL\pN\pM_\s]"
+_ATOM = r"\[[^\]]*\]|Br|Cl|%\d\d|\S"
 
 
 @dataclass(kw_only=True)
@@ -32,6 +34,7 @@ class Vocabulary(Tokenizer):
     compose_accents: bool = False
 
     joiner: ClassVar[str] = " "
+    exported_cut: ClassVar[tuple[str, ...]] = ()  # the function of cutting.py that `cut` is, and its first arguments
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,6 +118,13 @@ class Vocabulary(Tokenizer):
         if self.lowercase == "auto":
             (folder / _CASE_FILE).write_text(json.dumps({"lowercase": self._lowercases}))
 
+    def export(self, folder: Path) -> dict[str, Any]:
+        if not self.exported_cut:
+            return super().export(folder)
+        self.save(folder)
+        rules = {"cut": self.exported_cut, "lowercase": self._lowercases, "compose_accents": self.compose_accents}
+        return rules | {"first_id": len(SPECIAL_TOKENS), "unknown_id": self.unknown_id}
+
     def load(self, folder: Path) -> None:
         words = json.loads((folder / "vocabulary.json").read_text())
         self._tokens = pa.array(words[len(SPECIAL_TOKENS) :], pa.large_string())
@@ -126,8 +136,10 @@ class Vocabulary(Tokenizer):
 class Words(Vocabulary):
     """Runs of letters and digits, in any script. Every other sign is a token by itself."""
 
+    exported_cut = ("cut_around", _SIGN)
+
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return cut_around(r"[^\pL\pN\pM_\s]", texts)
+        return cut_around(_SIGN, texts)
 
     def safe_cuts(self) -> np.ndarray | None:
         return every_space() if type(self).cut is Words.cut else None  # a subclass's rule may span words
@@ -137,16 +149,18 @@ class Words(Vocabulary):
 class Atoms(Vocabulary):
     """SMILES: a bracketed atom, Br, Cl and a two-digit ring number are one token each."""
 
+    exported_cut = ("cut_around", _ATOM)
     joiner: ClassVar[str] = ""
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return cut_around(r"\[[^\]]*\]|Br|Cl|%\d\d|\S", texts)
+        return cut_around(_ATOM, texts)
 
 
 @dataclass(kw_only=True)
 class Characters(Vocabulary):
     """Unicode code points, white space among them."""
 
+    exported_cut = ("characters_of",)
     joiner: ClassVar[str] = ""
 
     def cut(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:

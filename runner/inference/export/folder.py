@@ -14,6 +14,7 @@ _MANIFEST = "runner_export.json"
 
 def check_free(folder: Path) -> None:
     """Refuse a folder unless it is new, empty, or an earlier export as it was written."""
+    require(folder != Path.cwd(), "--out is the folder that you run from. Name a new folder in it.")
     for path in (folder, *folder.parents):
         require(path.is_dir() or not path.exists(), f"--out: {path} is a file. Name a new folder.")
     try:
@@ -43,4 +44,5 @@ def drafted(folder: Path) -> Iterator[Path]:
 
 def _files(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    paths = (path for path in paths if not path.match("__pycache__/*.pyc"))  # left by running a predict.py
     return sorted({path.relative_to(folder).as_posix() for path in paths} - {_MANIFEST})

@@ -40,6 +40,11 @@ class Regression(RowTask):
     def predict(self, logits: Tensor, batch: Batch) -> np.ndarray:
         return self.target.in_original_units(logits.cpu().double().numpy())
 
+    def traced_predict(self, logits: Tensor, batch: Batch) -> Tensor:
+        scale, mean = torch.tensor([self.target.scale, self.target.mean], dtype=torch.float64)
+        values = logits.double() * scale + mean
+        return values.clamp(min=0).exp() - 1 if self.target.log else values
+
     def row_metrics(self, scored: Scored, rows: pa.Table) -> dict[str, RowMetric]:
         """Errors are pooled over the known cells. A correlation is the mean over the target columns."""
         truth, predicted = self.target.truth(rows), scored.predictions

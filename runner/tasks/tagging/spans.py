@@ -1,11 +1,11 @@
 """Tags that mark spans of words, such as B-PER and I-PER, and the entities that they stand for."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.data.words import OUTSIDE
+from runner.data.words import OUTSIDE, words_and_offsets
 from runner.data.words import are_spans as are_spans
 from runner.data.words import is_span_tag as is_span_tag
 
@@ -36,6 +36,16 @@ def find_entities(tags: Sequence[str]) -> list[Entity]:
             entities.append(Entity(kind, place, place + 1))
         is_open = letter not in _CLOSING
     return entities
+
+
+def tagged_answer(cell: str | list[str], tags: list[str], probabilities: np.ndarray, spans: bool) -> list[Any]:
+    """Return a sentence's words, tags and character offsets, and its entities if the tags mark `spans`."""
+    text, words, offsets = words_and_offsets(cell)
+    entities = []
+    for kind, first, last in find_entities(tags) if spans else ():
+        start, end, score = offsets[first][0], offsets[last - 1][1], float(probabilities[first:last].mean())
+        entities.append({"type": kind, "text": text[start:end], "start": start, "end": end, "score": score})
+    return [words, tags, list(map(list, offsets)), *([entities] if spans else [])]
 
 
 def scheme_of(labels: Sequence[str]) -> list[str]:

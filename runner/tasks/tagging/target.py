@@ -1,6 +1,5 @@
 """The target of tagging: a tag at the first token of each word."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from runner.data.padding import Padding
 from runner.data.rows.cells import Cells
 from runner.data.rows.target_reader import TargetKeys, Targets
 from runner.data.targets import StepTarget
-from runner.data.words import LISTS, OUTSIDE, are_spans, parse_word_list, word_lists
+from runner.data.words import LISTS, OUTSIDE, are_spans, parse_word_list, split_sentence, word_lists
 from runner.errors import UsageError, require
 from runner.tasks.tagging.spans import RULES, in_scheme, scheme_of
 
@@ -193,18 +192,7 @@ def _trained_tags(fitting: Fitting, own: list[str]) -> list[str]:
 
 
 def _split(steps: np.ndarray, tokens: Tokens, limit: int) -> list[np.ndarray]:
-    """Cut one sentence's steps into pieces of about equal length, so that no last word is left without context.
-
-    A single word that is over the limit keeps its first tokens.
-    """
+    """Cut one sentence's steps into pieces, each with the special tokens."""
     before, inner, after = np.split(steps, [tokens.frame[0], len(steps) - tokens.frame[1]])
-    room = limit - len(before) - len(after)
-    word_ends = np.append(np.flatnonzero(tokens.extras[WORD_STARTS][inner])[1:], len(inner))
-    pieces, start = [], 0
-    while left := len(inner) - start:
-        share = math.ceil(left / math.ceil(left / room))
-        first, even, last = word_ends.searchsorted([start, start + share - 1, start + room], "right")
-        end = word_ends[max(first, min(even, last - 1))]
-        pieces.append(np.concatenate([before, inner[start : min(end, start + room)], after]))
-        start = end
-    return pieces
+    parts = split_sentence(tokens.extras[WORD_STARTS][inner], limit - len(before) - len(after))
+    return [np.concatenate([before, inner[part], after]) for part in parts]
