@@ -7,14 +7,14 @@ from benchmarks.clock import now
 from runner.__main__ import main
 
 
-def _command(*arguments: object) -> None:
+def command(*arguments: object) -> None:
     if code := main(list(map(str, arguments))):
         raise RuntimeError(f"The command ended with code {code}.")
 
 
 def write_model(repeat: int, overrides: list[str], run: Path, export: Path) -> dict[str, float]:
-    _command(*overrides, f"hydra.run.dir={run}")
-    _command("export", run, "--out", export)
+    command(*overrides, f"hydra.run.dir={run}")
+    command("export", run, "--out", export)
     return {}
 
 
@@ -22,5 +22,5 @@ def predict(repeat: int, run: Path, file: Path, out: Path, device: str) -> dict[
     runner.load(run).predict(["A first call imports the model's code."])
     out.unlink(missing_ok=True)
     started = now()
-    _command("predict", run, file, "--out", out, "--device", device)
+    command("predict", run, file, "--out", out, "--device", device)
     return {"seconds": now() - started}

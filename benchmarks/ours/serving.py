@@ -4,9 +4,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from runner.inference.load import SavedModel, load_predictor
 from benchmarks.clock import own_time
 from benchmarks.ours.predicting import command
+from runner.inference.load import SavedModel, load_predictor
 
 _WARM_UP = 5  # rows
 

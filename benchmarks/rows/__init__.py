@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.report import Result
-from benchmarks.rows import launching, pretrained, scale, searching, text, training
+from benchmarks.rows import launching, pretrained, scale, searching, serving, text, training
 from benchmarks.sitting import Sitting
 
 ROWS: dict[str, Callable[[Sitting], Result]] = {
@@ -19,6 +19,7 @@ ROWS: dict[str, Callable[[Sitting], Result]] = {
     "finetuning": pretrained.finetuning,
     "memory": pretrained.memory,
     "predict": pretrained.predicting,
+    "onnx": serving.onnx,
     "smiles": training.redrawn_smiles,
     "large": scale.with_words,
     "huge": scale.tenfold,

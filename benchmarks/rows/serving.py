@@ -21,7 +21,11 @@ _MODELS = {
     "MiniLM": f"model=pretrained model.name={MINILM} data.limit=1000 data.val_size=0.15 data.test_size=0.02",
 }
 # By export: its model, its flags, and how many times as fast it has to be.
-_EXPORTS = {"default-onnx": ("default", [], 2), "MiniLM-onnx": ("MiniLM", [], 2), "MiniLM-int8": ("MiniLM", ["--int8"], 4)}
+_EXPORTS = {
+    "default-onnx": ("default", [], 2),
+    "MiniLM-onnx": ("MiniLM", [], 2),
+    "MiniLM-int8": ("MiniLM", ["--int8"], 4),
+}
 
 
 def _cold_start(text: str, *arguments: object) -> float:
@@ -51,6 +55,8 @@ def onnx(sitting: Sitting) -> Result:
         lines.append(Line(f"one row, {name}", "`runner.load`", ours, theirs, ratios, "x", must))
         start = _cold_start(texts[0], scratch / name / "predict.py")
         ours, theirs = f"{number(start)} s", f"{number(starts[model])} s"
-        lines.append(Line(f"cold start, {name}", "`runner.load`", ours, theirs, [start / starts[model]], "of theirs", 0.2))
+        lines.append(
+            Line(f"cold start, {name}", "`runner.load`", ours, theirs, [start / starts[model]], "of theirs", 0.2)
+        )
     note = f"{len(texts)} Banking77 queries, one at a time on one thread. Each cold start is measured once."
     return Result(lines, note, samples)
