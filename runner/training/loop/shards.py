@@ -35,7 +35,7 @@ def write_shards(stored: dict[str, Any], folder: Path, ranks: Ranks, write_file:
 
     rest = _map_tensors(stored, set_aside)
     with _raising_the_cause():
-        dcp.save(shards, storage_writer=dcp.FileSystemWriter(folder))  # type: ignore[attr-defined]
+        dcp.save(shards, storage_writer=dcp.FileSystemWriter(folder))
     ranks.from_first(lambda: write_file(rest, folder / _REST))
     checksums = _checksums(folder, ranks)
     if ranks.first:
@@ -66,7 +66,7 @@ def read_shards(folder: Path, model: nn.Module, ranks: Ranks) -> dict[str, Any] 
     stored: dict[str, Any] = _map_tensors(rest, make_room)
     with warnings.catch_warnings(), _raising_the_cause():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")  # each rank reads alone on purpose
-        dcp.load(shards, storage_reader=dcp.FileSystemReader(folder), no_dist=True)  # type: ignore[attr-defined]
+        dcp.load(shards, storage_reader=dcp.FileSystemReader(folder), no_dist=True)
     return stored
 
 
@@ -91,5 +91,5 @@ def _raising_the_cause() -> Iterator[None]:
     """torch wraps an error, such as a full disk, in one that `except Exception` does not catch."""
     try:
         yield
-    except dcp.CheckpointException as error:  # type: ignore[attr-defined]
+    except dcp.CheckpointException as error:
         raise next(iter(error.failures.values()))[0] from None
