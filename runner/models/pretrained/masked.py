@@ -45,7 +45,7 @@ class MaskedModel(PretrainedModel):
     def _run(self, inputs: dict[str, Any], target: Padded | None) -> Tensor:
         """Return each step's logits, or its loss if there is a target."""
         if target is None:
-            return self.network(**inputs).logits  # type: ignore[no-any-return]
+            return self.network(**inputs).logits
         return step_losses(self.network, inputs, target, self.in_chunks)
 
     def _packed_inputs(self, field: Padded, segments: Tensor) -> dict[str, Any]:

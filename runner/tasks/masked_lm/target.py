@@ -27,7 +27,7 @@ class MaskedTokenField(NextTokenField):
     """A text's masks follow from its tokens and `Items.seed`, and so from neither its batch nor its place."""
 
     draws: ClassVar[str] = "masks"
-    takes_sections = ()
+    takes_sections = ()  # type: ignore[assignment]
 
     def attach(self, tokenizer: Tokenizer) -> None:
         super().attach(tokenizer)
