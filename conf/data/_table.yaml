@@ -19,7 +19,7 @@ categorical: null  # Input columns of categories. Values seen once or never in t
 numeric: null  # Input columns of numbers. The model gets each value's rank, and whether it is missing.
 extra: null  # Columns that only your transforms read.
 id: null  # The column that identifies rows in predictions. By default it is `id`, or else the row's number.
-group: null  # Rows with the same value in this column stay in one split.
+group: null  # Rows with the same value in this column stay in one split. `near_duplicates` groups rows with nearly the same text.
 row_weight: null  # A column that multiplies each row's training loss.
 drop_blank: false  # Leave out the rows whose text is blank.
 exact_spelling: false  # Tell `3.0` from `3` and `True` from `true` in groups and categories, for the split and the digest.

@@ -125,6 +125,7 @@ CHANGES = {
         model.language=en model.task=translate""",
     WANDB: """logger.project=a logger.entity=a logger.group=a logger.tags=[a] logger.mode=online logger.dir=a
         logger.save_model=true logger.upload_text=true logger.connect_timeout_s=5 logger.upload_timeout_s=5""",
+    f"{TABLE} data.val_size=0.3": "calibrate.precision=0.5",
     f"{TABLE} name=fork": "fork_from=../no_run",
     f"{TABLE} logger=csv": "logger.save_dir=a",
 }
