@@ -19,14 +19,13 @@ from runner.data.encoding import Encoding
 from runner.data.fields.target import IGNORED
 from runner.data.fields.words import WORD_STARTS
 from runner.data.held_out import HeldOut
-from runner.data.words import words_and_offsets
 from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import BaselineScorer, Findings, Metrics, Scored, Task, checked
 from runner.tasks.baselines import log_shares_of_steps
 from runner.tasks.class_counts import ClassCounts
 from runner.tasks.label_noise import Choices
-from runner.tasks.tagging.spans import Decoder, find_entities
+from runner.tasks.tagging.spans import Decoder, find_entities, tagged_answer
 
 Sentences = Sequence[Sequence[str]]  # the tags of each sentence
 
@@ -97,6 +96,12 @@ class Tagging(Task):
         for item, (tags, starts) in enumerate(zip(best, word_starts, strict=True)):
             predictions[item] = tags[starts]
         return predictions
+
+    def traced_predict(self, logits: Tensor, batch: Batch) -> Tensor:
+        return logits.log_softmax(-1)
+
+    def export_settings(self) -> dict[str, Any]:
+        return {"tagging": {"labels": self.target.labels, "rules": self.target.rules}}
 
     def join(self, parts: Sequence[Scored]) -> Scored:
         return Scored.joined(parts, merge=self._merge)
@@ -172,18 +177,8 @@ class Tagging(Task):
 
     def answer_table(self, scored: Scored, rows: pa.Table) -> tuple[list[str], list[list[Any]]]:
         """Give each row's words, tags and character offsets, and its entities if the tags mark spans."""
-        answers = []
-        cells = rows[self.target.text].to_pylist()
-        for cell, tags, chosen in zip(cells, self.tags(scored), scored.predictions, strict=True):
-            text, words, offsets = words_and_offsets(cell)
-            answer: list[Any] = [words, tags, list(map(list, offsets))]
-            if self.spans:
-                answer.append([])
-                for kind, first, last in find_entities(tags):
-                    start, end = offsets[first][0], offsets[last - 1][1]
-                    entity = {"type": kind, "text": text[start:end], "start": start, "end": end}
-                    answer[-1].append(entity | {"score": float(chosen.probability[first:last].mean())})
-            answers.append(answer)
+        sentences = zip(rows[self.target.text].to_pylist(), self.tags(scored), scored.predictions, strict=True)
+        answers = [tagged_answer(cell, tags, chosen.probability, self.spans) for cell, tags, chosen in sentences]
         return ["words", "tags", "offsets", *(["entities"] if self.spans else [])], answers
 
 
