@@ -24,7 +24,6 @@ data:
     batch_size: ${when:model.cell,lstm,128,64}
     auto_steps: ${when:model.cell,lstm,300,null}
     hidden: ${when:model.cell,lstm,32,64}
-    # A file of word vectors has to fit the usual width.
-    embedding: ${when:model.vectors,null,${when:model.cell,lstm,32,64},128}
+    embedding: ${when:model.vectors,null,64,128}  # A file of word vectors has to fit the usual width.
     dropout: 0.3
     monitor: val/loss  # The mean AUC depends too much on the dozen threats among the validation rows.

@@ -222,10 +222,20 @@ def _still_improving(results: dict[str, Any], folder: RunFolder) -> str | None:
     scores = [sign * point[monitor] for point in folder.metrics() if point.get(monitor) is not None]
     if len(scores) < 2 or scores[-1] <= max(scores[:-1]):
         return None
-    losses = [point["val/loss"] for point in folder.metrics() if point.get("val/loss") is not None]
-    if losses and losses[-1] > min(losses):  # it has begun to overfit, so more epochs are no remedy
+    if _overfits(folder.metrics()):
         return None
     return f"The model was still improving at its end: its last {monitor} was its best. {_go_on(results, folder)}"
+
+
+def _overfits(points: list[dict[str, Any]]) -> bool:
+    """Tell whether more epochs are no remedy. A rate that falls to 0 brings a last gain even to such a run."""
+    checks = [place for place, point in enumerate(points) if point.get("val/loss") is not None]
+    if len(checks) < 2:
+        return False
+    last = points[checks[-1]]["val/loss"]
+    trained = [point["train/loss"] for point in points[checks[-2] + 1 :] if point.get("train/loss") is not None]
+    has_risen = last > min(points[place]["val/loss"] for place in checks)
+    return has_risen or (bool(trained) and sum(trained) / len(trained) < 0.75 * last)
 
 
 def _go_on(results: dict[str, Any], folder: RunFolder) -> str:

@@ -142,5 +142,7 @@ def test_what_the_summary_says(tmp_path, changes, said):
     results |= {"baseline/constant/test/rmse": 2.0, "baseline/linear/test/rmse": 1.5}
     (tmp_path / "metrics.jsonl").write_text('{"val/rmse": 2}\n{"val/rmse": 1}\n')
     assert [said in line for line in verdicts(results | changes, RunFolder(tmp_path))] == ([True] if said else [])
-    (tmp_path / "metrics.jsonl").write_text('{"val/rmse": 2, "val/loss": 1}\n{"val/rmse": 1, "val/loss": 2}\n')
-    assert "still improving" not in str(verdicts(results | changes, RunFolder(tmp_path)))
+    for val, trained, advises in ((2, 1.9, True), (4, 3.9, False), (2, 1, False)):  # the last two overfit
+        last = f'{{"val/rmse": 1, "val/loss": {val}, "train/loss": {trained}}}'
+        (tmp_path / "metrics.jsonl").write_text(f'{{"val/rmse": 2, "val/loss": 3}}\n{last}\n')
+        assert ("still improving" in str(verdicts(results | {"best/step": 9}, RunFolder(tmp_path)))) == advises
