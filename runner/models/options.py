@@ -267,12 +267,16 @@ def _pretrained_for_task(
     from runner.models.pretrained.encoder import Encoder
     from runner.models.pretrained.encoder_decoder import TextToText, Whisper
     from runner.models.pretrained.masked import MaskedModel
+    from runner.models.pretrained.sentences import SentenceEncoder
     from runner.models.pretrained.wav2vec import Wav2Vec
 
     if "decoder" in sizes.of_fields:
         return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
     if sizes.features:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
+    if "recipe" in sizes.of_fields:
+        _refuse("a pretrained embedding model", head_hidden=head_hidden)
+        return SentenceEncoder(sizes, checkpoint, pooling)
     if sizes.causal or sizes.of_fields.get("fills_masks"):
         require(
             pooling is None and head_hidden is None,

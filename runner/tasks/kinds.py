@@ -12,6 +12,7 @@ from runner.tasks.answers.prompted import AnswerField
 from runner.tasks.answers.target import Seq2SeqField
 from runner.tasks.classification.target import ClassField, FlagsField
 from runner.tasks.ctc.target import TranscriptField
+from runner.tasks.embedding.target import MatchField
 from runner.tasks.infer import InferredTarget
 from runner.tasks.language_model.target import NextTokenField
 from runner.tasks.masked_lm.target import MaskedTokenField
@@ -35,6 +36,7 @@ KINDS = {
     "chat": Kind("runner.tasks.answers.task.Chat", AnswerField),
     "ctc": Kind("runner.tasks.ctc.task.Ctc", TranscriptField),
     "tagging": Kind("runner.tasks.tagging.task.Tagging", TagsField),
+    "embedding": Kind("runner.tasks.embedding.task.Embedding", MatchField),
 }
 
 _REFUSALS_OF_SECTIONS = {

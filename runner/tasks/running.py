@@ -52,7 +52,7 @@ def run_model(
     # Such a model has no use for the target but to work out the losses itself, and then it gives no logits.
     given = replace(batch, target=None) if task.model_may_score and (needs_logits or task.needs_logits) else batch
     with in_precision(model, device, precision):
-        output = model(given)
+        output = task.target.run(model, given)
     logits, members, extra_loss = output if isinstance(output, ModelOutput) else ModelOutput(output)
     with autocast(device, FLOAT32):
         shaped, *of_members = (task.shaped(each, batch) for each in (logits, *members))

@@ -1,7 +1,8 @@
 """The field that a task names. It encodes what is to be learned, and chooses the input fields that go with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
@@ -93,6 +94,10 @@ class TargetField(Field, TargetReader):
         own = {"labels": labels, "label_mask": batch.known_cells, "row_weights": batch.row_weights}
         return super().named_tensors(batch) | {name: tensor for name, tensor in own.items() if tensor is not None}
 
+    def run(self, model: Callable[[Batch], Any], batch: Batch) -> Any:
+        """Call the model for `run_model`. A target that the model has to read as an input calls it again."""
+        return model(batch)
+
     def report_skipped(self, skipped: Skipped) -> None:
         """Tell the user of rows that were left out of a loss or a score."""
         if skipped.names:
@@ -161,6 +166,13 @@ class TargetField(Field, TargetReader):
     def is_one_cell(self, given: Mapping[str, Any]) -> bool:
         """Tell whether a dict that was passed to `.predict` is the value of the one input, and not a row of columns."""
         return False
+
+    def inputs_for_matches(self) -> list[Field] | None:
+        """Return the input fields for `embed(matches=True)`, if a match is read otherwise than a query."""
+        return None
+
+    def write_export(self, folder: Path, model: Any, max_length: int) -> None:
+        """Add the files that another library needs beside those of `transformers`."""
 
     def chat_template(self) -> str | None:
         return None

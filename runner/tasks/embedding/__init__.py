@@ -1,0 +1,1 @@
+"""Text embeddings, learned from queries and their matches. See docs/embeddings.md."""
