@@ -21,7 +21,7 @@ from benchmarks.sitting import Sitting
 from runner.data.background import cores
 from runner.runs.atomic import write_text
 
-_FOLDERS = ("toxic", "smiles", "c4", "wikitext2", "listings", "gsm8k", "banking77", "snips")
+_FOLDERS = ("toxic", "smiles", "c4", "wikitext2", "listings", "gsm8k", "banking77", "snips", "key_points")
 
 
 def read_flags() -> argparse.Namespace:

@@ -16,6 +16,7 @@ ROWS: dict[str, Callable[[Sitting], Result]] = {
     "batches": text.batches,
     "encoder": pretrained.encoder,
     "answers": pretrained.answers,
+    "pairs": pretrained.pairs,
     "finetuning": pretrained.finetuning,
     "memory": pretrained.memory,
     "predict": pretrained.predicting,

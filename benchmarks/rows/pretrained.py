@@ -96,6 +96,22 @@ def answers(sitting: Sitting) -> Result:
     return Result(lines, note + _precision(sitting), samples)
 
 
+def pairs(sitting: Sitting) -> Result:
+    folder, (size, steps) = sitting.data / "key_points", sitting.size((64, 30), (4, 1), short=(64, 6))
+    ours = ["data=pairs", f"data.path={folder}", "data.text=argument", "data.target=key_point"]
+    ours += [*_pretrained(sitting, MINILM), f"padding.batch_size={size}", *["data.limit=16"] * sitting.quick]
+    theirs = {"file": folder / "train.csv", "name": MINILM, "device": sitting.device, "batch_size": size}
+    samples = sitting.in_turn(
+        {
+            "ours": Call("ours.training:train", {"overrides": ours, "steps": steps}),
+            "tuned": Call("peers.sentence_script:train", {**theirs, "steps": steps, "bf16": sitting.bf16}),
+        }
+    )
+    work, against = "fine-tuning MiniLM on pairs", "the trainer of `sentence-transformers`, tuned"
+    note = f"{steps} steps of {size} random pairs. Only the queries' tokens are counted.{_precision(sitting)}"
+    return Result([speedup(work, against, samples["ours"], samples["tuned"], 1.1, None, _RATE)], note, samples)
+
+
 def _web(sitting: Sitting, size: int, length: int) -> list[str]:
     return [
         *("data=web_mix", f"data.sources.c4.path={sitting.data / 'c4' / 'c4_en_sample.jsonl'}"),

@@ -26,6 +26,7 @@ ID = "_id"  # string: the row's name in predictions.csv and in messages
 SOURCE = "_source"  # string: the source that a mixture's row came from; scores are given for each
 SECONDS = "_seconds"  # float64, beside an audio column: the clip's duration before any augmentation
 WEIGHT = "_weight"  # float64, with data.row_weight: what the row's training loss is multiplied by
+NEGATIVES = "_negatives"  # list of strings, under data=pairs: texts that do not match the row's query
 ROW = "_row"  # int64, while transforms run: the place in its window of the row that an item came from
 
 Origin = Literal["path", "hub", "sample", "python"]

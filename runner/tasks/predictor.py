@@ -1,5 +1,6 @@
 """A trained model with all that it needs to answer: what `runner.load` gives, and a transform's `model`."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -77,9 +78,16 @@ class Predictor:
         self.tell_of_cuts()
         return answers
 
-    def embed(self, inputs: Iterable[Any]) -> np.ndarray:
-        """Return a vector for each input, as [inputs, width]. It takes the same kinds of inputs as `predict`."""
+    def embed(self, inputs: Iterable[Any], matches: bool = False) -> np.ndarray:
+        """Return a vector for each input, as [inputs, width]. It takes the same kinds of inputs as `predict`.
+
+        With `matches`, the texts are those to be found, for which a checkpoint may have a prompt of their own.
+        """
         require(self.task.gives_vectors, f"A {self.task.kind} model gives no vectors. Use predict.")
+        if matches and (fields := self.task.target.inputs_for_matches()):
+            task = copy.copy(self.task)
+            task.encoding = replace(task.encoding, inputs=fields)
+            return replace(self, task=task).embed(inputs)
         rows = self._table(_listed(inputs, self.task.encoding.columns.inputs))
         vectors = [self.score(part).predictions for part in self.parts(rows)]
         return np.concatenate(vectors) if vectors else np.zeros((0, self.task.num_outputs), np.float32)

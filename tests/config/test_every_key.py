@@ -138,6 +138,7 @@ SHOWN_ELSEWHERE = {
     "data.hash_files": "test_source::test_an_edit_past_the_survey_changes_the_digest_unless_files_are_not_hashed",
     "data.shuffle_gb": "test_seen_rows::test_a_sorted_stream_is_sampled_and_shuffled_as_a_whole",
     "data.window_scale": "test_streams_shared::test_windows_keep_their_size_for_ordinary_steps_and_where_it_is_set",
+    "data.negative": "test_embedding::test_the_loss_is_against_the_distinct_texts_that_are_wrong_for_the_query",
     "data.max_unusable": "test_speech_data::test_bad_clips_are_counted_and_named_and_too_many_stop_the_run",
     "optim.follow_max_time": "test_release_1_data::test_a_pretrained_model_keeps_its_rates_whatever_the_clock_says",
     "trainer.accelerator": "test_devices::test_a_gpu_is_taken_with_no_flag_and_bf16_where_it_is_fast",

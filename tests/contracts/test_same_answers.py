@@ -45,6 +45,8 @@ def test_a_model_gives_the_same_answers_in_its_run_reloaded_resumed_and_exported
     columns, scope["ours"] = model.task.encoding.columns, model
     for row, in_run in zip(rows.to_pylist(), read_csv(run.predictions_file), strict=True):
         theirs = EXPORTED[run.results()["task"]](scope, [row[name] for name in columns.inputs])
+        if run.results()["task"] == "embedding":
+            in_run = dict(enumerate(json.loads(in_run["prediction"])))
         ours = {key: in_run[key] if isinstance(value, str) else float(in_run[key]) for key, value in theirs.items()}
         assert theirs and theirs == pytest.approx(ours, abs=1e-4)
 
@@ -110,6 +112,7 @@ EXPORTED = {
     "tagging": tagged,
     "language_model": scored,
     "masked_lm": filled,
+    "embedding": lambda scope, cells: dict(enumerate(scope["model"].encode(*cells).tolist())),
     "seq2seq": written,
     "chat": answered,
     "ctc": transcribed,

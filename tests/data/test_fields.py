@@ -58,6 +58,7 @@ def examples(reviews, tmp_path_factory):
         "regression": [*table(reviews, "price"), *COLUMNS, "data.target_scale=log"],
         "language_model": [*table(reviews, "null"), "data.task=language_model", "padding.max_length=8"],
         "masked_lm": [*table(reviews, "null"), "data.task=masked_lm", "padding.max_length=8"],
+        "embedding": [*table(reviews, "title"), "data.task=embedding"],
         "ctc": audio(folder / "clips.tsv"),
         "tagging": ["data=tagging", f"data.path={write_conll(folder / 'trips.conll')}", "padding.max_length=5"],
         "seq2seq": ["data=seq2seq", *pairs],

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from runner.data.cache import digest_texts
+from runner.data.corpus import NEGATIVES
 from runner.data.files import Wanted
 from runner.data.files.strings import as_text, parsed, without_surrogates
 from runner.data.parsers.table import Table
 from runner.data.rows.cells import Cells
 from runner.data.rows.parsed import Parsed
 from runner.data.scratch import slices
-from runner.data.source import ColumnNames, listed
+from runner.data.source import ColumnNames
 from runner.data.split import as_plain_text
 from runner.errors import require
 
-NEGATIVES = "_negatives"  # a column of lists of texts, which is there without data.negative too, for transforms to fill
 TEXT_LISTS = pa.large_list(pa.large_string())
 
 
@@ -30,6 +30,7 @@ class Pairs(Table):
         return super().wanted((*keys, "negative") if trains else keys)
 
     def parse(self, cells: Cells) -> Parsed:
+        """Add the column NEGATIVES. It is there without data.negative too, for transforms to fill."""
         result, names = super().parse(cells), cells.names("data.negative")
         for name in names:
             require(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.data.corpus import ID, SOURCE, Corpus
+from runner.data.corpus import ID, NEGATIVES, SOURCE, Corpus
 from runner.data.files import as_strings
 from runner.data.files.columns import with_column
 from runner.data.scratch import slices
@@ -50,7 +50,7 @@ def _find_own_types(corpus: Corpus) -> dict[str, pa.DataType]:
 def text_types(corpus: Corpus) -> dict[str, pa.DataType]:
     """Find the lists and objects under data.extra, which a transform without `typed` gets as JSON text."""
     nested = (field.name for field in corpus.train.schema if pa.types.is_nested(field.type))
-    return {name: pa.large_string() for name in nested if name not in corpus.columns.used}
+    return {name: pa.large_string() for name in nested if name not in (*corpus.columns.used, NEGATIVES)}
 
 
 def with_types(rows: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:

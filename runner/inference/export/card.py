@@ -20,9 +20,11 @@ _PIPELINES = {
     "AutoModelForTokenClassification": "token-classification",
     "AutoModelForCausalLM": "text-generation",
     "AutoModelForMaskedLM": "fill-mask",
+    "AutoModel": "sentence-similarity",
     "AutoModelForCTC": "automatic-speech-recognition",
     "AutoModelForSpeechSeq2Seq": "automatic-speech-recognition",
 }
+_LIBRARIES = {"AutoModel": "sentence-transformers"}
 _FOLDERS = re.compile(r"""(?<![^='",:\[ ])(\w+:|~)?/[^='",]*/""")
 _DATA_KEYS = ("name", "hub", "subset", "revision", "text", "pair", "audio", "target")
 _SETTINGS = ("seed", "model.", "optim.", "loss.", "padding.", "trainer.max_", "trainer.precision", "trainer.accumulate")
@@ -36,7 +38,7 @@ def model_card(saved: SavedModel, model: Any, encoding: Encoding, adapter: bool)
     is_local = Path(name).is_absolute() or Path(name).is_dir()
     base = Path(name).name if is_local else name
     header = {
-        "library_name": "peft" if adapter else "transformers",
+        "library_name": "peft" if adapter else _LIBRARIES.get(model.auto_class, "transformers"),
         "base_model": None if is_local else name,
         "pipeline_tag": _PIPELINES.get(model.auto_class),
     }
@@ -98,6 +100,8 @@ def _usage(model: Any, adapter: bool) -> str:
             f"{decoding if model.network.can_generate() else ''}"
             "model = PeftModel.from_pretrained(base, folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
+    if auto in _LIBRARIES:
+        return "from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer(folder)"
     if auto not in _PIPELINES:
         return (
             f"from transformers import {auto}, AutoTokenizer\n\n"

@@ -78,4 +78,4 @@ def _from_example(predictor: Predictor, example: ExportExample) -> Check:
 
 def _from_tensors(trained: Any, sizes: Sizes) -> Check:
     inputs = example_inputs(trained, sizes)
-    return Check(trained(**inputs).logits.double().numpy(), lambda network, _: network(**inputs).logits)
+    return Check(trained(**inputs)[0].double().numpy(), lambda network, _: network(**inputs)[0])

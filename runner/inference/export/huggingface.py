@@ -18,6 +18,7 @@ from runner.inference.load import SavedModel
 from runner.models.precision import FLOAT32
 from runner.models.pretrained.base import PretrainedModel, generation_config
 from runner.models.pretrained.classifier import Classifier
+from runner.models.pretrained.sentences import SentenceEncoder
 from runner.models.sizes import Sizes
 from runner.tasks.predictor import Predictor
 
@@ -50,6 +51,7 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool, ine
             network = model.network.get_base_model() if adapter else model.network
             network.generation_config = generation_config(network.generation_config, task.search())
         _write_preprocessing(predictor, sizes, draft)
+        task.target.write_export(draft, model, int(predictor.padding.limits[0]))
         if adapter:
             _write_adapter(model, draft)
         else:
@@ -92,7 +94,7 @@ def _exportable(predictor: Predictor, adapter: bool) -> PretrainedModel:
 def _truncates(predictor: Predictor) -> bool:
     """Taggers and language models split a long text, so the limit that they were trained with is not theirs."""
     model: Any = predictor.model
-    takes_one_piece = isinstance(model, Classifier) or model.network.config.is_encoder_decoder
+    takes_one_piece = isinstance(model, Classifier | SentenceEncoder) or model.network.config.is_encoder_decoder
     return bool(takes_one_piece and predictor.padding.truncates and predictor.padding.limits[0] < NO_LIMIT)
 
 
@@ -142,6 +144,9 @@ def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:
     if isinstance(model, Classifier):
         tokenizer.padding_side = model.padding_side
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.network.config.get_text_config().pad_token_id)
+    if isinstance(model, SentenceEncoder):
+        tokenizer.padding_side = "right"
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(predictor.task.encoding.tokenizer.pad_id)
     for field in predictor.task.encoding.inputs:
         field.prepare_export(tokenizer)
     if _truncates(predictor):

@@ -110,7 +110,7 @@ class Inputs:
         return ids if len(ids) <= kept else ids[:from_head] + ids[len(ids) - kept + from_head :]
 
     def _text(self, field: dict[str, Any], cell: Any) -> Iterator[Arrays]:
-        (before, after), (ids,) = field["frame"], self.tokenize([_as_text(cell)])
+        (before, after), (ids,) = field["frame"], self.tokenize([field.get("prompt", "") + _as_text(cell)])
         yield self.sequence(
             field["name"], self._shortened(before + ids + after, field["limit"], len(before), len(after))
         )

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.data.corpus import Columns
-from runner.data.parsers.pairs import NEGATIVES, TEXT_LISTS
+from runner.data.corpus import NEGATIVES, Columns
+from runner.data.parsers.pairs import TEXT_LISTS
 from runner.errors import Count, require
 
 _CELLS_AT_ONCE = 4_000_000  # queries times matches

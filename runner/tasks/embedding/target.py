@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from runner.data.batch import Batch, Padded
 from runner.data.cache import Cache
+from runner.data.corpus import NEGATIVES
 from runner.data.fields.base import Field, Fitting
 from runner.data.fields.target import TargetField
 from runner.data.fields.text import TextField, tokenize
 from runner.data.items import Items, Layout, Ragged, Target, Tokens, steps_within
 from runner.data.padding import Padding
-from runner.data.parsers.pairs import NEGATIVES, TEXT_LISTS, texts_in
+from runner.data.parsers.pairs import TEXT_LISTS, texts_in
 from runner.data.rows.cells import Cells, is_blank
 from runner.data.rows.target_reader import TargetKeys, Targets
 from runner.data.split import as_plain_text, hash_rows
@@ -29,7 +30,7 @@ _BUILT_IN_WIDTH = 128
 
 @dataclass
 class PromptedText(TextField):
-    """A text as a checkpoint wants it. If its pooling leaves out the prompt, the extra `in_prompt` marks those steps."""
+    """A text as a checkpoint wants it. If its pooling leaves out the prompt, the extra `in_prompt` marks its steps."""
 
     prompt: str = ""
     lowercase: bool = False
@@ -47,6 +48,14 @@ class PromptedText(TextField):
         prompt, nothing = (pa.scalar(text, pa.large_string()) for text in (self.prompt, ""))
         texts = pc.binary_join_element_wise(prompt, texts.cast(pa.large_string()), nothing)
         return pc.utf8_lower(texts) if self.lowercase else texts
+
+    def export_settings(self) -> dict[str, Any]:
+        require(
+            self.pools_prompt and not self.lowercase,
+            "This model cannot be exported to ONNX: its checkpoint sets do_lower_case, or leaves its prompt out of the "
+            "pooling. Export it without --format.",
+        )
+        return super().export_settings() | {"prompt": self.prompt}
 
     def check_padding(self, padding: Padding) -> None:
         super().check_padding(padding)
