@@ -1,14 +1,17 @@
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from pages import check_tutorial, repeat_some_rows, steps
 from support import TESTS, slow_but
 
 from runner.runs.folder import RunFolder
@@ -26,10 +29,8 @@ def needed_by(requirements, found):
     return found
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """A new environment with the built wheel and only what it requires. Those are links, which spares a download."""
-    home = tmp_path_factory.mktemp("installed")
+def install(home, extras=()):
+    """Make an environment with the built wheel and only what it requires. Those are links, which spares a download."""
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=TESTS.parent, check=True
     )
@@ -39,20 +40,38 @@ def installed(tmp_path_factory):
     subprocess.run(pip, check=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": home / "env"}))
     (own,) = metadata.distributions(path=[str(packages)])
-    for distribution in needed_by([(each, ()) for each in own.requires], {}).values():
+    for distribution in needed_by([(each, extras) for each in own.requires], {}).values():
         for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             if not (packages / top).exists():
                 (packages / top).symlink_to(distribution.locate_file(top))
     (home / "work").mkdir()
 
-    def launch(*arguments):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
-            "HF_HUB_OFFLINE": "1"
-        }
-        command = [python, "-m", "runner", *arguments]
-        return subprocess.run(command, cwd=home / "work", env=environment, capture_output=True, text=True, timeout=400)
+    def execute(*command):
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        environment |= {"HF_HUB_OFFLINE": "1", "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.run(command, cwd=home / "work", env=environment, capture_output=True, text=True, timeout=600)
 
-    return home / "work", launch
+    return home / "work", execute
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    work, execute = install(tmp_path_factory.mktemp("installed"))
+    return work, partial(execute, "python", "-m", "runner")
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_from_the_wheel_as_it_is_written(tmp_path, reviews):
+    work, execute = install(tmp_path, extras=("search", "onnx"))
+    assert execute("python", "-c", "import runner; print(runner.__file__)").stdout.startswith(str(tmp_path / "env"))
+    repeat_some_rows(shutil.copy(reviews, work / "reviews.csv"))
+    (work / "new.csv").write_text("review\ngood value\nbad fit\n")
+    printed = []
+    for _, command in steps(TESTS.parent / "docs" / "tutorial.md", work):
+        outcome = execute("sh", "-c", command)
+        assert outcome.returncode == 0, f"{command}\n{outcome.stderr}"
+        printed.append(outcome.stdout)
+    check_tutorial(work, printed)
 
 
 @pytest.mark.slow

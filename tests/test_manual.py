@@ -1,17 +1,20 @@
 """The manual's commands, run as they are written.
 
-A block that starts with `# file: NAME` is saved, a `python` block is run, and so are the `python -m runner` lines of an
-`sh` block. Commands that need a download or a GPU stand in `console` blocks.
+A block that starts with `# file: NAME` is saved, a `python` block is run, and so are the lines of an `sh` block.
+Commands that need a download or a GPU stand in `console` blocks.
 """
 
 import re
 import shlex
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+from pages import check_tutorial, repeat_some_rows, steps
 from support import TESTS, read_csv, succeed
 
 import runner
@@ -63,19 +66,18 @@ def follow(reviews, tmp_path, monkeypatch):
     monkeypatch.setattr("runner.training.settings._AUTO_EPOCHS", (2, 2))
     monkeypatch.setattr("runner.training.settings._MOST_EPOCHS_FOR_STEPS", 2)
 
-    def follow(page):
-        commands = 0
-        for language, block in re.findall(r"```(\w*)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-            if name := re.match(r"# file: (\S+)\n", block):
-                (tmp_path / name[1]).parent.mkdir(parents=True, exist_ok=True)
-                (tmp_path / name[1]).write_text(block[name.end() :])
-            elif language == "python":
-                exec(block, {})
-            for line in block.replace("\\\n", " ").splitlines() if language == "sh" else []:
-                if line.startswith("python -m runner"):
-                    succeed(*shlex.split(line, comments=True)[3:])
-                    commands += 1
-        return commands
+    def follow(page, shortened=("", "")):
+        """Return what each command printed. `shortened` is a text in the commands, and a cheaper one in its place."""
+        printed = []
+        for language, step in steps(ROOT / page, tmp_path):
+            if language == "python":
+                exec(step, {})
+            elif step.startswith("python -m runner"):
+                printed.append(succeed(*shlex.split(step.replace(*shortened), comments=True)[3:]).out)
+            else:
+                command = step.replace("python ", f"{shlex.quote(sys.executable)} ")
+                printed.append(subprocess.check_output(command, shell=True, text=True))
+        return printed
 
     yield follow
     for name in [name for name in sys.modules if name.startswith("my_")]:
@@ -94,12 +96,13 @@ OTHERS_WITH_COMMANDS = [page for page in PAGES if page.stem not in CHECKED_CLOSE
     ids=lambda page: page.name,
 )
 def test_the_commands_run(follow, page):
-    assert follow(page) >= 1
+    assert follow(page)
 
 
-def test_from_a_csv_to_predictions(follow):
-    follow("docs/tutorial.md")
-    assert [list(row) for row in read_csv("predictions.csv")] == [["id", "1", "2", "4", "5"]] * 2
+def test_from_a_csv_through_audit_and_search_to_an_onnx_folder(follow):
+    repeat_some_rows(Path("reviews.csv"))
+    few = "search.trials=2 search.cuts=1 search.finalists=1 search.confirm_seeds=2"
+    check_tutorial(Path.cwd(), follow("docs/tutorial.md", shortened=("search.trials=9", few)))
 
 
 @pytest.mark.slow
@@ -167,7 +170,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_config_reference_is_up_to_date(follow):
     assert reference.PAGE.read_text("utf-8") == reference.page(), "Run `make docs`."
-    assert follow("docs/config.md") == 1
+    assert len(follow("docs/config.md")) == 1
 
 
 def test_the_reference_takes_a_keys_comment_and_refuses_a_key_without_one(tmp_path):
