@@ -73,7 +73,9 @@ def audit(composed: Composed, every_row: bool) -> Audit:
     ]
     if doubts:
         listed = (doubts.scores >= DOUBTFUL) | (every_row & (np.arange(len(rows)) < training_rows))
-        issues += [line(row, "label", doubts.scores[row], doubts.suggested[row]) for row in np.flatnonzero(listed)]
+        issues += [
+            line(row, "label", doubts.scores[row], doubts.suggested[row]) for row in np.flatnonzero(listed).tolist()
+        ]
     issues.sort(key=lambda issue: -issue.score)
     return Audit(issues, len(rows), doubts is not None, task.giveaway_columns(corpus.train))
 

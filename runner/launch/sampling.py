@@ -76,7 +76,7 @@ def _distributions(space: Space) -> dict[str, Any]:
     def of(each: Choices | Range) -> Any:
         if isinstance(each, Choices):  # by their places, since Optuna takes no lists as choices
             return kinds.CategoricalDistribution(range(len(each.texts)))
-        kind = kinds.IntDistribution if isinstance(each.low, int) else kinds.FloatDistribution
+        kind: Any = kinds.IntDistribution if isinstance(each.low, int) else kinds.FloatDistribution
         return kind(each.low, each.high, log=each.log, step=each.step)
 
     return {key: of(each) for key, each in space.items()}

@@ -57,7 +57,7 @@ class Search:
         )
         self.file = sweep.folder / SEARCH_FILE
         self.design = {"rungs": self.settings.rungs, "space": {key: each.as_dict() for key, each in plan.space.items()}}
-        stored = read_versioned(self.file) if self.file.is_file() else self.design
+        stored: dict[str, Any] = read_versioned(self.file) if self.file.is_file() else self.design
         require(
             all(stored[key] == value for key, value in self.design.items()),
             f"{sweep.folder} holds a search with other ranges, choices or cuts. Set another hydra.sweep.dir.",

@@ -26,8 +26,9 @@ class NgramEmbedding(nn.Module):
 
     def __init__(self, sizes: Sizes, width: int, scaled: bool = False) -> None:
         super().__init__()
-        self.finder: Any = sizes.encoding.tokenizer.ngram_finder()
-        self.scaled = scaled
+        finder = sizes.encoding.tokenizer.ngram_finder()
+        assert finder is not None
+        self.finder, self.scaled = finder, scaled
         if self.finder.vocabulary is None:  # shared rows, so there have to be more
             rows = min(8 * sizes.encoding.tokenizer.size, 4 * _MOST_WEIGHTS // width)
         else:
@@ -40,7 +41,7 @@ class NgramEmbedding(nn.Module):
         if tokens.derived:
             return tokens
         ids = np.where(tokens.mask.cpu().numpy(), tokens.values.cpu().numpy(), self.finder.pad_id)
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, matrix in self.finder.matrices(ids, len(self.weight), text_rows).items():
             arrays |= bags(name, matrix)
             if torch.is_grad_enabled():  # not the layer's mode, which validation changes under a background thread

@@ -126,9 +126,9 @@ def test_a_missing_label_among_several_is_suggested(tmp_path):
 
 def test_a_wrong_tag_is_suggested(tmp_path):
     rng, lines = random.Random(2), []
-    for number in range(150):
+    for number in range(300):
         lines += [f"{word}\tO" for word in [*words(rng, 4), "to"]]
-        lines += [f"{rng.choice(['Oslo', 'Rome'])}\t{'O' if number % 25 == 0 else 'B-LOC'}", ""]
+        lines += [f"{rng.choice(['Oslo', 'Rome'])}\t{'O' if number % 50 == 0 else 'B-LOC'}", ""]
     (tmp_path / "trips.conll").write_text("\n".join(lines))
     issues, _ = audit(tmp_path, "data=tagging", f"data.path={tmp_path / 'trips.conll'}")
     assert [(issue["label"], issue["suggested"]) for issue in issues] == [("O O O O O O", "O O O O O B-LOC")] * 6

@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -97,7 +98,8 @@ def test_someone_elses_model_imports_no_code_of_its_own(moved, reviews, tmp_path
 
 def test_a_model_holds_no_pickle_and_one_with_a_file_missing_is_refused(moved, reviews, tmp_path):
     files = [each.relative_to(moved[0]) for each in moved[0].rglob("*") if each.is_file()]
-    assert {each.suffix for each in files} == {".json", ".yaml", ".safetensors"}
+    assert {each.suffix for each in files} == {".json", ".yaml", ".safetensors", ".npy"}
+    assert all(np.load(moved[0] / each, allow_pickle=False).size for each in files if each.suffix == ".npy")
     for number, file in enumerate(files):
         folder = shutil.copytree(moved[0], tmp_path / str(number))
         (folder / file).write_bytes((folder / file).read_bytes()[:10])

@@ -101,7 +101,7 @@ def test_every_member_keeps_its_answers_when_the_labels_change_their_order(revie
     after, new_task, _ = built(labels)
     for weight in before.parameters():
         torch.nn.init.normal_(weight, std=0.4)
-    copy_weights(after, before.state_dict(), old_task.encoding, new_task.encoding, "the earlier run")
+    copy_weights(after, before.state_dict(), old_task.encoding, new_task.encoding)
     with torch.no_grad():
         old = run_model(before, old_task, batch).score().predictions
         new = run_model(after, new_task, batch).score().predictions

@@ -109,7 +109,8 @@ class Tagging(Task):
     def _merge(self, pieces: np.ndarray) -> np.ndarray:
         words = np.concatenate(list(pieces))
         tags = self.decode(words) if self.decode else words.argmax(1)
-        return np.rec.fromarrays([tags, np.exp(words[np.arange(len(tags)), tags])], names="tag,probability")
+        probabilities = np.exp(words[np.arange(len(tags)), tags])
+        return np.rec.fromarrays([tags, probabilities], dtype=[("tag", np.int64), ("probability", np.float32)])
 
     def tags(self, scored: Scored) -> list[list[str]]:
         labels = self.target.labels
