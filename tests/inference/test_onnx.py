@@ -140,7 +140,9 @@ def test_pretrained_models(family, overrides, reviews, tmp_path):
     )
 
 
-@pytest.mark.parametrize("stored", slow_but(["format_1/finished", "format_2/three_heads", "format_2/tagger_model"]))
+@pytest.mark.parametrize(
+    "stored", slow_but(["format_1/finished", "format_2/three_heads/finished", "format_2/tagger_model"])
+)
 def test_stored_models(stored, tmp_path):
     model = shutil.copytree(TESTS / stored, tmp_path / "stored")
     columns = runner.load(model).task.encoding.columns

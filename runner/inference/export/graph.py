@@ -52,6 +52,10 @@ def _padded(named: dict[str, Tensor]) -> Padded:
     return Padded(ids, mask.bool(), extras=extras).with_derived(ngrams)
 
 
+def _cumsum(values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return (values.long() if values.dtype == torch.bool else values).cumsum(*args, **kwargs)
+
+
 def _diff(values: Tensor, dim: int = 0) -> Tensor:
     before = (slice(None),) * dim
     return values[(*before, slice(1, None))] - values[(*before, slice(-1))]
@@ -69,6 +73,7 @@ class _InOnnxOperators(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         replaced: dict[Any, Any] = {
+            Tensor.cumsum: _cumsum,
             Tensor.diff: _diff,
             Tensor.numpy: lambda values: values,
             functional.embedding_bag: _embedding_bag,
