@@ -11,6 +11,7 @@ from runner.data.batch import Batch, Padded
 from runner.data.fields.words import WORD_STARTS
 from runner.errors import require
 from runner.models.base import Model, ModelOutput, StepLosses, as_padded, as_told, unpadded
+from runner.models.host import Counted, on_host
 from runner.models.sizes import Sizes
 
 _DEFAULT_POOLING = ("mean", "max")
@@ -137,9 +138,9 @@ class MaskFiller(Assembler):
             return super().forward(batch)
         (field,) = batch.fields.values()
         hidden = self.backbones[0](self.front(as_told(field, batch.masked))).values
-        logits = self.head(self.dropout(hidden[target.mask])).float()
-        losses = nn.functional.cross_entropy(logits, target.values[target.mask], reduction="none")
-        return StepLosses(losses.new_zeros(target.mask.shape).masked_scatter(target.mask, losses))
+        steps = Counted(target.mask)
+        logits = self.head(self.dropout(steps.of(hidden))).float()
+        return StepLosses(steps.spread(nn.functional.cross_entropy(logits, steps.of(target.values), reduction="none")))
 
 
 class WordTagger(Assembler):
@@ -153,7 +154,7 @@ class WordTagger(Assembler):
         word_of_token = (starts.cumsum(1) - 1).clamp(min=0)[..., None]
         word_counts = starts.sum(1, keepdim=True)
         # A trace would keep the number of its example, so an export has a place for each token.
-        height, width = starts.shape if torch.jit.is_tracing() else (len(starts), max(int(word_counts.max()), 1))
+        height, width = starts.shape if torch.jit.is_tracing() else (len(starts), _most_words(field, batch.masked))
 
         def sum_by_word(values: Tensor) -> Tensor:
             sums = values.new_zeros(height, width, values.shape[2])
@@ -165,6 +166,11 @@ class WordTagger(Assembler):
         words = Padded(vectors, torch.arange(width, device=starts.device) < word_counts)
         logits = self.head(self.dropout(self.backbones[0](words).values))
         return logits.gather(1, word_of_token.expand(-1, -1, logits.shape[2]))
+
+
+def _most_words(field: Padded, masked: bool) -> int:
+    starts = on_host(field.extras[WORD_STARTS])
+    return max(int((starts if masked else starts | ~on_host(field.mask)).sum(1).max()), 1)
 
 
 def _mean(hidden: Padded) -> Tensor:

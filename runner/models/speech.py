@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from runner.data.batch import Batch, Padded
 from runner.models.base import Model, as_told, roll
 from runner.models.embedding import Subsampling, normalize_frames
+from runner.models.host import on_host, send
 from runner.models.sizes import Sizes
 
 
@@ -34,7 +35,7 @@ class SpeechModel(Model):
     def _padded(self, batch: Batch) -> tuple[Tensor, Tensor]:
         (field,) = batch.fields.values()
         lengths, told = field.mask.sum(1), as_told(field, batch.masked)
-        outputs = self.features.output_lengths(lengths)
+        outputs = send(self.features.output_lengths(on_host(field.mask).sum(1)), lengths.device)
         if told.side == "right":
             return self.logits(told.values, told.mask), outputs
         logits = self.logits(roll(told.values, -lengths[:, None]), told.mask.flip(1))

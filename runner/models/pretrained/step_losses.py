@@ -12,8 +12,10 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from runner.data.batch import Padded
+from runner.models.host import Counted, on_host
 
 LOGITS_AT_ONCE = 1 << 24  # 64 MB in float32
+_LOGITS_AT_ONCE_ON_GPU = 1 << 28  # 1 GB, so that a vocabulary of 150,000 still gives products of 1,800 rows
 
 
 @torch.no_grad()
@@ -39,39 +41,51 @@ def step_losses(network: Any, inputs: dict[str, Any], target: Padded, in_chunks:
 
     `in_chunks` needs a network that `ends_in_its_output_layer`. Any other gives the counted steps' logits at once.
     """
-    layer, wanted, counted = network.get_output_embeddings(), target.values[target.mask].long(), []
+    steps = Counted(target.mask)
+    layer, wanted, counted = network.get_output_embeddings(), steps.of(target.values).long(), []
     in_chunks = in_chunks and type(layer) is nn.Linear  # an adapter on it has to be called
 
     def keep_counted(layer: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        counted.append(given[0][target.mask])
+        counted.append(steps.of(given[0]))
         return (given[0][:1, :1] if in_chunks else counted[0][None],)
 
     with (layer or nn.Identity()).register_forward_pre_hook(keep_counted):
         logits = network(**inputs).logits
     if not in_chunks:
-        logits = logits[0] if counted else logits[target.mask]
+        logits = logits[0] if counted else steps.of(logits)
         losses = functional.cross_entropy(logits.float(), wanted, reduction="none")
     elif torch.is_grad_enabled():
-        losses = _OutputLoss.apply(counted[0], layer.weight, layer.bias, wanted, logits.dtype)
+        is_on_host = on_host(target.mask) is target.mask
+        losses = _OutputLoss.apply(counted[0], layer.weight, layer.bias, wanted, logits.dtype, is_on_host)
     else:
         losses, _ = _in_chunks(counted[0], layer.weight, layer.bias, wanted, logits.dtype, (False, False, False))
-    return losses.new_zeros(target.mask.shape).masked_scatter(target.mask, losses)
+    return steps.spread(losses)
 
 
 class _OutputLoss(torch.autograd.Function):
     """A linear layer and the cross-entropy of each step, which finds its gradients while a chunk's logits are at hand.
 
     The layer's gradient is a sum over the steps, made as if all of them counted alike. Where they turn out not to,
-    as under row weights, the backward pass goes through the chunks again.
+    as under row weights, the backward pass goes through the chunks again. On a GPU it always does if the layer is
+    trained, since the host would have to wait to learn how the steps count.
     """
 
     @staticmethod
     def forward(
-        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, wanted: Tensor, dtype: torch.dtype
+        context: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        wanted: Tensor,
+        dtype: torch.dtype,
+        is_on_host: bool,
     ) -> Tensor:
         context.save_for_backward(hidden, weight, bias, wanted)
         context.dtype = dtype
-        losses, context.gradients = _in_chunks(hidden, weight, bias, wanted, dtype, context.needs_input_grad[:3])
+        needed = context.needs_input_grad[:3]
+        now = is_on_host or not any(needed[1:])
+        losses, gradients = _in_chunks(hidden, weight, bias, wanted, dtype, needed if now else (False, False, False))
+        context.gradients = gradients if now else None
         return losses
 
     @staticmethod
@@ -86,7 +100,14 @@ class _OutputLoss(torch.autograd.Function):
             for gradient, factor in zip(gradients, (factors[:, None], factors[0], factors[0]), strict=True):
                 if gradient is not None:
                     gradient.mul_(factor)
-        return *gradients, None, None
+        return *gradients, None, None, None
+
+
+def _logits_at_once(device: torch.device) -> int:
+    """On a GPU a chunk's logits take at most a 64th of the memory, at four bytes each."""
+    if device.type != "cuda":
+        return LOGITS_AT_ONCE
+    return min(_LOGITS_AT_ONCE_ON_GPU, int(torch.cuda.get_device_properties(device).total_memory) // 256)
 
 
 def _in_chunks(
@@ -108,7 +129,7 @@ def _in_chunks(
         for tensor, is_needed in zip((hidden, weight, bias), needed, strict=True)
     )
     hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
-    most = max(1, LOGITS_AT_ONCE // len(weight))
+    most = max(1, _logits_at_once(weight.device) // len(weight))
     chunks = max(1, math.ceil(len(hidden) / most))
     size = max(1, math.ceil(len(hidden) / chunks))  # even chunks, since a small one still reads the whole layer
     for start in range(0, len(hidden), size):

@@ -18,6 +18,7 @@ from runner.data.padding import Padding
 from runner.data.split import choose_rows, hash_rows
 from runner.errors import UsageError, require
 from runner.models.base import Model, StepLosses
+from runner.models.host import Counted, on_host
 from runner.models.search import Search
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.answers.decoder import DecoderField
@@ -27,7 +28,7 @@ from runner.tasks.answers.metrics import (
     text_metrics,
     wer_by_row,
 )
-from runner.tasks.base import Findings, Metrics, OutputFile, Scored, Task
+from runner.tasks.base import Findings, Metrics, OutputFile, Scored, Task, sum_by_item
 from runner.tasks.ctc.task import clip_paths, intact_rows
 from runner.tasks.language_model.task import checked_output, perplexity
 from runner.tasks.settings import Generation, TaskSettings
@@ -97,9 +98,9 @@ class Seq2Seq(Task):
         return losses.view_as(wanted).sum(1), counted.sum(1)
 
     def skipped_rows(self, logits: Any, batch: Batch) -> list[Skipped]:
-        if not self.encoding.columns.audio or (intact := intact_rows(batch)).all():
+        if not self.encoding.columns.audio or (intact := on_host(intact_rows(batch))).all():
             return []
-        paths = clip_paths(self.encoding, batch.position.step.window.table, batch.rows[~intact].tolist())
+        paths = clip_paths(self.encoding, batch.position.step.window.table, on_host(batch.rows)[~intact].tolist())
         return [Skipped(paths, "left out of the loss (cannot be decoded)", "Replace the files")]
 
     def predict(self, logits: Any, batch: Batch) -> np.ndarray:
@@ -213,9 +214,8 @@ def _answer_losses(output: Tensor | StepLosses, batch: Batch) -> tuple[Tensor, T
     target = batch.target
     assert isinstance(target, Padded)
     if isinstance(output, StepLosses):
-        losses = output.values[target.mask]
+        losses = output.values
     else:
-        losses = functional.cross_entropy(output[target.mask], target.values[target.mask], reduction="none")
-    items = target.mask.nonzero()[:, 0] if target.segments is None else target.segments[target.mask]
-    zeros = losses.new_zeros(len(batch.rows))
-    return zeros.index_add(0, items, losses), zeros.index_add(0, items, torch.ones_like(losses))
+        steps = Counted(target.mask)
+        losses = steps.spread(functional.cross_entropy(steps.of(output), steps.of(target.values), reduction="none"))
+    return sum_by_item(losses, batch), sum_by_item(torch.ones_like(losses), batch)

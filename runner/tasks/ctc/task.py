@@ -15,6 +15,7 @@ from runner.data.encoding import Encoding
 from runner.data.fields.target import Skipped
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import roll
+from runner.models.host import on_host, send
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.ctc.target import NOT_IN_LOSS, TOO_LONG_REMEDY
@@ -57,9 +58,9 @@ class Ctc(Task):
                 "steps, tokens). Give its constructor a `num_outputs` parameter, and return logits or logits, lengths."
             )
         if lengths is None:
-            lengths = -(-field.mask.sum(1) * logits.shape[1] // width)
+            lengths = send(-(-on_host(field.mask).sum(1) * logits.shape[1] // width), logits.device)
         require(
-            isinstance(lengths, Tensor) and lengths.shape == (height,) and lengths.max() <= logits.shape[1],
+            isinstance(lengths, Tensor) and lengths.shape == (height,) and on_host(lengths).max() <= logits.shape[1],
             f"The model's second output must be each row's number of real output steps, {logits.shape[1]} at most.",
         )
         lengths = lengths.long().to(logits.device)
@@ -71,15 +72,16 @@ class Ctc(Task):
         """Return each transcript's summed loss and its tokens, or 0 for a clip that is unreadable or too short."""
         target, (scores, lengths) = batch.target, logits
         assert isinstance(target, Padded)
-        usable = _alignable(target, lengths) & intact_rows(batch)
-        counts = target.mask.sum(1) * usable
+        usable = _alignable(target, lengths) & on_host(intact_rows(batch))
+        counts = on_host(target.mask).sum(1) * usable
         # Only the CPU has a repeatable backward pass for it, and Apple's GPUs have none.
-        on_host = torch.are_deterministic_algorithms_enabled() or scores.device.type == "mps"
-        scores, wanted = (tensor.cpu() if on_host else tensor for tensor in (scores, target.values))
+        device = scores.device
+        needs_cpu = torch.are_deterministic_algorithms_enabled() or device.type == "mps"
+        scores, wanted = (tensor.cpu() if needs_cpu else tensor for tensor in (scores, target.values))
         losses = functional.ctc_loss(
-            scores.transpose(0, 1), wanted, lengths.clamp(min=1).cpu(), counts.cpu(), self.tokenizer.pad_id, "none"
+            scores.transpose(0, 1), wanted, on_host(lengths).clamp(min=1), counts, self.tokenizer.pad_id, "none"
         )
-        return losses.to(usable.device) * usable, counts
+        return losses.to(device) * send(usable, device), send(counts, device)
 
     def divergence(self, first: Steps, second: Steps, batch: Batch) -> Tensor:
         """Return each clip's mean over its frames."""
@@ -89,13 +91,13 @@ class Ctc(Task):
 
     def skipped_rows(self, logits: Steps, batch: Batch) -> list[Skipped]:
         assert isinstance(batch.target, Padded)
-        intact = intact_rows(batch)
+        intact, rows = on_host(intact_rows(batch)), on_host(batch.rows)
         unfit = ~intact | ~_alignable(batch.target, logits.lengths)
         if not unfit.any():
             return []
         table = batch.position.step.window.table
-        unreadable = clip_paths(self.encoding, table, batch.rows[~intact].tolist())
-        too_long = clip_paths(self.encoding, table, batch.rows[unfit & intact].tolist())
+        unreadable = clip_paths(self.encoding, table, rows[~intact].tolist())
+        too_long = clip_paths(self.encoding, table, rows[unfit & intact].tolist())
         return [
             Skipped(unreadable, "left out of the loss (cannot be decoded)", _UNREADABLE_REMEDY),
             Skipped(too_long, "left out of the loss (transcript too long)", TOO_LONG_REMEDY),
@@ -169,11 +171,14 @@ def clip_paths(encoding: Encoding, rows: pa.Table, places: list[int]) -> list[st
 
 
 def _alignable(target: Padded, lengths: Tensor) -> Tensor:
-    repeats = (target.values[:, 1:] == target.values[:, :-1]) & target.mask[:, 1:]
-    return target.mask.sum(1) + repeats.sum(1) <= lengths
+    """The answer is on the host."""
+    values, mask = on_host(target.values), on_host(target.mask)
+    repeats = (values[:, 1:] == values[:, :-1]) & mask[:, 1:]
+    return mask.sum(1) + repeats.sum(1) <= on_host(lengths)
 
 
 def intact_rows(batch: Batch) -> Tensor:
     """Mark the rows whose input could be read, which is all of them unless a clip failed to decode."""
     (field,) = batch.fields.values()
-    return torch.ones_like(batch.rows, dtype=torch.bool) if field.intact is None else field.intact
+    rows = batch.rows
+    return send(torch.ones(len(rows), dtype=torch.bool), rows.device) if field.intact is None else field.intact

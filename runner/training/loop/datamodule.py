@@ -21,6 +21,7 @@ from runner.data.epoch import Position, Slot, Step, Window, steps_from
 from runner.data.refresh import Stage
 from runner.errors import Interrupted
 from runner.models.base import Model
+from runner.models.host import send
 from runner.training.batches import Batches, Loader, awaits_transforms
 from runner.training.experiment import Prepared
 from runner.training.loop.feedback import FeedbackTracker
@@ -194,9 +195,7 @@ class DataModule(lightning.LightningDataModule):
             if stage
             else LastBatch(shapes, self.prepared.eval_padding, None)
         )
-        if device.type == "cuda":
-            return batch.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
-        return batch if device.type == "cpu" else batch.map(lambda tensor: tensor.to(device))
+        return batch.map(lambda tensor: send(tensor, device))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
         return (
