@@ -13,7 +13,7 @@ from runner.tasks.base import Scored, Task
 from runner.tasks.classification.target import FlagsField, LabelField
 from runner.tasks.running import evaluating, run_model
 
-_TOLERANCE = 1e-3
+_TOLERANCE, _COARSE_TOLERANCE = 1e-3, 0.1
 
 
 def check_model(model: Model, task: Task, batch: Batch, packed: bool) -> Scored:
@@ -38,11 +38,11 @@ def check_class_weights(model: Model, make_task: Callable[[Encoding], Task], enc
     if isinstance(target, FlagsField):  # a label's weight acts on its positive rows, and these few may have none
         batch = replace(batch, target=torch.ones_like(torch.as_tensor(batch.target)))
     with evaluating(model):
-        logits = run_model(model, make_task(encoding), batch).logits
+        result = run_model(model, make_task(encoding), batch)
 
     def losses(weights: list[float]) -> torch.Tensor:
         task = make_task(replace(encoding, target=replace(target, class_weights=weights)))
-        return task.training_losses(torch.zeros_like(logits), batch)[0]
+        return task.training_losses(torch.zeros_like(result.logits), result.batch)[0]
 
     count = len(target.labels)
     if torch.equal(losses([1.0] * count), losses([2.0 + place for place in range(count)])):
@@ -51,6 +51,9 @@ def check_class_weights(model: Model, make_task: Callable[[Encoding], Task], enc
 
 def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments: bool) -> None:
     (field,) = task.encoding.sequences
+    # A GPU picks its kernels by shape, and with 16-bit weights they round far apart.
+    is_coarse = any(weight.itemsize < 4 and not weight.is_cpu for weight in model.parameters())
+    tolerance = _COARSE_TOLERANCE if is_coarse else _TOLERANCE
     first, second = task.num_outputs - 1, task.num_outputs // 2
 
     def logits(tokens: list[int], pieces: list[int] | None) -> torch.Tensor:
@@ -64,7 +67,7 @@ def _check_what_steps_see(model: Model, task: Task, packed: bool, with_segments:
         return steps
 
     def same(one: torch.Tensor, other: torch.Tensor) -> bool:
-        return torch.allclose(one, other, atol=_TOLERANCE * float(one.std()), rtol=_TOLERANCE / 10)
+        return torch.allclose(one, other, atol=tolerance * float(one.std()), rtol=tolerance / 10)
 
     whole = [0, 0] if with_segments else None
     require(

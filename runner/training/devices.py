@@ -7,6 +7,7 @@ from runner.training.experiment import Experiment
 from runner.training.settings import TrainerSettings
 
 _WORTH_BF16_ON_CPU = 5_000_000  # parameters; a smaller model spends its time outside the products of matrices
+_ROOM_FOR_WEIGHTS = 0.6  # of a GPU's memory; the rest is for the checks' few rows, and for making shards
 
 
 def choose_accelerator(settings: TrainerSettings) -> str:
@@ -52,6 +53,13 @@ def _try_a_kernel() -> None:
         raise UsageError(
             f"torch {torch.__version__} cannot run on the GPU: {cause}. {fix}, or set trainer=cpu."
         ) from None
+
+
+def move_for_checks(model: torch.nn.Module, accelerator: str) -> None:
+    """Put the model on its GPU, where its first passes take seconds. One that fits only in shards stays on the host."""
+    size = sum(weight.nbytes for weight in model.parameters())
+    if accelerator == "cuda" and size < _ROOM_FOR_WEIGHTS * torch.cuda.get_device_properties(None).total_memory:
+        model.to(accelerator)
 
 
 def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch.nn.Module) -> bool:

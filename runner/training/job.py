@@ -24,7 +24,7 @@ from runner.tasks.baselines import score_baselines
 from runner.tasks.predictor import Predictor
 from runner.tasks.running import evaluating, run_model
 from runner.training import checks, outputs
-from runner.training.devices import choose_device, trains_in_bf16_on_cpu
+from runner.training.devices import choose_device, move_for_checks, trains_in_bf16_on_cpu
 from runner.training.experiment import Prepared
 from runner.training.loop.callback import RunCallback
 from runner.training.loop.checkpoints import (
@@ -60,6 +60,7 @@ class Job:
         if self.experiment.optim.lr_is_auto:
             self.experiment.optim.lr = self.model.default_lr
         with explaining_lack_of_memory():
+            move_for_checks(self.model, self.device)
             metrics = checks.try_first_rows(prepared, self.model, self.task)
         self.monitor = checks.check_validation(prepared, self.task, metrics)
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]

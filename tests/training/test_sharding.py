@@ -226,3 +226,10 @@ def test_layerdrop_is_refused_and_the_fix_works(reviews, tmp_path):
         blocks = find_blocks(model, next(prepared.test.batches()).tensors())
     sharded_job._check_model(model, blocks)
     assert blocks == list(model.network.bert.encoder.layer)
+
+
+def test_blocks_that_are_gathered_in_bf16_train_about_like_ddp(reviews, tmp_path):
+    small = ["model=transformer", "model.embedding=8", "model.hidden=8", "trainer.max_epochs=1", "padding.batch_size=7"]
+    ddp, fsdp = both_ways(tmp_path, *table(reviews), *QUIET, *small, "trainer.precision=bf16-mixed")
+    assert fsdp.results()["test/loss"] == pytest.approx(ddp.results()["test/loss"], abs=0.02)
+    assert {weight.dtype for weight in weights_of(fsdp).values()} == {torch.float32}

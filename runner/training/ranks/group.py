@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.data.distributed import RankFailed
@@ -23,6 +24,10 @@ SAME_ON_ALL_RANKS = (
     "A transform in refresh.transforms must draw from its `rng` alone, and depend on neither hash() nor a set's order."
 )
 LOST = "Another rank has ended or cannot be reached, so this one stops too. That rank's output has the cause."
+# A rank may work alone for hours, as when the first one reads the data. One that dies is noticed at once all the same,
+# by its closed connection. Gradients go through torch's default group, which keeps its own short limit.
+_PATIENCE = timedelta(days=7)
+_between_hosts: Any = None  # the process group with that limit, while the ranks are `joined`
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Ranks:
         import torch.distributed as distributed
 
         values = [None] * self.count
-        distributed.all_gather_object(values, value)
+        distributed.all_gather_object(values, value, group=_between_hosts)
         return values
 
     def from_first(self, function: Callable[[], T]) -> T:
@@ -56,7 +61,7 @@ class Ranks:
                 outcome[0] = function()
             except UsageError as error:
                 outcome[0] = error
-        distributed.broadcast_object_list(outcome)
+        distributed.broadcast_object_list(outcome, src=0, group=_between_hosts)
         if isinstance(outcome[0], UsageError):
             raise outcome[0]
         value: T = outcome[0]
@@ -69,7 +74,7 @@ class Ranks:
         import torch
 
         tensor = torch.tensor(numbers, dtype=torch.int64)
-        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX)
+        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX, group=_between_hosts)
         return tensor.tolist()
 
     def wait_for_all(self) -> None:
@@ -174,6 +179,7 @@ def set_rank_environment() -> None:
 @contextmanager
 def joined(topology: Topology, settings: TrainerSettings, meeting_file: str | None = None) -> Iterator[Ranks]:
     """Meet the other ranks: in a file on one machine, else at MASTER_ADDR or SLURM's first node."""
+    global _between_hosts
     import torch
 
     from runner.training.devices import choose_accelerator
@@ -194,10 +200,12 @@ def joined(topology: Topology, settings: TrainerSettings, meeting_file: str | No
         rank=topology.rank,
         world_size=topology.world_size,
     )
+    _between_hosts = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
     sound = False
     try:
         yield Ranks(topology.rank, topology.world_size)
         sound = True
     finally:
+        _between_hosts = None
         if sound or not on_gpus:  # NCCL would wait for work that a dead rank never finishes
             torch.distributed.destroy_process_group()

@@ -51,7 +51,8 @@ class ShardedJob(Job):
             f"The weights are sharded over {ranks.count} ranks. {in_blocks / total:.0%} of them are gathered block by "
             f"block, in {len(blocks)} block(s), and the rest for a whole pass."
         )
-        self.sharded = ShardedModel(self.model, blocks, mesh, ranks)
+        in_bf16 = self.precision == self.test_precision == "bf16-mixed"  # the policy holds in evaluation too
+        self.sharded = ShardedModel(self.model, blocks, mesh, ranks, in_bf16)
         self.strategy = ShardedStrategy(ranks)
 
     def run(self, folder: RunFolder, config: Mapping[str, Any], stop: StopRequest) -> None:

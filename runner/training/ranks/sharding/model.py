@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 
@@ -22,6 +22,7 @@ from runner.data.batch import Batch
 from runner.errors import UsageError, require
 from runner.models.assembler import Assembler
 from runner.models.base import Model, on_trial
+from runner.tasks.running import device_of
 from runner.training.ranks.group import Ranks
 
 OR_DDP = "or set trainer.strategy=ddp."
@@ -30,7 +31,9 @@ OR_DDP = "or set trainer.strategy=ddp."
 class ShardedModel:
     """Shards `model` in place. Every rank has to call each method, and the model itself, when the others do."""
 
-    def __init__(self, model: Model, blocks: Sequence[nn.Module], mesh: DeviceMesh, ranks: Ranks) -> None:
+    def __init__(
+        self, model: Model, blocks: Sequence[nn.Module], mesh: DeviceMesh, ranks: Ranks, in_bf16: bool = False
+    ) -> None:
         self.model, self.ranks = model, ranks
         self._blocks: Sequence[Any] = blocks
         self._outline = _without_weights(model)
@@ -45,7 +48,7 @@ class ShardedModel:
         names = {module: name for name, module in model.named_modules()}
         for number, block in enumerate(blocks):
             block.register_forward_hook(lambda block, inputs, output: _without_views(output))
-            fully_shard(block, mesh=mesh)
+            fully_shard(block, mesh=mesh, mp_policy=_bf16_policy(block, mesh) if in_bf16 else MixedPrecisionPolicy())
             block.register_forward_pre_hook(partial(self._before_block, number), prepend=True)
             block.register_forward_pre_hook(partial(self._watch_gradients, names[block]))
         # A rank that did not use a weight has to take part in adding up its gradients all the same.
@@ -137,6 +140,20 @@ class ShardedModel:
             self._blocks[first].reshard()
 
 
+def _bf16_policy(block: nn.Module, mesh: DeviceMesh) -> MixedPrecisionPolicy:
+    """Have a block gathered in bf16, or autocast would keep a copy of each whole weight for the backward pass.
+
+    Its inputs are left as they are, since a mask of float32's lowest number would become infinite.
+    """
+    if any(isinstance(layer, nn.RNNBase) or hasattr(layer, "running_mean") for layer in block.modules()):
+        return MixedPrecisionPolicy()  # these have to run in float32
+    for layer in block.modules():
+        # A CPU's autocast leaves these alone, and they refuse an input that is more precise than their weights.
+        if mesh.device_type == "cpu" and isinstance(layer, nn.LayerNorm | nn.GroupNorm):
+            layer.register_forward_pre_hook(lambda layer, inputs: tuple(each.bfloat16() for each in inputs))
+    return MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32, cast_forward_inputs=False)
+
+
 def _without_views(output: Any) -> Any:
     """FSDP hangs its hooks on a block's outputs, and a view would lose them if the model changed it in place."""
     if type(output) in (tuple, list):
@@ -193,7 +210,7 @@ def _names_of_each_weight(module: nn.Module) -> Counter[int]:
 
 
 def _used_outside(blocks: list[nn.Module], model: nn.Module, batch: Batch) -> set[nn.Module]:
-    watcher = _WeightWatcher(blocks)
+    watcher, batch = _WeightWatcher(blocks), batch.map(partial(torch.as_tensor, device=device_of(model)))
     with ExitStack() as hooks, torch.no_grad(), on_trial(model):
         for block in blocks:
             hooks.enter_context(block.register_forward_pre_hook(lambda block, _: watcher.running.add(block)))
