@@ -12,7 +12,7 @@ lora:
   rank: null  # Train only the head and LoRA adapters of this rank. It needs the extra `lora`.
   alpha: null  # LoRA's alpha. By default it is twice the rank.
   dropout: 0.0  # The adapters' dropout.
-  targets: null  # The layers to adapt. By default these are the blocks' linear layers.
+  targets: null  # The layers to adapt. By default the blocks' linear layers and experts, and of Mamba `in_proj`.
 gradient_checkpointing: false  # Save memory by running each forward pass twice.
 dtype: float32  # `bfloat16` halves the weights' memory but loses small updates, so use it with LoRA.
 adapter: null  # For speech, add a layer that halves the frames. A Wav2Vec2-BERT without a CTC head gets it by default.

@@ -236,6 +236,9 @@ def config(stored: Stored) -> dict[str, Any]:
     for added in _ADDED_KEYS:
         if number < added.since:
             _add(added, todays)
+    if number < 3 and _at(todays, "model._target_") in _PRETRAINED and _at(todays, "model.lora.rank"):
+        lora = todays["model"]["lora"]
+        lora["targets"] = lora.get("targets") or ["all-linear"]  # the default has since come to follow the architecture
     return stamped(todays)
 
 

@@ -83,9 +83,10 @@ class PretrainedModel(Model):
         if not self.has_adapter:
             return
         layers = [layer.base_layer for layer in self.network.modules() if hasattr(layer, "base_layer")]
-        uses = Counter(weight for _, weight in self.network.named_parameters(remove_duplicate=False))
+        uses: Counter[Any] = Counter(weight for _, weight in self.network.named_parameters(remove_duplicate=False))
         for layer in layers:
-            if uses[layer.weight] > 1:  # or an adapter on the output layer would change the embedding too
+            # Or an adapter on the output layer would change the embedding too. Experts have no `weight`.
+            if uses[getattr(layer, "weight", None)] > 1:
                 layer.weight = nn.Parameter(layer.weight.detach().clone())
                 self.network.config.tie_word_embeddings = False
         self.network = self.network.float().merge_and_unload()  # merging in bf16 would change the answers

@@ -14,6 +14,7 @@ from runner.models.pretrained.classifier import LabelledModel
 from runner.models.weights import hashes_of_base
 
 _NEW_LAYER_SCALE = 40.0  # times optim.lr; layers that start from nothing have much further to go
+_ALL_LINEAR = ["all-linear"]  # as model.lora.targets: the linear layers of the blocks, whatever the architecture
 
 
 def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool) -> Model:
@@ -64,11 +65,23 @@ def checkpoint_gradients(part: PretrainedModel, **options: Any) -> None:
 def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], announce: bool) -> None:
     peft = import_extra("peft", "lora")
     rank = lora.rank or 0
+    layers, experts = lora.targets, []
+    if lora.targets == _ALL_LINEAR:
+        layers = _linear_layers(part.network, trained_whole)
+    elif not lora.targets:
+        layers = [name for name in _linear_layers(part.network, trained_whole) if _is_called(part.network, name)]
+        experts = _expert_weights(part.network)
+    require(
+        not (experts and lora.dropout),
+        "model.lora.dropout cannot apply to the experts of this model. Remove it, or leave the experts as they are "
+        "with model.lora.targets=[all-linear].",
+    )
     settings = peft.LoraConfig(
         r=rank,
         lora_alpha=lora.alpha or 2 * rank,
         lora_dropout=lora.dropout,
-        target_modules=lora.targets or _linear_layers(part.network, trained_whole),
+        target_modules=layers,
+        target_parameters=experts or None,
         modules_to_save=trained_whole or None,
     )
     try:
@@ -84,6 +97,19 @@ def _add_lora(part: PretrainedModel, lora: Lora, trained_whole: list[str], annou
     if announce:
         trained, total = part.network.get_nb_trainable_parameters()
         notice(f"LoRA of rank {rank} trains {trained:,} of {total:,} parameters.")
+
+
+def _is_called(network: Any, name: str) -> bool:
+    """A Mamba mixer hands the weights of its other layers straight to its kernel, which would pass an adapter by."""
+    path, _, own = name.rpartition(".")
+    parent = network.get_submodule(path)
+    is_mamba = hasattr(parent, "A_log") and any(word in type(parent).__name__ for word in ("Mamba", "Mixer"))
+    return own.startswith("in_proj") or not is_mamba
+
+
+def _expert_weights(network: Any) -> list[str]:
+    """Name the weights of a mixture of experts, which are no layers but one tensor [experts, ...] for all of them."""
+    return [name for name, weight in network.named_parameters() if weight.dim() == 3 and "experts" in name.split(".")]
 
 
 def _linear_layers(network: Any, trained_whole: list[str]) -> list[str]:
