@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from runner.data.corpus import Columns
 from runner.data.scratch import slices
 from runner.data.split import as_plain_text, hash_rows
+from runner.data.tokenizers.cutting import normalized
 
 LEAST_SIMILARITY = 0.75  # the Jaccard similarity of two texts' shingles, which are short runs of bytes
 _HASHES = 128  # of 16 bits each. They estimate that similarity to within about 0.04.
@@ -73,7 +74,7 @@ def twin_groups(rows: pa.Table, columns: Columns) -> pa.ChunkedArray:
 
 
 def _normalized(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    lowered = pc.utf8_lower(pc.utf8_normalize(as_plain_text(column), "NFKC"))
+    lowered = pc.utf8_lower(normalized(as_plain_text(column), "NFKC"))
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(lowered, r"[\pP\pZ\s]+", " "))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from runner.data.tokenizers.cutting import normalized
+
 _EXACT_INTEGERS = 2.0**53
 
 
@@ -67,7 +69,7 @@ def as_strings(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray
 
 def tidy_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Make labels and categories that look the same equal: no spaces around them, one spelling of each accent."""
-    return pc.utf8_normalize(pc.utf8_trim_whitespace(cells), "NFC")
+    return normalized(pc.utf8_trim_whitespace(cells))
 
 
 def one_spelling(values: pa.ChunkedArray) -> pa.ChunkedArray:

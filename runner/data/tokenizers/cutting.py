@@ -3,7 +3,9 @@
 This file imports nothing of runner's, so that an export can copy it.
 """
 
+import unicodedata
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -61,3 +63,13 @@ def _end_to_end(lists: pa.Array) -> Cut:
     tokens = lists.flatten()
     real = pc.not_equal(tokens, "")
     return tokens.filter(real), np.bincount(pc.list_parent_indices(lists).filter(real), minlength=len(lists))
+
+
+def normalized(texts: pa.Array | pa.ChunkedArray, form: Literal["NFC", "NFKC"] = "NFC") -> pa.Array | pa.ChunkedArray:
+    """Compose accents. Arrow has a kernel for it, which in older versions such as 21 leaves them apart."""
+    if isinstance(texts, pa.ChunkedArray):
+        return pa.chunked_array([normalized(chunk, form) for chunk in texts.chunks], texts.type)
+    beyond_ascii = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
+    given = texts.filter(beyond_ascii).to_pylist()
+    composed = [unicodedata.normalize(form, text) for text in given]
+    return texts if composed == given else pc.replace_with_mask(texts, beyond_ascii, pa.array(composed, texts.type))

@@ -17,7 +17,7 @@ from runner.data.tokenizers import spacy_rules
 from runner.data.tokenizers.base import SPECIAL_TOKENS, Tokenizer, map_chunks, source_digest
 from runner.data.tokenizers.case import Lowercase, settle_lowercase
 from runner.data.tokenizers.counting import NO_COUNTS, summed_counts
-from runner.data.tokenizers.cutting import characters_of, cut_around
+from runner.data.tokenizers.cutting import characters_of, cut_around, normalized
 from runner.data.tokenizers.word_cache import Memo, Pieces, every_space
 from runner.errors import import_extra, require
 
@@ -92,7 +92,7 @@ class Vocabulary(Tokenizer):
         return counts
 
     def _cut_normalized(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        return self._cut_cased(pc.utf8_normalize(texts, "NFC") if self.compose_accents else texts)
+        return self._cut_cased(normalized(texts) if self.compose_accents else texts)
 
     def _cut_cased(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return self.cut(pc.utf8_lower(texts) if self._lowercases else texts)
