@@ -4,7 +4,7 @@ ARGS ?=
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-slow test-gpu lint docs bench
+.PHONY: install run test test-slow test-gpu lint docs bench bench-gpu
 
 install: .venv/installed
 
@@ -25,8 +25,14 @@ test: install
 test-slow: install
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
 
-test-gpu: install
-	$(BIN)/python -m pytest tests/test_gpu.py $(ARGS)
+# A GPU machine has its own torch, so these two install nothing. Without a .venv they take $(PYTHON).
+GPU_PYTHON := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+test-gpu:
+	$(GPU_PYTHON) -m pytest tests/test_gpu.py $(ARGS)
+
+bench-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -75,13 +75,12 @@ def test_gpu_memory_is_flat_over_50_refreshes(reviews, tmp_path):
     assert len(peaks) == 50 and peaks[-1] - peaks[4] < 0.05  # keeping each epoch's token ids alone would add 1 MB
 
 
-def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path):
+@MODELS
+def test_a_step_that_logs_nothing_does_not_wait_for_the_gpu(reviews, tmp_path, model):
     masks = "runner.data.transforms.batches.mask_tokens,runner.data.transforms.batches.mask_span"
     transforms = f"refresh.batch_transforms=[own_batch_code.forbid_waiting,{masks}]"
     try:
-        # Finding n-grams waits for the device, so this holds only for a tokenizer without them.
-        settings = ["tokenizer=word", "model=transformer", "data.class_weights=balanced", transforms]
-        train(tmp_path, *brief(reviews, *settings))
+        train(tmp_path, *brief(reviews, model, "data.class_weights=balanced", transforms))
     finally:
         torch.cuda.set_sync_debug_mode("default")
 
@@ -118,7 +117,7 @@ def test_sgd_with_momentum_in_float16_ends_like_float32(reviews, tmp_path):
 def test_a_run_probes_with_gradients_avoids_cudnn_attention_and_stays_on_the_gpu(reviews, tmp_path):
     runner.train(own(reviews, "Watched", "trainer.max_epochs=1", f"hydra.run.dir={tmp_path}"), callbacks=[AfterFit()])
     steps = [each for each in SEEN if each.get("training")]
-    assert steps[0]["has_gradients"]
+    assert steps[0]["has_gradients"] and SEEN[0]["device"] == "cuda"  # the very first check too
     assert not any(each["cudnn_attention"] for each in steps) and torch.backends.cuda.cudnn_sdp_enabled()
     assert {"after_fit": [{"cuda"}, {"cuda"}]} in SEEN
     assert steps[0]["model"]() is None

@@ -23,6 +23,7 @@ class Watched(nn.Module):
         logits = self.head(self.norm(self.table(input_ids).mean(1)))
         SEEN.append({"training": self.training, "shape": tuple(input_ids.shape), "dtype": logits.dtype})
         SEEN[-1] |= {
+            "device": input_ids.device.type,
             "has_gradients": self.head.weight.grad is not None,
             "cudnn_attention": torch.backends.cuda.cudnn_sdp_enabled(),
             "model": weakref.ref(self),
