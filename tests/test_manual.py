@@ -20,6 +20,7 @@ from support import TESTS, read_csv, succeed
 import runner
 from docs import reference
 from runner.runs.folder import RunFolder
+from runner.tasks.kinds import KINDS
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -139,9 +140,12 @@ def test_a_lightning_module_and_its_config_are_taken_over(follow):
 
 
 def test_the_public_names_are_those_listed():
-    listed = set(re.findall(r"`runner\.(\w+)", (ROOT / "docs" / "python.md").read_text()))
-    assert listed == {"train", "datamodule", "load", "__version__", *runner._HOMES}
+    page = (ROOT / "docs" / "python.md").read_text()
+    listed = set(re.findall(r"`runner\.(\w+)", page))
+    assert listed == {"train", "datamodule", "load", "tasks", "__version__", *runner._HOMES}
     assert all(getattr(runner, name) for name in listed)
+    tasks = re.findall(r"`(\w+)`", re.search(r"`runner\.tasks`(.*?)\.\n", page, re.DOTALL)[1])
+    assert set(tasks) == {kind.task.rpartition(".")[2] for kind in KINDS.values()}
 
 
 def test_the_pages_that_the_code_names_exist():
