@@ -27,7 +27,7 @@ class Lora:
     rank: Count | None = None  # None: no LoRA
     alpha: Annotated[float, Between(0.001)] | None = None  # None: twice the rank
     dropout: Annotated[float, Between(0, 0.99)] = 0.0
-    targets: list[str] | None = None  # None: every linear layer of the blocks
+    targets: list[str] | None = None  # None: the linear layers and experts of the blocks
 
     def __post_init__(self) -> None:
         for key in ("alpha", "dropout", "targets"):

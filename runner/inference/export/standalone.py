@@ -46,7 +46,7 @@ class Tokenizer:
             encoded = (self.backend.encode(text, add_special_tokens=False) for text in texts)
             return [[number + settings["first_id"] for number in each.ids] for each in encoded]
         array = pa.array(texts, pa.large_string())
-        array = pc.utf8_normalize(array, "NFC") if settings["compose_accents"] else array
+        array = cutting.normalized(array) if settings["compose_accents"] else array
         array = pc.utf8_lower(array) if settings["lowercase"] else array
         name, *arguments = settings["cut"]
         tokens, lengths = getattr(cutting, name)(*arguments, array)
