@@ -24,10 +24,10 @@ from runner.tasks.kinds import KINDS
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Names that look like keys: a file, attributes of Lightning's Trainer, and the keys of a user's own model.
+# Names that look like keys: attributes of Lightning's Trainer, and the keys of a user's own model and objective.
 NOT_IN_CONF = {
-    *("samples.csv", "trainer.callback_metrics", "trainer.is_last_batch", "trainer.num_training_batches"),
-    *("model._target_", "model.width"),
+    *("trainer.callback_metrics", "trainer.is_last_batch", "trainer.num_training_batches"),
+    *("model._target_", "model.width", "objective._target_", "objective.most"),
 }
 
 
@@ -148,6 +148,11 @@ def test_the_public_names_are_those_listed():
     assert set(tasks) == {kind.task.rpartition(".")[2] for kind in KINDS.values()}
 
 
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert set(re.findall(r"\(docs/(\w+\.md)", table)) == {page.name for page in PAGES[1:]}
+
+
 def test_the_pages_that_the_code_names_exist():
     files = [file for name in ("conf", "runner", "benchmarks") for file in (ROOT / name).rglob("*")]
     texts = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".yaml")]
@@ -158,7 +163,7 @@ def test_the_pages_that_the_code_names_exist():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_key_that_a_page_names_exists(page, known_keys):
     groups = "|".join({key.partition(".")[0] for key in known_keys} - {"callbacks"})
-    named = set(re.findall(rf"[`' ]((?:{groups})\.\w+)[`=]", page.read_text()))
+    named = set(re.findall(rf"[`' ]((?:{groups})\.(?!(?:csv|json|py)`)\w+)[`=]", page.read_text()))
     assert named - NOT_IN_CONF <= known_keys
 
 
