@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 from support import TESTS, TINY, refuse, run, slow_but, succeed, table, train
 from tagging_support import write_conll
 from tiny_checkpoints import fine_tuning, write_checkpoint
 
 import runner
+from runner.data.tokenizers.backoff import Backoff
+from runner.data.tokenizers.vocabulary import Words
 from runner.inference.export import onnx, standalone
 
 TEXTS = ["good w1 w2", "", "BAD goodness w3\nw4", "ξένο 字", "w5 good " * 150 + "bad", "Ann and Bob Lee go to New York"]
@@ -149,3 +152,10 @@ def test_stored_models(stored, tmp_path):
     check(
         model, tmp_path / "out", [dict.fromkeys(columns.inputs) | dict.fromkeys(columns.text, text) for text in TEXTS]
     )
+
+
+@pytest.mark.parametrize("tokenizer", [Backoff, Words])
+def test_an_ascii_text_is_cut_alike_alone_and_beside_another_script(tokenizer):
+    text = "".join(f"a{chr(code)}b " for code in range(128))
+    alone, beside = (tokenizer().cut(pa.array(texts, pa.large_string()))[0] for texts in ([text], [text, "字"]))
+    assert alone.to_pylist() == beside.to_pylist()[:-1]

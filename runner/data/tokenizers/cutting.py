@@ -20,7 +20,7 @@ _MARK = "\t"  # free to mark the cuts, since all white space has become a space 
 
 def cut_around(pattern: str, texts: pa.Array) -> Cut:
     """Split at white space, with each match of the RE2 `pattern` as a token of its own."""
-    return _end_to_end(pc.utf8_split_whitespace(pc.replace_substring_regex(texts, pattern, r" \0 ")))
+    return _end_to_end(pc.utf8_split_whitespace(pc.replace_substring_regex(texts, _suited(pattern, texts), r" \0 ")))
 
 
 def characters_of(texts: pa.Array) -> Cut:
@@ -35,7 +35,8 @@ def spaced_words(texts: pa.Array) -> Cut:
     """Cut into runs of letters and digits, single signs and line breaks. Each keeps the space before it."""
     words = pc.replace_substring_regex(texts, r"^[\s\v\pZ\x{85}]*|[\t\v\f\r\pZ\x{85}]+", " ")
     words = pc.replace_substring_regex(words, r" ?\n[\n ]*", "\n ")
-    return _end_to_end(pc.split_pattern(pc.replace_substring_regex(words, _WORD, rf"\1{_MARK}"), _MARK))
+    marked = pc.replace_substring_regex(words, _suited(_WORD, words), rf"\1{_MARK}")
+    return _end_to_end(pc.split_pattern(marked, _MARK))
 
 
 def parts_of(words: pa.Array) -> Cut:
@@ -56,6 +57,11 @@ def spelled_out(tokens: pa.Array, lengths: np.ndarray, are_known: Callable[[pa.A
         tokens = pa.concat_arrays([tokens, finer]).take(places)
         lengths = np.diff(np.append(0, widths.cumsum())[np.append(0, lengths.cumsum())])
     return tokens, lengths
+
+
+def _suited(pattern: str, texts: pa.Array) -> str:
+    """Leave out Unicode's letters where the texts have none. Compiling them takes longer than answering a row."""
+    return pattern.replace(r"\pL\pN\pM", "a-zA-Z0-9") if pc.all(pc.string_is_ascii(texts)).as_py() else pattern
 
 
 def _end_to_end(lists: pa.Array) -> Cut:
