@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, TypedDict
 
+from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import UsageError
 from runner.runs.hub_commits import commit_of
@@ -57,20 +58,23 @@ def read_recipe(needs: ModelNeeds) -> Recipe:
 
 def _read(needs: ModelNeeds, name: str) -> Any:
     """Return one of the checkpoint's JSON files, or {} if it has no such file."""
-    from transformers.utils import cached_file
+    from huggingface_hub import errors, hf_hub_download
 
     checkpoint = str(needs.pretrained)
+    file = Path(checkpoint, name)
     try:
-        file = cached_file(
-            checkpoint,
-            name,
-            revision=commit_of(checkpoint, needs.revision) or needs.revision,
-            _raise_exceptions_for_missing_entries=False,
-        )
-        return json.loads(Path(file).read_bytes()) if file else {}
+        if not Path(checkpoint).is_dir():
+            revision = commit_of(checkpoint, needs.revision) or needs.revision
+            file = Path(hf_hub_download(checkpoint, name, revision=revision))
+        return json.loads(file.read_bytes())
+    except errors.LocalEntryNotFoundError:
+        notice(f"No {name} of {checkpoint} could be fetched. Any pooling or prompts that it states are not used.")
+        return {}
+    except (errors.EntryNotFoundError, FileNotFoundError):
+        return {}
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise UsageError(f"model.name: cannot read {name} of {checkpoint}: {reason} Fetch the model again.") from None
+        raise UsageError(f"model.name: cannot read {name} of {checkpoint}: {reason}. Fetch the model again.") from None
 
 
 def write_recipe(recipe: Recipe, folder: Path, width: int, max_length: int) -> None:
