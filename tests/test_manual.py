@@ -163,7 +163,7 @@ def test_the_pages_that_the_code_names_exist():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_key_that_a_page_names_exists(page, known_keys):
     groups = "|".join({key.partition(".")[0] for key in known_keys} - {"callbacks"})
-    named = set(re.findall(rf"[`' ]((?:{groups})\.(?!(?:csv|json|py)`)\w+)[`=]", page.read_text()))
+    named = set(re.findall(rf"[`' ]((?:{groups})\.(?!(?:csv|json|onnx|py)`)\w+)[`=]", page.read_text()))
     assert named - NOT_IN_CONF <= known_keys
 
 
