@@ -94,8 +94,8 @@ class Backoff(Vocabulary):
         stored = folder / _NGRAMS_FILE
         require(
             not self.ngrams or stored.exists(),
-            f"tokenizer.ngrams={self.ngrams} cannot apply: the stored tokenizer has no vocabulary of n-grams. Set it "
-            "to null.",
+            f"tokenizer.ngrams={self.ngrams} needs {stored}, which is missing. Copy the whole folder again. Under "
+            "init_from, set tokenizer.ngrams=null if the earlier run had none.",
         )
         self._ngrams, self._finder = np.load(stored) if self.ngrams else None, None
 
