@@ -25,9 +25,14 @@ def test_no_module_imports_itself_by_any_route(imports):
 
 
 def test_the_dependencies_are_the_libraries_that_are_imported(imports):
-    """Optional libraries are imported by name, with `import_extra`, so they are not in the graph."""
+    """Each dependency is imported, and each import is of a dependency or of a library in one of the users' extras."""
     libraries = {module for module in imports if module.partition(".")[0] not in {"runner", *sys.stdlib_module_names}}
     distributions = packages_distributions()
     imported = {canonicalize_name(distributions[library][0]) for library in libraries}
     project = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
-    assert {canonicalize_name(Requirement(line).name) for line in project["dependencies"]} == imported
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name not in ("dev", "bench")]
+    required, optional = (
+        {canonicalize_name(Requirement(line).name) for line in lines}
+        for lines in (project["dependencies"], sum(extras, []))
+    )
+    assert required == imported - optional

@@ -1,13 +1,13 @@
 """The targets of conf/model. They import torch only when called, so that a config is checked in a moment."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from runner.console import notice
 from runner.data.fields.needs import ModelNeeds
 from runner.errors import Between, Count, require
+from runner.models.lora import Lora
 from runner.models.sizes import Sizes, refuse_huge_model
 
 Rate = Annotated[float, Between(0, 0.99)]
@@ -18,20 +18,6 @@ Needs = Callable[[Mapping[str, Any]], ModelNeeds]
 
 _TRANSFORMER_MATRICES = 12  # of hidden x hidden numbers, in a layer
 _SUBSAMPLE = 2  # 50 steps a second, for speech of about 15 characters a second
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lora:
-    """The keys under `model.lora`."""
-
-    rank: Count | None = None  # None: no LoRA
-    alpha: Annotated[float, Between(0.001)] | None = None  # None: twice the rank
-    dropout: Annotated[float, Between(0, 0.99)] = 0.0
-    targets: list[str] | None = None  # None: the linear layers and experts of the blocks
-
-    def __post_init__(self) -> None:
-        for key in ("alpha", "dropout", "targets"):
-            require(self.rank or not getattr(self, key), f"model.lora.{key} cannot apply without a model.lora.rank.")
 
 
 def needs(of_settings: Needs) -> Callable[[Option], Option]:

@@ -33,7 +33,7 @@ def test_every_shipped_option_builds(option):
     composed = compose([*["experiment=padding_study"] * option.startswith("arm="), option, *needs.get(option, [])])
     build_experiment(composed.config, composed.given)
     group, name = option.split("=")
-    assert composed.config["choice"][group] == name
+    assert group == "search" or composed.config["choice"][group] == name  # a search is no part of its trials
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,9 @@ def test_wav2vec2_berts_features_lengths_and_loss_are_its_own(bert, clips, tmp_p
     expected = theirs(field.values, attention_mask=field.mask.long(), labels=labels).loss
     torch.testing.assert_close(task.training_losses(task.shaped(model.train()(batch), batch), batch)[0].sum(), expected)
     with torch.no_grad():
-        np.testing.assert_allclose(task.score(model.eval()(batch), batch).losses, alone.losses, rtol=1e-5)
+        np.testing.assert_allclose(
+            task.score(task.shaped(model.eval()(batch), batch), batch).losses, alone.losses, rtol=1e-5
+        )
 
 
 def test_layerdrop_never_skips_the_adapter(bert, clips):

@@ -1,23 +1,21 @@
 """One pass over a source's training rows, from any place in it. The seed and the pass's number give its order."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from runner.data.context import Context
 from runner.data.corpus import SOURCE
 from runner.data.files import DataFile, TableReader
 from runner.data.files.formats.base import EmptyFile
 from runner.data.files.transport import ReadFailure, RetryPolicy, Unreachable, Unreadable
 from runner.errors import RunError, UsageError
-
-if TYPE_CHECKING:
-    from runner.data.streams.shuffled import Shuffled
-    from runner.data.streams.stream import Streamable
 
 
 class Row(NamedTuple):
@@ -39,7 +37,30 @@ class Passes(Protocol):
     def table(self, items: Sequence[Any]) -> pa.Table: ...
 
 
-def row_id(source: "Streamable", shard: DataFile, row: int) -> str:
+class Streamed(Protocol):
+    """What reading a stream's files asks of its source. `Streamable` in stream.py says what each does."""
+
+    context: Context
+    retries: int
+    retry_wait_s: float
+    shuffle_gb: float
+
+    def open_shard(self, file: DataFile) -> TableReader: ...
+
+    def texts(self, reader: TableReader, skip: int) -> Iterator[str]: ...
+
+    def rows_of(self, texts: Sequence[bytes], ids: Sequence[str]) -> pa.Table: ...
+
+    def skipped(self, empty_texts: int) -> Counter[str]: ...
+
+    def copy_hash(self, text: bytes) -> int: ...
+
+    def keys_of_reading(self) -> str: ...
+
+    def tell_once(self, message: str) -> None: ...
+
+
+def row_id(source: Streamed, shard: DataFile, row: int) -> str:
     return f"{source.context.member}/{shard.name}:{row}"
 
 
@@ -74,11 +95,11 @@ class TablePasses:
 class FilePasses:
     """Shards, or the parts of their shuffled copy, in a new order for each pass. Each is read from start to end."""
 
-    source: "Streamable"
+    source: Streamed
     shards: list[DataFile]
     held_out: frozenset[int]  # the `copy_hash` of each row that is not trained on
     columns: list[str]
-    shuffled: "Shuffled | None" = None
+    shuffled: Any = None  # the shuffled copy, if there is one: its `len` parts are `read` in place of the shards
 
     in_memory = False
 
@@ -114,7 +135,7 @@ class FilePasses:
 class Texts:
     """The rows of one file after the first `skip`, each as one UTF-8 text. That is empty where a row is of no use."""
 
-    def __init__(self, source: "Streamable", file: DataFile, skip: int = 0) -> None:
+    def __init__(self, source: Streamed, file: DataFile, skip: int = 0) -> None:
         self.source, self.file = source, replace(file, retry=RetryPolicy(source.retries, source.retry_wait_s))
         self._reader: TableReader | None = None
         self._texts = self._read(skip)

@@ -3,7 +3,6 @@
 import glob
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.console import notice
 from runner.data.corpus import Origin
@@ -21,17 +20,15 @@ from runner.data.files.locate.paths import (
 from runner.data.files.locate.split_names import SPLIT_NAMES, SPLIT_WORDS, TRAIN, FilesBySplit
 from runner.data.rows.hub import HubData, is_hub_id
 from runner.data.rows.location import from_python, settle
+from runner.data.source import Source
 from runner.errors import UsageError, nearest, require, some_names
-
-if TYPE_CHECKING:
-    from runner.data.streams.stream import Streamable
 
 _ALL_FILES = "all"
 
 Places = dict[str, tuple[Origin, str]]  # by source: where it comes from, and its path or hub id
 
 
-def find_shards(stream: "Streamable", members: Mapping[str, "Streamable"]) -> tuple[Origin, dict[str, FilesBySplit]]:
+def find_shards(stream: Source, members: Mapping[str, Source]) -> tuple[Origin, dict[str, FilesBySplit]]:
     """Return the stream's origin, and the files of each of its sources. The built-in sample has none."""
     passed = from_python(stream.context.rows, stream.path, stream.origin)
     places: Places = {name: ("python", "data=") for name, own in members.items() if own.context.rows is not None}
@@ -49,7 +46,7 @@ def find_shards(stream: "Streamable", members: Mapping[str, "Streamable"]) -> tu
 
 
 def _places_without_paths(
-    stream: "Streamable", members: Mapping[str, "Streamable"], names: list[str], typed_hub_id: bool
+    stream: Source, members: Mapping[str, Source], names: list[str], typed_hub_id: bool
 ) -> Places:
     """Place these sources. Give nothing if the sample stands in, as it does for all sources or none."""
     places: Places = {}
@@ -83,7 +80,7 @@ def _inside(folder: str, name: str, key: str) -> str:
     raise UsageError(f"{folder} holds no file or folder named {name}. Add one, or set {key}.path.")
 
 
-def _files_at(source: "Streamable", origin: Origin, place: str) -> FilesBySplit:
+def _files_at(source: Source, origin: Origin, place: str) -> FilesBySplit:
     key = source.context.key
     named = named_splits(source.val_path, source.test_path, key, find_texts)
     # Beside `hub`, a subset is part of the address that the path replaces.

@@ -9,7 +9,6 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,11 +17,8 @@ from runner.data.files import DataFile
 from runner.data.files.in_memory import LoadedRows
 from runner.data.files.locate.split_names import SPLIT_NAMES
 from runner.data.rows.parsed import code_version
-from runner.data.streams.passes import Texts, row_id
+from runner.data.streams.passes import Streamed, Texts, row_id
 from runner.data.streams.survey import ROW_OVERHEAD, Survey, digest_of_texts, fingerprint, read_turn
-
-if TYPE_CHECKING:
-    from runner.data.streams.stream import Streamable
 
 PART_BYTES = 256 << 10  # a window then holds 16 parts
 _TURN_BYTES = 4 << 20
@@ -32,7 +28,7 @@ _TURN_BYTES = 4 << 20
 class Shuffled:
     """Of n parts, part k holds the rows k, k + n, k + 2n and so on, counted across the shards."""
 
-    source: "Streamable"
+    source: Streamed
     shards: list[DataFile]
     folder: Path  # `texts` has them end to end, and `ends` where each ends, after a 0
     rows: list[int]  # of each shard, with those that are of no use
@@ -66,7 +62,7 @@ class Shuffled:
         return Survey(self.source, split, texts, ids, self.blank, share == 1, share)
 
 
-def shuffled_copy(source: "Streamable", shards: list[DataFile], start: Survey) -> Shuffled | None:
+def shuffled_copy(source: Streamed, shards: list[DataFile], start: Survey) -> Shuffled | None:
     """Return the copy of shards that were too large for the survey `start`, or say why there can be none."""
     if not source.shuffle_gb:
         return None

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +17,8 @@ from runner.data.files import DataFile
 from runner.data.files.in_memory import LoadedRows
 from runner.data.files.transport import Unreachable, Unreadable
 from runner.data.rows.cells import Part
-from runner.data.streams.passes import Texts, row_id
+from runner.data.streams.passes import Streamed, Texts, row_id
 from runner.errors import RunError, UsageError
-
-if TYPE_CHECKING:
-    from runner.data.streams.stream import Streamable
 
 MOST_BYTES_HASHED = 4 << 30  # of a source; a larger one is hashed in evenly spaced blocks that add up to this
 _BLOCK_BYTES = 1 << 20
@@ -35,7 +31,7 @@ ROW_OVERHEAD = 64  # bytes of id and hash, so that short rows are bounded too
 class Survey(Part):
     """The usable rows that were read, in the files' order. They are parsed and split like those of a table's file."""
 
-    source: "Streamable"
+    source: Streamed
     split: int
     texts: list[bytes]
     ids: list[str]
@@ -53,7 +49,7 @@ class Survey(Part):
         raise UsageError(f"A stream holds texts, so '{column}' cannot be read as numbers. Use data=table.")
 
 
-def survey_files(source: "Streamable", split: int, shards: list[DataFile], size: float, least_rows: int = 0) -> Survey:
+def survey_files(source: Streamed, split: int, shards: list[DataFile], size: float, least_rows: int = 0) -> Survey:
     """Read about `size` bytes of text, in turns from shards far apart, since shards are often sorted by topic."""
     stride = -(-len(shards) // _SHARDS_AT_ONCE)
     waiting = deque(sorted(range(len(shards)), key=lambda number: number % stride))
@@ -84,7 +80,7 @@ def survey_files(source: "Streamable", split: int, shards: list[DataFile], size:
     return Survey(source, split, all_texts, all_ids, blank, whole, 1.0 if whole else read / total if total else None)
 
 
-def without_copies(source: "Streamable", shards: list[DataFile]) -> list[DataFile]:
+def without_copies(source: Streamed, shards: list[DataFile]) -> list[DataFile]:
     """Leave out a local file that starts with the same rows as one of another format, as an unpacked copy does."""
     kinds = [shard.name.rpartition(".")[2] for shard in shards]
     if len(set(kinds)) == 1 or shards[0].remote or isinstance(shards[0], LoadedRows):

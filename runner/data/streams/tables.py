@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import astuple, fields, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +21,11 @@ from runner.data.streams.mixture import MixedSource, Mixture, in_turns
 from runner.data.streams.passes import TablePasses, text_bytes, with_source
 from runner.errors import UsageError, require
 
-if TYPE_CHECKING:
-    from runner.data.source import Source
-
+AnySource = Any  # a `Source`, whose module imports this one to open its mixtures
 _TABLES = ("train", "val", "test", "head")
 
 
-def mix_tables(source: "Source") -> Mixture:
+def mix_tables(source: AnySource) -> Mixture:
     require(source.context.rows is None, "data= is one table, so it cannot be a mixture. Use data=table.")
     require(source.origin != "sample", "A mixture of tables has no built-in sample. Remove data.origin.")
     members = source.members()
@@ -135,7 +133,7 @@ def _with_all_units(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
 
 
-def _open(member: "Source") -> Corpus:
+def _open(member: AnySource) -> Corpus:
     """Open one source as a table. What concerns all sources, such as the positive class, is settled afterwards."""
     context, is_own = member.context, member.context.key == "data"
     with context.naming_the_source():
@@ -166,7 +164,7 @@ def _check_alike(corpora: dict[str, Corpus]) -> None:
 
 
 def _merged_classes(
-    source: "Source", corpora: dict[str, Corpus], renames: dict[str, dict[str, str]]
+    source: AnySource, corpora: dict[str, Corpus], renames: dict[str, dict[str, str]]
 ) -> tuple[str, tuple[str, ...], str | None]:
     """Return the mixture's task, labels and positive class. Classes of the same name become one."""
     first, classes = next(iter(corpora.values())), {}

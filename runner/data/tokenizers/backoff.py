@@ -1,5 +1,6 @@
 """A tokenizer for any script: common words stay whole, and the others are spelled out in shorter tokens."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,8 @@ class Backoff(Vocabulary):
     def save(self, folder: Path) -> None:
         super().save(folder)
         if self._ngrams is not None:
-            np.save(folder / _NGRAMS_FILE, self._ngrams)
+            np.save(stored := io.BytesIO(), self._ngrams)  # numpy's own writing hides that the disk is full
+            (folder / _NGRAMS_FILE).write_bytes(stored.getvalue())
 
     def load(self, folder: Path) -> None:
         super().load(folder)

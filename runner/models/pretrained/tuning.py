@@ -8,7 +8,7 @@ from torch import nn
 from runner.console import notice
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import Model
-from runner.models.options import Lora
+from runner.models.lora import Lora
 from runner.models.pretrained.base import PretrainedModel, pretrained_parts
 from runner.models.pretrained.classifier import LabelledModel
 from runner.models.weights import hashes_of_base

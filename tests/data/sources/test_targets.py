@@ -268,6 +268,7 @@ def test_a_repeated_flag_is_refused(arguments):
 
 def test_cut_off_tokens_and_untrained_weights_are_announced(tmp_path):
     given = [*written(tmp_path / "a.csv", y=["a", "b"] * 20, review=[f"{n}" + " w" * 23 for n in range(40)]), *BRIEF]
+    given.append("tokenizer=word")  # so that a text has a token for each of its 24 words
     told = succeed(*given, "padding.max_length=12", f"hydra.run.dir={tmp_path / 'a'}").err
     assert "padding.max_length cuts off 50% of the tokens" in told and "untrained" not in told
     advice = re.search(r"set (padding.max_length=\d+)", told)[1]
