@@ -14,6 +14,7 @@ from runner.data.tokenizers.cutting import normalized
 
 LEAST_SIMILARITY = 0.75  # the Jaccard similarity of two texts' shingles, which are short runs of bytes
 _HASHES = 128  # of 16 bits each. They estimate that similarity to within about 0.04.
+_MOST_BITS_APART = 28  # of the sketches, a quick first check: twins differ in at most 16 on average, give or take 4
 _BITS_IN_A_SHINGLE = 16
 _ROWS_AT_ONCE = 1000
 _PRIME = np.uint32(16777619)
@@ -49,6 +50,7 @@ def find_twins(rows: pa.Table, columns: Columns) -> Twins:
     signatures = np.stack([_signatures(text) for text in texts], axis=1)  # [rows, columns, hashes]
 
     # Rows are compared only if they agree on a band of 4 hashes. Twins do so in one of the 32 bands all but always.
+    sketches = np.packbits(signatures.reshape(count, -1) >= 2**15, axis=1).view(np.uint64)  # a bit of each hash
     places, candidates = np.flatnonzero(has_text), []
     for band in signatures.view(np.uint64).transpose(2, 0, 1):
         keys = (band.sum(axis=1) + rest)[places]
@@ -56,7 +58,9 @@ def find_twins(rows: pa.Table, columns: Columns) -> Twins:
         follows = np.append(False, keys[order][1:] == keys[order][:-1])
         first = np.maximum.accumulate(np.where(follows, 0, np.arange(len(order))))[follows]
         ordered, later = places[order], np.flatnonzero(follows)
-        candidates += [ordered[earlier] * count + ordered[later] for earlier in (first, later - 1)]
+        for one, other in (ordered[first], ordered[later]), (ordered[later - 1], ordered[later]):
+            differing = np.bitwise_count(sketches[one] ^ sketches[other]).sum(axis=1)
+            candidates.append((one * count + other)[differing <= _MOST_BITS_APART * len(texts)])
     earlier, later = np.divmod(np.unique(np.concatenate(candidates)), count)
     similarity = np.zeros(len(later))
     for part in slices(len(later), _ROWS_AT_ONCE):

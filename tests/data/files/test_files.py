@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 from file_support import COLUMNS, HEADER, RECORDS, ROWS, TYPED, delimited, json_lines, parquet, workbook, zipped
 
-from runner.data.files import ReadOptions, TableReader, Wanted, as_strings, decoding, find_files, limits
+from runner.data.files import DataFile, ReadOptions, TableReader, Wanted, as_strings, decoding, find_files, limits
 from runner.errors import UsageError
 
 
@@ -427,3 +427,20 @@ def test_real_tables_match_the_csv_module(real_data, path):
         header, *rows = csv.reader(stream, delimiter="\t" if path.endswith("tsv") else ",")
     reader = TableReader(find_files(str(real_data / path))[0], None)
     assert (reader.header, read(reader), reader.notices) == (header, rows, [])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_optional_key_that_first_appears_late_is_refused_and_the_advice_works(streamed, tmp_path, monkeypatch):
+    monkeypatch.setattr("runner.data.files.formats.json_rows._KEY_SEARCH_BYTES", 1000)
+    rows = [{"prompt": f"question {number}"} for number in range(200_000)] + [{"prompt": "last", "system": "be brief"}]
+
+    def read():
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        wanted = [Wanted("data.text", "prompt"), Wanted("data.text", "system", optional=True)]
+        reader = TableReader(DataFile(str(tmp_path / "rows.jsonl")), wanted, ReadOptions(), documents=streamed)
+        return list(reader.records(0))[-1] if streamed else list(list(reader.chunks())[-1].to_pylist()[-1].values())
+
+    with pytest.raises(UsageError, match='line 200001 has the key .system.*"system": null'):
+        read()
+    rows[0]["system"] = None
+    assert read() == ["last", "be brief"]

@@ -209,8 +209,11 @@ class Json(RowFormat):
     def rows(self, columns: Sequence[int]) -> Iterator[Row]:
         keys: list[Any] = list(columns) if self._keys else [self.header[column] for column in columns]
         spellings: dict[str, str] = {}
+        absent = self._absent_keys()
         for number, value in self._values():
             record = self._record(number, value)
+            if not absent.isdisjoint(record):
+                self._refuse_late_key(absent, record, number)
             if number < self._first or all(_is_empty(cell) for cell in record.values()):
                 continue
             cells = []
@@ -233,6 +236,7 @@ class Json(RowFormat):
             return
         keys, longest = [self.header[column] for column in columns], limits.ROW_BYTES
         spellings: dict[str, str] = {}
+        absent = self._absent_keys()
         for number, line in enumerate(self.lines(longest + 1), 1):
             if len(line) > longest:
                 raise line_too_long(self.request, number)
@@ -248,7 +252,20 @@ class Json(RowFormat):
                     skip -= 1
                     continue
                 row = value if type(value) is dict else self._record(number, value)
+                if absent and not absent.isdisjoint(row):
+                    self._refuse_late_key(absent, row, number)
                 yield [row[key] if key in row else _respelled(row, key, spellings) for key in keys]
+
+    def _absent_keys(self) -> set[str]:
+        """Return the keys that would be read if the search had found them, such as a conversation's `tools`."""
+        return {name for name in self.request.names() if not count_found([name], self.header)}
+
+    def _refuse_late_key(self, absent: set[str], record: dict[str, Any], number: int) -> None:
+        if late := sorted(key for key in absent if not _is_empty(record.get(key))):
+            raise UsageError(
+                f"{self.request.file}, {self.unit} {number} has the key '{late[0]}', which the rows at the start of "
+                f'the file lack, so it would not be read. Add "{late[0]}": null to the first row.'
+            )
 
 
 def _is_one_value(line: str) -> bool:
