@@ -262,7 +262,8 @@ def test_every_word_is_scored_once_and_no_entity_is_lost(corpus, checkpoints, to
         scored = predictor.score(rows)
         assert list(map(len, scored.predictions)) == [34, 1]
         scored.predictions[:] = [
-            np.array([TAGS.index(tag) if tag in TAGS else 0 for tag in own]) for own in (tags, "O")
+            np.rec.fromarrays([[TAGS.index(tag) if tag in TAGS else 0 for tag in own]], names="tag")
+            for own in (tags, "O")
         ]
         scores = predictor.task.report(scored, rows)
         assert (scores["words"], scores["accuracy"], scores["recall"], scores["f1/PLANET"]) == (35, 34 / 35, 3 / 4, 0)

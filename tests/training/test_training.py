@@ -159,7 +159,7 @@ def test_data_without_held_out_rows_still_trains(reviews, tmp_path):
 def test_trainer_keys_are_lightnings_own():
     known = inspect.signature(pytorch_lightning.Trainer.__init__).parameters
     ours = {"compile", "max_tokens", "auto_steps", "shortcuts"}
-    assert {each.name for each in fields(TrainerSettings)} - set(known) <= ours
+    assert {each.name for each in fields(TrainerSettings) if each.init} - set(known) <= ours
 
 
 def test_an_unknown_monitor_is_refused_before_training(reviews, tmp_path):

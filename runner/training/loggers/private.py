@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from runner.runs.folder import MODEL_FACTS, MODEL_WEIGHTS
+from runner.runs.folder import MODEL_WEIGHTS
 
 TABLES = ("classes", "confusions", "comparison", "verdicts", "importance")
-MODEL_FILES = (MODEL_WEIGHTS, MODEL_FACTS)  # the others hold a vocabulary, and categories
+MODEL_FILES = (MODEL_WEIGHTS,)  # the others hold a vocabulary, categories and absolute paths
 # The results that say which run it is and how it was made, by their key or its first part.
 METADATA = (
     *("format", "run_id", "name", "variant", "group", "seed", "command", "overrides", "cwd", "commit", "parent"),

@@ -150,7 +150,8 @@ def _check_optimizer(optim: Optim, mesh: DeviceMesh) -> None:
     """Take steps on a small layer, whole and sharded. They have to agree, and the state has to be sharded alike."""
     values = torch.linspace(-1, 2, 15, device=mesh.device_type).view(5, 3)
     whole, sharded = (nn.Linear(3, 5, bias=False, device=mesh.device_type) for _ in range(2))
-    sharded.load_state_dict(whole.state_dict())
+    for layer in whole, sharded:
+        layer.load_state_dict({"weight": values.sin()})  # not drawn, since the ranks' generators may differ
     fully_shard(sharded, mesh=mesh)
     plain = replace(optim, groups={})
     refusal = f"optim.optimizer={optim.optimizer} with optim.arguments={optim.arguments} cannot step sharded weights"
