@@ -181,7 +181,10 @@ class RunFolder:
         return RunFolder(config["fork_from"]) if config.get("fork_from") and not has_saved else None
 
     def as_begun(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the config from which to build the run in this folder, which may be a job that has not started."""
+        """Return the config from which to build the run in this folder, which may be a job that has not started.
+
+        It differs from `config` only for a run that an earlier release began.
+        """
         if parent := self.parent_to_fork(config):
             return parent.as_begun(config)
         sweep = RunFolder(self.path.parent) if (self.path.parent / SWEEP_FILE).is_file() else None

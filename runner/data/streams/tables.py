@@ -35,7 +35,9 @@ def mix_tables(source: AnySource) -> Mixture:
     corpora = _with_equal_weighting(_with_all_labels(corpora, listed=bool(source.labels)))
     _check_alike(corpora)
     first = next(iter(corpora.values()))
-    renames = {name: source.sources[name].renames() if name in source.sources else {} for name in members}
+    renames: dict[str, dict[str, str]] = {
+        name: source.sources[name].renames() if name in source.sources else {} for name in members
+    }
     task, labels, positive = _merged_classes(source, corpora, renames)
 
     def aligned(name: str, rows: pa.Table) -> pa.Table:

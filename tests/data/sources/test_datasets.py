@@ -201,6 +201,7 @@ def test_a_stream_of_rows_goes_on_exactly_from_any_cursor(context, tmp_path, mon
     monkeypatch.setattr(in_memory, "_ROWS_IN_SHARD", 400)
     texts = lines("a", 1500)
     rows, keys = datasets.Dataset.from_dict({"text": texts}), {"val_size": 0, "test_size": 0, "epoch_rows": 500}
+    keys["shuffle_gb"] = 0  # so that these rows are read, and not a copy of them
     if kind == "iterable":
         rows = rows.to_iterable_dataset(3).map(lambda row: row).shuffle(seed=0, buffer_size=200)
     elif kind == "saved":
