@@ -13,7 +13,7 @@ from runner.console import muted, notice
 from runner.data.answers.messages import Role
 from runner.data.corpus import ID, Columns, Corpus
 from runner.data.encoding import Encoding
-from runner.data.files import ReadOptions, Wanted
+from runner.data.files import ReadOptions, TableReader, Wanted, find_files
 from runner.data.files.locate.paths import find_texts
 from runner.data.files.request import Unit
 from runner.data.parsers.chat import Chat
@@ -140,7 +140,8 @@ class LabelledRows(NewRows):
         keys = first.defaults(_KEYS_OF_TRAINING) | {"path": path, "origin": "path", "context": context}
         # Before they are renamed, a source's classes may be more than the task allows.
         keys |= {"task": None, "labels": labels} if renames else {"task": first.task or encoding.task}
-        if not Path(path).expanduser().is_dir():  # in a folder, the ids may match a test file to its labels
+        # In a folder, the ids may match a test file to its labels. Rows without text are known again by their ids.
+        if not Path(path).expanduser().is_dir() and (encoding.columns.text or not _has_ids(first, path)):
             keys["id"] = None
         if trained_on.get("task") in (None, encoding.task):  # only a task of the user's own looks at further columns
             keys["extra"] = None
@@ -168,6 +169,13 @@ class LabelledRows(NewRows):
         hashes = source.row_hashes(rows, columns, np.ones(len(rows), bool), context.cache.scratch)
         hashes = replace(hashes, streamed=[*map(file_mark, files)])
         return rows if is_mixed else with_source(rows, context.member), hashes
+
+
+def _has_ids(source: Source, path: str) -> bool:
+    if not isinstance(source.id, str):
+        return False
+    wanted = [Wanted("data.id", source.id, optional=True)]
+    return all(TableReader(file, wanted, source.read_options()).names != [None] for file in find_files(path))
 
 
 def _open_whole(source: Source, path: str, scratch: Path) -> tuple[Corpus, int, list[str]]:

@@ -15,7 +15,7 @@ from runner.console import excerpt, muted, notice
 from runner.errors import require
 from runner.inference.load import SavedModel
 from runner.inference.predict import OutputRows, Predictions, Request
-from runner.runs.folder import MODEL_FACTS, SWEEP_FILE
+from runner.runs.folder import MODEL_FACTS, SEARCH_FILE, SWEEP_FILE, read_versioned
 
 _OTHER_ROWS = "These models have different test rows, so their predictions cannot be averaged. Give a FILE to predict."
 
@@ -28,11 +28,21 @@ def holds_models(path: str) -> bool:
 
 
 def find_models(paths: Sequence[str]) -> list[SavedModel]:
-    """Read the models at these paths. A sweep stands for its finished runs. A model that is named twice counts once."""
+    """Read the models at these paths. A model that is named twice counts once.
+
+    A sweep stands for its finished runs, and a search for its best trial.
+    """
     folders: list[Path | str] = []
     for path in paths:
         if not (Path(path).expanduser() / SWEEP_FILE).is_file():
             folders.append(path)
+            continue
+        if (search := Path(path).expanduser() / SEARCH_FILE).is_file():
+            best = read_versioned(search).get("best_trial")
+            require(
+                best is not None, f"The search in {path} has no best trial yet. Run: python -m runner resume {path}"
+            )
+            folders.append(search.parent / str(best))
             continue
         runs, left_out = read_runs([Path(path)])
         require(runs, f"The sweep in {path} has no finished run. Run: python -m runner resume {path}")

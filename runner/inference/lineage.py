@@ -33,6 +33,8 @@ def record_of(model: Path, cache_dir: str, data_path: str | None = None, trust_c
 
     A run that stored no record has its data read again. `data_path` is where that data may have moved to.
     """
+    if RunFolder(model).model_dir.is_dir():  # beside a stored config, init_from stays as it was typed
+        model = RunFolder(model).model_dir
     run = RunFolder(model.resolve().parent)
     digest = read_versioned(model / MODEL_FACTS).get("data/digest") if model.is_dir() else None
     if run.model_dir != model.resolve() or not run.exists() or run.results().get("data/digest", "") != digest:

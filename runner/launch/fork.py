@@ -13,7 +13,7 @@ from runner.runs.same_run import changed_keys, ranks_of
 if TYPE_CHECKING:
     from runner.training.loop.fork import Fork
 
-_FIXED = ("data", "tokenizer", "model", "init_from")
+_FIXED = ("data", "tokenizer", "model", "init_from", "init_weights")
 _OF_TRAINING = ("model.dropout", "model.gradient_checkpointing", "model.lora.dropout")
 _MAKE_THE_BATCHES = ("seed", "padding.", "refresh.", "trainer.overfit_batches")
 _SET_THE_LENGTH = ("trainer.max_epochs", "trainer.auto_steps")

@@ -240,9 +240,9 @@ def _train_in_folder(
             job.run(folder, composed.config, stop)
             if moved:
                 folder.write_config(composed.config)
-        kept = job.experiment.checkpoint.count(finished=True)
-        for surplus in folder.checkpoints[kept:]:  # only now can nothing need them
-            remove(surplus)
+        if results.values["status"] != "pruned":  # a search may yet have it go on
+            for surplus in folder.checkpoints[job.experiment.checkpoint.count(finished=True) :]:
+                remove(surplus)
     finally:
         if error := results.values.get("error"):  # it is printed only after the run's log is closed
             console.add(f"Error: {error}")

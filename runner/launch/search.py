@@ -68,7 +68,13 @@ class Search:
         self._began = time.monotonic()
         self.comparison: Comparison | None = None  # of the confirming runs
         self.start = self._starting_config()
-        self.seed = compose(self.start, sweep.loader).config["seed"]
+        config = compose(self.start, sweep.loader).config
+        require(
+            not config.get("fork_from") or not self.settings.cuts,
+            "A search cuts at shares of a whole run, and a fork starts in the middle of one. Set search.cuts=0, or "
+            "start the trials with init_from.",
+        )
+        self.seed = config["seed"]
 
     def _starting_config(self) -> list[str]:
         """The searched keys keep their defaults. If one has none, as model.name may not, each takes its first value."""

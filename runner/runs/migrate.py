@@ -160,6 +160,7 @@ _VOCABULARIES = _todays("data.encoders.vocabulary", "Words", "Characters", "Spac
 _PRETRAINED = _todays("models.options", "pretrained")
 
 # The first line that fits a run gives the value.
+_SOURCES = _TABLES + _TAGGED + _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX
 _ADDED_KEYS = [
     *(_Added(2, key, None) for key in ("init_from", "refresh.source_weights", "optim.warmup_steps", "optim.schedule")),
     *(_Added(2, f"trainer.{key}", None) for key in ("auto_steps", "max_tokens")),
@@ -207,8 +208,9 @@ _ADDED_KEYS = [
     _Added(3, "data.split_by", "input", _CHAT),
     _Added(3, "data.drop_copies", True, _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX, _is_streamed),
     _Added(3, "data.drop_copies", False, _TABLES + _TAGGED + _CHAT),
-    _Added(3, "data.copies", "exact", _TABLES + _TAGGED + _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX),
-    _Added(3, "data.hold_out_seen", True, _TABLES + _TAGGED + _CHAT + _TABLE_MIX + _TEXT + _TEXT_MIX),
+    _Added(3, "data.copies", "exact", _SOURCES),
+    _Added(3, "data.hold_out_seen", True, _SOURCES, lambda config: config.get("init_from")),
+    _Added(3, "data.hold_out_seen", False, _SOURCES),
     *(_Added(3, f"data.{key}", None, _TABLES + _TAGGED + _CHAT + _TABLE_MIX) for key in ("split_column", "exclude")),
     _Added(3, "data.shuffle_gb", 0, _CHAT + _TEXT + _TEXT_MIX, _is_streamed),
     _Added(3, "data.shuffle_gb", None, _CHAT),

@@ -242,3 +242,10 @@ def test_several_runs_and_a_sweep_are_averaged_by_label(home, trained, tmp_path)
         assert column(mean, label) == pytest.approx(np.mean([column(rows, label) for rows in alone], axis=0))
     assert "cannot be averaged" in refuse("predict", folders[0], trained(*TABLES["binary"]).path, file)
     assert "'liked'" in refuse("predict", trained(*LISTS).path, trained(*TABLES["flags"]).path, file)
+
+
+def test_rows_without_text_are_known_again_by_the_runs_id_column(reviews, tmp_path):
+    data = ["data=table", f"data.path={reviews}", "data.categorical=shop", "data.target=mood", "data.id=review"]
+    results = train(tmp_path / "run", *data, "logger=none", "trainer.max_epochs=1").results()
+    scores = json.loads(succeed("evaluate", tmp_path / "run", reviews, "--json").out)
+    assert "seen/loss" in scores and scores["data/test_rows"] <= results["data/val_rows"] + results["data/test_rows"]

@@ -161,6 +161,7 @@ def test_a_config_file_repeats_its_run_or_trains_on_all_rows(parent, tmp_path):
     [
         ("optim.lr=0.1", "a higher trainer.max_epochs"),
         ("model.hidden=4", "model.hidden cannot change"),
+        ("init_weights=random", "init_weights"),
         ("data.split_seed=5", "data.split_seed cannot change"),
     ],
 )

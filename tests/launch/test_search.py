@@ -236,3 +236,25 @@ def test_an_edge_is_judged_on_the_scale_of_its_range():
     rate, width, pooling = space_of(LR, "model.hidden=64,16,32", "model.pooling=max,last,mean").values()
     assert [rate.edge(value) for value in (2e-5, 1e-3, 0.05)] == ["low", None, "high"]
     assert [width.edge(value) for value in (16, 32, 64)] == ["low", None, "high"] and pooling.edge("max") is None
+
+
+def test_a_searchs_folder_predicts_as_its_best_trial(searched, reviews):
+    folder, _ = searched
+    assert (
+        succeed("predict", folder, reviews).out
+        == succeed("predict", folder / record(folder)["best_trial"], reviews).out
+    )
+
+
+def test_a_fork_is_not_cut_before_it_has_trained(searched, tmp_path):
+    parent = searched[0] / record(searched[0])["best_trial"]
+    told = refuse(
+        "fork", parent, "-m", "search=halving", "trainer.max_epochs=4", LR, f"hydra.sweep.dir={tmp_path / 'a'}"
+    )
+    assert "search.cuts=0" in told
+
+
+def test_a_trial_goes_on_from_its_cut_though_no_checkpoint_is_kept(reviews, tmp_path):
+    settings = ["search=halving", "search.trials=2", "search.cuts=1", "search.confirm_seeds=0", LR, "checkpoint.keep=0"]
+    assert "Resuming at" in succeed("-m", *brief(reviews), *settings, f"hydra.sweep.dir={tmp_path}").err
+    assert not list(tmp_path.glob("*/checkpoints/*.ckpt"))

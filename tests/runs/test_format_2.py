@@ -91,3 +91,9 @@ def test_compare_opens_the_runs_and_their_rows():
     assert sorted(variant["mean"] for variant in comparison["variants"]) == means
     assert len(comparison["differences"]) == 1
     assert [run["status"] for run in comparison["left_out"]] == ["interrupted"] * 2
+
+
+def test_a_stored_config_under_init_from_holds_out_no_learned_row(stored):
+    moved = [f"data.path={stored / 'reviews.csv'}", f"cache_dir={stored / 'cache'}", "data.split_seed=1"]
+    again = ["--config-name", "three_heads/finished/config.yaml", "init_from=three_heads/finished", *moved]
+    assert "They go to training" in succeed("inspect", *again).err
