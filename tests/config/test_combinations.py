@@ -72,6 +72,7 @@ FORBIDDEN = {
     "goes past padding.max_length=1": [r"buckets=\[2,9", "max_length=1 "],
     "padding.min_width=5 is above": ["min_width=5", "max_length=1 "],
     "Resampling classes cannot apply": ["refresh=resample", f"{LANGUAGE_MODEL}|target=price"],
+    "model.pooling cannot apply": [LANGUAGE_MODEL, "pooling=last"],
     "there are no validation rows": [r"splits=\[train,val", "val_size=0"],
 }
 # Whether a tenth of the short titles has a word twice depends on the rows, so this one may be refused or may train.

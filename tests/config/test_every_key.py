@@ -57,11 +57,10 @@ CHANGES = {
         data.order_by=price data.window_scale=2 baseline.linear=false
         data.encoding=cp1252
         tokenizer.vocab_size=20 tokenizer.min_count=1 tokenizer.lowercase=false tokenizer.fit_fraction=0.2
-        tokenizer.ngrams=10
         padding.max_length=5 padding.batch_size=8 padding.mask=false padding.min_width=40
         padding.multiple_of=16 padding.buckets=2 padding.pad_to=max_length refresh.transforms=[own_code.shout]
         refresh.batch_transforms=[runner.data.transforms.batches.mask_tokens]
-        refresh.stages=[{epoch:1,padding:fixed}] model.embedding=4 model.hidden=4 model.layers=2 model.cell=lstm
+        refresh.stages=[{epoch:1,padding:fixed}] model.embedding=4 model.hidden=4 model.layers=2 model.cell=gru
         model.bidirectional=false model.dropout=0 model.pooling=last model.head_hidden=4 model.vectors=../vectors.txt
         optim.optimizer=torch.optim.SGD optim.arguments={eps:0.1} optim.lr=0.1 optim.weight_decay=1 optim.warmup=0.5
         optim.groups={head:{lr:0}} optim.warmup_steps=3 optim.schedule=own_optim.halfway
@@ -96,7 +95,7 @@ CHANGES = {
     f"{TABLE} data.path=../quoted.tsv": "data.quoting=false",
     f"{TABLE} padding.max_length=9 padding.mask=false": "padding.truncate=tail padding.side=left",
     f"{TABLE} padding.mask=false": "padding.eval=fixed",
-    f"{TABLE} tokenizer=backoff": "model.ngram_heads=false",
+    f"{TABLE} tokenizer=backoff": "model.ngram_heads=false tokenizer.ngrams=10",
     f"{TABLE} model=transformer": "model.heads=2",
     f"{TABLE} objective=rdrop": "objective.alpha=3",
     f"{TABLE} callbacks=ema": "callbacks.ema={decay:0.5}",
@@ -256,6 +255,7 @@ def observe(home):
         ):
             patch.chdir(place)
             patch.setattr("runner.console._SECONDS_BETWEEN_LINES", 0)
+            init.return_value.id = "a"
             init.return_value.dir, init.return_value.url = str(place / "wandb" / "run" / "files"), "a link"
             outcome = run(*settings.replace("PORT", str(port)).split(), "hydra.run.dir=run")
         torch.use_deterministic_algorithms(False)
@@ -292,6 +292,7 @@ def observe(home):
                         timeouts,
                         asked,
                         init.return_value.log_artifact.called,
+                        init.return_value.write_logs.called,
                         save.call_count,
                         compiled.called,
                         recomputed.called,

@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 import soundfile
 import stream_support
+import yaml
 from speech_support import audio, write_clips, write_table
 from support import TESTS, read_csv, refuse, succeed, train
 
@@ -207,10 +208,11 @@ def test_a_stored_run_keeps_the_rules_that_it_was_split_by(tmp_path):
     corpus = build_source(stored | {"data": stored["data"] | {"path": str(path)}}).open()
     split_of = splits(corpus)
     assert len(corpus.test) < 50 and any(split_of[str(n)] != split_of[str(100 + n)] for n in range(100))
-    assert (
-        stored["data"]["hold_out_seen"]
-        and RunFolder(TESTS / "format_2/text/interrupted").config()["data"]["shuffle_gb"] == 0
-    )
+    assert RunFolder(TESTS / "format_2/text/interrupted").config()["data"]["shuffle_gb"] == 0
+    for init_from in (None, "earlier"):  # only a run that started from another can have held out learned rows
+        written = yaml.safe_load((TESTS / "format_2/table/interrupted/config.yaml").read_text())
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(written | {"init_from": init_from}))
+        assert RunFolder(tmp_path).config()["data"]["hold_out_seen"] == bool(init_from)
 
 
 # Copies

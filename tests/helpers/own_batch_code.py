@@ -62,7 +62,8 @@ def disturb_ranks(batch, rng):
         step = batch.position.step
         if (step.window.epoch, step.epoch_step) == (int(epoch), int(place)):
             if whom == "parents":
-                os.kill(os.getppid(), int(number))
+                parents = psutil.Process().parents()  # a launcher's task, which SLURM signals, forks for each job
+                os.kill([one for one in parents if one.cmdline() == parents[0].cmdline()][-1].pid, int(number))
                 time.sleep(2)  # for the parent to pass it on before this tiny run is over
             elif whom in ("all", os.environ["RANK"]):
                 if number == "0":

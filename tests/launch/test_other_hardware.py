@@ -26,7 +26,7 @@ def data(reviews, tmp_path):
     return {
         "table": [*table(reviews), "data.window_rows=40", "trainer.max_epochs=2"],
         "stream": [*stream, "padding=bucketed", "trainer.max_epochs=2"],
-        "packed": [*stream, "padding=packed", "trainer.max_epochs=2"],
+        "packed": [*stream, "padding=packed", "padding.max_length=16", "trainer.max_epochs=2"],
     }
 
 
