@@ -22,6 +22,10 @@ ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus")
 _SLACK_S = 0.1  # a file may hold this much less than its header promises
 _UNKNOWN_SIZE = 0x7FFF0000  # a WAV file written to a pipe states a size from here up
 _BLOCK = 1 << 20
+_MP3_HEADER = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]")  # of a frame with a stated bit rate
+_MP3_TAIL, _MP3_FRAMES = 6000, 3  # bytes that hold four of the largest frames, and how many in a row are no accident
+_MPEG_1_KBPS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
+_MPEG_2_KBPS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _READERS, _FILES_A_JOB = 8, 256  # threads, since on a network disk the time goes into waiting
 
 
@@ -29,8 +33,13 @@ class BadClip(Exception):
     """Its one argument is MISSING, EMPTY or CORRUPT."""
 
 
-def measure_clips(paths: Sequence[str], stated: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each clip's seconds and its fault, or "". A file is opened only where `stated` has no duration."""
+def measure_clips(
+    paths: Sequence[str], stated: np.ndarray | None = None, lenient: bool | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each clip's seconds and its fault, or "". A header is read only where `stated` has no duration.
+
+    `lenient` is that of `ReadOptions`, and accepts an MP3 file whose last frame is cut.
+    """
     seconds = np.full(len(paths), np.nan) if stated is None else stated.astype(np.float64)
     faults = np.full(len(paths), "", dtype=object)
 
@@ -38,6 +47,8 @@ def measure_clips(paths: Sequence[str], stated: np.ndarray | None = None) -> tup
         for place in range(start, min(start + _FILES_A_JOB, len(paths))):
             try:
                 _check_size(paths[place])
+                if not lenient and paths[place].lower().endswith(".mp3") and _stops_inside_a_frame(paths[place]):
+                    raise BadClip(CORRUPT)
                 if not 0 < seconds[place] < np.inf:
                     seconds[place] = _duration(paths[place])
             except BadClip as fault:
@@ -133,3 +144,29 @@ def _states_its_length(file: Any, path: str) -> bool:
         tag_size = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
         raw.seek(10 + tag_size if head.startswith(b"ID3") else 0)
         return bool(re.search(b"Xing|Info", raw.read(48)))
+
+
+def _stops_inside_a_frame(path: str) -> bool:
+    """Tell whether an MP3 file broke off. Even if it does not state its length, each frame states its own size."""
+    try:
+        with open(path, "rb") as raw:
+            raw.seek(max(0, os.path.getsize(path) - _MP3_TAIL))
+            tail = raw.read()
+    except OSError:
+        raise BadClip(CORRUPT) from None
+    if tail[-128:].startswith(b"TAG"):  # the file's end is there, though some programs write it over the last frame
+        return False
+    for first in _MP3_HEADER.finditer(tail):
+        end, frames = first.start(), 0
+        while (header := _MP3_HEADER.match(tail, end)) and header[0][1] == first[0][1] and header[0][2] & 12 < 12:
+            end, frames = end + _frame_size(header[0]), frames + 1
+        if frames >= _MP3_FRAMES:
+            return end > len(tail) or tail[end:] in (first[0][:1], first[0][:2])
+    return False
+
+
+def _frame_size(header: bytes) -> int:
+    version = header[1] >> 3 & 3  # 3 is MPEG 1, 2 is MPEG 2, and 0 is MPEG 2.5
+    rate = (44_100, 48_000, 32_000)[header[2] >> 2 & 3] // {3: 1, 2: 2, 0: 4}[version]
+    samples, kbps = (1152, _MPEG_1_KBPS) if version == 3 else (576, _MPEG_2_KBPS)
+    return samples * 125 * kbps[header[2] >> 4] // rate + (header[2] >> 1 & 1)

@@ -67,6 +67,21 @@ def test_a_file_cut_short_is_corrupt(tmp_path, ending):
         sound.decode(str(path))
 
 
+@pytest.mark.parametrize("rate", [8000, 22_050, 44_100, 48_000])
+def test_an_mp3_file_that_states_no_length_is_corrupt_if_it_stops_inside_a_frame(tmp_path, rate):
+    soundfile.write(path := tmp_path / "a.mp3", np.random.default_rng(0).uniform(-0.5, 0.5, rate), rate)
+    whole = path.read_bytes().replace(b"Xing", bytes(4), 1)
+
+    def fault(content, stated=None, **more):
+        path.write_bytes(content)
+        return sound.measure_clips([str(path)], stated, **more)[1][0]
+
+    assert fault(whole) == fault(whole + b"TAG" + bytes(125)) == fault(whole + bytes(700)) == ""
+    assert fault(whole[:-9]) == sound.CORRUPT and fault(whole[:-9], lenient=True) == ""
+    passed = [cut for cut in range(len(whole) - 400, len(whole)) if not fault(whole[:cut], np.ones(1))]
+    assert all(whole[cut : cut + 2] == whole[:2] for cut in passed)  # the next frame would have started there
+
+
 def test_speed_and_noise_are_what_the_cell_says(tmp_path):
     soundfile.write(path := str(tmp_path / "a | b.wav"), 0.5 * np.sin(2 * np.pi * 400 * np.arange(8000) / 8000), 8000)
     fast = Clip.of(with_speed(path, 1.25)).samples(16_000)
