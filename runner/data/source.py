@@ -48,7 +48,7 @@ _OWN = "text"  # in a mixture, the name of the source whose keys stand directly 
 _NO_EFFECT_ON_ROWS = ("context", "epoch_rows", "window_rows", "weight", "on_end", "mix_by", "window_scale")
 _KEYS_OF_MIXTURES = ("weight", "mix_by", "on_end", "window_scale")
 _KEYS_OF_ONE_PLACE = ("weight", "val_path", "test_path", "files", "subset", "split", "revision")
-_ALWAYS_SHARED = ("val_size", "test_size", "on_end", "split_column")
+_ALWAYS_SHARED = ("val_size", "test_size", "on_end", "split_column", "lenient")
 
 
 def listed(names: ColumnNames) -> list[str | int]:

@@ -309,6 +309,8 @@ def data_as_begun(config: Stored, snapshot: Stored, encodings: Iterable[Stored])
     `snapshot` is that of the run or its sweep, and `encodings` are those of the run and of jobs on the same data.
     """
     data: dict[str, Any] = with_todays_names(config["data"])
+    if _format_of(snapshot) < 3 and data.get("_target_") in _SOURCES:
+        data["lenient"] = True
     if _format_of(snapshot) > 1 or data.get("_target_") not in _TABLES + _TABLE_MIX + _TEXT + _TEXT_MIX:
         return data
     is_text = data["_target_"] in _TEXT + _TEXT_MIX

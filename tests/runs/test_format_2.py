@@ -15,6 +15,7 @@ from rank_support import succeed_as_ranks
 from support import TESTS, read_csv, succeed
 
 import runner
+from runner.config.build import build_source
 from runner.runs.folder import RunFolder
 
 DATA = {"table": "reviews.csv", "lora": "reviews.csv", "text": "lines.txt"}
@@ -97,3 +98,16 @@ def test_a_stored_config_under_init_from_holds_out_no_learned_row(stored):
     moved = [f"data.path={stored / 'reviews.csv'}", f"cache_dir={stored / 'cache'}", "data.split_seed=1"]
     again = ["--config-name", "three_heads/finished/config.yaml", "init_from=three_heads/finished", *moved]
     assert "They go to training" in succeed("inspect", *again).err
+
+
+def test_a_stored_run_keeps_the_rows_that_stray_quotes_merged(stored):
+    lines = (stored / "reviews.csv").read_text().splitlines()
+    lines[3:6] = [f"n{row},{text},w1,sad,2,1.5,0,0,b,1" for row, text in enumerate(['"opens', "between", 'closes"'], 2)]
+    (stored / "reviews.csv").write_text("\n".join(lines))
+    run = RunFolder("table/interrupted")
+    config = run.config() | {"cache_dir": "cache"}
+    config["data"]["path"] = "reviews.csv"
+    with pytest.raises(runner.UsageError, match="two stray quotes"):
+        build_source(config).open()
+    corpus = build_source(run.as_begun(config)).open()
+    assert len(corpus.train) + len(corpus.val) + len(corpus.test) == len(lines) - 3

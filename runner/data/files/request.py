@@ -32,6 +32,8 @@ class ReadOptions:
     sheet: str | int | None = None
     skip_lines: int | None = None
     class_names: bool | None = None
+    # Set for a run that an earlier release began, which keeps its rows: merged by stray quotes, or with an error as "".
+    lenient: bool | None = None
 
     @property
     def describes_a_table(self) -> bool:
@@ -135,9 +137,10 @@ class Request:
         return UsageError(f"{self.file}, line {line}: {message}")
 
     def allow(self, kind: str, *keys: str) -> None:
-        """Refuse every option but these, and the two that say what a value means, whatever file it stands in."""
+        """Refuse every option but these, and those that hold for a file of any format."""
         if self.unit and "unit" not in keys:
             raise UsageError(f"{self.file} has rows of its own, and data.unit is for plain text. Remove it.")
+        allowed = (*keys, "decimal", "class_names", "lenient")
         for option in fields(self.options):
-            if option.name not in (*keys, "decimal", "class_names") and getattr(self.options, option.name) is not None:
+            if option.name not in allowed and getattr(self.options, option.name) is not None:
                 raise UsageError(f"data.{option.name} does not apply to {self.file}, which is {kind}. Leave it out.")

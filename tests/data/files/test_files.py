@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from file_support import COLUMNS, HEADER, RECORDS, ROWS, TYPED, delimited, json_lines, parquet, workbook, zipped
+from support import TESTS
 
 from runner.data.files import DataFile, ReadOptions, TableReader, Wanted, as_strings, decoding, find_files, limits
 from runner.errors import UsageError
@@ -133,6 +134,45 @@ def test_any_dialect_reads_back_the_same(open_table, monkeypatch):
         if kept:
             line = 1 + len("".join(lines[: kept[-1] + 1]).encode().splitlines())
             assert reader.locate(len(kept) - 1).endswith(f"table.csv, line {line}"), lines
+
+
+def filled(layout, count=30):
+    return [layout.format(n=n, text=f"plain text {n}", label=["pos", "neg"][n % 2]) for n in range(count)]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("layout", "lines"),
+    [("{text},{label}", 2), ("{label};{text}", 9), ("{n},{text}", 3), ("{n}, {text}, {label}", 2), ("{text}|q{n}", 4)],
+)
+def test_rows_that_two_stray_quotes_merge_are_refused(open_table, layout, lines, ending):
+    rows, last = filled(layout), 9 + lines
+    rows[10], rows[last] = rows[10].replace("plain", '"plain'), rows[last].replace(f"text {last}", 'text 5"')
+    content = ending.join([layout.format(n="id", text="text", label="label"), *rows, ""])
+    for reading in (read, lambda reader: reader.locate(20)):
+        with pytest.raises(UsageError, match=f"line 12: a quoted cell runs over {lines} lines.*data.quoting=false"):
+            reading(open_table(content, ["text"]))
+    assert len(read(open_table(content, ["text"], quoting=False))) == 30
+    assert len(read(open_table(content, ["text"], quoting=True))) == 31 - lines
+
+
+@pytest.mark.parametrize("layout", ["{text},{label}", "{n},{text}", "{text},{n}", "{text},q{n}"])
+@pytest.mark.parametrize(
+    "text",
+    ["Well, pos\nand, neg\nso, pos\nno", "Dear,\nroses,\nviolets,\nbye", "It cost 1,20\nin all", "Price:\n1,20"],
+)
+def test_text_with_a_separator_in_each_line_is_one_cell(open_table, layout, text):
+    rows = [layout.format(n="id", text="text", label="label"), *filled(layout)]
+    rows[5] = rows[5].replace("plain text 4", f'"{text}"')
+    assert read(open_table("\n".join(rows), ["text"]))[4] == [text]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (TESTS / "data/files/workbooks").glob("errors*")))
+def test_a_cell_that_shows_an_error_is_that_text_in_every_kind_of_workbook(open_table, name):
+    content = (TESTS / "data/files/workbooks" / name).read_bytes()
+    rows = [["one", "", "1.5"], ["two", "#N/A", "#N/A"], ["two", "#N/A", "#N/A"], ["#NAME?", "", "#DIV/0!"]]
+    assert read(open_table(content, ["text", "note", "price"], name)) == [*rows, ["", "", "#REF!"]]
+    assert read(open_table(content, ["price"], name, lenient=True)) == [["1.5"], [""], [""]]
 
 
 def test_stray_quotes_in_a_tsv_never_merge_rows(open_table, monkeypatch):

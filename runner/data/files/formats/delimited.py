@@ -19,6 +19,7 @@ from runner.data.files.formats.base import CHUNK_BYTES, GridFormat
 from runner.data.files.formats.blocks import NO_SEPARATOR, BrokenQuotes, has_stray_quotes, line_blocks, record_blocks
 from runner.data.files.formats.dialect import Dialect, sniff
 from runner.data.files.formats.layout import Row, is_blank, is_labelled_total
+from runner.data.files.formats.merged_rows import MergedRows
 from runner.data.files.request import Request
 
 _BLANK = r"^[\s\pZ\x0b\x1c-\x1f\x85]*$"  # what str.strip removes
@@ -46,6 +47,8 @@ class Delimited(GridFormat):
         widths = {len(cells) for _, cells in layout.body}
         self._width = widths.pop() if len(widths) == 1 and min(widths) >= self._needed else reading.width
         self._named = reading.width
+        is_checked = request.options.quoting is None and not request.options.lenient and reading.width > 1
+        self._merged = MergedRows(reading) if is_checked else None
 
     @cached_property
     def _dialect(self) -> Dialect:
@@ -118,9 +121,17 @@ class Delimited(GridFormat):
     def _parse(self, first_line: int, block: bytes, final: bool, places: list[int]) -> Iterator[Row]:
         widest = max(self._width, self._named)
         rows = islice(self._dialect.parse(block.decode(), first_line), self._headed and first_line == self._start, None)
+        merged = self._merged if b'"' in block else None
         for line, cells in self.data_rows(rows, final):
             if not self._needed <= len(cells) <= widest or not is_blank(cells[self._named :]):
                 raise self._ragged(line, cells)
+            if merged and (count := merged.count(cells)):
+                raise self.request.refuse(
+                    line,
+                    f"a quoted cell runs over {count:,} lines that each look like a whole row, so two stray quotes may "
+                    "have merged them. Remove those quotes, or set data.quoting=false if all quotes are only text. If "
+                    "it is one cell, set data.quoting=true.",
+                )
             yield line, [cells[place] for place in places]
 
     def _ragged(self, line: int, cells: list[str]) -> Exception:
@@ -155,6 +166,8 @@ class Delimited(GridFormat):
         if any(pc.any(pc.utf8_length(extra).cast(pa.bool_())).as_py() for extra in cells[self._named :]):
             return None
         if not len(cells[0]) or is_labelled_total([column[-1].as_py() for column in cells]):
+            return None
+        if self._merged and b'"' in block and self._merged.are_among(cells):
             return None
         return [cells[place].combine_chunks() for place in places]
 

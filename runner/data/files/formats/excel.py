@@ -1,18 +1,19 @@
 """Excel and OpenDocument workbooks. A sheet loads whole."""
 
-import posixpath
 import re
+import struct
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from runner.data.files import limits
 from runner.data.files.columns import count_found, fold
 from runner.data.files.formats.base import GridFormat
+from runner.data.files.formats.error_cells import column_number, error_cells
 from runner.data.files.formats.layout import HEAD_ROWS, Layout, Row, find_layout, is_blank
 from runner.data.files.open import ZIP_MAGIC
 from runner.data.files.request import Request
@@ -22,8 +23,6 @@ from runner.errors import UsageError, nearest
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _ZIP_OR_DAMAGED = "If it is an archive, unpack it first; otherwise save it again."
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
-_ERROR_CELL = re.compile(rb'<(?:\w+:)?c(?=[^>]* t="e")[^>]* r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>.*?v>(#[^<]*)<', re.S)
-_BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 
 
 class Excel(GridFormat):
@@ -40,7 +39,8 @@ class Excel(GridFormat):
             try:
                 with CalamineWorkbook.from_filelike(stream) as book:
                     layout = self._choose_sheet(book)
-                self._show_errors(stream)
+                    if not request.options.lenient:
+                        self._show_errors(stream, book.sheet_names.index(self._sheet))
             except PasswordError:
                 raise UsageError(f"{request.file} is protected by a password. Save a copy without one.") from None
             except CalamineError as error:
@@ -96,20 +96,16 @@ class Excel(GridFormat):
             self.request.note(f"reading sheet '{self._sheet}' of {', '.join(sheets)}. data.sheet picks another.")
         return layout
 
-    def _show_errors(self, stream: IO[bytes]) -> None:
-        """Give a cell such as #DIV/0! the text that it has in a CSV file. Calamine reads it as empty."""
-        if not zipfile.is_zipfile(stream):
-            return
-        with zipfile.ZipFile(stream) as archive:
-            if not {_BOOK, _LINKS} <= set(archive.namelist()):
-                return
-            sheets = ElementTree.fromstring(archive.read(_BOOK)).iterfind("{*}sheets/{*}sheet")
-            link = next(own for own in sheets if own.get("name") == self._sheet).attrib
-            link_id = next(value for key, value in link.items() if key.endswith("}id"))
-            part = next(own for own in ElementTree.fromstring(archive.read(_LINKS)) if own.get("Id") == link_id)
-            sheet = archive.read(posixpath.join("/xl", part.attrib["Target"]).lstrip("/"))
-        for letters, number, text in _ERROR_CELL.findall(sheet) if b' t="e"' in sheet else ():
-            self._values[int(number) - 1][_column_number(letters) - 1] = text.decode()
+    def _show_errors(self, stream: IO[bytes], sheet: int) -> None:
+        """Give a cell such as #DIV/0! the text that it has in a CSV file. Calamine may even leave out its row."""
+        values, width = self._values, len(self._values[0])
+        try:
+            for row, column, text in error_cells(stream, sheet):
+                if column < width and row * width < limits.SHEET_CELLS:
+                    values += [[""] * width for _ in range(row + 1 - len(values))]
+                    values[row][column] = text
+        except (LookupError, ValueError, RuntimeError, struct.error, ParseError) as error:
+            raise CalamineError(str(error)) from None
 
     def _candidates(self, book: CalamineWorkbook) -> list[str]:
         given, names = self.request.options.sheet, book.sheet_names
@@ -147,17 +143,13 @@ def _extent(sheet: IO[bytes]) -> tuple[int, int]:
     """
     block = sheet.read(limits.MB)
     stated = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"', block[:4096])
-    if stated and int(stated[2]) * _column_number(stated[1]) <= limits.SHEET_CELLS:
-        return int(stated[2]), _column_number(stated[1])
+    if stated and int(stated[2]) * column_number(stated[1]) <= limits.SHEET_CELLS:
+        return int(stated[2]), column_number(stated[1])
     height = width = 0
     while block:
         if cells := _FILLED_CELL.findall(block):
             height = max(height, int(cells[-1][1]))
-            width = max(width, *map(_column_number, {letters for letters, _ in cells}))
+            width = max(width, *map(column_number, {letters for letters, _ in cells}))
         more = sheet.read(limits.MB)
         block = more and block[-200:] + more
     return height, width
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
