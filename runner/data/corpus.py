@@ -88,6 +88,8 @@ class RowWindow:
     report: Mapping[str, float] = field(default_factory=dict)  # logged once the window has been trained on
     # The number of each row among those of `Corpus.row_counts`, where `places` does not give it.
     numbers: np.ndarray | None = field(default=None, compare=False)
+    # uint64: what the record knows those rows by that were read from files, since `Corpus.hashes` lacks them.
+    hashes: np.ndarray | None = field(default=None, compare=False)
 
 
 @dataclass(kw_only=True)

@@ -4,8 +4,10 @@ A run keeps them in its folder, and never in model/ or an export: a hash shows w
 """
 
 import json
+import os
+import shutil
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from runner.data.files import DataFile
 from runner.data.scratch import Scratch
 from runner.data.split import TEST, TRAIN, find_crowds, hash_rows
 from runner.errors import UsageError
-from runner.runs.atomic import replacing
+from runner.runs.atomic import replacing, writing
 
 # The columns beside the inputs: the split, and hashes of the row's id, of its parser's GROUP and of its data.group.
 SPLIT, NAME, SAME_AS, UNIT = "_split", "_id", "_group", "_unit"
@@ -28,7 +30,8 @@ TRAINED, TESTED = 1 << TRAIN, 1 << TEST  # bits of what `splits_of` returns
 _LOWER, _SPACES = bytes(range(256)).lower(), bytes(code for code in range(128) if chr(code).isspace())
 _BLANK = xxhash.xxh3_64_intdigest(b"")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_OWN_FILE = "own.arrow"
+_OWN_FILE, _STREAMED = "own.arrow", ".streamed"
+_BYTES_AT_ONCE = 8 << 20
 
 
 def folded(text: bytes) -> bytes:
@@ -50,6 +53,16 @@ def file_mark(file: DataFile) -> str:
         return xxhash.xxh3_64_hexdigest(stream.read(1 << 16), file.path.stat().st_size)
 
 
+def add_streamed(folder: Path, hashes: np.ndarray) -> None:
+    """Add a window's rows to the record in `folder`, before any weights that have learned them are saved."""
+    path = (folder / _OWN_FILE).with_suffix(_STREAMED)
+    with writing(path), path.open("ab") as file:
+        file.truncate(file.tell() // 8 * 8)  # a kill may have left half a hash
+        file.write(hashes.tobytes())
+        file.flush()
+        os.fsync(file.fileno())
+
+
 @dataclass(frozen=True)
 class RowHashes:
     """The rows of all splits. Those of one split are in the order of the corpus's table."""
@@ -59,6 +72,7 @@ class RowHashes:
     audio: Sequence[str]
     labelled: bool  # false for a language model, which learns the text itself
     streamed: Sequence[str] = ()  # the `file_mark` of each file whose rows are trained on, but not all listed
+    streamed_rows: Path | None = None  # a file of uint64: the `cell_hashes` of the rows that training took from those
 
     def __len__(self) -> int:
         return len(self.table)
@@ -106,9 +120,26 @@ class RowHashes:
                 found |= by_id
         if SAME_AS in self.table.column_names and SAME_AS in rows.table.column_names:
             found |= self._look_up(self[SAME_AS], rows[SAME_AS])
-        if set(self.streamed) & set(rows.streamed):
+        for name in {*rows.text, SAME_AS} & set(rows.table.column_names) if self.streamed_rows else ():
+            found[self._was_streamed(rows[name])] |= TRAINED
+        if set(self.streamed) & set(rows.streamed):  # the same file may be cut into other rows, as by data.unit
             found[found == 0] = TRAINED
         return found
+
+    def streamed_parts(self) -> Iterator[np.ndarray]:
+        """Yield the hashes in `streamed_rows` a part at a time, since they need not fit in memory."""
+        if self.streamed_rows:
+            with self.streamed_rows.open("rb") as file:
+                while part := file.read(_BYTES_AT_ONCE):
+                    yield np.frombuffer(part, np.uint64, len(part) // 8)
+
+    def _was_streamed(self, hashes: np.ndarray) -> np.ndarray:
+        distinct, of_row = np.unique(hashes, return_inverse=True)
+        found = np.zeros(len(distinct), bool)
+        for part in map(np.sort, self.streamed_parts() if len(distinct) else ()):  # a search in order is much faster
+            places = distinct.searchsorted(part)
+            found[places[distinct.take(places, mode="clip") == part]] = True
+        return found[of_row]
 
     def tested_as(self, rows: "RowHashes") -> np.ndarray:
         """Mark the rows that have both the inputs and the id of one of our test rows, and of no other row."""
@@ -134,16 +165,19 @@ class RowHashes:
         return pairs
 
     def write(self, path: Path) -> None:
-        about = json.dumps({key: value for key, value in vars(self).items() if key != "table"})
+        about = json.dumps({key: value for key, value in vars(self).items() if key not in ("table", "streamed_rows")})
         table = self.table.replace_schema_metadata({"about": about})
         with path.open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
+        if self.streamed_rows:
+            shutil.copyfile(self.streamed_rows, path.with_suffix(_STREAMED))
 
     @classmethod
     def read(cls, path: Path) -> "RowHashes":
         try:
             table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
-            return cls(table.replace_schema_metadata(), **json.loads(table.schema.metadata[b"about"]))
+            about, streamed = json.loads(table.schema.metadata[b"about"]), path.with_suffix(_STREAMED)
+            return cls(table.replace_schema_metadata(), **about, streamed_rows=streamed if streamed.exists() else None)
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise UsageError(f"{path} is damaged ({error}). Copy the run's folder again.") from None
 
@@ -195,6 +229,8 @@ class Record:
         for run in self.runs:
             digest = xxhash.xxh3_64(repr([run.inputs, *map(list, (run.text, run.streamed)), run.labelled]).encode())
             digest.update(run.keys([*run.inputs, NAME]).tobytes() + run[SPLIT].tobytes())
+            for part in run.streamed_parts():
+                digest.update(part.data)
             digests.append(digest.hexdigest())
         return digests
 

@@ -13,9 +13,8 @@ from runner.config.hydra_callbacks import with_callbacks
 from runner.config.search_path import write_snapshot
 from runner.config.secrets import refuse_secrets
 from runner.console import muted
-from runner.data.seen import Record
 from runner.errors import Interrupted, RunError, UsageError, require
-from runner.inference.lineage import record_dir
+from runner.inference.lineage import write_record
 from runner.launch.fork import inherit_data_files, plan_fork
 from runner.launch.hardware import resume_facts, threads_to_keep, with_steps_as_begun
 from runner.launch.results import ResultsFile, Run, identity, parentage, provenance, record_failed_ranks
@@ -230,10 +229,7 @@ def _train_in_folder(
             # A model's new place is noted only once it has proved to be the right one.
             if not (moved := folder.exists() and moved_keys(folder.config(), composed.config)):
                 folder.write_config(composed.config)
-            corpus = job.prepared.corpus
-            if corpus.hashes is not None and not record_dir(folder).is_dir():
-                has_trained = job.prepared.epochs or composed.config.get("fork_from")
-                Record(corpus.hashes if has_trained else None, corpus.earlier.runs).write(record_dir(folder))
+            write_record(folder, composed.config, job.prepared.corpus, job.prepared.epochs)
             name = RunIdentity(facts["run_id"], facts["name"], facts["variant"], folder.path, facts["group"])
             logger.start(replace(name, sweep_folder=sweep_folder), composed.config)
             console.write_to(folder.path / "console.log", logger.log_console)

@@ -132,6 +132,7 @@ class RunFolder:
         self.checkpoints = [self.best_checkpoint, self.last_checkpoint, self.previous_checkpoint]  # by their worth
         self.model_dir = self.path / "model"
         self.rows_dir = self.path / "rows"
+        self.record_dir = self.rows_dir / "seen"
         self.classes_file = self.path / "classes.csv"
         self.confusions_file = self.path / "confusions.csv"
 

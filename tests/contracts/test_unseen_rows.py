@@ -54,3 +54,22 @@ def test_no_route_scores_a_row_that_was_trained_on(case, tmp_path):
     assert learned & held_out_ids(opened(*data, "data.split_seed=1"))
     later = opened(*data, "data.split_seed=1", f"init_from={first.path}")
     assert len(later.test) and learned.isdisjoint(held_out_ids(later))
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in BY_DATA.values() if case.data == "text" or "stream" in case.more], ids=str
+)
+def test_a_streamed_row_is_known_in_a_file_of_its_own(case, streamed, tmp_path):
+    rows = make_rows(220, case.labels, coin_flips=True)
+    data = [*case.data_overrides(tmp_path / "data", rows[:200]), "data.shuffle_gb=0", "data.epoch_rows=200"]
+    steps = [*case.training_overrides(), "trainer.max_epochs=1", "padding.batch_size=100"]
+    first = train(tmp_path / "first", *data, *case.model_overrides(tmp_path / "base"), *steps)
+    copied = case.data_overrides(tmp_path / "copied", rows[180:])  # 20 rows past the survey, and 20 new ones
+    scores = json.loads(succeed("evaluate", first.path, copied[0].partition("=")[2], "--json").out)
+    assert (scores.get("data/seen_rows"), scores["data/test_rows"]) == (20, 20)
+
+    def held_out_numbers(*more):
+        corpus = opened(*copied, "data.val_size=0.3", "data.test_size=0.3", *more)
+        return [int(name.rpartition(":")[2]) for rows in (corpus.val, corpus.test) for name in rows["_id"].to_pylist()]
+
+    assert min(held_out_numbers()) <= 20 < min(held_out_numbers(f"init_from={first.path}"))

@@ -2,26 +2,32 @@
 
 import csv
 import gzip
+import itertools
 import json
 import random
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 import soundfile
 import stream_support
 import yaml
+from rank_support import succeed_as_ranks
 from speech_support import audio, write_clips, write_table
 from support import TESTS, read_csv, refuse, succeed, train
 
 from runner.config.build import build_source
 from runner.config.compose import compose
 from runner.config.overrides import quote_overrides
+from runner.data.seen import add_streamed
 from runner.data.streams import shuffled
-from runner.errors import UsageError
+from runner.errors import UsageError, require
+from runner.inference import lineage
 from runner.launch.open_data import OpenData
 from runner.launch.spec import RunSpec
 from runner.runs.folder import RunFolder
+from runner.training.loop import callback
 
 QUIET = ["logger=none", "trainer=cpu", "baseline.linear=false"]
 QUICK = [*QUIET, "model.embedding=8", "model.hidden=8", "trainer.max_epochs=1"]
@@ -310,6 +316,56 @@ def test_a_streams_rows_past_its_sample_count_as_seen(tmp_path, sorted_texts):
     assert evaluate(run.path, shutil.copy(path, tmp_path / "moved.txt"))["data/test_rows"] == len(held_out)
     later = opened("data=text", f"data.path={path}", "data.split_seed=1", "data.shuffle_gb=2", f"init_from={run.path}")
     assert ids(later, "val", "test") == held_out
+
+
+# A stream's rows in another file
+
+
+@pytest.fixture
+def in_order(tmp_path, streamed):
+    """A stream that trains on 200 rows an epoch, in the file's order, and a copy of it that is another file."""
+    texts = stream_support.lines("a", 700)
+    keys = [f"data.path={stream_support.write(tmp_path / 'a.txt', texts)}", "data.shuffle_gb=0", "data.epoch_rows=200"]
+    copy = write(tmp_path / "copy.csv", [{"text": text.upper(), "n": 1} for text in texts])
+    return ["data=text", *keys, "model=gru", "tokenizer=word", "samples.count=0", *QUICK], copy
+
+
+def test_a_streams_record_has_the_trained_rows_after_a_kill_a_fork_and_init_from(in_order, tmp_path, monkeypatch):
+    (keys, copy), calls = in_order, itertools.count()
+
+    def killed_in_the_second_epoch(folder, hashes):
+        add_streamed(folder, hashes.view(np.uint8)[:13] if (is_killed := next(calls) == 2) else hashes)
+        require(not is_killed, "killed")
+
+    monkeypatch.setattr(callback, "add_streamed", killed_in_the_second_epoch)
+    keys += ["trainer.max_epochs=2", "checkpoint.keep=2"]
+    assert "killed" in refuse(*keys, f"hydra.run.dir={tmp_path / 'run'}")
+    succeed("resume", tmp_path / "run")
+    assert evaluate(tmp_path / "run", copy)["data/seen_rows"] == 400
+    succeed("fork", tmp_path / "run", "trainer.max_epochs=3", f"hydra.run.dir={tmp_path / 'fork'}")
+    child = train(tmp_path / "child", *keys[:4], *QUIET, "trainer.max_epochs=0", f"init_from={tmp_path / 'fork'}")
+    shutil.rmtree(tmp_path / "fork")
+    assert evaluate(child.path, copy)["data/seen_rows"] == 600
+
+
+def test_a_stream_that_stored_no_record_has_its_files_read_as_far_as_it_came(in_order, tmp_path, monkeypatch):
+    keys, copy = in_order
+    run = train(tmp_path / "run", *keys, "checkpoint.keep=2")
+    shutil.rmtree(run.record_dir)
+    monkeypatch.setattr(lineage, "LARGEST_SCALE", 1)
+    succeed("fork", run.path, "trainer.max_epochs=2", f"hydra.run.dir={tmp_path / 'fork'}")
+    for folder in (run.path, tmp_path / "fork"):
+        assert 200 + 170 <= evaluate(folder, copy)["data/seen_rows"] < 600
+
+
+@pytest.mark.slow
+def test_several_ranks_keep_one_record_of_a_stream(tmp_path):
+    texts = [f"row {row} {'word ' * 2000}" for row in range(4000)]  # more than a survey holds
+    path, copy = stream_support.write(tmp_path / "a.txt", texts), stream_support.write(tmp_path / "b.txt", texts[-20:])
+    keys = ["data=text", f"data.path={path}", "data.eval_rows=2", "model=gru", "tokenizer=word", "samples.count=0"]
+    succeed_as_ranks(2, *keys, *QUICK, "trainer.devices=2", "trainer.max_steps=1", f"hydra.run.dir={tmp_path / 'run'}")
+    streamed = np.fromfile(tmp_path / "run/rows/seen/own.streamed", np.uint64)
+    assert len(streamed) == len(set(streamed)) > 100 and evaluate(tmp_path / "run", copy)["data/seen_rows"]
 
 
 # data.split_column

@@ -131,7 +131,11 @@ class Chat(Streamable):
         self, rows: pa.Table, columns: Columns, used: np.ndarray, scratch: Scratch
     ) -> dict[str, np.ndarray]:
         """Threads whose openings are copies belong together too."""
-        shared = rows[_SHARED if _SHARED in rows.column_names else GROUP]
+        if _SHARED in rows.column_names:
+            shared = rows[_SHARED]
+        else:  # a stream's training rows do not pass through `clean`
+            greetings = pa.array(list(self._greetings), pa.large_string())
+            shared = pc.if_else(pc.is_in(rows[GROUP], greetings), rows[PROMPT], rows[GROUP])
         shared = scratch.map(lambda cells: pc.replace_substring_regex(cells, _ESCAPED_SPACE, ""), shared)
         return {PROMPT: hash_cells(rows[PROMPT], scratch), SAME_AS: hash_cells(shared, scratch)}
 

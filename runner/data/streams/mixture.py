@@ -18,7 +18,7 @@ import xxhash
 from runner.console import notice
 from runner.data.corpus import ID, Corpus, RowWindow, WindowRequest
 from runner.data.seeds import Purpose, generator
-from runner.data.streams.passes import Passes, Row
+from runner.data.streams.passes import FilePasses, Passes, Row
 from runner.errors import UsageError, nearest
 
 WINDOW_ROWS = 65_536
@@ -52,6 +52,12 @@ class MixedSource:
     size: int | None  # training rows in a pass: counted, estimated or unknown
     blank: int = 0  # rows skipped before the passes, by a source held in memory
     held_out: int = 0
+
+    def rows(self, seed: int, place: "Place") -> Generator[Row, None, None]:
+        """Yield the rest of the pass that `place` is in."""
+        # By name, so that adding a source leaves the order of the others as it was.
+        order = generator(seed, Purpose.STREAM, xxhash.xxh32_intdigest(self.name.encode()), place.passes)
+        return self.passes.rows(order, place.shard, place.row)
 
 
 @dataclass
@@ -115,10 +121,7 @@ class _Feed:
 
     def _read_ahead(self) -> None:
         if self._rows is None:
-            # By name, so that adding a source leaves the order of the others as it was.
-            source = xxhash.xxh32_intdigest(self.part.name.encode())
-            order = generator(self._seed, Purpose.STREAM, source, self.place.passes)
-            self._rows = self.part.passes.rows(order, self.place.shard, self.place.row)
+            self._rows = self.part.rows(self._seed, self.place)
         size = 0
         for row in self._rows:
             self._ahead.append(row)
@@ -184,6 +187,7 @@ class Mixture(Corpus):
                 active = self._still_going(active)
 
         rows = pa.concat_tables(feed.part.passes.table(items[feed]) for feed in feeds).combine_chunks()
+        hashes = [feed.part.passes.hashes(items[feed]) for feed in feeds if isinstance(feed.part.passes, FilePasses)]
         places = {feed.part.name: asdict(feed.place) for feed in feeds}
         after = {"done": before + taken, "stopped": not active, "weights": weights, "sources": places}
         self._feeds_at = request.seed, copy.deepcopy(after)
@@ -196,6 +200,7 @@ class Mixture(Corpus):
             cursor_after=after,
             report=self._report(feeds),
             numbers=self._numbers([items[feed] for feed in feeds]),
+            hashes=np.concatenate(hashes) if hashes else None,
         )
 
     def row_counts(self) -> dict[str, int]:

@@ -55,6 +55,8 @@ class Streamed(Protocol):
 
     def copy_hash(self, text: bytes) -> int: ...
 
+    def streamed_hashes(self, rows: pa.Table) -> np.ndarray: ...
+
     def keys_of_reading(self) -> str: ...
 
     def tell_once(self, message: str) -> None: ...
@@ -128,8 +130,13 @@ class FilePasses:
             raise RunError(self.source.context.named(f"cannot read {file}: {error.args[1]}.")) from None
 
     def table(self, items: Sequence[Any]) -> pa.Table:
-        rows = self.source.rows_of([item[0] for item in items], [item[1] for item in items])
-        return with_source(rows.select(self.columns), self.source.context.member)
+        return with_source(self._cells(items).select(self.columns), self.source.context.member)
+
+    def hashes(self, items: Sequence[Any]) -> np.ndarray:
+        return self.source.streamed_hashes(self._cells(items))
+
+    def _cells(self, items: Sequence[Any]) -> pa.Table:
+        return self.source.rows_of([item[0] for item in items], [item[1] for item in items])
 
 
 class Texts:

@@ -99,6 +99,11 @@ class Streamable(Source):
     def row_hashes(self, *arguments: Any, **keywords: Any) -> RowHashes:
         return replace(super().row_hashes(*arguments, **keywords), streamed=self.streamed_files)
 
+    def streamed_hashes(self, rows: pa.Table) -> np.ndarray:
+        """Return, end to end, the hashes by which the record knows these rows of `rows_of`."""
+        hashes = self.cell_hashes(rows, self.stream_columns(), np.ones(len(rows), bool), self.context.cache.scratch)
+        return np.concatenate(list(hashes.values()))
+
     def copy_key(self, text: bytes) -> bytes:
         """Return what a text shares with its copies. Those of a held-out text are never trained on."""
         return text.strip()

@@ -17,6 +17,7 @@ from pytorch_lightning.callbacks import WeightAveraging
 
 from runner.console import notice
 from runner.data.batch import Batch
+from runner.data.seen import add_streamed
 from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
 from runner.tasks.base import Scored
@@ -96,6 +97,8 @@ class RunCallback(lightning.Callback):
             highest == -negated_lowest,
             f"The ranks made different items of the same rows in epoch {step.window.epoch}. {SAME_ON_ALL_RANKS}",
         )
+        if self.ranks.first and not step.number and step.window.source.hashes is not None:
+            add_streamed(self.folder.record_dir, step.window.source.hashes)
         state.step += 1
         state.position, state.progress, state.epoch = step.after, step.progress, step.window.epoch
         trainer.should_stop = bool(time_is_up or asked_to_stop or self.module.schedule.tokens_are_spent)
