@@ -154,9 +154,6 @@ def test_rows_are_twins_only_if_all_their_inputs_are_alike():
     assert find_twins(rows, columns).clusters().tolist() == [0, 0, 1, 2]
 
 
-BEHIND = pytest.mark.xfail(strict=True, reason="The average precision is 0.958, against 0.962 for self-confidence.")
-
-
 def out_of_fold_probabilities(texts, labels):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     characters = TfidfVectorizer(ngram_range=(2, 4), analyzer="char_wb", sublinear_tf=True)
@@ -167,13 +164,27 @@ def out_of_fold_probabilities(texts, labels):
     return cross_val_predict(OneVsRestClassifier(model), features, labels, cv=5, method="predict_proba")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("errors", [pytest.param("random", marks=BEHIND), "similar"])
-def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(errors, real_data, tmp_path):
-    """8% of the labels become any other class, or one of the three whose mean TF-IDF vectors are nearest.
+def side_by_side(texts, classes, labels, wrong, tmp_path):
+    """Return the average precision of the audit and of self-confidence, and the precision and recall of the flags.
 
     Self-confidence, by which cleanlab ranks, is the out-of-fold probability of the given label.
     """
+    noisy = [{"text": text, "label": label} for text, label in zip(texts, classes[labels], strict=True)]
+    issues, _ = audit(tmp_path, *write(tmp_path / "noisy.csv", noisy), "data.val_size=0", "data.test_size=0", "--all")
+    by_row = {int(issue["id"]): float(issue["score"]) for issue in issues if issue["issue"] == "label"}
+    scores = np.array([by_row[row] for row in range(len(texts))])
+    self_confidence = out_of_fold_probabilities(texts, labels)[np.arange(len(texts)), labels]
+    ours, theirs = (average_precision_score(wrong, doubts) for doubts in (scores, -self_confidence))
+    found = np.sum(wrong & (scores >= 0.5))
+    precision, recall = found / max(1, np.sum(scores >= 0.5)), found / wrong.sum()
+    print(f"average precision {ours:.3f} against {theirs:.3f}; precision {precision:.2f}, recall {recall:.2f}")
+    return ours, theirs, precision, recall
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("errors", ["random", "similar"])
+def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(errors, real_data, tmp_path):
+    """8% of the labels become any other class, or one of the three whose mean TF-IDF vectors are nearest."""
     rng = random.Random(0)
     rows = rng.sample(read_csv(real_data / "banking77" / "train.csv"), 3000)
     texts, wrong = [row["text"] for row in rows], np.arange(3000) < 240
@@ -181,14 +192,23 @@ def test_errors_in_real_questions_are_ranked_as_well_as_by_self_confidence(error
     means = NearestCentroid().fit(TfidfVectorizer().fit_transform(texts), labels).centroids_
     others = np.argsort(-cosine_similarity(means))[:, 1 : 4 if errors == "similar" else None]
     labels[wrong] = [rng.choice(others[label]) for label in labels[wrong]]
-    noisy = [{"text": text, "label": label} for text, label in zip(texts, classes[labels], strict=True)]
-    issues, _ = audit(tmp_path, *write(tmp_path / "noisy.csv", noisy), "data.val_size=0", "data.test_size=0", "--all")
-    by_row = {int(issue["id"]): float(issue["score"]) for issue in issues if issue["issue"] == "label"}
-    scores = np.array([by_row[row] for row in range(3000)])
-    self_confidence = out_of_fold_probabilities(texts, labels)[np.arange(3000), labels]
-    ours, theirs = (average_precision_score(wrong, doubts) for doubts in (scores, -self_confidence))
-    precision, recall = wrong[scores >= 0.5].mean(), (scores[wrong] >= 0.5).mean()
-    print(
-        f"{errors}: average precision {ours:.3f} against {theirs:.3f}; precision {precision:.2f}, recall {recall:.2f}"
-    )
-    assert ours >= theirs and (errors == "similar" or min(precision, recall) >= 0.8)
+    ours, theirs, precision, recall = side_by_side(texts, classes, labels, wrong, tmp_path)
+    assert ours >= theirs and min(precision, recall) >= (0.5 if errors == "similar" else 0.8)
+
+
+@pytest.mark.slow
+def test_errors_among_few_uneven_classes_are_ranked_about_as_well_as_by_self_confidence(real_data, tmp_path):
+    """The models confuse these classes often, which must not be taken for the labeller's doing."""
+    rng = random.Random(0)
+    rows = rng.sample(read_csv(real_data / "wisesight" / "train.csv"), 3000)
+    classes, labels = np.unique([row["label"] for row in rows], return_inverse=True)
+    wrong = np.arange(3000) < 240
+    labels[wrong] = [(label + rng.randrange(1, len(classes))) % len(classes) for label in labels[wrong]]
+    ours, theirs, _, _ = side_by_side([row["text"] for row in rows], classes, labels, wrong, tmp_path)
+    assert ours >= theirs - 0.02
+
+
+@pytest.mark.slow
+def test_rare_tags_that_are_hard_to_predict_are_not_taken_for_noise(real_data, tmp_path):
+    issues, _ = audit(tmp_path, "data=tagging", f"data.path={real_data / 'wnut17' / 'emerging.dev.conll'}")
+    assert sum(issue["issue"] == "label" for issue in issues) < 50  # of 1,007 posts, most of which name an entity
