@@ -42,6 +42,9 @@ monitor:
   metric: ${suggested:monitor,null}
   mode: null  # `min` or `max`, for a metric of your own.
   patience: null  # Stop after this many validations without a better score.
+  # With fewer validation rows than this, a classifier keeps its later weights unless they score clearly worse. By
+  # default this is 200 for a pretrained model whose `metric` is not set, and else 0.
+  min_rows: ${when:monitor.metric,null,${suggested:min_rows,0},0}
 
 checkpoint:
   every_n_steps: null  # Save this often, as well as after each validation.
@@ -52,6 +55,8 @@ checkpoint:
 
 baseline:
   linear: auto  # Also score a TF-IDF linear model. `auto` does so for small tables.
+  # Also score a linear model on a pretrained model's frozen outputs. `auto` does so where that is quick.
+  frozen: ${when:trainer.fast_dev_run,false,auto,false}
 
 samples:
   count: ${suggested:sample_count,4}  # How many texts a language model writes after training.

@@ -26,5 +26,6 @@ suggested:
   lr: ${when:model.lora.rank,null,${suggested:pretrained_lr,5e-5},5e-4}
   max_epochs: ${suggested:pretrained_epochs,${oc.select:data.suggested.max_epochs,auto}}
   auto_steps: ${suggested:pretrained_steps,70}
+  min_rows: 200
   sample_rate: null
   mel_bins: null

@@ -10,7 +10,11 @@ from runner.analysis.settings import short_names
 from runner.analysis.statistics import Estimate
 from runner.errors import UsageError
 
-BASELINE_NAMES = {"constant": "the constant answer", "linear": "the TF-IDF linear model"}
+BASELINE_NAMES = {
+    "constant": "the constant answer",
+    "linear": "the TF-IDF linear model",
+    "frozen": "the regression on the frozen model",
+}
 
 
 @dataclass(frozen=True, eq=False)

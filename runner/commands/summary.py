@@ -37,10 +37,10 @@ def show_run(run: Run) -> None:
         print(printable(f"{where}: {results['name']}{score}"))
         return
     lines = [f"Finished: {results['name']}"]
-    for prefix in ("val/", "test/", "samples/"):
-        keys = [key for key in results if key.startswith(prefix) and key.count("/") == 1]
-        if keys:
-            lines.append(f"  {prefix[:-1]:<8}" + "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys))
+    for prefix in (*["start/val/"] * bool(results["progress/steps"]), "val/", "test/", "samples/"):
+        keys = [key for key in results if key.startswith(prefix) and key.count("/") == prefix.count("/")]
+        if scores := "  ".join(f"{key.removeprefix(prefix)} {shown(key)}" for key in keys):
+            lines.append(f"  {prefix.partition('/')[0]:<8}{scores}")
     lines += _intervals(results) + _twins(results) + _baseline_scores(results) + _classes(RunFolder(run.folder))
     for source in (key.split("/")[1] for key in results if key.startswith("source/") and key.endswith("/share")):
         named = {
@@ -168,13 +168,13 @@ def _baseline_scores(results: dict[str, Any]) -> list[str]:
         scores = {key.removeprefix(prefix): value for key, value in results.items() if key.startswith(prefix)}
         if shown := [f"{key} {value:.4f}" for key, value in scores.items() if as_number(value) is not None]:
             lines.append(f"  {split} of {name}: {'  '.join(shown)}")
-    if reason := results.get("baseline/linear/skipped"):
-        lines.append(f"  The TF-IDF linear model was skipped: {reason}. baseline.linear=true fits it anyway.")
+        if reason := results.get(f"baseline/{baseline}/skipped"):
+            lines.append(f"  T{name[1:]} was skipped: {reason}. baseline.{baseline}=true fits it anyway.")
     return lines
 
 
 def verdicts(results: dict[str, Any], folder: RunFolder) -> list[str]:
-    lines = [_still_improving(results, folder), _against(results, "linear"), _against(results, "constant")]
+    lines = [_still_improving(results, folder), *(_against(results, name) for name in reversed(BASELINE_NAMES))]
     return [f"  {line}" for line in lines if line]
 
 
@@ -200,7 +200,7 @@ def _against(results: dict[str, Any], baseline: str) -> str | None:
     low, high = (results.get(f"interval/{key}/{end}") for end in ("low", "high"))
     is_close = low is not None and high is not None and low <= theirs <= high
     gain, scores = _sign(results, metric) * (ours - theirs), f"{key} is {ours:.4f} against {theirs:.4f}"
-    if baseline == "linear":
+    if baseline != "constant":
         luck = " That is within the model's 95% interval, so it may be luck." if is_close else ""
         return f"The model loses to {BASELINE_NAMES[baseline]}: {scores}.{luck}" if gain < 0 else None
     advice = "It may have learned nothing. Check the labels, add rows, or train for longer."

@@ -61,6 +61,7 @@ class Speech:
     sample_rate: int | None
     mel_bins: int | None
     faults: Faults  # those that the clips' headers showed
+    transcribed: bool  # the target is what is said
 
 
 @dataclass(frozen=True)

@@ -212,14 +212,12 @@ def pretrained(
 
     for_speech = {"adapter": adapter, "freeze_front": freeze_front or None, "mask_time_prob": mask_time_prob}
     of_head = {"pooling": pooling, "head_hidden": head_hidden}
-    require(
-        sizes.per_step or not sizes.features,
-        "model=pretrained reads audio only to transcribe it. For this task, use model=gru or model=transformer.",
-    )
     if sizes.features:
         _refuse("speech", **of_head)
     else:
         _refuse("data without audio", **for_speech)
+    if not sizes.per_step:
+        _refuse("a clip's label", adapter=adapter)
     require(dropout is not None or not layerdrop, "model.layerdrop cannot apply without a model.dropout.")
     require(
         head != "new" or sizes.encoding.target.labels,
@@ -247,6 +245,7 @@ def _pretrained_for_task(
     freeze_front: bool,
     mask_time_prob: float | None,
 ) -> Any:
+    from runner.data.audio.features import WhisperMel
     from runner.models.assembler import Assembler
     from runner.models.pretrained.causal import CausalModel
     from runner.models.pretrained.classifier import Classifier, Tagger, has_own_head
@@ -254,12 +253,22 @@ def _pretrained_for_task(
     from runner.models.pretrained.encoder_decoder import TextToText, Whisper
     from runner.models.pretrained.masked import MaskedModel
     from runner.models.pretrained.sentences import SentenceEncoder
-    from runner.models.pretrained.wav2vec import Wav2Vec
+    from runner.models.pretrained.wav2vec import Wav2Vec, Wav2VecClassifier, WhisperClassifier
 
     if "decoder" in sizes.of_fields:
         return (Whisper if sizes.features else TextToText)(sizes, checkpoint)
-    if sizes.features:
+    if sizes.features and sizes.per_step:
         return Wav2Vec(sizes, checkpoint, freeze_front, mask_time_prob)
+    if sizes.features:
+        require(
+            head and len(sizes.encoding.inputs) == 1 and sizes.encoding.target.fits_head(sizes.num_outputs),
+            "A pretrained speech model reads the clips alone, and its own head gives an output for each label. "
+            "Leave out the other input columns and model.head, or use model=gru or model=transformer.",
+        )
+        if not isinstance(sizes.features, WhisperMel):
+            return Wav2VecClassifier(sizes, checkpoint, head != "new", freeze_front, mask_time_prob)
+        _refuse("Whisper", freeze_front=freeze_front or None, mask_time_prob=mask_time_prob)
+        return WhisperClassifier(sizes, checkpoint, head != "new")
     if "recipe" in sizes.of_fields:
         _refuse("a pretrained embedding model", head_hidden=head_hidden)
         return SentenceEncoder(sizes, checkpoint, pooling)

@@ -218,6 +218,9 @@ _ADDED_KEYS = [
     _Added(3, "optim.follow_max_time", True),
     _Added(3, "trainer.shortcuts", True),
     _Added(3, "fork_from", None),
+    _Added(3, "monitor.min_rows", 0),
+    _Added(3, "baseline.frozen", False, when=_may_be_pretrained),
+    _Added(3, "baseline.frozen", "auto"),
     _Added(3, "logger.upload_text", False, _todays("training.loggers", "Wandb")),
     _Added(3, "tokenizer.ngrams", None, _todays("data.encoders.backoff", "Backoff")),
     _Added(3, "init_weights", "fitting", when=lambda config: config.get("init_from")),
@@ -419,6 +422,8 @@ def encoding(stored: Stored) -> dict[str, Any]:
         # These took whatever the chat template and the tokenizer made of a text.
         if field["class"] in _todays("data.fields", "answer.AnswerField", "decoder.DecoderField"):
             field["state"] = field["state"] | {"unchecked": True}
+        elif field["class"] == "runner.data.fields.audio.AudioField":
+            field["state"] = field["state"] | {"transcribed": True}
         elif field["class"] == moved("runner.data.fields.tags.TagsField"):  # B_PER was a word class
             field["state"] = field["state"] | {"as_classes": any(tag[1:2] == "_" for tag in field["state"]["labels"])}
     return stamped({**stored, "fields": fields})

@@ -232,6 +232,10 @@ class Task(ABC):
         """Return the values of `row_metrics`. A subclass may add plain numbers, which get no interval."""
         return scores_of(self.row_metrics(scored, rows))
 
+    def noise(self, metric: str, rows: int) -> float:
+        """Return how far a score on so few rows can move by chance, or 0 if that is not known."""
+        return 0.0
+
     def table(self, scored: Scored) -> tuple[list[str], list[list[Any]]]:
         """Return the header and the rows of predictions.csv, without the ids.
 
@@ -297,6 +301,14 @@ class Task(ABC):
             metrics = {name: metric for name, metric in metrics.items() if reported.get(name) == metric.value()}
         metrics = {"loss": RowMetric.of("ratio", scored.losses, scored.counts), **metrics}
         return {name: metric for name, metric in metrics.items() if math.isfinite(metric.value())}
+
+    # What a pretrained model's run asks before its first step.
+
+    def start_head(self, model: Model, train: pa.Table, padding: Padding) -> None:
+        """Start the model's new output layer from the training rows, if it asks for that."""
+
+    def note_frozen(self, model: Model, corpus: Corpus, padding: Padding) -> None:
+        """Keep what a baseline needs of the untrained model."""
 
     # What a finished run holds beside its scores.
 

@@ -1,4 +1,4 @@
-"""What a run is measured against, on its own rows and metrics: the constant answer, and a linear model."""
+"""What a run is measured against, on its own rows and metrics: the constant answer, and linear models."""
 
 import copy
 from abc import abstractmethod
@@ -16,15 +16,20 @@ import xxhash
 from runner.console import excerpt, notice
 from runner.data.batch import Batch, Padded
 from runner.data.cache import Cache, checksum, digest_texts
-from runner.data.corpus import Corpus, take_rising
+from runner.data.corpus import SECONDS, Corpus, take_rising
 from runner.data.held_out import HeldOut
 from runner.data.items import Items
+from runner.data.padding import Padding
 from runner.data.split import as_plain_text
 from runner.data.targets import RowTarget
+from runner.models.base import Model
 from runner.tasks.base import BaselineScorer, Metrics, Task
+from runner.tasks.frozen import frozen_vectors
 
 # The bounds of baseline.linear=auto. Features cost by the character, and fitting by the character and the output.
 MOST_ROWS, MOST_CHARACTERS, MOST_CHARACTERS_TIMES_OUTPUTS = 50_000, 1_500_000, 70_000_000
+# The bound of baseline.frozen=auto, which is about a minute on a CPU. A second of speech is 50 steps, or 200 characters.
+_MOST_CHARACTERS_TIMES_PARAMETERS, _CHARACTERS_A_SECOND = 3e13, 200
 _GIVES_AWAY = 0.7  # of the variance; a copy of two classes explains this much when 8% of the labels are wrong
 _MOST_BYTES_COUNTED = 2_000_000  # of the training rows whose tokens or tags give the constant answer
 
@@ -53,6 +58,7 @@ class RowTask(Task):
     """A task with an output for each label of a row. Its baselines give logits, which are scored like a model's."""
 
     linear_is_logistic: ClassVar[bool]  # else it is a ridge regression
+    _frozen: Mapping[str, np.ndarray] | str | None = None  # each split's vectors, or the reason why there are none
 
     @abstractmethod
     def constant_logits(self) -> np.ndarray:
@@ -74,7 +80,29 @@ class RowTask(Task):
         wanted = self.settings.baseline.linear
         if wanted and not corpus.streamed and not corpus.columns.audio:
             baselines["linear"] = (wanted == "auto" and self._too_large(corpus)) or self._linear
+        if self._frozen is not None:
+            baselines["frozen"] = self._frozen if isinstance(self._frozen, str) else self._on_frozen
         return baselines
+
+    def note_frozen(self, model: Model, corpus: Corpus, padding: Padding) -> None:
+        wanted = self.settings.baseline.frozen
+        if not wanted or corpus.streamed or not self.is_built_in("predict"):
+            return
+        tables = {name: rows for name in ("train", "val", "test") if len(rows := getattr(corpus, name))}
+        seconds = sum(pc.sum(rows[SECONDS]).as_py() for rows in tables.values() if SECONDS in rows.column_names)
+        work = (_characters(corpus) + _CHARACTERS_A_SECOND * seconds) * sum(map(torch.numel, model.parameters()))
+        if wanted == "auto" and (work > _MOST_CHARACTERS_TIMES_PARAMETERS or sum(map(len, tables.values())) > MOST_ROWS):
+            self._frozen = "this model would take long over so much data"
+            return
+        splits = {name: HeldOut.of(rows, self.encoding, padding) for name, rows in tables.items()}
+        self._frozen = {name: frozen_vectors(model, self, split) for name, split in splits.items()}
+
+    def regression_logits(self, seen: np.ndarray, unseen: np.ndarray, train: pa.Table) -> np.ndarray:
+        """Fit a linear model to the vectors of the training rows, and return its logits for the `unseen` ones."""
+        from runner.tasks.tfidf import linear_outputs
+
+        outputs = linear_outputs(seen, unseen, self.linear_targets(train), self.linear_is_logistic, is_wide=False)
+        return self.linear_logits(outputs)
 
     def giveaway_columns(self, train: pa.Table) -> dict[str, float]:
         from runner.tasks.tfidf import explained_by_each
@@ -86,8 +114,7 @@ class RowTask(Task):
         tables = corpus.train, corpus.val, corpus.test
         if (count := sum(map(len, tables))) > MOST_ROWS:
             return f"{count:,} rows are over the limit of {MOST_ROWS:,}"
-        size = sum(pc.sum(pc.utf8_length(rows[name])).as_py() or 0 for rows in tables for name in corpus.columns.text)
-        limit = min(MOST_CHARACTERS, MOST_CHARACTERS_TIMES_OUTPUTS // self.num_outputs)
+        size, limit = _characters(corpus), min(MOST_CHARACTERS, MOST_CHARACTERS_TIMES_OUTPUTS // self.num_outputs)
         return f"{size:,} characters are over the limit of {limit:,}" if size > limit else None
 
     def _constant(self, corpus: Corpus, splits: Mapping[str, HeldOut], cache: Cache) -> dict[str, Metrics]:
@@ -111,7 +138,18 @@ class RowTask(Task):
         ]
         code = [version("scikit-learn"), checksum(Path(__file__).with_name("tfidf.py"))]
         ingredients = [texts, xxhash.xxh3_64_hexdigest(targets.tobytes()), self.linear_is_logistic, vars(columns), code]
-        logits = self.linear_logits(np.load(cache.entry("baselines", ingredients, build) / "outputs.npy"))
+        outputs = np.load(cache.entry("baselines", ingredients, build) / "outputs.npy")
+        return self._report_splits(self.linear_logits(outputs), splits)
+
+    def _on_frozen(self, corpus: Corpus, splits: Mapping[str, HeldOut], cache: Cache) -> dict[str, Metrics]:
+        assert isinstance(self._frozen, Mapping)
+        seen, unseen = self._frozen["train"], np.concatenate([self._frozen[name] for name in splits])
+        centre = seen.mean(0)
+        spread = np.linalg.norm(seen - centre, axis=1).mean() or 1.0
+        logits = self.regression_logits((seen - centre) / spread, (unseen - centre) / spread, corpus.train)
+        return self._report_splits(logits, splits)
+
+    def _report_splits(self, logits: np.ndarray, splits: Mapping[str, HeldOut]) -> dict[str, Metrics]:
         of_splits = np.split(logits, np.cumsum([len(split.table) for split in splits.values()])[:-1])
         return {name: self._report(own, splits[name].table) for name, own in zip(splits, of_splits, strict=True)}
 
@@ -126,6 +164,11 @@ class RowTask(Task):
         self.target.encode(rows, None, items)
         assert isinstance(items.target, RowTarget)
         return items.target
+
+
+def _characters(corpus: Corpus) -> int:
+    tables = corpus.train, corpus.val, corpus.test
+    return sum(pc.sum(pc.utf8_length(rows[name])).as_py() or 0 for rows in tables for name in corpus.columns.text)
 
 
 def counted_steps(held_out: HeldOut) -> np.ndarray:

@@ -95,6 +95,7 @@ class Sampling:
 @dataclass(kw_only=True)
 class Baseline:
     linear: Literal["auto"] | bool = "auto"
+    frozen: Literal["auto"] | bool = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """What is refused, or warned of, before the first step: in the model, the monitor, the limits and the callbacks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ def check_validation(prepared: Prepared, task: Task, metrics: list[str]) -> Moni
             )
     if experiment.trainer.fast_dev_run:
         notice("trainer.fast_dev_run scores only the first held-out rows. Do not report its results.")
-    idle = experiment.monitor in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
+    idle = replace(experiment.monitor, min_rows=0) in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
     require(len(val) or idle, "monitor.* cannot apply: there are no validation rows.")
     if "val" in prepared.pipeline.refresh.splits:
         notice(

@@ -62,6 +62,7 @@ class Job:
         with explaining_lack_of_memory():
             move_for_checks(self.model, self.device)
             metrics = checks.try_first_rows(prepared, self.model, self.task)
+            self._use_frozen_model()
         self.monitor = checks.check_validation(prepared, self.task, metrics)
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
         checks.check_callbacks(self.callbacks)
@@ -71,6 +72,20 @@ class Job:
         self._resume_from: Path | None = None
         self._fork: Fork | None = None
         self.results: dict[str, Any] = {}
+
+    def _use_frozen_model(self) -> None:
+        """Give the task a pretrained model as it was loaded. A resumed run does so too, before it loads its weights."""
+        prepared, task, is_pretrained = self.prepared, self.task, self.experiment.model_needs.pretrained is not None
+        if is_pretrained and prepared.epochs:  # without an epoch, no label may reach the weights
+            task.start_head(self.model, prepared.corpus.train, prepared.eval_padding)
+        if is_pretrained and self.ranks.first:
+            task.note_frozen(self.model, prepared.corpus, prepared.eval_padding)
+        is_demanded = task.settings.baseline.frozen is True and self.ranks.first
+        require(
+            not is_demanded or "frozen" in task.baselines(prepared.corpus),
+            "baseline.frozen=true cannot apply: it is for classes and quantities of a table that is not streamed, with "
+            "model=pretrained. Set baseline.frozen=auto.",
+        )
 
     def start_as(self, fork: Fork) -> None:
         """Start from another run's checkpoint. Every rank calls this."""
@@ -149,6 +164,8 @@ class Job:
                 state.validation_due = True
                 trainer.validate(run.module, datamodule=run.data, verbose=False)
                 run.after_validation()
+            if self._reports_start and not state.step:
+                state.start = {f"start/{key}": value for key, value in state.best.items() if key.startswith("val/")}
         finally:
             run.data.close()
             self.results |= self._training_results()
@@ -167,6 +184,8 @@ class Job:
             checks.tell_of_lost_tokens(self.prepared, window)
             if window:
                 probe(trainer, module, data, window)
+            if self._reports_start and not self.state.step and not self.state.start:
+                run.score_start(trainer.strategy.root_device)
             del window  # or it would stay in memory for the whole training
             try:
                 trainer.fit(module, datamodule=data, ckpt_path=self._resume_from)
@@ -177,6 +196,10 @@ class Job:
                     run.save_last_whole_step()
                 raise
         data.feedback.tell_of_unused_stages()
+
+    @property
+    def _reports_start(self) -> bool:
+        return self.experiment.model_needs.pretrained is not None and len(self.prepared.corpus.val) > 0
 
     def _tell_of_early_end(self) -> None:
         state, epochs = self.state, self.prepared.epochs
@@ -233,6 +256,7 @@ class Job:
     def _training_results(self) -> dict[str, Any]:
         state = self.state
         return {
+            **state.start,
             **state.best,
             "progress/epoch": state.progress,
             "progress/steps": state.step,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from runner.console import notice
@@ -128,6 +128,7 @@ class Monitor:
     metric: str | None = None
     mode: Literal["min", "max"] | None = None
     patience: Count | None = None
+    min_rows: Annotated[int, Between(0)] = 0
 
     def settled(self, default: str, known: list[str], directions: Mapping[str, Direction]) -> "Monitor":
         """Return the monitor with its metric as a key of results.json, and with its direction."""
@@ -139,7 +140,7 @@ class Monitor:
             )
         if self.mode and self.mode != (_direction(metric, directions) or self.mode):
             notice(f"Warning: monitor.mode={self.mode} keeps the checkpoint with the worst val/{metric}.")
-        return Monitor(metric=f"val/{metric}", mode=self.mode_of(metric, directions), patience=self.patience)
+        return replace(self, metric=f"val/{metric}", mode=self.mode_of(metric, directions))
 
     def mode_of(self, metric: str, directions: Mapping[str, Direction]) -> Direction:
         mode = self.mode or _direction(metric, directions)

@@ -26,6 +26,7 @@ _FEATURES: dict[str, type[Features]] = {kind.__name__: kind for kind in (LogMel,
 @dataclass
 class AudioField(Field):
     features: Features
+    transcribed: bool  # the target is what is said
 
     batches_ahead: ClassVar[int] = 4  # padding a batch decodes its clips
 
@@ -35,10 +36,13 @@ class AudioField(Field):
         speech, needs = as_speech(fitting.corpus), fitting.needs
         if needs.pretrained is None:
             sample_rate, bins = speech.sample_rate or _SAMPLE_RATE, speech.mel_bins or _MEL_BINS
-            return cls(columns, LogMel.of(sample_rate, bins, needs.subsample))
+            return cls(columns, LogMel.of(sample_rate, bins, needs.subsample), speech.transcribed)
         for key in ("sample_rate", "mel_bins"):
             require(getattr(speech, key) is None, f"data.{key} cannot apply: a pretrained model brings its own.")
-        return cls(columns, features or Extracted.of(needs.pretrained, needs.revision, needs.adapter))
+        if not speech.transcribed and needs.config().model_type == "whisper":
+            features = WhisperMel.of(needs.pretrained, needs.revision)
+        adapter = needs.adapter if speech.transcribed else False
+        return cls(columns, features or Extracted.of(needs.pretrained, needs.revision, adapter), speech.transcribed)
 
     @property
     def name(self) -> str:
@@ -50,7 +54,7 @@ class AudioField(Field):
         known = SECONDS in rows.column_names
         seconds = rows[SECONDS].to_numpy() if known else measure_clips([clip.path for clip in clips])[0]
         lengths = self.features.lengths(seconds / np.array([clip.speed for clip in clips]))
-        return Clips(np.array(cells, dtype=object), lengths, self.features)
+        return Clips(np.array(cells, dtype=object), lengths, self.features, self.transcribed)
 
     def encode(self, rows: pa.Table, precomputed: Clips, items: Items) -> None:
         items.sequences[self.name] = precomputed
@@ -59,7 +63,7 @@ class AudioField(Field):
         return {self.name: self.features.steps_per_second}
 
     def check_padding(self, padding: Padding) -> None:
-        require(padding.truncate == "head", "padding.truncate cannot apply to speech: audio is never cut.")
+        require(padding.truncate == "head", "padding.truncate cannot apply to speech: a clip's start is never cut.")
 
     def model_sizes(self) -> dict[str, Any]:
         return {"features": self.features}
@@ -75,11 +79,11 @@ class AudioField(Field):
 
     def state(self) -> dict[str, Any]:
         kind = type(self.features).__name__
-        return {"columns": self.columns, "kind": kind, "features": dataclasses.asdict(self.features)}
+        return dataclasses.asdict(self) | {"kind": kind}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state["columns"], _FEATURES[state["kind"]](**state["features"]))
+        return cls(state["columns"], _FEATURES[state["kind"]](**state["features"]), state["transcribed"])
 
 
 def as_speech(corpus: Corpus) -> Speech:

@@ -186,7 +186,7 @@ class Audio(Table):
         # Clips that data.limit left out are never looked at again, and must not water down the share.
         in_use = len(corpus.train) + len(corpus.val) + len(corpus.test)
         faults = Faults(self.max_unusable, in_use) if OVER_LIMIT in corpus.dropped else self._faults
-        corpus.speech = Speech(normalizer, self.sample_rate, self.mel_bins, faults)
+        corpus.speech = Speech(normalizer, self.sample_rate, self.mel_bins, faults, self.target_reader.reads_text)
         return corpus
 
     def read_new(self, paths: Sequence[str], columns: Columns, ids: Sequence[Wanted]) -> Iterator[pa.Table]:

@@ -21,6 +21,7 @@ _PIPELINES = {
     "AutoModelForCausalLM": "text-generation",
     "AutoModelForMaskedLM": "fill-mask",
     "AutoModel": "sentence-similarity",
+    "AutoModelForAudioClassification": "audio-classification",
     "AutoModelForCTC": "automatic-speech-recognition",
     "AutoModelForSpeechSeq2Seq": "automatic-speech-recognition",
 }
@@ -108,7 +109,7 @@ def _usage(model: Any, adapter: bool) -> str:
             f"model = {auto}.from_pretrained(folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
         )
     problem = getattr(config, "problem_type", None)
-    options = ", truncation=True" if problem else ""
+    options = ", truncation=True" if problem and model.reads_text else ""
     if problem == "regression":
         options += ', function_to_apply="none"'
     return f'from transformers import pipeline\n\nmodel = pipeline("{_PIPELINES[auto]}", folder{options})'

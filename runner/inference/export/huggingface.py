@@ -48,7 +48,7 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool, ine
         about_lost = f"transformers has no {'. It has no '.join(lost)}."
         require(inexact or not lost, f"The export would answer otherwise: {about_lost} To accept that, add --inexact.")
         if task.always_writes:
-            network = model.network.get_base_model() if adapter else model.network
+            network = model.unwrapped
             network.generation_config = generation_config(network.generation_config, task.search())
         _write_preprocessing(predictor, sizes, draft)
         task.target.write_export(draft, model, int(predictor.padding.limits[0]))
@@ -56,7 +56,8 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool, ine
             _write_adapter(model, draft)
         else:
             model.network.save_pretrained(draft)
-        difference = check.difference(_load(model, draft, adapter), load_pretrained("AutoTokenizer", str(draft)))
+        tokenizer = load_pretrained("AutoTokenizer", str(draft)) if task.encoding.uses_tokenizer else None
+        difference = check.difference(_load(model, draft, adapter), tokenizer)
         if not difference <= _TOLERANCE * max(1.0, float(np.abs(check.expected).max())):
             why = " An adapter leaves out other trained weights: try without --adapter." if adapter else ""
             raise RunError(
@@ -125,6 +126,10 @@ def _load(model: PretrainedModel, folder: Path, adapter: bool) -> Any:
 
 def _write_preprocessing(predictor: Predictor, sizes: Sizes, folder: Path) -> None:
     """Write the tokenizer and the feature extractor, set up to give a network what our own fields give it."""
+    if sizes.features:
+        sizes.features.extractor.save_pretrained(folder)
+    if not sizes.encoding.uses_tokenizer:
+        return
     ours = sizes.encoding.tokenizer
     if not isinstance(ours, Pretrained | Alphabet):
         raise UsageError(
@@ -132,8 +137,6 @@ def _write_preprocessing(predictor: Predictor, sizes: Sizes, folder: Path) -> No
         )
     theirs = _text_tokenizer(predictor, ours.loaded) if isinstance(ours, Pretrained) else ours.for_transformers(folder)
     theirs.save_pretrained(folder)
-    if sizes.features:
-        sizes.features.extractor.save_pretrained(folder)
 
 
 def _text_tokenizer(predictor: Predictor, tokenizer: Any) -> Any:

@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import MethodType
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ from runner.data.batch import Padded
 from runner.data.pretrained import load_pretrained, transformers
 from runner.errors import require, some_names
 from runner.models.base import Model, roll
+from runner.models.parameters import matches
 from runner.models.pretrained.checkpoint import CONFIG_FOLDER, Checkpoint, check_text_fits, position_limit
 from runner.models.pretrained.dropout import QuickDropout
 from runner.models.search import Search
@@ -37,10 +38,12 @@ class PretrainedModel(Model):
 
     auto_class: ClassVar[str]  # the class of `transformers` that loads the checkpoint, and later the export
     reads_text: ClassVar[bool] = True  # False for speech, which has no table of tokens or positions to check
-    may_be_new: ClassVar[tuple[str, ...]] = ("pooler",)  # parts of the backbone that a checkpoint need not have
+    may_be_new: tuple[str, ...] = ("pooler",)  # parts of the backbone that a checkpoint need not have
 
     quick_dropout = False  # set by `speed_up`
     checkpoints_gradients = False  # set by `tune`
+    needs_every_step = False  # of the last layer, where `speed_up` would finish only the first
+    has_mean_layer = False  # the last layer is not the checkpoint's, but that of mean_layer.py
 
     network: Any
     checkpoint: Checkpoint
@@ -77,6 +80,34 @@ class PretrainedModel(Model):
     @property
     def has_adapter(self) -> bool:
         return hasattr(self.network, "merge_and_unload")
+
+    @property
+    def unwrapped(self) -> Any:
+        """The network without `peft`'s wrapper. Any adapters stay in its layers."""
+        return self.network.get_base_model() if self.has_adapter else self.network
+
+    @property
+    def backbone(self) -> Any:
+        """The network without its head."""
+        return self.unwrapped.base_model
+
+    @contextmanager
+    def showing_states(self, look: Callable[[Tensor, Tensor | None], None]) -> Iterator[None]:
+        """Hand `look` the output of the checkpoint's last encoder layer, and the attention mask, in each pass."""
+        encoder, inner = self.backbone, list[Tensor]()
+        encoder = getattr(encoder, "encoder", encoder) if self.network.config.is_encoder_decoder else encoder
+
+        def show(module: nn.Module, inputs: Any, named: dict[str, Any], output: Any) -> None:
+            look(inner.pop() if inner else output[0], named.get("attention_mask"))
+
+        with ExitStack() as stack:
+            stack.enter_context(encoder.register_forward_hook(show, with_kwargs=True))
+            if self.has_mean_layer:
+                added = encoder.encoder.layer[-1]
+                stack.enter_context(added.register_forward_pre_hook(lambda _, inputs: inner.append(inputs[0])))
+            stack.callback(setattr, self, "needs_every_step", False)
+            self.needs_every_step = True
+            yield
 
     def merge_adapter(self) -> None:
         """Add a LoRA adapter, if there is one, into the weights under it."""
@@ -147,10 +178,12 @@ class PretrainedModel(Model):
         notice(" ".join([*report, about_head]).strip())
 
     def _require_backbone(self, unused: Collection[str]) -> None:
-        has_head = self.network.base_model is not self.network
-        prefix = f"{self.network.base_model_prefix}." if has_head else ""
+        path = next(name for name, module in self.network.named_modules() if module is self.backbone)
+        prefix = path and f"{path}."
         lost = [
-            key for key in self.new_weights if key.startswith(prefix) and {*key.split(".")}.isdisjoint(self.may_be_new)
+            key
+            for key in self.new_weights
+            if key.startswith(prefix) and not any(matches(part, key) for part in self.may_be_new)
         ]
         instead = f" It has these instead: {_layers(unused)}." if unused else ""
         require(

@@ -6,38 +6,33 @@ The checkpoint's head is kept where its task and its labels fit.
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from runner.console import excerpt
-from runner.data.batch import Batch
+from runner.data.batch import Batch, Padded
 from runner.data.pretrained import transformers
 from runner.data.tokenizers.template import closing_types
 from runner.errors import require
 from runner.models.base import as_padded, as_told
 from runner.models.pretrained.base import PretrainedModel, text_inputs
 from runner.models.pretrained.checkpoint import Checkpoint
+from runner.models.pretrained.mean_layer import can_add_mean_layer, set_up_mean_layer
 from runner.models.sizes import Sizes
 
 
 class LabelledModel(PretrainedModel):
     """The base of sequence classifiers and taggers. A subclass calls `load_labelled` instead of `load`."""
 
-    def load_labelled(
-        self,
-        sizes: Sizes,
-        checkpoint: Checkpoint,
-        labels: Sequence[str],
-        problem: str | None = None,
-        refusal: str | None = None,
-    ) -> None:
-        """Load the network with a head for these labels.
+    own_classes: ClassVar[tuple[str, ...]]  # how the names of the architectures with this head end
 
-        `problem` is the config's `problem_type`, which a tagger lacks. `refusal` is a reason to keep no head.
-        """
-        config = checkpoint.config(sizes)
+    def load_labelled(
+        self, sizes: Sizes, checkpoint: Checkpoint, config: Any, keep_head: bool, problem: str | None = None
+    ) -> None:
+        """Load the network with a head for the target's labels. `problem` is the config's `problem_type`, if any."""
+        labels, refusal = sizes.encoding.target.labels, None if keep_head else "model.head=new"
         self._labels, self._theirs = list(labels), [config.id2label[number] for number in sorted(config.id2label)]
         # An earlier run's labels are its data's own, so even numbers are names there.
         match = _match_names if sizes.earlier_target else match_labels
@@ -48,16 +43,15 @@ class LabelledModel(PretrainedModel):
             self._name_outputs(config)
         config.problem_type = problem
         text_config = config.get_text_config()
-        if getattr(text_config, "pad_token_id", None) is None:  # a decoder finds a row's last token by this id
+        if self.reads_text and getattr(text_config, "pad_token_id", None) is None:  # it shows a decoder a row's end
             text_config.pad_token_id = sizes.encoding.tokenizer.pad_id
         self.load(sizes, checkpoint, config)
 
     @property
     def output_layer(self) -> nn.Linear:
         """The head's last linear layer, which gives the logits."""
-        network = self.network.get_base_model() if hasattr(self.network, "peft_config") else self.network
-        backbone = set(network.base_model.modules())
-        return [layer for layer in network.modules() if isinstance(layer, nn.Linear) and layer not in backbone][-1]
+        backbone, layers = set(self.backbone.modules()), self.unwrapped.modules()
+        return [layer for layer in layers if isinstance(layer, nn.Linear) and layer not in backbone][-1]
 
     @property
     def keeps_head(self) -> bool:
@@ -108,8 +102,7 @@ class LabelledModel(PretrainedModel):
         config.label2id = {label: number for number, label in enumerate(self._labels)}
 
     def _has_our_class(self, config: Any) -> bool:
-        suffix = self.auto_class.removeprefix("AutoModel")
-        return not config.architectures or any(name.endswith(suffix) for name in config.architectures)
+        return not config.architectures or any(name.endswith(self.own_classes) for name in config.architectures)
 
     def _other_task(self, config: Any, problem: str | None) -> str | None:
         """Say why the checkpoint was not trained for this kind of task, or return None if it was."""
@@ -170,34 +163,21 @@ def has_own_head(sizes: Sizes, checkpoint: Checkpoint) -> bool:
     return encoding.target.fits_head(sizes.num_outputs) and type(checkpoint.config(sizes)) in heads
 
 
-class Classifier(LabelledModel):
-    """For regression the head gives standardised values, as the task wants them, until it is exported."""
+class RowClassifier(LabelledModel):
+    """Gives the outputs for a row of one input. For regression they are standardised, until the model is exported."""
 
-    auto_class = "AutoModelForSequenceClassification"
-
-    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool, config: Any) -> None:
         super().__init__()
-        encoding, target = sizes.encoding, sizes.encoding.target
-        refusal = None if keep_head else "model.head=new"
-        self.load_labelled(sizes, checkpoint, target.labels, target.problem_type, refusal)
+        target = sizes.encoding.target
+        self.load_labelled(sizes, checkpoint, config, keep_head, target.problem_type)
         self.gives_log_odds = sizes.num_outputs == 1 and len(target.labels) == 2
-        # XLNet classifies from the last position, whatever the mask says.
-        self.padding_side = "left" if getattr(self.network.config, "summary_type", None) == "last" else "right"
-        self.closing_types = closing_types(encoding.tokenizer)
-        takes_cache = "use_cache" in inspect.signature(self.network.forward).parameters
-        self.settings = {"use_cache": False} if takes_cache else {}
+
+    def run_network(self, field: Padded, masked: bool) -> Tensor:
+        raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
         (field,) = batch.fields.values()
-        inputs = text_inputs(as_told(field, batch.masked), self.padding_side)
-        mask = inputs["attention_mask"]
-        # A decoder finds a row's last token by the pad id of its config, which need not be the tokenizer's.
-        pad_id = self.network.config.get_text_config().pad_token_id
-        inputs["input_ids"] = inputs["input_ids"].masked_fill(mask == 0, pad_id)
-        if any(self.closing_types) and "token_type_ids" not in inputs:
-            from_end = (mask.flip(1).cumsum(1).flip(1) * mask).clamp(max=len(self.closing_types) + 1)
-            inputs["token_type_ids"] = mask.new_tensor([0, *reversed(self.closing_types), 0])[from_end]
-        logits: Tensor = self.network(**inputs, **self.settings).logits
+        logits = self.run_network(field, batch.masked)
         return logits.float().diff(dim=1) if self.gives_log_odds else logits
 
     @torch.no_grad()
@@ -220,14 +200,53 @@ class Classifier(LabelledModel):
         layer.bias.copy_(layer.bias * scale + layer.bias.new_tensor(scaling.mean))
 
 
+class Classifier(RowClassifier):
+    auto_class = "AutoModelForSequenceClassification"
+    own_classes = ("ForSequenceClassification",)
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
+        config = checkpoint.config(sizes)
+        if sizes.saved is None and sizes.of_fields.get("from_means") and can_add_mean_layer(config):
+            self.has_mean_layer, self.may_be_new = True, ("pooler", f"layer.{config.num_hidden_layers}")
+            config.num_hidden_layers += 1
+        super().__init__(sizes, checkpoint, keep_head and not self.has_mean_layer, config)
+        # XLNet classifies from the last position, whatever the mask says.
+        self.padding_side = "left" if getattr(self.network.config, "summary_type", None) == "last" else "right"
+        self.closing_types = closing_types(sizes.encoding.tokenizer)
+        takes_cache = "use_cache" in inspect.signature(self.network.forward).parameters
+        self.settings = {"use_cache": False} if takes_cache else {}
+
+    def fit_head(self, sizes: Sizes) -> str:
+        about_head = super().fit_head(sizes)
+        if not self.has_mean_layer:
+            return about_head
+        set_up_mean_layer(self.network)
+        self.new_weights |= {name for name, _ in self.network.named_parameters() if ".pooler." in name}
+        return (
+            "Since the classes have few rows, the new layer averages the text, and the head starts from each class's "
+            "mean. With model.head=new, the head reads the first token and starts from random weights."
+        )
+
+    def run_network(self, field: Padded, masked: bool) -> Tensor:
+        inputs = text_inputs(as_told(field, masked), self.padding_side)
+        mask = inputs["attention_mask"]
+        # A decoder finds a row's last token by the pad id of its config, which need not be the tokenizer's.
+        pad_id = self.network.config.get_text_config().pad_token_id
+        inputs["input_ids"] = inputs["input_ids"].masked_fill(mask == 0, pad_id)
+        if any(self.closing_types) and "token_type_ids" not in inputs:
+            from_end = (mask.flip(1).cumsum(1).flip(1) * mask).clamp(max=len(self.closing_types) + 1)
+            inputs["token_type_ids"] = mask.new_tensor([0, *reversed(self.closing_types), 0])[from_end]
+        logits: Tensor = self.network(**inputs, **self.settings).logits
+        return logits
+
+
 class Tagger(LabelledModel):
     auto_class = "AutoModelForTokenClassification"
+    own_classes = ("ForTokenClassification",)
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         super().__init__()
-        self.load_labelled(
-            sizes, checkpoint, sizes.encoding.target.labels, refusal=None if keep_head else "model.head=new"
-        )
+        self.load_labelled(sizes, checkpoint, checkpoint.config(sizes), keep_head)
 
     def forward(self, batch: Batch) -> Tensor:
         (field,) = batch.fields.values()

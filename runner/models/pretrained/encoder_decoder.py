@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runner.data.batch import Batch
+from runner.data.batch import Batch, Padded
 from runner.models.base import as_told, on_the_right
 from runner.models.encoder_decoder import decoder_inputs
 from runner.models.pretrained.base import PretrainedModel, generate, text_inputs
@@ -60,11 +60,15 @@ class Whisper(TextToText):
             published.language, published.task, published.forced_decoder_ids = field.language, field.task, None
 
     def _inputs(self, batch: Batch) -> dict[str, Any]:
-        """Fill each clip up to 30 seconds with silence, which is the lowest value that its features have."""
         (field,) = batch.fields.values()
-        field = on_the_right(field)
-        missing = self.frames - field.mask.shape[1]
-        values, real = functional.pad(field.values, (0, 0, 0, missing)), functional.pad(field.mask, (0, missing))
-        silence = values.masked_fill(~real[..., None], torch.inf).amin((1, 2), keepdim=True)
-        features = torch.where(real[..., None], values, silence).mT.to(self.network.dtype)
-        return {"input_features": features, "attention_mask": real.long()}
+        features, real = whisper_inputs(field, self.frames)
+        return {"input_features": features.to(self.network.dtype), "attention_mask": real.long()}
+
+
+def whisper_inputs(field: Padded, frames: int) -> tuple[Tensor, Tensor]:
+    """Fill each clip up to 30 seconds with silence, the lowest value of its features, and mark its own frames."""
+    field = on_the_right(field)
+    missing = frames - field.mask.shape[1]
+    values, real = functional.pad(field.values, (0, 0, 0, missing)), functional.pad(field.mask, (0, missing))
+    silence = values.masked_fill(~real[..., None], torch.inf).amin((1, 2), keepdim=True)
+    return torch.where(real[..., None], values, silence).mT, real

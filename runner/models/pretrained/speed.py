@@ -1,6 +1,7 @@
 """Quicker ways to compute what a `transformers` network computes. None changes its weights or its config."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ def speed_up(model: nn.Module) -> None:
             checkpoint_gradients(part, context_fn=_with_quick_dropout_again)
         _fuse_gelus(part.network)
         if isinstance(part, Classifier) and part is model:  # a model around it may read the other steps
-            _finish_first_step_only(part.network)
+            _finish_first_step_only(part)
         if isinstance(part, CausalModel):
             has_all_tokens = part.num_outputs <= part.network.config.get_text_config().vocab_size
             part.scores_target |= part.in_chunks and has_all_tokens
@@ -46,15 +47,14 @@ def _fuse_gelus(network: nn.Module) -> None:
                 setattr(parent, name, nn.GELU(approximate="tanh"))
 
 
-def _finish_first_step_only(network: Any) -> None:
+def _finish_first_step_only(model: Classifier) -> None:
     """Spare three quarters of the last layer, whose other steps nothing reads."""
-    config = network.config
+    config = model.network.config
     if config.model_type not in _AFTER_ATTENTION or config.chunk_size_feed_forward:
         return
     stack, part = _AFTER_ATTENTION[config.model_type]
-    whole = network.get_base_model() if hasattr(network, "get_base_model") else network  # under LoRA
-    whole.base_model.get_submodule(stack)[-1].get_submodule(part).register_forward_pre_hook(_first_step)
+    model.backbone.get_submodule(stack)[-1].get_submodule(part).register_forward_pre_hook(partial(_first_step, model))
 
 
-def _first_step(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(values[:, :1] for values in inputs)
+def _first_step(model: Classifier, module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return inputs if model.needs_every_step else tuple(values[:, :1] for values in inputs)

@@ -22,7 +22,7 @@ def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool)
     new_layers = [] if isinstance(model, PretrainedModel) else ["head", "categories"]
     for part in pretrained_parts(model):
         own_layers = _new_layers(part)
-        new_layers += own_layers
+        new_layers += [] if part.has_mean_layer else own_layers  # those start from the data, and not from nothing
         if gradient_checkpointing:
             checkpoint_gradients(part)
         if lora.rank:
@@ -42,7 +42,7 @@ def _head_layers(part: PretrainedModel) -> list[str]:
     """List the layers of a classifier's head, which LoRA trains whole even if it came with the checkpoint."""
     if not isinstance(part, LabelledModel):
         return []
-    backbone = set(part.network.base_model.modules())
+    backbone = set(part.backbone.modules())
     return [
         name
         for name, layer in part.network.named_modules()

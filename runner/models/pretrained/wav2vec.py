@@ -1,33 +1,30 @@
-"""Wav2Vec2 and Wav2Vec2-BERT from Hugging Face, with their CTC head or a new one."""
+"""Pretrained speech encoders: with a CTC head, or with their architecture's head for a clip's classes or quantities."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 from runner.data.audio.alphabet import Alphabet
-from runner.data.audio.features import Extracted
+from runner.data.batch import Batch, Padded
+from runner.models.base import as_told, on_the_right
 from runner.models.pretrained.base import PretrainedModel
 from runner.models.pretrained.checkpoint import Checkpoint
+from runner.models.pretrained.classifier import RowClassifier
+from runner.models.pretrained.encoder_decoder import whisper_inputs
 from runner.models.sizes import Sizes
 from runner.models.speech import SpeechModel
 
 
-class Wav2Vec(SpeechModel, PretrainedModel):
-    auto_class = "AutoModelForCTC"
+class _Wav2VecNetwork(PretrainedModel):
+    """What Wav2Vec2 and Wav2Vec2-BERT need under any head. A subclass calls `set_up` once it has loaded."""
+
     reads_text = False
     may_be_new = ("adapter", "masked_spec_embed")
 
-    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, freeze_front: bool, mask_time_prob: float | None) -> None:
-        super().__init__(sizes)
-        features = self.features
-        assert isinstance(features, Extracted)
-        config = checkpoint.config(sizes)
-        config.add_adapter, config.vocab_size = features.adapter, sizes.num_outputs
-        config.pad_token_id = sizes.encoding.tokenizer.pad_id
-        if mask_time_prob is not None:
-            config.mask_time_prob = mask_time_prob
-            config.apply_spec_augment = config.apply_spec_augment or mask_time_prob > 0
-        self.load(sizes, checkpoint, config)
+    def set_up(self, features: Any, freeze_front: bool) -> None:
         network, body = self.network, self.network.base_model
-        self._masks_time = config.apply_spec_augment
+        self.features, self._masks_time = features, network.config.apply_spec_augment
         if features.adapter:  # a dropped adapter layer would leave twice the steps that the loss is told of
             body.adapter.layerdrop = 0.0
         if freeze_front and features.bins:
@@ -37,7 +34,7 @@ class Wav2Vec(SpeechModel, PretrainedModel):
         # Models with group norm were trained without a mask, and take their statistics over the padding too.
         # The adapter's convolution reads one step past a clip's end, mask or not.
         self._takes_mask = bool(features.bins or features.extractor.return_attention_mask)
-        group_norm = getattr(config, "feat_extract_norm", None) == "group"
+        group_norm = getattr(network.config, "feat_extract_norm", None) == "group"
         self.masks_padding = self._takes_mask and not group_norm and not features.adapter
 
     def logits(self, values: Tensor, mask: Tensor) -> Tensor:
@@ -55,6 +52,67 @@ class Wav2Vec(SpeechModel, PretrainedModel):
     def fit_head(self, sizes: Sizes) -> str:
         if any("masked_spec_embed" in key for key in self.new_weights):  # it is left as whatever the memory held
             nn.init.uniform_(self.network.base_model.masked_spec_embed)
+        return super().fit_head(sizes)
+
+
+def _config(sizes: Sizes, checkpoint: Checkpoint, mask_time_prob: float | None) -> Any:
+    config = checkpoint.config(sizes)
+    config.add_adapter = sizes.features.adapter
+    if mask_time_prob is not None:
+        config.mask_time_prob = mask_time_prob
+        config.apply_spec_augment = config.apply_spec_augment or mask_time_prob > 0
+    return config
+
+
+class Wav2VecClassifier(_Wav2VecNetwork, RowClassifier):
+    auto_class = "AutoModelForAudioClassification"
+    own_classes = ("ForSequenceClassification",)
+
+    def __init__(
+        self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool, freeze_front: bool, mask_time_prob: float | None
+    ) -> None:
+        super().__init__(sizes, checkpoint, keep_head, _config(sizes, checkpoint, mask_time_prob))
+        self.set_up(sizes.features, freeze_front)
+
+    def run_network(self, field: Padded, masked: bool) -> Tensor:
+        field = on_the_right(as_told(field, masked))
+        if self.masks_padding or self.training or not masked:
+            return self.logits(field.values, field.mask)
+        clips = zip(field.values, field.mask, strict=True)  # each alone, so that its batch does not change its answer
+        return torch.cat([self.logits(values[real][None], real[real][None]) for values, real in clips])
+
+
+class WhisperClassifier(RowClassifier):
+    auto_class = "AutoModelForAudioClassification"
+    own_classes = ("ForAudioClassification",)
+    reads_text = False
+    may_be_new = ()
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
+        super().__init__(sizes, checkpoint, keep_head, checkpoint.config(sizes))
+        self.frames = sizes.features.frames
+
+    @property
+    def backbone(self) -> Any:
+        return self.unwrapped.encoder
+
+    def run_network(self, field: Padded, masked: bool) -> Tensor:
+        logits: Tensor = self.network(whisper_inputs(field, self.frames)[0].to(self.network.dtype)).logits
+        return logits
+
+
+class Wav2Vec(_Wav2VecNetwork, SpeechModel):
+    auto_class = "AutoModelForCTC"
+
+    def __init__(self, sizes: Sizes, checkpoint: Checkpoint, freeze_front: bool, mask_time_prob: float | None) -> None:
+        super().__init__(sizes)
+        config = _config(sizes, checkpoint, mask_time_prob)
+        config.vocab_size, config.pad_token_id = sizes.num_outputs, sizes.encoding.tokenizer.pad_id
+        self.load(sizes, checkpoint, config)
+        self.set_up(sizes.features, freeze_front)
+
+    def fit_head(self, sizes: Sizes) -> str:
+        super().fit_head(sizes)
         tokenizer = sizes.encoding.tokenizer
         own_vocabulary = isinstance(tokenizer, Alphabet) and tokenizer.is_own and tokenizer.name == self.checkpoint.name
         own_vocabulary |= sizes.earlier_run is not None  # init_from keeps the vocabulary that the head was taught

@@ -22,10 +22,13 @@ from runner.errors import UsageError, nearest, require
 from runner.tasks.classification.classes import read_classes, unknown_to_the_model, with_positive
 from runner.tasks.classification.label_lists import LabelLists, find_lists
 from runner.tasks.decisions import PLAIN_THRESHOLD, Decisions
+from runner.tasks.embedding.recipe import PLAIN, read_recipe
 from runner.tasks.regression.target import masked_target, read_numbers, refuse_empty_columns, target_floats
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_FEW_ROWS = 50  # for each class, on average
 
 
 @dataclass
@@ -81,6 +84,8 @@ class LabelField(TargetField):
 class ClassField(LabelField):
     """One column of class names, which become numbers from 0, or of soft labels: the second class's probability."""
 
+    from_means: bool = False  # the classes have few rows, and the model is a sentence encoder that pools by the mean
+
     takes_keys = ("labels", "positive", "drop_labels", "class_weights")
     problem_type = "single_label_classification"
     labels_compete = True
@@ -123,7 +128,12 @@ class ClassField(LabelField):
         if fitting.corpus.task == "binary":
             other, positive = map(excerpt, fitting.corpus.labels)
             notice(f"The positive class is '{positive}', and not '{other}': f1 is its score. data.positive picks it.")
-        return super().fit(columns, fitting)
+        fitted, needs = super().fit(columns, fitting), fitting.needs
+        has_few_rows = len(fitting.corpus.train) <= _FEW_ROWS * len(fitted.labels)
+        if has_few_rows and needs.pretrained and not (needs.new_head or fitting.earlier or fitting.corpus.speech):
+            recipe = read_recipe(needs)
+            fitted.from_means = recipe is not PLAIN and recipe["pooling"] == ["mean"]
+        return fitted
 
     def truth(self, rows: pa.Table) -> np.ndarray:
         """Return the class numbers, as int64 [rows]. A soft label of 0.5 or more counts as the second class."""
@@ -149,7 +159,7 @@ class ClassField(LabelField):
         return np.concatenate([1 - second, second], axis=1)
 
     def model_sizes(self) -> dict[str, Any]:
-        return {"num_classes": len(self.labels)}
+        return {"num_classes": len(self.labels), "from_means": self.from_means}
 
     def _positives(self, rows: pa.Table) -> np.ndarray:
         if self._is_soft(rows):

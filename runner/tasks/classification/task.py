@@ -1,6 +1,8 @@
 """Binary, multiclass and multilabel classification. Predictions are a probability for each label."""
 
 import inspect
+import math
+import warnings
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
@@ -14,8 +16,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from runner.data.batch import Batch, tensor_like
-from runner.data.corpus import Corpus
+from runner.data.corpus import WEIGHT, Corpus
+from runner.data.held_out import HeldOut
+from runner.data.padding import Padding
 from runner.errors import require
+from runner.models.pretrained.mean_layer import start_from_class_means
 from runner.runs.directions import Direction
 from runner.runs.row_metrics import RowMetric
 from runner.tasks.base import Findings, Scored, mean_over_cells
@@ -23,6 +28,7 @@ from runner.tasks.baselines import RowTask
 from runner.tasks.class_counts import ClassCounts
 from runner.tasks.classification.calibration import fit_least_confidence, fit_temperature, fit_thresholds, rows_to_show
 from runner.tasks.decisions import PLAIN_THRESHOLD, Decisions
+from runner.tasks.frozen import frozen_vectors
 from runner.tasks.label_noise import Choices
 from runner.tasks.settings import TaskSettings
 
@@ -64,6 +70,10 @@ class Classification(RowTask):
         answered = self.decisions().confidence(scored.predictions) >= least
         precision = RowMetric.of("ratio", self.are_right(scored, rows) & answered, answered)
         return {"coverage": RowMetric.mean(answered), "answered_precision": precision}
+
+    def noise(self, metric: str, rows: int) -> float:
+        """Return the largest standard error that a share of these rows can have."""
+        return 0.5 / math.sqrt(rows) if metric in Binary.directions else 0.0
 
     def decisions(self) -> Decisions:
         decisions = self.target.decisions(self.kind, self.calibration.get("thresholds") or {})
@@ -224,6 +234,24 @@ class Multiclass(Classification):
 
     def linear_logits(self, outputs: np.ndarray) -> np.ndarray:
         return -np.logaddexp(0, -outputs)  # a softmax of these divides each class's probability by their sum
+
+    def regression_logits(self, seen: np.ndarray, unseen: np.ndarray, train: pa.Table) -> np.ndarray:
+        """Fit all classes at once, which on dense vectors is both better and quicker than one at a time."""
+        from sklearn.linear_model import LogisticRegression
+
+        with warnings.catch_warnings(action="ignore"):  # they advise on settings that a user cannot reach
+            fitted = LogisticRegression(C=10, max_iter=300).fit(seen, self.target.truth(train))
+        probabilities = np.zeros((len(unseen), len(self.target.labels)))
+        probabilities[:, fitted.classes_] = fitted.predict_proba(unseen)
+        return np.log(probabilities.clip(_LEAST_RATE))
+
+    def start_head(self, model: Any, train: pa.Table, padding: Padding) -> None:
+        if getattr(model, "has_mean_layer", False) and model.output_layer.weight.requires_grad:
+            means = frozen_vectors(model, self, HeldOut.of(train, self.encoding, padding))
+            members = functional.one_hot(torch.tensor(self.target.truth(train)), len(self.target.labels)).float()
+            if WEIGHT in train.column_names:
+                members *= torch.tensor(train[WEIGHT].to_numpy())[:, None]
+            start_from_class_means(model.output_layer, torch.tensor(means), members)
 
 
 class Binary(Multiclass):

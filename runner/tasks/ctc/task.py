@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from runner.console import notice
 from runner.data.audio.effects import Clip
 from runner.data.batch import Batch, Padded
+from runner.data.corpus import Corpus
 from runner.data.encoding import Encoding
 from runner.data.fields.target import Skipped
 from runner.errors import UsageError, import_extra, require
@@ -21,6 +24,7 @@ from runner.tasks.base import Metrics, Scored, Task
 from runner.tasks.ctc.target import NOT_IN_LOSS, TOO_LONG_REMEDY
 
 _UNREADABLE_REMEDY = "Replace the files"
+_CLIPS_A_CLASS = 5  # with this many for each distinct transcript, those may be names of classes
 
 
 class Steps(NamedTuple):
@@ -41,6 +45,16 @@ class Ctc(Task):
         super().__init__(encoding)
         self.tokenizer = encoding.tokenizer
         self._distance = import_extra("rapidfuzz.distance", "audio").Levenshtein.distance
+
+    def check_data(self, corpus: Corpus) -> None:
+        super().check_data(corpus)
+        (column,) = corpus.columns.target
+        distinct = pc.count_distinct(corpus.train[column]).as_py()
+        if "data.task" not in self.settings.given and distinct * _CLIPS_A_CLASS <= len(corpus.train):
+            notice(
+                f"'{column}' has only {distinct:,} distinct values, which the model learns to spell as transcripts. "
+                "If they are classes, such as speakers or commands, set data.task=multiclass."
+            )
 
     @property
     def num_outputs(self) -> int:

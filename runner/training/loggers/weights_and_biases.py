@@ -17,7 +17,7 @@ from runner.runs.folder import AXIS
 from runner.training.loggers.base import Logger, RunIdentity
 from runner.training.loggers.private import METADATA, without_text
 
-_SCORES = ("val/", "test/")
+_SCORES = ("val/", "test/", "start/")
 _SLOWEST_UPLOAD = 500_000  # bytes a second
 
 

@@ -21,6 +21,7 @@ from runner.data.seen import add_streamed
 from runner.errors import Interrupted, RunError, require
 from runner.runs.folder import RunFolder
 from runner.tasks.base import Scored
+from runner.tasks.running import evaluating
 from runner.training.loop.checkpoints import SaveOptions, frozen_weights
 from runner.training.loop.datamodule import DataModule
 from runner.training.loop.metrics_log import MetricsLog
@@ -146,17 +147,17 @@ class RunCallback(lightning.Callback):
 
     def on_validation_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
         self._validated, self._scores = self._score("val", self.module.prepared.val(self.state.epoch).table)
+        self._publish(self._scores)
 
     def on_test_epoch_end(self, trainer: lightning.Trainer, module: Any) -> None:
         self.tested = self._score("test", self.module.prepared.corpus.test)
+        self._publish(self.tested[1])
 
     def _score(self, split: str, rows: Any) -> tuple[Scored, dict[str, Any]]:
         scored = self.module.collect_scored()
         # By one rank: unlike machines could differ in a last digit, and then in whether to stop early.
         report = self.ranks.from_first(lambda: self.module.task.report(scored, rows))
-        scores = {f"{split}/{key}": value for key, value in report.items()}
-        self._publish(scores)
-        return scored, scores
+        return scored, {f"{split}/{key}": value for key, value in report.items()}
 
     def _publish(self, scores: Mapping[str, Any]) -> None:
         """Show scores to the callbacks. `self.log` would round them to float32, and send them to the loggers again."""
@@ -181,8 +182,13 @@ class RunCallback(lightning.Callback):
         self.metrics.add_validation(scores)
         self.metrics.write()
         self.data.feedback.scores = scores
-        better = not scores or not state.best or monitor.merit(scores) > monitor.merit(state.best)
-        state.checks_without_gain = 0 if better else state.checks_without_gain + 1
+        gains = better = not scores or not state.best or monitor.merit(scores) > monitor.merit(state.best)
+        if scores and (noise := self._noise()):  # then the later weights win, unless they are clearly worse
+            merit = monitor.merit(scores)[0]
+            gains = state.peak is None or merit > state.peak
+            state.peak = merit if state.peak is None else max(merit, state.peak)
+            better = merit >= state.peak - noise
+        state.checks_without_gain = 0 if gains else state.checks_without_gain + 1
         if scores:
             shown = {key: scores.get(str(key)) for key in (monitor.metric, "val/loss")}
             line = ", ".join(
@@ -206,6 +212,17 @@ class RunCallback(lightning.Callback):
         ends_epoch = state.done or state.position.epoch != state.open_epoch
         if state.open_epoch is None or not ends_epoch:  # or `after_epoch` saves
             self.save()
+
+    def _noise(self) -> float:
+        rows, metric = len(self.module.prepared.corpus.val), str(self.monitor.metric).removeprefix("val/")
+        return self.module.task.noise(metric, rows) if rows < self.monitor.min_rows else 0.0
+
+    def score_start(self, device: torch.device) -> None:
+        """Score the validation rows before the first step. Callbacks hear nothing of it, since no fit has begun."""
+        with evaluating(self.module.to(device).model):
+            for number, batch in enumerate(self.data.val_dataloader()):
+                self.module.validation_step(self.data.to_device(batch, device, None), number)
+        self.state.start = self._score("start/val", self.module.prepared.val(0).table)[1]
 
     def _stop_if_asked(self) -> None:
         if self.ranks.greatest(self.module.trainer.should_stop)[0] and not self.state.done:

@@ -25,6 +25,8 @@ class RunState:
     validation_due: bool = False
     done: bool = False  # no more steps will be trained
     best: dict[str, Any] = field(default_factory=dict)  # the val/* and best/* keys of the best checkpoint
+    peak: float | None = None  # the monitor's best merit, which a tiny validation split lets `best` fall short of
+    start: dict[str, Any] = field(default_factory=dict)  # the start/val/* keys of a pretrained model
     checks_without_gain: int = 0
     counts: dict[str, int] = field(default_factory=dict)  # of items, tokens and positions, over the run
     step_seconds: float = 0.0
