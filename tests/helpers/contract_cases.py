@@ -136,6 +136,7 @@ _THINKING = "qwen 3, whose last answer alone has a block of reasoning"
 CHECKPOINTS: dict[str, Callable] = {
     **{family: partial(tiny.write_checkpoint, family=family) for family in tiny.FAMILIES},
     **{f"{family} writer": partial(tiny_writers.write_text_to_text, family=family) for family in tiny_writers.FAMILIES},
+    "sentence encoder": tiny.write_sentence_encoder,
     "gpt2 writer": partial(_causal, family="gpt2", template="none"),
     "llama writer": partial(_causal, family="llama", template="llama 3"),
     "qwen3 writer": partial(_causal, family="qwen3", template=_THINKING),
@@ -208,6 +209,7 @@ CASES = [
     Case("transcripts", "gru"),
     Case("labelled clips", "transformer", "data.task=multiclass"),
     Case("classes", "bert", "calibrate.temperature=true padding.max_length=6 padding.truncate=tail"),
+    Case("classes", "sentence encoder"),
     Case("amounts", "roberta", "data.task=regression padding.max_length=16"),
     Case("flags", "deberta"),
     Case("classes", "deberta-v2", "data.text=null data.pair=[text,title]", _TWO),
@@ -229,5 +231,6 @@ CASES = [
     Case("transcripts", "whisper", f"{_SHORT} data.task=seq2seq"),
     Case("transcripts", "wav2vec2"),
     Case("transcripts", "wav2vec2-bert"),
+    Case("labelled clips", "wav2vec2-bert", "data.task=multiclass"),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=str)

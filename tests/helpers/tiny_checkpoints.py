@@ -4,6 +4,8 @@ import tokenizers
 import torch
 import transformers
 
+from runner.tasks.embedding.recipe import PLAIN, write_recipe
+
 WORDS = ["<pad>", "<unk>", "<s>", "</s>", "<mask>", "good", "bad", "a", "b", *(f"w{n}" for n in range(40))]
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 DECODER = SIZES | {"num_key_value_heads": 1, "head_dim": 8, "pad_token_id": None}
@@ -16,6 +18,7 @@ LLAMA = "<s> $A", "<s> $A <s> $B", False
 FAMILIES = {
     "bert": (SIZES, BERT),
     "roberta": (SIZES | {"max_position_embeddings": 40}, ROBERTA),
+    "mpnet": (SIZES | {"max_position_embeddings": 40}, ROBERTA),
     "deberta": (SIZES | {"pooler_hidden_size": 16, "relative_attention": True, "pos_att_type": ["c2p", "p2c"]}, BERT),
     "deberta-v2": (SIZES | {"pooler_hidden_size": 16, "relative_attention": True, "position_buckets": 8}, BERT),  # v3
     "modernbert": (SIZES | {"cls_token_id": 2, "sep_token_id": 3}, ROBERTA),
@@ -53,6 +56,13 @@ def write_checkpoint(folder, family="bert", auto_class="AutoModel", labels=None,
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **settings)
     getattr(transformers, auto_class).from_config(config).save_pretrained(folder)
+    return folder
+
+
+def write_sentence_encoder(folder, family="bert"):
+    """A checkpoint whose files for sentence-transformers say that it pools by the mean."""
+    write_checkpoint(folder, family)
+    write_recipe(PLAIN, folder, SIZES["hidden_size"], 16)
     return folder
 
 

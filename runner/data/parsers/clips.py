@@ -128,7 +128,7 @@ class Audio(Table):
                 "Write full paths in them, or give the clips' one folder in full as data.clips.",
             )
             paths[places] = full_paths(written, folders)
-        seconds, faults = measure_clips(paths.tolist(), self._stated)
+        seconds, faults = measure_clips(paths.tolist(), self._stated, self.lenient)
         if (faults == MISSING).all():
             raise UsageError(
                 f"No clip of the column '{columns.audio[0]}' was found, such as {paths[0]}. "
