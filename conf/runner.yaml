@@ -42,9 +42,9 @@ monitor:
   metric: ${suggested:monitor,null}
   mode: null  # `min` or `max`, for a metric of your own.
   patience: null  # Stop after this many validations without a better score.
-  # With fewer validation rows than this, a classifier keeps its later weights unless they score clearly worse. By
-  # default this is 200 for a pretrained model whose `metric` is not set, and else 0.
-  min_rows: ${when:monitor.metric,null,${suggested:min_rows,0},0}
+  # With fewer validation rows than this, a classifier keeps its later weights unless they score clearly worse. `auto`
+  # is 200 for a pretrained model whose `metric` is not set, and else 0.
+  min_rows: auto
 
 checkpoint:
   every_n_steps: null  # Save this often, as well as after each validation.

@@ -4,6 +4,7 @@ revision: null  # The hub's branch, tag or commit. A run stays with the commit t
 dropout: null  # By default the model keeps its own.
 layerdrop: false  # Also skip whole layers at the rate of `dropout`, where the architecture can (LayerDrop).
 head: auto  # `auto` keeps the checkpoint's head if it fits, `new` never does, and `null` uses runner's pooling head.
+class_means: auto  # With few rows, start a sentence encoder's head from the means of the classes. `false` never does.
 pooling: null  # Setting this or `head_hidden` also gives runner's head, which pools by the mean unless told otherwise.
 head_hidden: null
 # Do not train the embeddings and this many layers. Any model also takes names, as in `[embeddings,layer.0]`.
@@ -26,6 +27,5 @@ suggested:
   lr: ${when:model.lora.rank,null,${suggested:pretrained_lr,5e-5},5e-4}
   max_epochs: ${suggested:pretrained_epochs,${oc.select:data.suggested.max_epochs,auto}}
   auto_steps: ${suggested:pretrained_steps,70}
-  min_rows: 200
   sample_rate: null
   mel_bins: null

@@ -82,7 +82,8 @@ class Encoding:
 
     def fit_padding(self, padding: Padding) -> Padding:
         """Return the strategy with its limits for these fields, or refuse it if it cannot apply to them."""
-        padding = padding.for_fields(self.sequences, self.target.plans_answer)
+        cuts_clips = any(field.cuts_clips for field in self.inputs)
+        padding = padding.for_fields(self.sequences, self.target.plans_answer, cuts_clips)
         for field in self.fields:
             field.check_padding(padding)
         return padding

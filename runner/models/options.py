@@ -47,6 +47,7 @@ def _pretrained_needs(settings: Mapping[str, Any]) -> ModelNeeds:
         adapter=settings.get("adapter"),
         language=settings.get("language"),
         speech_task=settings.get("task"),
+        class_means=settings.get("class_means") == "auto",
         new_head=settings.get("head") != "auto" or settings.get("head_hidden") is not None,
     )
 
@@ -203,6 +204,7 @@ def pretrained(
     language: str | None = None,
     task: Literal["transcribe", "translate"] | None = None,
     head: Literal["auto", "new"] | None = None,
+    class_means: Literal["auto", False] = False,
     lora: Lora | None = None,
     gradient_checkpointing: bool = False,
     dtype: Literal["float32", "bfloat16", "bf16"] = "float32",

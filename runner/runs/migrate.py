@@ -227,6 +227,7 @@ _ADDED_KEYS = [
     _Added(3, "init_weights", "earlier"),
     _Added(3, "model.layerdrop", True, _PRETRAINED, lambda config: _at(config, "model.dropout")),
     _Added(3, "model.layerdrop", False, _PRETRAINED),
+    _Added(3, "model.class_means", False, _PRETRAINED),
 ]
 
 

@@ -304,10 +304,10 @@ class Task(ABC):
 
     # What a pretrained model's run asks before its first step.
 
-    def start_head(self, model: Model, train: pa.Table, padding: Padding) -> None:
-        """Start the model's new output layer from the training rows, if it asks for that."""
+    def start_head(self, model: Model, items: Callable[[], pa.Table], padding: Padding) -> None:  # noqa: B027
+        """Start the model's new output layer from the items that training begins with, if it asks for that."""
 
-    def note_frozen(self, model: Model, corpus: Corpus, padding: Padding) -> None:
+    def note_frozen(self, model: Model, corpus: Corpus, padding: Padding) -> None:  # noqa: B027
         """Keep what a baseline needs of the untrained model."""
 
     # What a finished run holds beside its scores.

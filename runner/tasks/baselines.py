@@ -28,7 +28,7 @@ from runner.tasks.frozen import frozen_vectors
 
 # The bounds of baseline.linear=auto. Features cost by the character, and fitting by the character and the output.
 MOST_ROWS, MOST_CHARACTERS, MOST_CHARACTERS_TIMES_OUTPUTS = 50_000, 1_500_000, 70_000_000
-# The bound of baseline.frozen=auto, which is about a minute on a CPU. A second of speech is 50 steps, or 200 characters.
+# The bound of baseline.frozen=auto: about a minute on a CPU. A second of speech is 50 steps, as are 200 characters.
 _MOST_CHARACTERS_TIMES_PARAMETERS, _CHARACTERS_A_SECOND = 3e13, 200
 _GIVES_AWAY = 0.7  # of the variance; a copy of two classes explains this much when 8% of the labels are wrong
 _MOST_BYTES_COUNTED = 2_000_000  # of the training rows whose tokens or tags give the constant answer
@@ -91,7 +91,9 @@ class RowTask(Task):
         tables = {name: rows for name in ("train", "val", "test") if len(rows := getattr(corpus, name))}
         seconds = sum(pc.sum(rows[SECONDS]).as_py() for rows in tables.values() if SECONDS in rows.column_names)
         work = (_characters(corpus) + _CHARACTERS_A_SECOND * seconds) * sum(map(torch.numel, model.parameters()))
-        if wanted == "auto" and (work > _MOST_CHARACTERS_TIMES_PARAMETERS or sum(map(len, tables.values())) > MOST_ROWS):
+        if wanted == "auto" and (
+            work > _MOST_CHARACTERS_TIMES_PARAMETERS or sum(map(len, tables.values())) > MOST_ROWS
+        ):
             self._frozen = "this model would take long over so much data"
             return
         splits = {name: HeldOut.of(rows, self.encoding, padding) for name, rows in tables.items()}

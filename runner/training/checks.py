@@ -25,6 +25,7 @@ from runner.training.experiment import Prepared
 from runner.training.settings import Monitor, require_lightning_object
 
 _ROWS_TO_TRY = 3
+_FEW_VALIDATION_ROWS = 200
 _SHARE_WORTH_TELLING = 0.01  # of the tokens, if a limit cuts them off
 # These callbacks would change what the run has planned in advance, or be overruled by it.
 _INSTEAD = {
@@ -71,13 +72,23 @@ def check_validation(prepared: Prepared, task: Task, metrics: list[str]) -> Moni
             )
     if experiment.trainer.fast_dev_run:
         notice("trainer.fast_dev_run scores only the first held-out rows. Do not report its results.")
-    idle = replace(experiment.monitor, min_rows=0) in (Monitor(), Monitor(metric="val/loss"))  # a data set may suggest that one
+    idle = replace(experiment.monitor, min_rows=0) in (
+        Monitor(),
+        Monitor(metric="val/loss"),
+    )  # a data set may suggest that one
     require(len(val) or idle, "monitor.* cannot apply: there are no validation rows.")
     if "val" in prepared.pipeline.refresh.splits:
         notice(
             "The validation rows are redrawn too, so their scores move with each refresh and not only with the model."
         )
-    return experiment.monitor.settled(task.monitor, metrics, task.all_directions)
+    monitor = experiment.monitor.settled(task.monitor, metrics, task.all_directions)
+    noise = task.noise(str(monitor.metric).removeprefix("val/"), max(len(val), 1))
+    if (least := monitor.min_rows) == "auto":
+        least = _FEW_VALIDATION_ROWS if experiment.model_needs.pretrained and not experiment.monitor.metric else 0
+    else:
+        require(noise or not least, "monitor.min_rows cannot apply: it is for a classifier's accuracy, AUC or F1.")
+    monitor.noise = noise if len(val) < least else 0.0
+    return monitor
 
 
 def tell_of_lost_tokens(prepared: Prepared, window: Window | None) -> None:

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from runner.data.background import Workers
 from runner.data.cache import Cache
 from runner.data.corpus import ROW, Corpus
@@ -144,6 +146,13 @@ class Prepared:
                 HeldOut.of(table.drop_columns(ROW), self.encoding, self.eval_padding),
             )
         return self._redrawn_val[1]
+
+    def first_items(self) -> pa.Table:
+        """Return all training rows as the first stage's transforms leave them, since those may drop or relabel some."""
+        refresh = self.pipeline.refresh
+        transforms = refresh.stage(0).transforms if "train" in refresh.splits else ()
+        items = apply_transforms(transforms, self.corpus.train, self.corpus, self.workers, self.experiment.seed, 0)
+        return items.drop_columns(ROW)
 
     @property
     def paddings(self) -> list[Padding]:

@@ -77,7 +77,7 @@ class Job:
         """Give the task a pretrained model as it was loaded. A resumed run does so too, before it loads its weights."""
         prepared, task, is_pretrained = self.prepared, self.task, self.experiment.model_needs.pretrained is not None
         if is_pretrained and prepared.epochs:  # without an epoch, no label may reach the weights
-            task.start_head(self.model, prepared.corpus.train, prepared.eval_padding)
+            task.start_head(self.model, prepared.first_items, prepared.eval_padding)
         if is_pretrained and self.ranks.first:
             task.note_frozen(self.model, prepared.corpus, prepared.eval_padding)
         is_demanded = task.settings.baseline.frozen is True and self.ranks.first

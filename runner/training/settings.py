@@ -128,7 +128,8 @@ class Monitor:
     metric: str | None = None
     mode: Literal["min", "max"] | None = None
     patience: Count | None = None
-    min_rows: Annotated[int, Between(0)] = 0
+    min_rows: Annotated[int, Between(0)] | Literal["auto"] = 0
+    noise: float = field(default=0.0, init=False)  # how far the kept weights may score below the best
 
     def settled(self, default: str, known: list[str], directions: Mapping[str, Direction]) -> "Monitor":
         """Return the monitor with its metric as a key of results.json, and with its direction."""

@@ -13,6 +13,7 @@ import pytorch_lightning
 import soundfile
 import torch
 from support import TESTS, read_csv, repeatable, run, slow_but
+from tiny_checkpoints import write_sentence_encoder
 from torch.utils.checkpoint import checkpoint
 
 from docs import reference
@@ -103,6 +104,7 @@ CHANGES = {
     f"{BERT} seed=0": """model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true
         baseline.frozen=false""",
     f"{BERT} optim.lr=0": "monitor.min_rows=0",
+    f"{BERT} model.name=../sentences": "model.class_means=false",
     f"{TINY} data=pairs data.path=../reviews.csv data.text=title data.target=review": "data.negative=shop",
     TABLE.removesuffix(" tokenizer=word").replace("=8", "=4"): f"init_from={TESTS}/format_1/finished",
     TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",
@@ -193,6 +195,7 @@ def home(reviews, tmp_path_factory):
     (home / "sets.csv").write_text(
         "\n".join([f"{header},set", *(f"{row},{('test', 'train')[n % 2]}" for n, row in enumerate(rows))])
     )
+    write_sentence_encoder(home / "sentences")
     (home / "exclude.csv").write_text("id\nn1\nn2\nn3\nn4\n")
     accents = reviews.read_text().replace("w1 ", "\u00e9 ").replace("w2 ", "e\u0301 ")
     (home / "accents.csv").write_text(accents, encoding="utf-8")

@@ -57,3 +57,7 @@ def fill(batch, rng, token: int):
 def empty_file(batch, rng, path: str):
     open(path, "w").close()
     return batch
+
+
+def swap_moods(row, rng):
+    return row | {"mood": {"happy": "sad", "sad": "happy"}[row["mood"]]}

@@ -11,6 +11,8 @@ from support import hub_model, read_csv, refuse, train
 from tiny_checkpoints import fine_tuning, write_checkpoint, write_sentence_encoder
 
 from runner.tasks.classification import target
+from runner.tasks.embedding.recipe import PLAIN, write_recipe
+from runner.training.loop.callback import RunCallback
 
 
 def layers_of(folder):
@@ -20,7 +22,9 @@ def layers_of(folder):
 @torch.no_grad()
 def means_and_labels(checkpoint, path, folder, split):
     """The mean of the last layer for each row of a split, from transformers alone and one text at a time."""
-    tokenizer, network = (kind.from_pretrained(checkpoint) for kind in (transformers.AutoTokenizer, transformers.AutoModel))
+    tokenizer, network = (
+        kind.from_pretrained(checkpoint) for kind in (transformers.AutoTokenizer, transformers.AutoModel)
+    )
     ids = {row["id"] for row in read_csv(folder.rows_dir / "split.csv") if row["split"] == split}
     rows = [row for row in read_csv(path) if row["id"] in ids]
     inputs = (tokenizer(row["review"], truncation=True, max_length=16, return_tensors="pt") for row in rows)
@@ -42,10 +46,15 @@ def test_the_head_of_a_sentence_encoder_starts_as_the_cosine_to_each_class_mean(
     assert folder.results()["start/val/loss"] == pytest.approx(folder.results()["val/loss"])
 
 
-def test_many_rows_a_plain_encoder_or_a_new_head_leave_the_architecture_alone(reviews, tmp_path, monkeypatch):
+def test_many_rows_a_plain_encoder_a_trained_head_or_the_key_leave_the_architecture_alone(
+    reviews, tmp_path, monkeypatch
+):
     sentences, plain = write_sentence_encoder(tmp_path / "sentences"), write_checkpoint(tmp_path / "plain")
     assert layers_of(train(tmp_path / "a", *fine_tuning(reviews, plain))) == 1
-    assert layers_of(train(tmp_path / "b", *fine_tuning(reviews, sentences), "model.head=new")) == 1
+    assert layers_of(train(tmp_path / "b", *fine_tuning(reviews, sentences), "model.class_means=false")) == 1
+    write_checkpoint(tmp_path / "tuned", auto_class="AutoModelForSequenceClassification", labels=["happy", "sad"])
+    write_recipe(PLAIN, tmp_path / "tuned", 16, 16)
+    assert layers_of(train(tmp_path / "d", *fine_tuning(reviews, tmp_path / "tuned"))) == 1
     monkeypatch.setattr(target, "_FEW_ROWS", 10)
     assert layers_of(train(tmp_path / "c", *fine_tuning(reviews, sentences))) == 1
 
@@ -65,9 +74,17 @@ def test_the_frozen_baseline_and_the_start_are_of_the_model_before_training(revi
     assert results["start/val/loss"] == pytest.approx(still["val/loss"]) != results["val/loss"]
 
 
-def test_a_built_in_model_has_no_frozen_baseline(reviews):
+def test_the_head_starts_from_the_labels_that_the_transforms_leave(reviews, tmp_path):
+    settings = [*fine_tuning(reviews, write_sentence_encoder(tmp_path / "base")), "optim.lr=0", "refresh.workers=0"]
+    plain = train(tmp_path / "plain", *settings).results()
+    swapped = train(tmp_path / "swapped", *settings, "refresh.transforms=[own_code.swap_moods]").results()
+    assert swapped["test/auc"] == pytest.approx(1 - plain["test/auc"]) != 0.5
+
+
+def test_keys_that_cannot_apply_are_refused(reviews):
     settings = ["data=table", f"data.path={reviews}", "data.text=review", "data.target=mood", "logger=none"]
     assert "baseline.frozen=true cannot apply" in refuse(*settings, "baseline.frozen=true")
+    assert "monitor.min_rows cannot apply" in refuse(*settings, "monitor.min_rows=50", "monitor.metric=val/loss")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +99,6 @@ def test_a_built_in_model_has_no_frozen_baseline(reviews):
 def test_a_tiny_validation_split_keeps_later_weights_unless_they_are_clearly_worse(
     reviews, tmp_path, monkeypatch, scores, setting, best
 ):
-    from runner.training.loop.callback import RunCallback
-
     def scripted(run, trainer, module, score=RunCallback.on_validation_epoch_end):
         score(run, trainer, module)
         run._scores["val/accuracy"] = scores[run.state.epoch]

@@ -23,7 +23,9 @@ def test_the_pipeline_of_transformers_gives_an_export_the_answers_of_the_run(tmp
 
 def test_a_labelled_clip_is_cut_at_the_limit_and_never_taken_for_silence(tmp_path):
     settings = Case("labelled clips", "gru", "data.task=multiclass padding.max_length=0.2s").overrides(tmp_path)
-    model = runner.load(train(tmp_path / "run", *settings).path)
+    folder = train(tmp_path / "run", *settings)
+    assert folder.results()["padding/truncated_share"] == 1
+    model = runner.load(folder.path)
     clip = tmp_path / "data" / read_csv(tmp_path / "data/clips.csv")[0]["path"]
     ((_, batch),) = model.outputs(model._table([str(clip)]))
     assert soundfile.info(clip).duration > 0.3 and batch.fields["path"].mask.sum() == 20

@@ -62,6 +62,10 @@ class AudioField(Field):
     def sequences(self) -> dict[str, float | None]:
         return {self.name: self.features.steps_per_second}
 
+    @property
+    def cuts_clips(self) -> bool:
+        return not self.transcribed
+
     def check_padding(self, padding: Padding) -> None:
         require(padding.truncate == "head", "padding.truncate cannot apply to speech: a clip's start is never cut.")
 

@@ -80,6 +80,11 @@ class Field(ABC):
         """Name the sequences of this field that the plan counts, each with its steps a second (None for tokens)."""
         return {}
 
+    @property
+    def cuts_clips(self) -> bool:
+        """Whether the padding's limit shortens this field's audio, as it does a text."""
+        return False
+
     def check_padding(self, padding: Padding) -> None:  # noqa: B027
         """Refuse a padding setting that cannot apply to this field."""
 

@@ -16,6 +16,7 @@ class ModelNeeds:
     language: str | None = None  # what Whisper is told that it hears
     speech_task: str | None = None  # whether Whisper transcribes, or translates into English
     new_head: bool = False  # the outputs of a checkpoint's trained head are not wanted
+    class_means: bool = False  # a new head may start from the means of the classes
     saved_config: str | None = None  # under init_from, the folder of the earlier run's copy of the checkpoint's config
 
     def config(self) -> Any:

@@ -71,8 +71,11 @@ class Padding:
         self._narrowest = 1
         self._rate: float | None = None
         self.plans_answer = False
+        self.truncates = True  # else training goes without an item over the limit, and evaluation takes it whole
 
-    def for_fields(self, steps_per_second: Mapping[str, float | None], plans_answer: bool = False) -> Self:
+    def for_fields(
+        self, steps_per_second: Mapping[str, float | None], plans_answer: bool = False, cuts_clips: bool = False
+    ) -> Self:
         """Return a copy whose limits are in steps, for sequences with these rates. Text has the rate None.
 
         With `plans_answer`, the last sequence is a decoder's answer, which is never truncated.
@@ -92,6 +95,7 @@ class Padding:
         fitted = copy.copy(self)
         fitted.plans_answer = plans_answer
         fitted._rate = rates[0] if rates else None
+        fitted.truncates = fitted._rate is None or cuts_clips
         limits = [
             NO_LIMIT if length is None else _steps("max_length", length, rate)
             for length, rate in zip(listed, rates, strict=True)
@@ -115,11 +119,6 @@ class Padding:
     def pads_to_max_length(self) -> bool:
         """Otherwise max_length only truncates, and a very large one costs nothing."""
         return self.packs
-
-    @property
-    def truncates(self) -> bool:
-        """Audio is never cut: training goes without a clip over the limit, and evaluation takes it whole."""
-        return self._rate is None
 
     @property
     def longest_whole(self) -> int:

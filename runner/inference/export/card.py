@@ -56,7 +56,7 @@ def model_card(saved: SavedModel, model: Any, encoding: Encoding, adapter: bool)
         f"---\n{yaml.safe_dump({key: value for key, value in header.items() if value})}---",
         f"# {'An adapter for' if adapter else 'A model from'} {_code(base)}",
         f"Trained with runner {__version__}. The licence of the base model and that of the data apply.",
-        f"## Use\n\n```python\n{_usage(model, adapter)}\n```",
+        f"## Use\n\n```python\n{_usage(model, adapter, encoding.uses_tokenizer)}\n```",
         *_input_format(encoding),
         f"## Run\n\n{_listed(run_facts(saved))}",
         f"## Data\n\n{_listed(data)}",
@@ -84,22 +84,23 @@ def _input_format(encoding: Encoding) -> list[str]:
     return [f"Give it one text with a line for each column, as in training: {lines}."]
 
 
-def _usage(model: Any, adapter: bool) -> str:
+def _usage(model: Any, adapter: bool, has_tokenizer: bool) -> str:
     auto, config = model.auto_class, model.network.config
     if adapter:
+        name, reader = ("tokenizer", "AutoTokenizer") if has_tokenizer else ("extractor", "AutoFeatureExtractor")
         decoding = (
             f'base.generation_config = GenerationConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}")\n'
         )
         return (
             "from peft import PeftConfig, PeftModel\n"
-            f"from transformers import AutoConfig, {auto}, AutoTokenizer, GenerationConfig\n\n"
+            f"from transformers import AutoConfig, {auto}, {reader}, GenerationConfig\n\n"
             "adapter = PeftConfig.from_pretrained(folder)\n"
             f"base = {auto}.from_pretrained(\n"
             "    adapter.base_model_name_or_path,\n    revision=adapter.revision,\n"
             f'    config=AutoConfig.from_pretrained(folder, subfolder="{ADAPTER_CONFIG_FOLDER}"),\n'
             f'    dtype="{model.checkpoint.dtype}",\n    ignore_mismatched_sizes=True,\n).float()\n'
             f"{decoding if model.network.can_generate() else ''}"
-            "model = PeftModel.from_pretrained(base, folder)\ntokenizer = AutoTokenizer.from_pretrained(folder)"
+            f"model = PeftModel.from_pretrained(base, folder)\n{name} = {reader}.from_pretrained(folder)"
         )
     if auto in _LIBRARIES:
         return "from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer(folder)"

@@ -45,6 +45,8 @@ def write(saved: SavedModel, predictor: Predictor, out: Path, adapter: bool, ine
         lost = task.export_calibration(model) if task.calibration else []
         if predictor.padding.truncate == "both" and _truncates(predictor):
             lost.append("padding.truncate=both, and keeps the start of a text that is too long")
+        if sizes.features and sizes.max_length:
+            lost.append("padding.max_length for clips, and hears all of a clip that is too long")
         about_lost = f"transformers has no {'. It has no '.join(lost)}."
         require(inexact or not lost, f"The export would answer otherwise: {about_lost} To accept that, add --inexact.")
         if task.always_writes:

@@ -206,10 +206,11 @@ class Classifier(RowClassifier):
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         config = checkpoint.config(sizes)
-        if sizes.saved is None and sizes.of_fields.get("from_means") and can_add_mean_layer(config):
+        needs_head = sizes.saved is None and not self._has_our_class(config)
+        if needs_head and sizes.of_fields.get("from_means") and can_add_mean_layer(config):
             self.has_mean_layer, self.may_be_new = True, ("pooler", f"layer.{config.num_hidden_layers}")
             config.num_hidden_layers += 1
-        super().__init__(sizes, checkpoint, keep_head and not self.has_mean_layer, config)
+        super().__init__(sizes, checkpoint, keep_head, config)
         # XLNet classifies from the last position, whatever the mask says.
         self.padding_side = "left" if getattr(self.network.config, "summary_type", None) == "last" else "right"
         self.closing_types = closing_types(sizes.encoding.tokenizer)
@@ -223,8 +224,8 @@ class Classifier(RowClassifier):
         set_up_mean_layer(self.network)
         self.new_weights |= {name for name, _ in self.network.named_parameters() if ".pooler." in name}
         return (
-            "Since the classes have few rows, the new layer averages the text, and the head starts from each class's "
-            "mean. With model.head=new, the head reads the first token and starts from random weights."
+            "Since the classes have few rows, a new layer averages the text, and training starts the head from each "
+            "class's mean. model.class_means=false turns that off."
         )
 
     def run_network(self, field: Padded, masked: bool) -> Tensor:

@@ -37,7 +37,7 @@ def set_up_mean_layer(network: Any) -> None:
 
 @torch.no_grad()
 def start_from_class_means(layer: nn.Linear, means: Tensor, members: Tensor) -> None:
-    """Point each output at its class. `means` is [rows, width], and `members` marks their classes as [rows, classes]."""
+    """Point each output at its class. `means` is [rows, width], and `members` is [rows, classes]."""
     inputs = (_NEARLY_LINEAR * functional.layer_norm(means, means.shape[1:])).tanh()
     counts = members.sum(0)[:, None]
     centres = members.T @ inputs / counts.clamp(min=1e-9)

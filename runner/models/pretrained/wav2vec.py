@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.audio.alphabet import Alphabet
-from runner.data.batch import Batch, Padded
+from runner.data.batch import Padded
 from runner.models.base import as_told, on_the_right
 from runner.models.pretrained.base import PretrainedModel
 from runner.models.pretrained.checkpoint import Checkpoint

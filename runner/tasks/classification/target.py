@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.console import excerpt, notice
+from runner.data.corpus import SOURCE
 from runner.data.fields.base import Fitting, chunks
 from runner.data.fields.target import TargetField
 from runner.data.items import Items
@@ -128,9 +129,11 @@ class ClassField(LabelField):
         if fitting.corpus.task == "binary":
             other, positive = map(excerpt, fitting.corpus.labels)
             notice(f"The positive class is '{positive}', and not '{other}': f1 is its score. data.positive picks it.")
-        fitted, needs = super().fit(columns, fitting), fitting.needs
-        has_few_rows = len(fitting.corpus.train) <= _FEW_ROWS * len(fitted.labels)
-        if has_few_rows and needs.pretrained and not (needs.new_head or fitting.earlier or fitting.corpus.speech):
+        fitted, needs, corpus = super().fit(columns, fitting), fitting.needs, fitting.corpus
+        # In a mixture, the means would count a source whatever its weight.
+        is_mixed = SOURCE in corpus.train.column_names and pc.count_distinct(corpus.train[SOURCE]).as_py() > 1
+        has_few_texts = len(corpus.train) <= _FEW_ROWS * len(fitted.labels) and not corpus.speech
+        if needs.class_means and has_few_texts and not (is_mixed or fitting.earlier):
             recipe = read_recipe(needs)
             fitted.from_means = recipe is not PLAIN and recipe["pooling"] == ["mean"]
         return fitted

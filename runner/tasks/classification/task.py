@@ -5,7 +5,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -245,13 +245,16 @@ class Multiclass(Classification):
         probabilities[:, fitted.classes_] = fitted.predict_proba(unseen)
         return np.log(probabilities.clip(_LEAST_RATE))
 
-    def start_head(self, model: Any, train: pa.Table, padding: Padding) -> None:
-        if getattr(model, "has_mean_layer", False) and model.output_layer.weight.requires_grad:
-            means = frozen_vectors(model, self, HeldOut.of(train, self.encoding, padding))
-            members = functional.one_hot(torch.tensor(self.target.truth(train)), len(self.target.labels)).float()
-            if WEIGHT in train.column_names:
-                members *= torch.tensor(train[WEIGHT].to_numpy())[:, None]
-            start_from_class_means(model.output_layer, torch.tensor(means), members)
+    def start_head(self, model: Any, items: Callable[[], pa.Table], padding: Padding) -> None:
+        if not getattr(model, "has_mean_layer", False):
+            return
+        train = items()
+        means = frozen_vectors(model, self, HeldOut.of(train, self.encoding, padding))
+        members = functional.one_hot(torch.tensor(self.target.truth(train)), len(self.target.labels)).float()
+        if WEIGHT in train.column_names:
+            members *= torch.tensor(train[WEIGHT].to_numpy())[:, None]
+        start_from_class_means(model.output_layer, torch.tensor(means), members)
+        self.class_loss = self.settings.loss  # `auto` then smooths nothing, since these logits are small already
 
 
 class Binary(Multiclass):

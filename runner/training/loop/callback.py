@@ -183,11 +183,11 @@ class RunCallback(lightning.Callback):
         self.metrics.write()
         self.data.feedback.scores = scores
         gains = better = not scores or not state.best or monitor.merit(scores) > monitor.merit(state.best)
-        if scores and (noise := self._noise()):  # then the later weights win, unless they are clearly worse
+        if scores and monitor.noise:  # then the later weights win, unless they are clearly worse
             merit = monitor.merit(scores)[0]
-            gains = state.peak is None or merit > state.peak
-            state.peak = merit if state.peak is None else max(merit, state.peak)
-            better = merit >= state.peak - noise
+            peak = max(monitor.merit(state.best)[0], state.peak) if state.best else -math.inf
+            gains, state.peak = merit > peak, max(merit, peak)
+            better = merit >= state.peak - monitor.noise
         state.checks_without_gain = 0 if gains else state.checks_without_gain + 1
         if scores:
             shown = {key: scores.get(str(key)) for key in (monitor.metric, "val/loss")}
@@ -212,10 +212,6 @@ class RunCallback(lightning.Callback):
         ends_epoch = state.done or state.position.epoch != state.open_epoch
         if state.open_epoch is None or not ends_epoch:  # or `after_epoch` saves
             self.save()
-
-    def _noise(self) -> float:
-        rows, metric = len(self.module.prepared.corpus.val), str(self.monitor.metric).removeprefix("val/")
-        return self.module.task.noise(metric, rows) if rows < self.monitor.min_rows else 0.0
 
     def score_start(self, device: torch.device) -> None:
         """Score the validation rows before the first step. Callbacks hear nothing of it, since no fit has begun."""

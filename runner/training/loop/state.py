@@ -4,6 +4,7 @@ Random generators and the learning rate are not here: both follow from the posit
 """
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +26,7 @@ class RunState:
     validation_due: bool = False
     done: bool = False  # no more steps will be trained
     best: dict[str, Any] = field(default_factory=dict)  # the val/* and best/* keys of the best checkpoint
-    peak: float | None = None  # the monitor's best merit, which a tiny validation split lets `best` fall short of
+    peak: float = -math.inf  # the highest merit since there was no `best`, which may be a little short of it
     start: dict[str, Any] = field(default_factory=dict)  # the start/val/* keys of a pretrained model
     checks_without_gain: int = 0
     counts: dict[str, int] = field(default_factory=dict)  # of items, tokens and positions, over the run
