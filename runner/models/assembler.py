@@ -175,7 +175,7 @@ def _most_words(field: Padded, masked: bool) -> int:
 
 def _mean(hidden: Padded) -> Tensor:
     real = hidden.mask[..., None]
-    return torch.where(real, hidden.values, 0).sum(1) / real.sum(1).clamp(min=1)
+    return (hidden.values * real.to(hidden.values.dtype)).sum(1) / real.sum(1).clamp(min=1)
 
 
 def _scaled_sum(hidden: Padded) -> Tensor:
@@ -185,7 +185,8 @@ def _scaled_sum(hidden: Padded) -> Tensor:
 
 def _max(hidden: Padded) -> Tensor:
     real = hidden.mask[..., None]
-    return torch.where(real.any(1), torch.where(real, hidden.values, -torch.inf).max(1).values, 0)
+    below_all = torch.where(real, 0, -torch.inf).to(hidden.values.dtype)  # adding is several times as fast as `where`
+    return torch.where(real.any(1), (hidden.values + below_all).max(1).values, 0)
 
 
 def _last(hidden: Padded) -> Tensor:

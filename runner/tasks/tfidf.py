@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
+from runner.data.background import Workers, cores
 from runner.data.corpus import Columns
 from runner.data.fields.number import as_floats
 
@@ -22,6 +23,7 @@ _VECTORIZERS: list[dict[str, Any]] = [
     {"ngram_range": (1, 4), "analyzer": "char_wb"},
 ]
 _FEWEST_ROWS_TRIED, _MOST_ROWS_TRIED, _BINS = 30, 5000, 300  # of `explained_by_each`
+_WORTH_PROCESSES, _MOST_PROCESSES = 60_000_000, 8  # stored features times outputs, which take about 5 seconds
 _Block = tuple[Any, Any]  # some features of the training rows, and the same of the held-out rows
 
 
@@ -37,6 +39,14 @@ def linear_outputs(seen: Any, unseen: Any, targets: np.ndarray, are_flags: bool,
 
     Return [unseen rows, outputs]: log odds for flags, and otherwise values on the scale of `targets`.
     """
+    is_long = sparse.issparse(seen) and seen.nnz * targets.shape[1] > _WORTH_PROCESSES and targets.shape[1] > 1
+    parts = np.array_split(targets, min(cores(), targets.shape[1], _MOST_PROCESSES) if is_long else 1, axis=1)
+    # Not threads, among which liblinear would share one random generator.
+    with contextlib.closing(Workers(len(parts) if len(parts) > 1 else 0)) as workers:
+        return np.hstack(workers.map(_fit_each, [(seen, unseen, part, are_flags, is_wide) for part in parts]))
+
+
+def _fit_each(seen: Any, unseen: Any, targets: np.ndarray, are_flags: bool, is_wide: bool) -> np.ndarray:
     outputs = []
     with warnings.catch_warnings(action="ignore"):  # they advise on settings that a user cannot reach
         for values in targets.T:

@@ -3,10 +3,12 @@
 import torch
 
 from runner.errors import UsageError, require
-from runner.training.experiment import Experiment
+from runner.models.ensemble import NgramEnsemble
+from runner.training.experiment import Prepared
 from runner.training.settings import TrainerSettings
 
 _WORTH_BF16_ON_CPU = 5_000_000  # parameters; a smaller model spends its time outside the products of matrices
+_BYTES_WORTH_BF16 = 5_000_000  # of training rows, for the default model, whose steps then take a fifth less time
 _ROOM_FOR_WEIGHTS = 0.6  # of a GPU's memory; the rest is for the checks' few rows, and for making shards
 
 
@@ -62,14 +64,19 @@ def move_for_checks(model: torch.nn.Module, accelerator: str) -> None:
         model.to(accelerator)
 
 
-def trains_in_bf16_on_cpu(experiment: Experiment, accelerator: str, model: torch.nn.Module) -> bool:
+def trains_in_bf16_on_cpu(prepared: Prepared, accelerator: str, model: torch.nn.Module) -> bool:
     """Tell whether trainer.precision=auto means bf16 for the training steps of this run on a CPU."""
+    experiment = prepared.experiment
+    if experiment.model_needs.pretrained is not None:
+        is_worth_it = sum(parameter.numel() for parameter in model.parameters()) >= _WORTH_BF16_ON_CPU
+    else:
+        has_lstm = isinstance(model, NgramEnsemble) and any(isinstance(one, torch.nn.LSTM) for one in model.modules())
+        is_worth_it = has_lstm and prepared.corpus.train.nbytes >= _BYTES_WORTH_BF16
     return (
-        experiment.trainer.shortcuts
+        is_worth_it
+        and experiment.trainer.shortcuts
         and (accelerator, experiment.trainer.precision) == ("cpu", "auto")
         and experiment.trainer.max_epochs != 0
-        and experiment.model_needs.pretrained is not None
-        and sum(parameter.numel() for parameter in model.parameters()) >= _WORTH_BF16_ON_CPU
         and torch.backends.mkldnn.is_available()
         and hasattr(torch.cpu, "get_capabilities")  # older torch cannot tell
         and torch.cpu.get_capabilities().get("avx512_bf16", False)

@@ -55,7 +55,7 @@ class Job:
         self.task: Task = self.experiment.make_task(prepared.encoding)
         seed_everything(integer_seed(self.experiment.seed, Purpose.INITIAL_WEIGHTS))
         self.model: Model = self.experiment.make_model(prepared.sizes(self.task))
-        in_bf16 = trains_in_bf16_on_cpu(self.experiment, self.device, self.model)
+        in_bf16 = trains_in_bf16_on_cpu(prepared, self.device, self.model)
         self.precision = "bf16-mixed" if in_bf16 else self.test_precision  # of the training steps
         if self.experiment.optim.lr_is_auto:
             self.experiment.optim.lr = self.model.default_lr

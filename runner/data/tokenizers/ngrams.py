@@ -41,8 +41,9 @@ class Ngrams:
         """Return the `size` n-grams that are in most texts, commonest first. A chunk has ids, and each text's count."""
         frequencies, texts = np.zeros(_SLOTS, np.int32), 0
         for ids, lengths in chunks:
-            hashes, places = self._hashes(np.insert(ids, lengths.cumsum(), self.pad_id), for_vocabulary=True)
-            pairs = np.sort(np.repeat(np.arange(len(lengths)), lengths + 1)[places] * _SLOTS + hashes % _SLOTS)
+            hashes, valid, bounds = self._hashes(np.insert(ids, lengths.cumsum(), self.pad_id), for_vocabulary=True)
+            owners = np.repeat(np.repeat(np.arange(len(lengths)), lengths + 1), np.diff(bounds))
+            pairs = np.sort(owners[valid] * _SLOTS + hashes[valid] % _SLOTS)
             np.add.at(frequencies, pairs[np.diff(pairs, prepend=-1) > 0] % _SLOTS, np.int32(1))
             texts += len(lengths)
         slots = np.flatnonzero(frequencies)
@@ -59,13 +60,13 @@ class Ngrams:
         """
         height, width = ids.shape
         apart = np.pad(ids, ((0, 0), (0, 1)), constant_values=self.pad_id).ravel()  # which ends each row's last word
-        numbers, places = self._hashes(apart, self.vocabulary is not None)
+        numbers, valid, bounds = self._hashes(apart, self.vocabulary is not None)
         if self.vocabulary is not None:
-            numbers = self._rows[numbers & (_SLOTS - 1)]
-        texts = places // (width + 1)
-        matrices = {"steps": self._matrix(numbers, places - texts, (height * width, step_rows))}
+            numbers = self._rows.take(numbers & (_SLOTS - 1))
+        of_steps = np.delete(bounds, np.s_[width : -1 : width + 1])  # no n-gram starts in the added padding
+        matrices = {"steps": self._matrix(numbers, valid, of_steps, step_rows)}
         if text_rows:
-            counts = self._matrix(numbers, texts, (height, text_rows)).tocsc()  # sorted, in linear time
+            counts = self._matrix(numbers, valid, bounds[:: width + 1], text_rows).tocsc()  # sorted, in linear time
             counts.sum_duplicates()
             matrices["texts"] = counts = counts.tocsr()
             counts.data = (1 + np.log(counts.data)) * (1 if self.vocabulary is None else self._idf[counts.indices])
@@ -73,17 +74,17 @@ class Ngrams:
             counts.data /= np.sqrt(np.bincount(owners, counts.data**2))[owners]
         return matrices
 
-    def _matrix(self, numbers: np.ndarray, owners: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-        if self.vocabulary is None:
-            numbers = numbers % shape[1]
-        else:
-            known = np.flatnonzero(numbers < min(shape[1], len(self.vocabulary)))
-            numbers, owners = numbers[known], owners[known]
-        bounds = np.searchsorted(owners, np.arange(shape[0] + 1)).astype(np.int32)
-        return sparse.csr_array((np.ones(len(numbers), np.float32), numbers.astype(np.int32), bounds), shape)
+    def _matrix(self, numbers: np.ndarray, valid: np.ndarray, bounds: np.ndarray, columns: int) -> sparse.csr_array:
+        """Return a row for the n-grams from each of the `bounds` to the next."""
+        if self.vocabulary is not None:
+            valid = valid & (numbers < min(columns, len(self.vocabulary)))
+        found = np.flatnonzero(valid)
+        numbers = numbers.take(found) % columns if self.vocabulary is None else numbers.take(found)
+        parts = np.ones(len(found), np.float32), numbers, found.searchsorted(bounds).astype(np.int32)
+        return sparse.csr_array(parts, (len(bounds) - 1, columns))
 
-    def _hashes(self, ids: np.ndarray, for_vocabulary: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return the hash of each n-gram in a run of ids, in order, and the place of the token that it starts in."""
+    def _hashes(self, ids: np.ndarray, for_vocabulary: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the hashes for a run of ids, a mark on those that are of n-grams, and the bounds of each token's."""
         lengths = self._lengths[ids]
         firsts = lengths.cumsum() - lengths
         places = np.repeat(np.arange(len(ids)), lengths)
@@ -105,8 +106,7 @@ class Ngrams:
             hashes[firsts, -2], valid[firsts, -2] = tokens, is_word
             hashes[firsts[:-1], -1] = (tokens[:-1] * _MULTIPLIER + tokens[1:]) % _PRIME
             valid[firsts[:-1], -1] = is_word[:-1] & is_word[1:]
-        found = np.flatnonzero(valid)
-        return hashes.ravel()[found], places[found // (longest + 2)]
+        return hashes.ravel(), valid.ravel(), np.append(firsts, size) * (longest + 2)
 
 
 def bags(name: str, matrix: sparse.csr_array | sparse.csc_array) -> dict[str, np.ndarray]:
