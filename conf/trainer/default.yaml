@@ -11,7 +11,8 @@ accelerator: auto  # `cpu` or `gpu`. `auto` takes a GPU if there is one.
 devices: 1  # The ranks on each node. `auto` is one for each GPU.
 num_nodes: 1  # The number of machines.
 strategy: auto  # `ddp`, `fsdp` to divide the model among the ranks, or a `_target_`. `auto` is DDP on several ranks.
-# `auto` is `bf16-mixed` on a GPU that has it, or to train a pretrained model on such a CPU. Otherwise it is `32-true`.
+# `auto` is `bf16-mixed` on a GPU that has it. A CPU that has it trains a pretrained model in it, and the default model
+# on a large table. Otherwise it is `32-true`.
 precision: auto
 accumulate_grad_batches: 1  # The batches in one step.
 gradient_clip_val: 1.0  # Where gradients are clipped.
@@ -25,5 +26,5 @@ enable_progress_bar: true  # Show the progress.
 fast_dev_run: false  # Try the whole run, with this many steps and a few held-out rows.
 overfit_batches: 0  # Repeat this many batches as every epoch.
 profiler: null  # A Lightning profiler, such as `simple`.
-shortcuts: true  # Run a pretrained model by quicker code, and let `precision=auto` train it in bf16 on a CPU.
+shortcuts: true  # Run a pretrained model by quicker code, and let `precision=auto` train in bf16 on a CPU.
 compile: false  # Use `torch.compile` for the training steps.

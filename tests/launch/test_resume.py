@@ -4,6 +4,7 @@ import signal
 
 import pytest
 import torch
+from contract_cases import every_case
 from forks import Forked, forked
 from rank_support import assert_same_run, session_ends
 from support import TINY, refuse, run, succeed, table, train, write_reviews
@@ -50,6 +51,17 @@ def test_a_killed_run_resumes_to_the_undisturbed_one(reviews, undisturbed, tmp_p
     assert f"after step {saved['global_step']}" in succeed("resume", tmp_path).err
     assert_same_run(folder, undisturbed)
     assert folder.results()["run_id"] == run_id
+
+
+@pytest.mark.slow
+@every_case
+def test_every_task_and_model_family_survives_a_real_kill(case, tmp_path):
+    settings = [*case.overrides(tmp_path), "checkpoint.every_n_steps=1", "padding.batch_size=8"]
+    settings.append("refresh.batch_transforms=[own_batch_code.send_signal]")
+    killed = forked(*settings, f"hydra.run.dir={tmp_path / 'killed'}", env={"STOP_AT": f"{signal.SIGKILL} 1 last"})
+    assert killed.code == -signal.SIGKILL, killed.err
+    assert "Resuming at epoch 1" in succeed("resume", tmp_path / "killed").err
+    assert_same_run(RunFolder(tmp_path / "killed"), train(tmp_path / "whole", *settings))
 
 
 @pytest.fixture(scope="module")

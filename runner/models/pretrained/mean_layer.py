@@ -45,4 +45,4 @@ def start_from_class_means(layer: nn.Linear, means: Tensor, members: Tensor) -> 
     spread = (inputs - middle).norm(dim=1).mean().clamp(min=1e-3)
     weight = _COSINE_SCALE / spread * functional.normalize(centres - middle) * (counts > 0)
     layer.weight.copy_(weight)
-    layer.bias -= (weight @ middle).to(layer.bias)
+    layer.bias.sub_((weight @ middle).to(layer.bias))
