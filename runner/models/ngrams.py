@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from runner.data.batch import Padded
 from runner.data.tokenizers.ngrams import bags
+from runner.models.host import on_host, send
 from runner.models.sizes import Sizes
 
 # The optimizer passes over every row at each step, and each checkpoint holds it, so the tables are kept small.
@@ -40,14 +41,14 @@ class NgramEmbedding(nn.Module):
         """Return the tokens with their n-grams, for this table and for a CountsHead of `text_rows`."""
         if tokens.derived:
             return tokens
-        ids = np.where(tokens.mask.cpu().numpy(), tokens.values.cpu().numpy(), self.finder.pad_id)
+        ids = np.where(on_host(tokens.mask).numpy(), on_host(tokens.values).numpy(), self.finder.pad_id)
         arrays: dict[str, np.ndarray] = {}
         for name, matrix in self.finder.matrices(ids, len(self.weight), text_rows).items():
             arrays |= bags(name, matrix)
             if torch.is_grad_enabled():  # not the layer's mode, which validation changes under a background thread
                 arrays |= bags(f"{name}_transposed", matrix.tocsc())
         device = tokens.values.device
-        return tokens.with_derived({name: torch.as_tensor(array, device=device) for name, array in arrays.items()})
+        return tokens.with_derived({name: send(torch.as_tensor(array), device) for name, array in arrays.items()})
 
     def forward(self, tokens: Padded) -> Tensor:
         found = self.find(tokens).derived

@@ -56,6 +56,8 @@ def test_a_model_gives_the_same_answers_in_its_run_reloaded_resumed_and_exported
 
 def classified(scope, cells):
     given = dict(zip(("text", "text_pair"), cells, strict=False))
+    if cells[0].endswith(".wav"):
+        given, _ = soundfile.read(*cells, dtype="float32")
     return {answer["label"]: answer["score"] for answer in scope["model"](given, top_k=None)}
 
 

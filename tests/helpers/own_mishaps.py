@@ -16,3 +16,10 @@ def chatter(batch, rng, signal_number: int = 0):
 def bag_once_there_is(sizes, file: str):
     os.stat(file)
     return bag(sizes)
+
+
+def fail_on_a_row(row, epoch):
+    print("A transform sees:", row["text"])
+    if epoch:
+        raise ValueError(f"cannot read {row['text']}")
+    return row

@@ -244,6 +244,7 @@ def test_a_model_with_an_rnn_gets_its_lengths_on_the_cpu(monkeypatch, layer, dev
 
 def test_sgd_keeps_a_sound_momentum_when_the_scaler_skips_the_first_step(reviews, monkeypatch):
     monkeypatch.setattr("runner.training.job.choose_device", lambda settings: ("cuda", "16-mixed"))
+    monkeypatch.setattr("runner.training.job.move_for_checks", lambda model, device: None)
     sgd = ["optim.optimizer=torch.optim.SGD", "optim.arguments={momentum:0.9}", "optim.weight_decay=0"]
     with prepare(*table(reviews), *TINY, *sgd, "trainer.precision=16-mixed") as prepared:
         job = Job(prepared, Ranks())

@@ -146,20 +146,13 @@ def uploaded(folder):
 PLANTED, LABELLED = "zanzibarquux", "data=table data.text=text data.target=label"
 
 
-def fail_on_a_row(row, epoch):
-    print("A transform sees:", row["text"])
-    if epoch:
-        raise ValueError(f"cannot read {row['text']}")
-    return row
-
-
 @pytest.mark.parametrize(
     ("settings", "allowed"),
     [
         (f"{LABELLED} refresh=augment refresh.workers=0", False),
         (LABELLED, True),
         (
-            f"{LABELLED} refresh.transforms=[{{_target_:test_wandb.fail_on_a_row}}] refresh.workers=0",
+            f"{LABELLED} refresh.transforms=[{{_target_:own_mishaps.fail_on_a_row}}] refresh.workers=0",
             False,
         ),
         ("data=seq2seq data.text=text data.target=label generate.max_length=3", False),

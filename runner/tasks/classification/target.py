@@ -29,7 +29,7 @@ from runner.tasks.regression.target import masked_target, read_numbers, refuse_e
 if TYPE_CHECKING:
     from torch import Tensor
 
-_FEW_ROWS = 50  # for each class, on average
+_FEW_ROWS = 500  # for each class, on average
 
 
 @dataclass
@@ -132,7 +132,7 @@ class ClassField(LabelField):
         fitted, needs, corpus = super().fit(columns, fitting), fitting.needs, fitting.corpus
         # In a mixture, the means would count a source whatever its weight.
         is_mixed = SOURCE in corpus.train.column_names and pc.count_distinct(corpus.train[SOURCE]).as_py() > 1
-        has_few_texts = len(corpus.train) <= _FEW_ROWS * len(fitted.labels) and not corpus.speech
+        has_few_texts = len(corpus.train) <= _FEW_ROWS * len(fitted.labels) and len(corpus.columns.text) == 1
         if needs.class_means and has_few_texts and not (is_mixed or fitting.earlier):
             recipe = read_recipe(needs)
             fitted.from_means = recipe is not PLAIN and recipe["pooling"] == ["mean"]
