@@ -13,7 +13,7 @@ from runner.models.pretrained.encoder import Encoder
 from runner.models.sizes import Sizes
 
 _THEIR_NAMES = {"last": "lasttoken", "scaled_sum": "mean_sqrt_len_tokens"}  # in sentence-transformers
-_GROUP = 16  # texts
+_GROUP = 32  # texts; each group costs a whole gradient of the embedding
 
 
 class SentenceEncoder(Encoder):
