@@ -70,7 +70,8 @@ def test_each_step_keeps_its_rows_on_other_ranks(kind, move, data, tmp_path, mon
     assert steps == noted_steps(wanted)
     for epoch in (0, 1):
         ids = [row for place, rows in steps.items() if place[0] == epoch for row in rows]
-        assert len(ids) == len(set(ids)) == results["data/train_rows"]
+        assert len(set(ids)) == results["data/train_rows"]
+        assert len(ids) == len(set(ids)) or kind == "packed"  # where a text runs on into the next row
         assert not set(ids) & {row["id"] for row in read_csv(parts.rows_dir / "split.csv") if row["split"] != "train"}
     assert (results["ranks"], results["resume/exact"], parts.config()) == (after, False, config)
     for key in ("progress/steps", "best/step", "val/loss", "test/loss"):
