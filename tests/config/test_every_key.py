@@ -105,7 +105,7 @@ CHANGES = {
         baseline.frozen=false""",
     f"{BERT} optim.lr=0": "monitor.min_rows=0",
     f"{BERT} model.name=../sentences": "model.class_means=false",
-    f"{TINY} data=pairs data.path=../reviews.csv data.text=title data.target=review": "data.negative=shop",
+    f"{QUIET} data=pairs data.path=../reviews.csv data.text=title data.target=review": "data.negative=shop",
     TABLE.removesuffix(" tokenizer=word").replace("=8", "=4"): f"init_from={TESTS}/format_1/finished",
     TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",
     f"{BERT} optim.lr=1e-4": "optim.boost_new_layers=false trainer.shortcuts=false",
