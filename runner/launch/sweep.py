@@ -147,11 +147,12 @@ def run_sweep(
     """
     sweep = with_earlier_seeds(plan_sweep(overrides, root))
     launch = Launch(command or command_line(["-m", *overrides]), sweep.folder, sweep.swept)
-    search = Search(sweep, sweep.search) if sweep.search else None
-    sweep = replace(sweep, examples=search.examples()) if search else sweep
     in_parallel = jobs_at_once(n_jobs := sweep.launcher.get("n_jobs", 1), None) > 1
     in_this_process = sweep.launcher["_target_"].endswith((".BasicLauncher", ".JoblibLauncher")) and not in_parallel
     journal = supervise() if in_this_process and is_our_process() else None
+    # Only now, since the process that takes over after a job's death has to read how far the search has come.
+    search = Search(sweep, sweep.search) if sweep.search else None
+    sweep = replace(sweep, examples=search.examples()) if search else sweep
     with tempfile.TemporaryDirectory(prefix="runner-") as shared:
         sharing = ParallelJobs.of(Path(shared), jobs_at_once(n_jobs, len(sweep.jobs))) if in_parallel else None
         with pinning(launch.commits):
