@@ -170,7 +170,7 @@ class Wandb(Logger):
                     )
         if self._warned:  # W&B's service may have died, and a sweep's next job needs a new one
             with self._never_fatal():
-                _end_service()
+                _end_service(run)
 
 
 def _describe(run: Any, results: dict[str, Any]) -> None:
@@ -193,11 +193,11 @@ def _without_paths(value: Any) -> Any:
     return without_folders(value) if isinstance(value, str) else value
 
 
-def _end_service() -> bool:
-    """End W&B's service, unless a run of the user's own would end with it."""
+def _end_service(ours: Any = None) -> bool:
+    """End W&B's service, unless a run of the user's own would end with it. `ours` stays open if the service died."""
     import wandb
 
-    if is_idle := wandb.setup().most_recent_active_run is None:
+    if is_idle := wandb.setup().most_recent_active_run in (None, ours):
         wandb.teardown()
     return is_idle
 
