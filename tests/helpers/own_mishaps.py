@@ -18,7 +18,7 @@ def bag_once_there_is(sizes, file: str):
     return bag(sizes)
 
 
-def fail_on_a_row(row, epoch):
+def fail_on_a_row(row, rng, epoch):
     print("A transform sees:", row["text"])
     if epoch:
         raise ValueError(f"cannot read {row['text']}")

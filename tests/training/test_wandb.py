@@ -3,7 +3,7 @@ import re
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from rank_support import assert_same_run, wandb_records
 from support import TINY, refuse, run, succeed, table, train
 
 from runner.analysis.comparison import compare
+from runner.data.transforms.apply import TransformError
 from runner.runs.folder import RunFolder, flatten
 from runner.training.loggers import AnyLightningLogger, Loggers, RunIdentity, Wandb
 
@@ -164,13 +165,14 @@ def test_no_text_of_the_data_and_no_absolute_path_is_uploaded_unasked(tmp_path, 
     file.write_text("text,label\n" + "".join(f"{PLANTED} {PLANTED} {row},c{row % 2}\n" for row in range(60)))
     settings = [*settings.split(), f"data.path={file}", "trainer.max_epochs=2", "logger.save_model=true"]
     settings += ["refresh.every_n_epochs=1"] * ("fail" in str(settings)) + ["logger.upload_text=true"] * allowed
-    outcome = run(*settings, "trainer.auto_steps=null", f"hydra.run.dir={folder}")
-    assert (outcome.code == 0) == ("fail" not in str(settings)), outcome.err
+    outcome = None
+    with pytest.raises(TransformError, match=PLANTED) if "fail_on_a_row" in str(settings) else nullcontext():
+        outcome = succeed(*settings, "trainer.auto_steps=null", f"hydra.run.dir={folder}")
     assert any(PLANTED.encode() in each.read_bytes() for each in folder.glob("*.*"))
     sent = uploaded(folder)
     assert (PLANTED in sent) == allowed and "my rows.csv" in sent
     assert allowed or not (re.findall(f".{{0,60}}(?:{re.escape(str(tmp_path))}|{re.escape(str(Path.cwd()))})", sent))
-    assert outcome.code or "model.safetensors" in sent and ("weights alone" in outcome.err) == (not allowed)
+    assert not outcome or "model.safetensors" in sent and ("weights alone" in outcome.err) == (not allowed)
 
 
 def test_a_users_own_run_stays_open_and_ours_goes_online_beside_it(server, tmp_path):
