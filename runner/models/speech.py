@@ -42,12 +42,17 @@ class SpeechModel(Model):
         return roll(logits.contiguous(), outputs[:, None]), outputs
 
 
+def each_alone(field: Padded) -> list[Padded]:
+    """Return each clip as a batch of its own, with no padding that could change its answer."""
+    clips = zip(field.values, field.mask, strict=True)
+    return [Padded(values[real][None], real[real][None], bins=field.bins) for values, real in clips]
+
+
 def one_by_one(forward: Callable[[Batch], Any], batch: Batch) -> Any:
-    """Run each clip alone and unpadded, so that its transcript does not depend on the others in its batch."""
+    """Run each clip alone, and pad the logits of their steps together again."""
     ((name, field),) = batch.fields.items()
     rows = []
-    for values, real in zip(field.values, field.mask, strict=True):
-        alone = Padded(values[real][None], real[real][None], bins=field.bins)
+    for alone in each_alone(field):
         output = forward(replace(batch, fields={name: alone}))
         logits = output[0] if isinstance(output, tuple) and output else output
         if not isinstance(logits, Tensor) or logits.dim() != 3 or len(logits) != 1:

@@ -72,10 +72,8 @@ def check_validation(prepared: Prepared, task: Task, metrics: list[str]) -> Moni
             )
     if experiment.trainer.fast_dev_run:
         notice("trainer.fast_dev_run scores only the first held-out rows. Do not report its results.")
-    idle = replace(experiment.monitor, min_rows=0) in (
-        Monitor(),
-        Monitor(metric="val/loss"),
-    )  # a data set may suggest that one
+    suggested = Monitor(), Monitor(metric="val/loss")  # by the defaults, or by a data set
+    idle = replace(experiment.monitor, min_rows=0) in suggested
     require(len(val) or idle, "monitor.* cannot apply: there are no validation rows.")
     if "val" in prepared.pipeline.refresh.splits:
         notice(

@@ -62,11 +62,12 @@ class Job:
         with explaining_lack_of_memory():
             move_for_checks(self.model, self.device)
             metrics = checks.try_first_rows(prepared, self.model, self.task)
-            self._use_frozen_model()
         self.monitor = checks.check_validation(prepared, self.task, metrics)
         self.callbacks = [*self.experiment.make_callbacks(), *callbacks]
         checks.check_callbacks(self.callbacks)
         self.strategy = choose_strategy(self.experiment.make_strategy(), ranks)
+        with explaining_lack_of_memory():
+            self._use_frozen_model()
         self.state = RunState()
         self.pause_at: float | None = None  # the share of the run after which `run` returns, with no test or model
         self._resume_from: Path | None = None

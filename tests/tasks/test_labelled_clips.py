@@ -1,5 +1,6 @@
 """Clips with the tasks of a table, by the built-in models and by pretrained speech encoders."""
 
+import numpy as np
 import pytest
 import soundfile
 import transformers
@@ -31,6 +32,15 @@ def test_a_labelled_clip_is_cut_at_the_limit_and_never_taken_for_silence(tmp_pat
     assert soundfile.info(clip).duration > 0.3 and batch.fields["path"].mask.sum() == 20
     with pytest.raises(UsageError, match=r"none\.wav is missing, empty or corrupt"):
         model.predict([str(tmp_path / "none.wav")])
+
+
+def test_a_whisper_classifier_tells_of_long_clips_and_refuses_unmasked_padding(tmp_path):
+    settings = Case("labelled clips", "whisper", "data.task=multiclass trainer.max_steps=1").overrides(tmp_path)
+    assert "padding.mask=false cannot apply" in refuse(*settings, "padding.mask=false")
+    clip = tmp_path / "data" / read_csv(tmp_path / "data/clips.csv")[0]["path"]
+    soundfile.write(clip, np.resize(soundfile.read(clip)[0], 31 * 16_000), 16_000)
+    assert "Whisper hears only the first 30 s of 1 " in succeed(*settings, f"hydra.run.dir={tmp_path / 'run'}").err
+    assert "Heard only in their first 30 s" in succeed("predict", tmp_path / "run", tmp_path / "data/clips.csv").err
 
 
 def test_a_few_distinct_transcripts_get_a_notice_that_names_the_key(tmp_path):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class Features(ABC):
     bins: int = 0  # frequency bands; 0 for a waveform
     stacked: int = 1  # frames that are joined into one step
     pad_value: float = 0.0
+
+    longest_s: ClassVar[int | None] = None  # of a clip, beyond which the model hears nothing
 
     @property
     def width(self) -> int:
@@ -152,6 +154,8 @@ class WhisperMel(Features):
     """Whisper's own frames of a clip, up to the first that hold only the silence which fills its 30 seconds."""
 
     settings: dict[str, Any]
+
+    longest_s: ClassVar[int | None] = 30
 
     @classmethod
     def of(cls, name: str, revision: str | None) -> "WhisperMel":

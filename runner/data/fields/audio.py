@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
+from runner.console import notice
 from runner.data.audio.clips import Clips
 from runner.data.audio.effects import Clip
 from runner.data.audio.features import Extracted, Features, LogMel, WhisperMel
@@ -50,10 +52,7 @@ class AudioField(Field):
 
     def precompute(self, rows: pa.Table, cache: Cache | None) -> Clips:
         cells = rows[self.name].to_pylist()
-        clips = [Clip.of(cell) for cell in cells]
-        known = SECONDS in rows.column_names
-        seconds = rows[SECONDS].to_numpy() if known else measure_clips([clip.path for clip in clips])[0]
-        lengths = self.features.lengths(seconds / np.array([clip.speed for clip in clips]))
+        lengths = self.features.lengths(self._seconds(rows) / np.array([Clip.of(cell).speed for cell in cells]))
         return Clips(np.array(cells, dtype=object), lengths, self.features, self.transcribed)
 
     def encode(self, rows: pa.Table, precomputed: Clips, items: Items) -> None:
@@ -68,6 +67,32 @@ class AudioField(Field):
 
     def check_padding(self, padding: Padding) -> None:
         require(padding.truncate == "head", "padding.truncate cannot apply to speech: a clip's start is never cut.")
+
+    def unusable_rows(
+        self, corpus: Corpus, encode: Callable[[pa.Table], Items], paddings: Sequence[Padding]
+    ) -> dict[str, np.ndarray]:
+        """Leave out no row, but tell of clips that are scored or learned by their start alone."""
+        # A training clip that is too long for its transcript is left out by the target's field.
+        splits = {"held-out": (corpus.val, corpus.test), "training": () if self.transcribed else (corpus.train,)}
+        for name, tables in splits.items():
+            if count := sum(map(self._count_long, tables)):
+                whole = ", which are scored against their whole transcripts" if self.transcribed else ""
+                heard = f"the first {self.features.longest_s} s of {count:,} {name} clips"
+                notice(f"Whisper hears only {heard}{whole}. Split them.")
+        return {}
+
+    def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
+        count = self._count_long(rows)
+        return {f"Heard only in their first {self.features.longest_s} s": count} if count else {}
+
+    def _count_long(self, rows: pa.Table) -> int:
+        longest = self.features.longest_s
+        return int((self._seconds(rows) > longest).sum()) if longest else 0
+
+    def _seconds(self, rows: pa.Table) -> np.ndarray:
+        if SECONDS in rows.column_names:
+            return rows[SECONDS].to_numpy()
+        return measure_clips([Clip.of(cell).path for cell in rows[self.name].to_pylist()])[0]
 
     def model_sizes(self) -> dict[str, Any]:
         return {"features": self.features}

@@ -258,7 +258,6 @@ def generation_config(published: Any, settings: Search) -> Any:
 def generate(network: Any, settings: Search, prompt_width: int, **inputs: Any) -> list[list[int]]:
     """Return the tokens after the first `prompt_width` of each row. A row that stops early repeats a stop token."""
     library = transformers()
-    network = network.get_base_model() if hasattr(network, "get_base_model") else network  # adapters stay in its layers
     published = network.generation_config
     # It is swapped in, since `generate` would fill the gaps of a config that is passed from the checkpoint's.
     network.generation_config = generation_config(published, settings)

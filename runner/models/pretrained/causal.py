@@ -55,7 +55,7 @@ class CausalModel(PretrainedModel):
         width, device = max(map(len, prompts)), self.network.device
         ids = torch.tensor([settings.stop_ids[:1] * (width - len(prompt)) + prompt for prompt in prompts])
         mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
-        return generate(self.network, settings, width, input_ids=ids.to(device), attention_mask=mask.to(device))
+        return generate(self.unwrapped, settings, width, input_ids=ids.to(device), attention_mask=mask.to(device))
 
     def next_logits(self, field: str, tokens: Tensor, memory: Any) -> tuple[Tensor, Any]:
         output = self.network(

@@ -35,7 +35,7 @@ class TextToText(PretrainedModel):
 
     def generate(self, batch: Batch, settings: Search) -> list[list[int]]:
         start = batch.rows.new_tensor([self.start_ids] * len(batch.rows))
-        return generate(self.network, settings, start.shape[1], **self._inputs(batch), decoder_input_ids=start)
+        return generate(self.unwrapped, settings, start.shape[1], **self._inputs(batch), decoder_input_ids=start)
 
     def prepare_export(self, sizes: Sizes) -> None:
         """Say so if the output layer is untied, since Flan-T5's config loses that as it is loaded."""

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.audio.alphabet import Alphabet
-from runner.data.batch import Padded
+from runner.data.batch import Batch, Padded
+from runner.errors import require
 from runner.models.base import as_told, on_the_right
 from runner.models.pretrained.base import PretrainedModel
 from runner.models.pretrained.checkpoint import Checkpoint
 from runner.models.pretrained.classifier import RowClassifier
 from runner.models.pretrained.encoder_decoder import whisper_inputs
 from runner.models.sizes import Sizes
-from runner.models.speech import SpeechModel
+from runner.models.speech import SpeechModel, each_alone
 
 
 class _Wav2VecNetwork(PretrainedModel):
@@ -23,7 +24,7 @@ class _Wav2VecNetwork(PretrainedModel):
     may_be_new = ("adapter", "masked_spec_embed")
 
     def set_up(self, features: Any, freeze_front: bool) -> None:
-        network, body = self.network, self.network.base_model
+        network, body = self.network, self.backbone
         self.features, self._masks_time = features, network.config.apply_spec_augment
         if features.adapter:  # a dropped adapter layer would leave twice the steps that the loss is told of
             body.adapter.layerdrop = 0.0
@@ -51,7 +52,7 @@ class _Wav2VecNetwork(PretrainedModel):
 
     def fit_head(self, sizes: Sizes) -> str:
         if any("masked_spec_embed" in key for key in self.new_weights):  # it is left as whatever the memory held
-            nn.init.uniform_(self.network.base_model.masked_spec_embed)
+            nn.init.uniform_(self.backbone.masked_spec_embed)
         return super().fit_head(sizes)
 
 
@@ -78,8 +79,7 @@ class Wav2VecClassifier(_Wav2VecNetwork, RowClassifier):
         field = on_the_right(as_told(field, masked))
         if self.masks_padding or self.training or not masked:
             return self.logits(field.values, field.mask)
-        clips = zip(field.values, field.mask, strict=True)  # each alone, so that its batch does not change its answer
-        return torch.cat([self.logits(values[real][None], real[real][None]) for values, real in clips])
+        return torch.cat([self.logits(clip.values, clip.mask) for clip in each_alone(field)])
 
 
 class WhisperClassifier(RowClassifier):
@@ -95,6 +95,9 @@ class WhisperClassifier(RowClassifier):
     @property
     def backbone(self) -> Any:
         return self.unwrapped.encoder
+
+    def check_inputs(self, batch: Batch) -> None:
+        require(batch.masked, "padding.mask=false cannot apply: Whisper fills every clip with silence by itself.")
 
     def run_network(self, field: Padded, masked: bool) -> Tensor:
         logits: Tensor = self.network(whisper_inputs(field, self.frames)[0].to(self.network.dtype)).logits

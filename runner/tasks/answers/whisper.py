@@ -1,25 +1,21 @@
 """Whisper's answer, which follows the tokens that tell it the language and the task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.console import notice
 from runner.data.audio.features import WhisperMel
-from runner.data.corpus import SECONDS, Corpus
 from runner.data.fields.audio import AudioField
 from runner.data.fields.base import Field, Fitting
-from runner.data.items import Items
 from runner.data.padding import Padding
 from runner.data.pretrained import load_pretrained
 from runner.errors import require
 from runner.tasks.answers.decoder import DecoderField, normalizer_of
 
-_LONGEST_S, _FRAMES = 30, 3000
+_FRAMES = 3000
 
 
 @dataclass
@@ -79,20 +75,3 @@ class WhisperField(DecoderField):
 
     def _longest_clip(self, padding: Padding) -> int:
         return min(padding.longest_whole, _FRAMES)
-
-    def unusable_rows(
-        self, corpus: Corpus, encode: Callable[[pa.Table], Items], paddings: Sequence[Padding]
-    ) -> dict[str, np.ndarray]:
-        if count := _count_long(corpus.val) + _count_long(corpus.test):
-            notice(
-                f"Whisper hears only the first {_LONGEST_S} s of {count:,} held-out clips, which are scored against "
-                "their whole transcripts. Split them."
-            )
-        return super().unusable_rows(corpus, encode, paddings)
-
-    def unfamiliar(self, rows: pa.Table) -> dict[str, int]:
-        return {f"Heard only in their first {_LONGEST_S} s": _count_long(rows)}
-
-
-def _count_long(rows: pa.Table) -> int:
-    return int((rows[SECONDS].to_numpy() > _LONGEST_S).sum()) if SECONDS in rows.column_names else 0
