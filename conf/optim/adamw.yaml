@@ -4,7 +4,8 @@ lr: ${suggested:lr,3e-3}
 weight_decay: 0.01  # The optimizer's weight decay.
 arguments: {}  # Its other arguments, such as `betas`.
 groups: {}  # Settings by parameter name, as in `{head: {lr: 0.01}, bias: {weight_decay: 0}}`.
-boost_new_layers: true  # Let the layers that are added to a pretrained model learn faster than `lr`.
+# Let the layers that are added to a pretrained model, and those of `model.boost_top_layers`, learn faster than `lr`.
+boost_new_layers: true
 warmup: 0.1  # The share of the run over which the rate rises.
 warmup_steps: null  # The same as a number of steps.
 decay: linear  # How the rate falls to 0 at the run's end: `linear`, `cosine` or `none`.

@@ -17,7 +17,7 @@ SECTIONS = ("model", "tokenizer")
 # These say how the earlier run was trained, and not what its model is.
 _OF_THAT_TRAINING = (
     *("freeze", "freeze_front", "lora", "gradient_checkpointing", "dtype", "vectors", "freeze_vectors"),
-    *("fit_fraction", "layerdrop"),
+    *("fit_fraction", "layerdrop", "adversarial"),
 )
 
 

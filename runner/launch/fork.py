@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from runner.training.loop.fork import Fork
 
 _FIXED = ("data", "tokenizer", "model", "init_from", "init_weights")
-_OF_TRAINING = ("model.dropout", "model.gradient_checkpointing", "model.lora.dropout")
+_OF_TRAINING = ("model.dropout", "model.adversarial", "model.gradient_checkpointing", "model.lora.dropout")
 _MAKE_THE_BATCHES = ("seed", "padding.", "refresh.", "trainer.overfit_batches")
 _SET_THE_LENGTH = ("trainer.max_epochs", "trainer.auto_steps")
 _LEAVE_THE_SCORES = ("fork_from", "seed", "trainer.", "optim.", "choice.", "monitor.patience", *_OF_TRAINING)

@@ -205,6 +205,8 @@ def pretrained(
     task: Literal["transcribe", "translate"] | None = None,
     head: Literal["auto", "new"] | None = None,
     class_means: Literal["auto", False] = False,
+    adversarial: Rate | Literal["auto"] = 0.0,
+    boost_top_layers: Literal["auto", False] = False,
     lora: Lora | None = None,
     gradient_checkpointing: bool = False,
     dtype: Literal["float32", "bfloat16", "bf16"] = "float32",
@@ -235,7 +237,14 @@ def pretrained(
         _refuse("an encoder-decoder", **of_head, **for_speech)
     require(dtype == "float32" or not sizes.features, "model.dtype cannot apply to speech. Use trainer.precision.")
     model = _pretrained_for_task(sizes, checkpoint, pooling, head_hidden, head, freeze_front, mask_time_prob)
-    return tune(model, lora or Lora(), gradient_checkpointing, announce=sizes.saved is None)
+    return tune(
+        model,
+        lora or Lora(),
+        gradient_checkpointing,
+        adversarial,
+        boost_top_layers == "auto",
+        announce=sizes.saved is None,
+    )
 
 
 def _pretrained_for_task(

@@ -17,7 +17,7 @@ from typing import Any
 
 from runner.errors import require
 
-_FORMAT = 3
+_FORMAT = 4
 _RELEASE_1_CONF = Path(__file__).with_name("release_1_conf.json")  # it must never change
 
 Stored = Mapping[str, Any]
@@ -228,6 +228,8 @@ _ADDED_KEYS = [
     _Added(3, "model.layerdrop", True, _PRETRAINED, lambda config: _at(config, "model.dropout")),
     _Added(3, "model.layerdrop", False, _PRETRAINED),
     _Added(3, "model.class_means", False, _PRETRAINED),
+    _Added(4, "model.adversarial", 0.0, _PRETRAINED),
+    _Added(4, "model.boost_top_layers", False, _PRETRAINED),
 ]
 
 

@@ -104,7 +104,8 @@ CHANGES = {
     f"{BERT} seed=0": """model.head=null model.lora={rank:2} model.dtype=bfloat16 model.gradient_checkpointing=true
         baseline.frozen=false""",
     f"{BERT} optim.lr=0": "monitor.min_rows=0",
-    f"{BERT} model.name=../sentences": "model.class_means=false",
+    f"{BERT} model.name=../sentences": "model.class_means=false model.adversarial=0",
+    f"{BERT} model.name=../sentences optim.lr=1e-4": "model.boost_top_layers=false",
     f"{QUIET} data=pairs data.path=../reviews.csv data.text=title data.target=review": "data.negative=shop",
     TABLE.removesuffix(" tokenizer=word").replace("=8", "=4"): f"init_from={TESTS}/format_1/finished",
     TABLE.replace(" padding.batch_size=16", ""): "padding.batch_tokens=200",

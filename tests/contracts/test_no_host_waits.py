@@ -14,7 +14,7 @@ from runner.training.loop.module import Module
 from runner.training.loop.state import RunState
 from runner.training.ranks.group import Ranks
 
-_PRETRAINED = ("bert", "gpt2 writer", "llama writer", "qwen3 writer", "flan-t5 writer", "whisper")
+_PRETRAINED = ("bert", "sentence encoder", "gpt2 writer", "llama writer", "qwen3 writer", "flan-t5 writer", "whisper")
 
 
 def step(module, batch):

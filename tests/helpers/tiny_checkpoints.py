@@ -59,9 +59,9 @@ def write_checkpoint(folder, family="bert", auto_class="AutoModel", labels=None,
     return folder
 
 
-def write_sentence_encoder(folder, family="bert"):
+def write_sentence_encoder(folder, family="bert", **settings):
     """A checkpoint whose files for sentence-transformers say that it pools by the mean."""
-    write_checkpoint(folder, family)
+    write_checkpoint(folder, family, **settings)
     write_recipe(PLAIN, folder, SIZES["hidden_size"], 16)
     return folder
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from support import hub_model, read_csv, refuse, train
+from support import hub_model, prepare, read_csv, refuse, train
 from tiny_checkpoints import fine_tuning, write_checkpoint, write_sentence_encoder
 
 from runner.tasks.classification import target
@@ -44,6 +44,22 @@ def test_the_head_of_a_sentence_encoder_starts_as_the_cosine_to_each_class_mean(
     centred = [(values - values.mean(1, keepdims=True)).ravel() for values in (expected, logits)]
     assert layers_of(folder) == 2 and np.corrcoef(*centred)[0, 1] > 0.98
     assert folder.results()["start/val/loss"] == pytest.approx(folder.results()["val/loss"])
+
+
+@pytest.mark.parametrize(
+    ("setting", "scales"),
+    [("seed=0", [1, 2, 4, 8, 1]), ("model.boost_top_layers=false", [1] * 5), ("model.lora.rank=2", [1] * 5)],
+)
+def test_the_top_layers_under_the_added_one_learn_faster(reviews, tmp_path, setting, scales):
+    base = write_sentence_encoder(tmp_path / "base", num_hidden_layers=4)
+    with prepare(*fine_tuning(reviews, base), "optim.lr=1e-4", setting) as prepared:
+        model = prepared.experiment.make_model(prepared.sizes(prepared.experiment.make_task(prepared.encoding)))
+        groups = prepared.experiment.optim.build(model).param_groups
+    rates = {weight: group["lr"] for group in groups for weight in group["params"]}
+    found = [
+        {rates[weight] for weight in layer.parameters() if weight in rates} for layer in model.backbone.encoder.layer
+    ]
+    assert found == [{scale * 1e-4} for scale in scales]
 
 
 def test_many_rows_a_plain_encoder_a_trained_head_or_the_key_leave_the_architecture_alone(

@@ -10,7 +10,7 @@ from own_sharded import Awkward
 from rank_support import LOOPBACK, as_ranks, assert_same_run, succeed_as_ranks
 from safetensors.torch import load_file
 from support import prepare, read_csv, refuse, repeatable, succeed, table
-from tiny_checkpoints import write_checkpoint
+from tiny_checkpoints import fine_tuning, write_checkpoint, write_sentence_encoder
 from torch.distributed.checkpoint import FileSystemReader
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.device_mesh import init_device_mesh
@@ -70,6 +70,12 @@ def test_the_ngram_heads_train_alike_sharded_or_not(reviews, tmp_path):
     ddp, fsdp = both_ways(tmp_path, *table(reviews, "stars"), *QUIET, *small)
     torch.testing.assert_close(weights_of(fsdp), weights_of(ddp), atol=1e-3, rtol=0)
     assert weights_of(fsdp)["balance"].any() and weights_of(fsdp)["on_counts.head.weight"].abs().max() > 0.005
+
+
+def test_adversarial_training_from_the_class_means_is_alike_sharded_or_not(reviews, tmp_path):
+    settings = fine_tuning(reviews, write_sentence_encoder(tmp_path / "base"), "shop")
+    steps = ["padding.batch_size=4", "trainer.accumulate_grad_batches=2", "optim.lr=0.001"]
+    assert_alike(*both_ways(tmp_path, *settings, *QUIET[2:], *steps))
 
 
 def test_a_sharded_run_trains_like_ddp_and_leaves_an_ordinary_model(runs, reviews, tmp_path):

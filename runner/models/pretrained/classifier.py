@@ -6,6 +6,7 @@ The checkpoint's head is kept where its task and its labels fit.
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -17,6 +18,7 @@ from runner.data.pretrained import transformers
 from runner.data.tokenizers.template import closing_types
 from runner.errors import require
 from runner.models.base import as_padded, as_told
+from runner.models.pretrained.adversarial import adversarial_logits
 from runner.models.pretrained.base import PretrainedModel, text_inputs
 from runner.models.pretrained.checkpoint import Checkpoint
 from runner.models.pretrained.mean_layer import can_add_mean_layer, set_up_mean_layer
@@ -203,6 +205,7 @@ class RowClassifier(LabelledModel):
 class Classifier(RowClassifier):
     auto_class = "AutoModelForSequenceClassification"
     own_classes = ("ForSequenceClassification",)
+    adversarial = 0.0  # how far training moves the embeddings, as a share of their length; set by `tune`
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         config = checkpoint.config(sizes)
@@ -216,6 +219,13 @@ class Classifier(RowClassifier):
         self.closing_types = closing_types(sizes.encoding.tokenizer)
         takes_cache = "use_cache" in inspect.signature(self.network.forward).parameters
         self.settings = {"use_cache": False} if takes_cache else {}
+
+    def __call__(self, batch: Batch) -> Any:
+        # Each pass is a whole call, since FSDP frees the model's weights at the end of any backward pass.
+        forward = partial(super().__call__, batch)
+        if self.adversarial and self.training and torch.is_grad_enabled():
+            return adversarial_logits(forward, self.backbone.embeddings, self.adversarial)
+        return forward()
 
     def fit_head(self, sizes: Sizes) -> str:
         about_head = super().fit_head(sizes)

@@ -16,6 +16,7 @@ _GAIN = 6.0  # of the attention's values and of its output, so that the mean dro
 _NEARLY_LINEAR = 0.2  # a tanh hardly bends a normalised vector that is shrunk by this
 # The logits start as this many cosines. A few rows cannot bring such a loss near 0, so they go on shaping the encoder.
 _COSINE_SCALE = 10.0
+_TOP_LAYER_SCALES = (8.0, 4.0, 2.0)  # times optim.lr; a head that is right from the start lets them move fast
 
 
 def can_add_mean_layer(config: Any) -> bool:
@@ -33,6 +34,12 @@ def set_up_mean_layer(network: Any) -> None:
     _, _, values, output, *_ = (layer for layer in last.modules() if isinstance(layer, nn.Linear))
     for layer, gain in ((values, _GAIN), (output, _GAIN), (dense, _NEARLY_LINEAR)):
         nn.init.eye_(layer.weight).mul_(gain)
+
+
+def top_layer_scales(network: Any) -> dict[str, float]:
+    """Return the `lr_scales` of the layers just under the added one."""
+    from_top = reversed(range(network.config.num_hidden_layers - 1))
+    return {f"layer.{number}": scale for number, scale in zip(from_top, _TOP_LAYER_SCALES, strict=False)}
 
 
 @torch.no_grad()

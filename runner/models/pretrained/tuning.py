@@ -1,7 +1,7 @@
-"""How a pretrained network is fine-tuned: LoRA, gradient checkpointing, and a higher rate for its new layers."""
+"""How a pretrained network is fine-tuned: LoRA, gradient checkpointing, adversarial training and the layers' rates."""
 
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 
@@ -10,14 +10,23 @@ from runner.errors import UsageError, import_extra, require
 from runner.models.base import Model
 from runner.models.lora import Lora
 from runner.models.pretrained.base import PretrainedModel, pretrained_parts
-from runner.models.pretrained.classifier import LabelledModel
+from runner.models.pretrained.classifier import Classifier, LabelledModel
+from runner.models.pretrained.mean_layer import top_layer_scales
 from runner.models.weights import hashes_of_base
 
 _NEW_LAYER_SCALE = 40.0  # times optim.lr; layers that start from nothing have much further to go
+_ADVERSARIAL = 0.05  # what model.adversarial=auto means under a head that starts from the class means
 _ALL_LINEAR = ["all-linear"]  # as model.lora.targets: the linear layers of the blocks, whatever the architecture
 
 
-def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool) -> Model:
+def tune(
+    model: Model,
+    lora: Lora,
+    gradient_checkpointing: bool,
+    adversarial: float | Literal["auto"],
+    boost_top_layers: bool,
+    announce: bool,
+) -> Model:
     """Prepare the networks of a model that was just loaded, and return it."""
     new_layers = [] if isinstance(model, PretrainedModel) else ["head", "categories"]
     for part in pretrained_parts(model):
@@ -28,7 +37,27 @@ def tune(model: Model, lora: Lora, gradient_checkpointing: bool, announce: bool)
         if lora.rank:
             _add_lora(part, lora, list(dict.fromkeys([*own_layers, *_head_layers(part)])), announce)
     model.lr_scales = dict.fromkeys(new_layers, _NEW_LAYER_SCALE)
+    from_means = isinstance(model, Classifier) and model.has_mean_layer
+    if from_means and boost_top_layers and not lora.rank:  # an adapter's rate is high already
+        model.lr_scales = top_layer_scales(model.network)
+    if adversarial == "auto":
+        adversarial = _ADVERSARIAL if from_means else 0.0
+    if adversarial:
+        _train_adversarially(model, adversarial)
     return model
+
+
+def _train_adversarially(model: Model, size: float) -> None:
+    if not (
+        isinstance(model, Classifier)
+        and model.network.config.problem_type == "single_label_classification"
+        and hasattr(model.backbone, "embeddings")
+    ):
+        raise UsageError(
+            "model.adversarial cannot apply: it is for a BERT-like encoder whose own head gives one class for a text "
+            "or a pair. Remove it."
+        )
+    model.adversarial = size
 
 
 def _new_layers(part: PretrainedModel) -> list[str]:

@@ -12,7 +12,7 @@ from runner.models.parameters import matches, patterns_like
 from runner.training.settings import NotNegative
 
 _DEFAULT_GROUP = "default"
-_HIGHEST_SCALED_RATE = 2e-3  # a model may ask for a multiple of optim.lr for its new layers, up to this
+_HIGHEST_SCALED_RATE = 2e-3  # a model may ask for a multiple of optim.lr for some layers, up to this
 
 
 @dataclass(kw_only=True)
