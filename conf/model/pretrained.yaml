@@ -5,11 +5,11 @@ dropout: null  # By default the model keeps its own.
 layerdrop: false  # Also skip whole layers at the rate of `dropout`, where the architecture can (LayerDrop).
 head: auto  # `auto` keeps the checkpoint's head if it fits, `new` never does, and `null` uses runner's pooling head.
 class_means: auto  # With few rows, start a sentence encoder's head from the means of the classes. `false` never does.
-# Train a classifier on embeddings that are moved towards a wrong answer, by this share of their length. `auto` is 0.05
+# Train a classifier on embeddings that are moved towards a wrong answer, by this share of their norm. `auto` is 0.05
 # where the head starts from the class means, and else 0.
 adversarial: auto
-# Under a head that starts from the class means, train the top three layers at 8, 4 and 2 times `optim.lr`, unless LoRA
-# is used. `false` never does.
+# Under a head that starts from the class means, train the checkpoint's top three layers at 8, 4 and 2 times `optim.lr`,
+# unless LoRA is used. `false` never does.
 boost_top_layers: auto
 pooling: null  # Setting this or `head_hidden` also gives runner's head, which pools by the mean unless told otherwise.
 head_hidden: null

@@ -10,6 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# Those whose `embeddings` give one tensor [rows, steps, width], once in a pass.
+ADVERSARIAL_FAMILIES = (
+    *("bert", "roberta", "xlm-roberta", "mpnet", "distilbert"),
+    *("albert", "electra", "deberta", "deberta-v2", "modernbert"),
+)
+
 
 def adversarial_logits(forward: Callable[[], Tensor], embeddings: nn.Module, size: float) -> Tensor:
     """Return the logits of `forward`, with the output of `embeddings` moved by `size` times its length in each row."""

@@ -9,6 +9,7 @@ from runner.console import notice
 from runner.errors import UsageError, import_extra, require
 from runner.models.base import Model
 from runner.models.lora import Lora
+from runner.models.pretrained.adversarial import ADVERSARIAL_FAMILIES
 from runner.models.pretrained.base import PretrainedModel, pretrained_parts
 from runner.models.pretrained.classifier import Classifier, LabelledModel
 from runner.models.pretrained.mean_layer import top_layer_scales
@@ -43,21 +44,23 @@ def tune(
     if adversarial == "auto":
         adversarial = _ADVERSARIAL if from_means else 0.0
     if adversarial:
-        _train_adversarially(model, adversarial)
+        _train_adversarially(model, adversarial, announce)
     return model
 
 
-def _train_adversarially(model: Model, size: float) -> None:
-    if not (
-        isinstance(model, Classifier)
-        and model.network.config.problem_type == "single_label_classification"
-        and hasattr(model.backbone, "embeddings")
-    ):
+def _train_adversarially(model: Model, size: float, announce: bool) -> None:
+    if not isinstance(model, Classifier) or model.network.config.problem_type != "single_label_classification":
         raise UsageError(
-            "model.adversarial cannot apply: it is for a BERT-like encoder whose own head gives one class for a text "
-            "or a pair. Remove it."
+            "model.adversarial cannot apply: it needs one class a row, one text column or a data.pair as the only "
+            "input, and the checkpoint's own kind of head. Remove it."
         )
+    require(
+        (family := model.network.config.model_type) in ADVERSARIAL_FAMILIES,
+        f"model.adversarial cannot apply to a {family} model. Remove it, or use {', '.join(ADVERSARIAL_FAMILIES)}.",
+    )
     model.adversarial = size
+    if announce:
+        notice("Training is adversarial, which takes longer and raises train/loss. model.adversarial=0 turns it off.")
 
 
 def _new_layers(part: PretrainedModel) -> list[str]:
