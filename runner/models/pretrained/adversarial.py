@@ -18,7 +18,7 @@ ADVERSARIAL_FAMILIES = (
 
 
 def adversarial_logits(forward: Callable[[], Tensor], embeddings: nn.Module, size: float) -> Tensor:
-    """Return the logits of `forward`, with the output of `embeddings` moved by `size` times its length in each row."""
+    """Return the logits of `forward`, with the output of `embeddings` moved by `size` times its norm in each row."""
     kept: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def adversarial_logits(forward: Callable[[], Tensor], embeddings: nn.Module, siz
     lead = best[:, 0] - logits.scatter(1, answer, -torch.inf).logsumexp(1)
     (gradient,) = torch.autograd.grad(lead.sum(), kept)
     real = kept[0].detach() * gradient.any(-1, keepdim=True)  # masked padding has no gradient
-    lengths = real.flatten(1).norm(dim=1, keepdim=True)
-    shift = (-size * lengths * functional.normalize(gradient.flatten(1))).view_as(gradient)
+    norms = real.flatten(1).norm(dim=1, keepdim=True)
+    shift = (-size * norms * functional.normalize(gradient.flatten(1))).view_as(gradient)
     with embeddings.register_forward_hook(lambda module, inputs, output: output + shift):
         return forward()

@@ -205,7 +205,7 @@ class RowClassifier(LabelledModel):
 class Classifier(RowClassifier):
     auto_class = "AutoModelForSequenceClassification"
     own_classes = ("ForSequenceClassification",)
-    adversarial = 0.0  # how far training moves the embeddings, as a share of their length; set by `tune`
+    adversarial = 0.0  # how far training moves the embeddings, as a share of their norm; set by `tune`
 
     def __init__(self, sizes: Sizes, checkpoint: Checkpoint, keep_head: bool) -> None:
         config = checkpoint.config(sizes)
